@@ -1,0 +1,274 @@
+//! One capture, from its first byte to its last.
+
+use crate::code::{Code, Error};
+use crate::decode::{Line, Scanner};
+use crate::fold::Fold;
+use crate::formats::Format;
+use crate::frame::MAX_EVENT_BYTES;
+use crate::origin::Origin;
+use crate::reconcile::{Filter, State};
+use crate::source::Source;
+use crate::summary::Summary;
+
+/// How to read a capture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The format. Without one, the first recognised event decides.
+    pub format: Option<Format>,
+    /// A JSON Pointer to the event within each line, for captures that a recorder wrapped.
+    pub pointer: Option<String>,
+    /// The most bytes of one event that are held or decoded.
+    pub max_event_bytes: usize,
+    /// Make malformed lines, oversized lines and invalid usage errors instead of gaps.
+    pub strict: bool,
+    /// Decode only the lines that can matter. The others are not validated.
+    pub skim: bool,
+    /// Keep items, and every observation that does not count, for [`State::entries`].
+    pub audit: bool,
+    /// Keep each thread's git remote or folder.
+    pub projects: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            format: None,
+            pointer: None,
+            max_event_bytes: MAX_EVENT_BYTES,
+            strict: false,
+            skim: false,
+            audit: false,
+            projects: false,
+        }
+    }
+}
+
+/// Reads one capture in chunks of any size, and gathers its facts in a [`State`].
+///
+/// After an error the capture is spent, and every later call returns the same error.
+#[derive(Debug)]
+pub struct Capture {
+    scanner: Scanner,
+    fold: Fold,
+    options: Options,
+    filter: Filter,
+    failure: Option<Error>,
+}
+
+impl Capture {
+    /// Starts on the capture that `origin` describes.
+    pub fn new(origin: Origin, options: &Options) -> Self {
+        // An audit lists the items that skimming would pass over.
+        let options = Options { skim: options.skim && !options.audit, ..options.clone() };
+        let (scanner, fold) = (Scanner::new(&options), Fold::new(origin, &options));
+        Self { scanner, fold, options, filter: Filter::default(), failure: None }
+    }
+
+    /// Adds the capture up under `filter`, so that a state with the same filter need not do it again.
+    #[must_use]
+    pub fn with_filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Takes in the next bytes, by copying them once. A reader can avoid even that with
+    /// [`spare`](Self::spare).
+    ///
+    /// # Errors
+    ///
+    /// If these bytes show that the capture cannot be trusted at all.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            let spare = self.spare();
+            let (now, later) = rest.split_at(rest.len().min(spare.len()));
+            spare[..now.len()].copy_from_slice(now);
+            self.commit(now.len())?;
+            rest = later;
+        }
+        Ok(())
+    }
+
+    /// Room for the next bytes, in the buffer where they will be decoded.
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.scanner.spare()
+    }
+
+    /// Takes in the first `count` bytes of [`spare`](Self::spare).
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed).
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than there was room for.
+    pub fn commit(&mut self, count: usize) -> Result<(), Error> {
+        self.guarded(|capture| {
+            let accepted = capture.scanner.commit(count);
+            accepted.map_err(|why| capture.fold.error(Code::NotLineDelimited).because(why))?;
+            capture.fold_lines()
+        })
+    }
+
+    /// The format, once it is declared or an event has shown it.
+    pub fn format(&self) -> Option<Format> {
+        self.scanner.format()
+    }
+
+    /// What the capture has turned out to be so far.
+    pub fn source(&self) -> &Source {
+        &self.fold.out.source
+    }
+
+    /// Gives the next line this number, for a source whose records have numbers of their own.
+    pub fn number_next_line(&mut self, number: u64) {
+        self.scanner.lines = number.saturating_sub(1);
+    }
+
+    /// Reports that the input broke off here, as a damaged compressed file does.
+    pub fn mark_incomplete(&mut self) {
+        self.fold.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
+    }
+
+    /// The thread of a running `codex exec` turn, which is in no state until it ends.
+    pub fn running(&self) -> Option<&str> {
+        self.fold.running().map(|thread| &**thread)
+    }
+
+    /// Hands over the facts gathered since the last call, to be merged into a live state.
+    ///
+    /// They hold whatever comes later. Only [`finish`](Self::finish) adds facts that depend on the
+    /// capture ending where it does.
+    pub fn take(&mut self) -> State {
+        let mut state = std::mem::take(&mut self.fold.out.state);
+        self.fold.out.state.audit = state.audit;
+        state.add_source(self.fold.out.source.clone());
+        state
+    }
+
+    /// The summary of the whole lines so far, less whatever was [taken](Self::take).
+    ///
+    /// It copies the facts. To follow a long capture, merge [`take`](Self::take) into a state.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn summary(&self) -> Result<Summary, Error> {
+        self.failure.clone().map_or_else(|| close(self.fold.clone(), &self.filter)?.summary(), Err)
+    }
+
+    /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum overflows.
+    pub fn finish(mut self) -> Result<State, Error> {
+        self.guarded(|capture| {
+            let is_whole = capture.scanner.close();
+            capture.fold_lines()?;
+            if is_whole { Ok(()) } else { capture.fold.cut_short(capture.scanner.lines) }
+        })?;
+        close(self.fold, &self.filter)
+    }
+
+    /// A decoder for a later run of whole lines, which may work on another thread.
+    ///
+    /// There is none until the format is known, or for a capture that is one JSON array.
+    pub fn segment(&self) -> Option<Segment> {
+        Some(Segment { scanner: self.scanner.fork(&self.options)?, lines: Vec::new() })
+    }
+
+    /// Takes in the lines of `segment` as the next lines of the capture.
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed).
+    ///
+    /// # Panics
+    ///
+    /// If the capture or the segment ends in the middle of a line.
+    pub fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
+        self.guarded(|capture| {
+            let whole = capture.scanner.is_between_lines() && segment.scanner.is_between_lines();
+            assert!(whole, "a segment must start and end between lines");
+            let (before, format) = (capture.scanner.lines, capture.format());
+            capture.scanner.lines += std::mem::take(&mut segment.scanner.lines);
+            let mut lines = segment.lines.drain(..);
+            lines.try_for_each(|line| {
+                capture.fold.line(Line { number: before + line.number, ..line }, format)
+            })
+        })
+    }
+
+    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        if self.failure.is_none() {
+            self.failure = work(self).err().or_else(|| self.fold.out.state.conflict().cloned());
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn fold_lines(&mut self) -> Result<(), Error> {
+        while let Some(line) = self.scanner.next_line() {
+            let format = self.scanner.format();
+            if self.scanner.is_array() && format.is_some_and(|format| format != Format::Normalized)
+            {
+                return Err(self.fold.error(Code::NotLineDelimited));
+            }
+            self.fold.line(line, format)?;
+        }
+        Ok(())
+    }
+}
+
+fn close(mut fold: Fold, filter: &Filter) -> Result<State, Error> {
+    fold.close()?;
+    let mut state = fold.out.state;
+    state.add_source(fold.out.source);
+    state.set_filter(filter.clone());
+    state.compact();
+    state.settle(true)?;
+    Ok(state)
+}
+
+/// A run of whole lines that is decoded apart from its [`Capture`]. Appending empties it for reuse.
+#[derive(Debug)]
+pub struct Segment {
+    scanner: Scanner,
+    lines: Vec<Line>,
+}
+
+impl Segment {
+    /// Room for the next bytes.
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.scanner.spare()
+    }
+
+    /// Decodes the first `count` bytes of [`spare`](Self::spare). Returns how many decoded lines
+    /// the segment now holds, so that the caller can bound its memory.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than there was room for.
+    pub fn commit(&mut self, count: usize) -> usize {
+        // Only an array is ever refused, and a capture that is one has no segments.
+        let _ = self.scanner.commit(count);
+        self.lines.extend(std::iter::from_fn(|| self.scanner.next_line()));
+        self.lines.len()
+    }
+
+    /// Whether the bytes so far end with a whole line.
+    pub fn ends_between_lines(&mut self) -> bool {
+        self.scanner.is_between_lines()
+    }
+}
+
+impl State {
+    /// The state of a capture that is set aside: it knows nothing but the gap that `error` leaves.
+    pub fn set_aside(origin: Origin, error: &Error) -> Self {
+        let mut fold = Fold::new(origin, &Options::default());
+        fold.add_damage(error.code, error.line);
+        fold.out.state.add_source(fold.out.source);
+        fold.out.state
+    }
+}

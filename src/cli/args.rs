@@ -1,0 +1,164 @@
+//! The flags that every command which reads captures shares.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Deserialize;
+use truetally::{Basis, Binding, Format, MAX_EVENT_BYTES, OnReset, Options, Origin};
+
+use super::input::open;
+
+/// Below this, the head of a long line could not show its kind.
+const MIN_EVENT_BYTES: i64 = 256;
+
+/// Which captures to read.
+#[derive(Debug, Default, clap::Args)]
+pub struct Inputs {
+    /// Files or folders of captures, or - for stdin
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Read more paths from FILE, one per line or separated by NUL; - is stdin
+    #[arg(long, value_name = "FILE")]
+    pub files_from: Option<PathBuf>,
+    /// Read this user's Codex and OpenCode folders (the default when stdin is a terminal)
+    #[arg(long)]
+    pub local: bool,
+    /// Leave out what these earlier captures already spent; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub after: Vec<PathBuf>,
+}
+
+/// How to read them.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Reading")]
+pub struct Reading {
+    /// The format of the captures [default: that of each one's first recognised event]
+    #[arg(long, value_parser = format_parser())]
+    pub format: Option<Format>,
+    /// A JSON Pointer to the event within each line, such as /msg
+    #[arg(long, value_parser = pointer)]
+    pub pointer: Option<String>,
+    /// The most bytes of one event to hold; of a longer one only the head is read
+    #[arg(long, value_name = "N", default_value_t = MAX_EVENT_BYTES as u32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(MIN_EVENT_BYTES..))]
+    pub max_event_bytes: u32,
+    /// Whether exec readings are per turn or running totals [default: by the version]
+    #[arg(long)]
+    pub basis: Option<Basis>,
+    /// What to make of a cumulative counter that falls
+    #[arg(long, default_value = "gap")]
+    pub on_reset: OnReset,
+    /// Stop at any malformed, oversized or invalid line, and at any bad file in a folder
+    #[arg(long, conflicts_with_all = ["keep_going", "skim"])]
+    pub strict: bool,
+    /// Set a bad named file aside as a gap, as is done for files found in a folder
+    #[arg(long)]
+    pub keep_going: bool,
+    /// Decode only the lines that can matter; the rest are not validated
+    #[arg(long)]
+    pub skim: bool,
+    /// How many threads to use [default: one per core]
+    #[arg(long, short, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+}
+
+impl Reading {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.format = self.format;
+        options.pointer.clone_from(&self.pointer);
+        options.max_event_bytes = self.max_event_bytes as usize;
+        options.strict = self.strict;
+        options.skim = self.skim;
+        options
+    }
+
+    /// What is declared about every capture. Its path is still to be filled in.
+    pub fn origin(&self, binding: Binding) -> Origin {
+        let mut origin = Origin::default();
+        origin.binding = Arc::new(binding);
+        origin.basis = self.basis;
+        origin.on_reset = self.on_reset;
+        origin.keep_going = self.keep_going;
+        origin
+    }
+}
+
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.iter().map(|format| format.name()))
+        .try_map(Format::try_from)
+}
+
+fn pointer(text: &str) -> Result<String> {
+    ensure!(
+        text.is_empty() || text.starts_with('/'),
+        "a JSON Pointer starts with a slash, as in /msg"
+    );
+    Ok(text.to_owned())
+}
+
+/// What the captures are evidence for.
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Binding")]
+pub struct Bindings {
+    /// The task that the agent was given
+    #[arg(long)]
+    pub task: Option<String>,
+    /// Which try at the task this was
+    #[arg(long)]
+    pub attempt: Option<String>,
+    /// The revision under test
+    #[arg(long)]
+    pub revision: Option<String>,
+    /// The runtime's release: V, codex=V or opencode=V; may be repeated
+    #[arg(long, value_name = "V")]
+    pub runtime_version: Vec<String>,
+    /// Take taskId, attemptId, revision and runtimeVersion from a JSON file; flags win
+    #[arg(long, value_name = "FILE")]
+    pub binding: Option<PathBuf>,
+}
+
+impl Bindings {
+    pub fn resolve(&self) -> Result<Binding> {
+        let mut binding = match &self.binding {
+            Some(path) => {
+                read_binding(path).with_context(|| format!("binding {}", path.display()))?
+            }
+            None => Binding::default(),
+        };
+        let versions = Some(self.runtime_version.join(",")).filter(|labels| !labels.is_empty());
+        binding.task_id = self.task.clone().or(binding.task_id);
+        binding.attempt_id = self.attempt.clone().or(binding.attempt_id);
+        binding.revision = self.revision.clone().or(binding.revision);
+        binding.runtime_version = versions.or(binding.runtime_version);
+        Ok(binding)
+    }
+}
+
+fn read_binding(path: &Path) -> Result<Binding> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct File {
+        schema_version: u32,
+        #[serde(flatten)]
+        binding: Binding,
+    }
+    let text = std::io::BufReader::new(open::text(std::fs::File::open(path)?));
+    let file: File = serde_json::from_reader(text)?;
+    ensure!(file.schema_version == 1, "only schemaVersion 1 is known");
+    Ok(file.binding)
+}
+
+/// Everything that a command needs to read captures.
+#[derive(Debug, clap::Args)]
+pub struct Captures {
+    #[command(flatten)]
+    pub inputs: Inputs,
+    #[command(flatten)]
+    pub reading: Reading,
+    #[command(flatten)]
+    pub bindings: Bindings,
+}

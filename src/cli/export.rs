@@ -1,0 +1,35 @@
+//! `truetally export`.
+
+use anyhow::Result;
+
+use super::args::Captures;
+use super::{output, sum};
+
+/// Write content-free normalized records, which add up to the same usage and coverage
+///
+/// The exit status is that of `sum`.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally export ~/.codex/sessions > usage.jsonl")]
+pub struct Args {
+    /// Add a record for each item, with its kind, status and exit code
+    #[arg(long)]
+    items: bool,
+    /// Exit with 0 even if usage is missing or a turn failed
+    #[arg(long)]
+    allow_partial: bool,
+    #[command(flatten)]
+    captures: Captures,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let mut state = args.captures.read(|reader| reader.options.audit = args.items)?;
+    let summary = state.summary()?;
+    output::to_stdout(|out| {
+        output::by_thread(&mut state, out, |entry| {
+            let mut lines = Vec::new();
+            entry.export().try_for_each(|record| output::json_line(&mut lines, &record))?;
+            Ok(lines)
+        })
+    })?;
+    Ok(sum::exit_status(&summary, args.allow_partial))
+}

@@ -1,0 +1,64 @@
+//! The commands, and what they have in common.
+
+mod args;
+mod explain;
+mod export;
+mod input;
+mod output;
+mod report;
+mod steps;
+mod sum;
+mod text;
+mod view;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The exit statuses that scripts rely on.
+mod status {
+    /// The result is whole, or the gate passed.
+    pub const OK: u8 = 0;
+    /// A gate, a budget or a check failed.
+    pub const FAILED: u8 = 1;
+    /// There is no result.
+    pub const ERROR: u8 = 2;
+    /// There is a result, with something missing.
+    pub const PARTIAL: u8 = 3;
+}
+
+/// Exact token totals from Codex and OpenCode event streams, with what is missing
+#[derive(Debug, Parser)]
+#[command(version, after_help = "Example:\n  codex exec --json 'Fix the tests' | truetally sum")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Sum(sum::Args),
+    Explain(explain::Args),
+    Export(export::Args),
+    Steps(steps::Args),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Sum(args) => sum::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Export(args) => export::run(&args),
+        Command::Steps(_) => Ok(steps::run()),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        complain(&error);
+        status::ERROR
+    }))
+}
+
+fn complain(error: &anyhow::Error) {
+    use io::Write;
+    // There is nowhere left to report a failure to write to stderr.
+    let _ = writeln!(io::stderr(), "truetally: {}", text::plain(&format!("{error:#}")));
+}

@@ -1,0 +1,32 @@
+//! `truetally sum`.
+
+use anyhow::Result;
+use truetally::Summary;
+
+use super::args::Captures;
+use super::{report, status};
+
+/// Add up the tokens in files, folders or stdin, and say what is missing
+///
+/// Exit status: 0 if the total is whole and no turn failed, 3 if not, 2 on an error.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally sum run.jsonl ~/.codex/sessions --json")]
+pub struct Args {
+    #[command(flatten)]
+    report: report::Args,
+    #[command(flatten)]
+    captures: Captures,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let filter = args.report.filter()?;
+    let mut state = args.captures.read(|reader| reader.filter = filter)?;
+    let status = args.report.print(&mut state);
+    // The process is about to end, and freeing an archive's facts one by one takes time.
+    std::mem::forget(state);
+    status
+}
+
+pub fn exit_status(summary: &Summary, allow_partial: bool) -> u8 {
+    if summary.ok || allow_partial { status::OK } else { status::PARTIAL }
+}

@@ -1,0 +1,262 @@
+//! The files in which Codex records its threads.
+
+use super::codex::{self, EndedItem, SNAKE_CASE, Snapshot};
+use super::item::Item;
+use super::{Event as Any, string_after};
+use crate::decode::json::Value;
+use crate::id::{Fingerprint, Id};
+use crate::origin::Version;
+use crate::reconcile::TurnState;
+use crate::time::Time;
+use crate::usage::Usage;
+
+#[derive(Debug)]
+pub(crate) struct Event {
+    /// Read only for the kinds that become facts.
+    pub(crate) time: Option<Time>,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Session(Box<Session>),
+    TurnStarted(Option<Id>),
+    TurnEnded(Option<Id>, TurnState),
+    /// The user spoke. Before turns had ids, this is the only sign of a new one.
+    Prompt,
+    Context {
+        model: Option<Id>,
+    },
+    /// The model wrote something, so a response was under way.
+    Output,
+    /// The model asked for a sub-agent, in the call with this id.
+    Spawn(Fingerprint),
+    /// A tool answered. The answer to a spawn names the child.
+    ToolOutput(Option<(Fingerprint, Id)>),
+    Item(EndedItem),
+    Compacted,
+    Count(Option<Box<Snapshot>>),
+    Record(Box<Record>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) id: Id,
+    pub(crate) version: Option<Version>,
+    pub(crate) forked_from: Option<Id>,
+    pub(crate) parent: Option<Id>,
+    pub(crate) project: Option<Id>,
+    /// The history, and with it the counter, continues from another file.
+    pub(crate) continues: bool,
+    pub(crate) is_review: bool,
+}
+
+/// One response's usage, under the provider's id.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) response: Box<str>,
+    pub(crate) usage: Usage,
+    /// `None` for a response that is only relayed here, as an approval reviewer's is.
+    pub(crate) thread: Option<Id>,
+    pub(crate) model: Option<Id>,
+}
+
+pub(super) fn recognises(event: Value<'_>) -> bool {
+    let [kind, payload] = event.pick(["type", "payload"]);
+    payload.is_object()
+        && matches!(
+            kind.str(),
+            Some(
+                "session_meta"
+                    | "event_msg"
+                    | "response_item"
+                    | "turn_context"
+                    | "compacted"
+                    | "token_usage_record"
+            )
+        )
+}
+
+pub(super) fn translate(event: Value<'_>) -> Option<Any> {
+    let [name, payload, timestamp] = event.pick(["type", "payload", "timestamp"]);
+    let timed = |kind| Any::Rollout(Event { time: timestamp.str().and_then(Time::parse), kind });
+    let name = name.str()?;
+    Some(match name {
+        "response_item" | "event_msg" => {
+            let inner = payload.get("type").str()?;
+            let known = if name == "event_msg" {
+                event_msg(inner, payload, timed)
+            } else {
+                response_item(inner, payload)
+            };
+            known.unwrap_or_else(|| Any::unknown(&[name, "/", inner], event))
+        }
+        "session_meta" => session(payload).map_or(Any::MALFORMED, timed),
+        "token_usage_record" => {
+            let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
+            let record = thread.id().and_then(|id| record(payload, usage, Some(id), model));
+            record.map_or(Any::BAD_USAGE, timed)
+        }
+        "turn_context" => untimed(Kind::Context { model: payload.get("model").id() }),
+        "compacted" => timed(Kind::Compacted),
+        "world_state" | "inter_agent_communication_metadata" => Any::Ignored,
+        _ => Any::unknown(&[name], event),
+    })
+}
+
+fn untimed(kind: Kind) -> Any {
+    Any::Rollout(Event { time: None, kind })
+}
+
+fn session(payload: Value<'_>) -> Option<Kind> {
+    let role = payload.get("source").get("subagent");
+    let spawner = role.get("thread_spawn").get("parent_thread_id");
+    Some(Kind::Session(Box::new(Session {
+        id: payload.get("id").id()?,
+        version: payload.get("cli_version").str().and_then(Version::parse),
+        forked_from: payload.get("forked_from_id").id(),
+        parent: payload.get("parent_thread_id").id().or_else(|| spawner.id()),
+        project: codex::project(payload.get("git").get("repository_url"), payload.get("cwd")),
+        continues: payload.get("history_base").is_object(),
+        is_review: role.str() == Some("review"),
+    })))
+}
+
+fn record(
+    payload: Value<'_>,
+    usage: Value<'_>,
+    thread: Option<Id>,
+    model: Value<'_>,
+) -> Option<Kind> {
+    let response = payload.get("response_id").id_str()?.into();
+    let usage = codex::usage(usage, SNAKE_CASE)?;
+    Some(Kind::Record(Box::new(Record { response, usage, thread, model: model.id() })))
+}
+
+fn event_msg(name: &str, payload: Value<'_>, timed: impl Fn(Kind) -> Any) -> Option<Any> {
+    let turn = || payload.get("turn_id").id();
+    Some(match name {
+        "token_count" => match payload.get("info") {
+            info if info.is_nothing() => timed(Kind::Count(None)),
+            info => {
+                Snapshot::read(info.pick(["total_token_usage", "last_token_usage"]), SNAKE_CASE)
+                    .map_or(Any::BAD_USAGE, |snapshot| timed(Kind::Count(Some(snapshot))))
+            }
+        },
+        "task_started" | "turn_started" => timed(Kind::TurnStarted(turn())),
+        "task_complete" | "turn_complete" => {
+            let failed = !payload.get("error").is_nothing();
+            timed(Kind::TurnEnded(
+                turn(),
+                if failed { TurnState::Failed } else { TurnState::Completed },
+            ))
+        }
+        "turn_aborted" => timed(Kind::TurnEnded(turn(), TurnState::Interrupted)),
+        "user_message" => timed(Kind::Prompt),
+        "raw_response_completed" => match payload.get("token_usage") {
+            usage if usage.is_nothing() => Any::Ignored,
+            usage => record(payload, usage, None, payload.get("guardian").get("model"))
+                .map_or(Any::BAD_USAGE, timed),
+        },
+        "item_completed" => untimed(Kind::Item(codex::ended_item(payload.get("item")))),
+        "exec_command_end" => {
+            let item = Item::new("command", payload.get("status"), payload.get("exit_code"));
+            untimed(Kind::Item(EndedItem { item, children: Vec::new() }))
+        }
+        "collab_agent_spawn_end" => {
+            let children = payload.get("new_thread_id").id().into_iter().collect();
+            untimed(Kind::Item(EndedItem { item: Item::of("sub-agent"), children }))
+        }
+        _ => return plain_event_msg(name),
+    })
+}
+
+/// The `event_msg` types whose name says all that matters.
+fn plain_event_msg(name: &str) -> Option<Any> {
+    let item = |kind| untimed(Kind::Item(EndedItem { item: Item::of(kind), children: Vec::new() }));
+    match name {
+        "agent_message" => Some(item("message")),
+        "agent_reasoning" => Some(item("reasoning")),
+        "patch_apply_end" => Some(item("file-change")),
+        "mcp_tool_call_end" | "web_search_end" => Some(item("tool")),
+        "agent_reasoning_raw_content"
+        | "context_compacted"
+        | "entered_review_mode"
+        | "error"
+        | "exited_review_mode"
+        | "thread_name_updated"
+        | "thread_rolled_back"
+        | "thread_settings_applied" => Some(Any::Ignored),
+        _ => None,
+    }
+}
+
+fn response_item(name: &str, payload: Value<'_>) -> Option<Any> {
+    let call = || payload.get("call_id").str().map(Fingerprint::of);
+    Some(match name {
+        "message" => message(payload.get("role").str().unwrap_or_default()),
+        "function_call" if payload.get("name").str() == Some("spawn_agent") => {
+            untimed(call().map_or(Kind::Output, Kind::Spawn))
+        }
+        "function_call" => untimed(Kind::Output),
+        "function_call_output" => {
+            let answer = payload.get("output").str().unwrap_or_default();
+            let child = string_after(answer.as_bytes(), r#"{"agent_id":""#);
+            untimed(Kind::ToolOutput(child.and_then(|(child, _)| Some((call()?, child.into())))))
+        }
+        _ => return plain_response_item(name),
+    })
+}
+
+fn message(role: &str) -> Any {
+    if role == "assistant" { untimed(Kind::Output) } else { Any::Ignored }
+}
+
+/// The `response_item` types whose name says all that matters.
+fn plain_response_item(name: &str) -> Option<Any> {
+    match name {
+        "reasoning" | "custom_tool_call" | "local_shell_call" | "web_search_call" => {
+            Some(untimed(Kind::Output))
+        }
+        "custom_tool_call_output" => Some(untimed(Kind::ToolOutput(None))),
+        "additional_tools" | "agent_message" | "compaction" | "ghost_snapshot" => {
+            Some(Any::Ignored)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn skim(line: &[u8]) -> Option<Any> {
+    let (_time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
+    if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
+        rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
+    }
+    let (name, rest) = string_after(rest, r#","type":""#)?;
+    if name == "world_state" {
+        return Some(Any::Ignored);
+    }
+    let (inner, rest) = string_after(rest, r#","payload":{"type":""#)?;
+    let after_id = || string_after(rest, r#","id":""#).map_or(rest, |(_id, rest)| rest);
+    match (name, inner) {
+        ("response_item", "message") => Some(message(string_after(after_id(), r#","role":""#)?.0)),
+        ("response_item", "function_call") => {
+            let (tool, _) = string_after(after_id(), r#","name":""#)?;
+            (tool != "spawn_agent").then(|| untimed(Kind::Output))
+        }
+        ("response_item", "function_call_output") => {
+            let (_call, rest) = string_after(after_id(), r#","call_id":""#)?;
+            let answer = rest.strip_prefix(br#","output":"#)?;
+            (!answer.starts_with(br#""{\"agent_id"#)).then(|| untimed(Kind::ToolOutput(None)))
+        }
+        ("response_item", _) => plain_response_item(inner),
+        ("event_msg", "exec_command_end") => Some(Any::Ignored),
+        ("event_msg", "item_completed") => {
+            let (_thread, rest) = string_after(rest, r#","thread_id":""#)?;
+            let (_turn, rest) = string_after(rest, r#","turn_id":""#)?;
+            let (item, _) = string_after(rest, r#","item":{"type":""#)?;
+            (codex::item_kind(item) != "sub-agent").then_some(Any::Ignored)
+        }
+        ("event_msg", _) => plain_event_msg(inner),
+        _ => None,
+    }
+}

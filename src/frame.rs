@@ -1,0 +1,144 @@
+//! Splits bytes into lines where they lie. It knows nothing about JSON.
+
+use std::ops::Range;
+
+use bytes::BytesMut;
+
+/// The most bytes of one event that are held or decoded, unless the caller says otherwise.
+pub const MAX_EVENT_BYTES: usize = 262_144;
+
+/// Readable bytes after every line, which let a SIMD parser read past its end.
+pub(crate) const PADDING: usize = simd_json::INPUT_PADDING;
+
+/// The pieces of a long line overlap by this much, so a shorter word is whole in one of them.
+pub(crate) const OVERLAP: usize = 64;
+
+/// Small captures should not pay for a full-size buffer, so it starts here and doubles.
+const FIRST_CAPACITY: usize = 32 * 1024;
+
+/// A line, or a piece of one that is over the bound.
+#[derive(Debug)]
+pub enum Frame<'a> {
+    /// A whole line without its ending.
+    Line {
+        /// The line, then at least 64 bytes that belong to other lines or to nothing.
+        padded: &'a mut [u8],
+        /// The length of the line.
+        len: usize,
+    },
+    /// The next piece of a line that is over the bound.
+    Piece {
+        /// The piece. The first is longer than the bound; later ones repeat up to 64 bytes.
+        bytes: &'a [u8],
+        /// The line starts here.
+        first: bool,
+        /// The line ends here.
+        last: bool,
+    },
+}
+
+/// A line splitter over one reusable buffer.
+///
+/// A reader fills [`spare`](Self::spare) and calls [`commit`](Self::commit), so nothing is copied
+/// on the way in. Each byte is searched once, and only the unfinished tail of a chunk ever moves.
+#[derive(Debug)]
+pub struct Splitter {
+    buffer: BytesMut,
+    /// The bytes that have not been handed out.
+    pending: Range<usize>,
+    /// No newline lies between the start of `pending` and here.
+    searched: usize,
+    bound: usize,
+    in_long_line: bool,
+    closed: bool,
+}
+
+impl Splitter {
+    /// A splitter that holds lines of up to `bound` bytes, and streams longer ones past.
+    pub fn new(bound: usize) -> Self {
+        let buffer = BytesMut::new();
+        Self { buffer, pending: 0..0, searched: 0, bound, in_long_line: false, closed: false }
+    }
+
+    /// Splits `text`, which already lies in `buffer` with [`PADDING`] bytes after it.
+    pub(crate) fn over(buffer: BytesMut, text: Range<usize>) -> Self {
+        Self {
+            buffer,
+            searched: text.start,
+            closed: true,
+            pending: text.clone(),
+            ..Self::new(text.len())
+        }
+    }
+
+    /// Room for more input. It is never empty once [`next_frame`](Self::next_frame) has returned
+    /// `None`.
+    pub fn spare(&mut self) -> &mut [u8] {
+        let capacity = self.buffer.len().saturating_sub(PADDING);
+        // A line at the bound may still end in "\r\n".
+        let most = self.bound.saturating_add(2).max(FIRST_CAPACITY);
+        if self.pending.end == capacity && capacity < most {
+            let grown = capacity.saturating_mul(2).max(FIRST_CAPACITY);
+            let grown = if grown >= self.bound { most } else { grown };
+            self.buffer.resize(grown + PADDING, 0);
+        }
+        if self.pending.start > 0 {
+            self.buffer.copy_within(self.pending.clone(), 0);
+            self.searched -= self.pending.start;
+            self.pending = 0..self.pending.len();
+        }
+        let end = self.buffer.len() - PADDING;
+        &mut self.buffer[self.pending.end..end]
+    }
+
+    /// Takes in the first `count` bytes of [`spare`](Self::spare).
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than there was room for.
+    pub fn commit(&mut self, count: usize) {
+        let room = self.buffer.len().saturating_sub(PADDING) - self.pending.end;
+        assert!(count <= room, "committed {count} bytes with room for {room}");
+        self.pending.end += count;
+    }
+
+    /// Ends the input, so that a last line without a newline is handed out too.
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    /// The bytes that were committed and not yet handed out.
+    pub(crate) fn pending(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.pending.clone()]
+    }
+
+    /// The next line or piece, or `None` if more input is needed.
+    pub fn next_frame(&mut self) -> Option<Frame<'_>> {
+        let Range { start, end } = self.pending;
+        let (line_end, next) = match memchr::memchr(b'\n', &self.buffer[self.searched..end]) {
+            Some(offset) => (self.searched + offset, self.searched + offset + 1),
+            None if self.closed && start < end => (end, end),
+            None => return self.unfinished(),
+        };
+        (self.pending.start, self.searched) = (next, next);
+        let len = line_end - start - usize::from(self.buffer[start..line_end].ends_with(b"\r"));
+        let first = !std::mem::take(&mut self.in_long_line);
+        Some(if first && len <= self.bound {
+            Frame::Line { padded: &mut self.buffer[start..], len }
+        } else {
+            Frame::Piece { bytes: &self.buffer[start..start + len], first, last: true }
+        })
+    }
+
+    /// Hands out the unfinished line as a piece, if it cannot be within the bound any more.
+    fn unfinished(&mut self) -> Option<Frame<'_>> {
+        let Range { start, end } = self.pending;
+        self.searched = end;
+        if end - start <= self.bound.saturating_add(1).max(2 * OVERLAP) {
+            return None;
+        }
+        self.pending.start = end - OVERLAP;
+        let first = !std::mem::replace(&mut self.in_long_line, true);
+        Some(Frame::Piece { bytes: &self.buffer[start..end], first, last: false })
+    }
+}

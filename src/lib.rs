@@ -1,0 +1,82 @@
+//! Says how many tokens a Codex or OpenCode run used, from its event streams. The total is exact
+//! for what the runtime recorded, and the summary says what is missing.
+//!
+//! ```text
+//! bytes -> lines -> events -> facts -> state -> entries -> summary
+//!          frame    decode    fold     reconcile
+//! ```
+//!
+//! - A [`Capture`] reads one stream or file, in chunks of any size, and gathers its facts. No
+//!   prompt, command or error text is among them.
+//! - A [`State`] holds the facts of any number of captures. States merge in any order, and a
+//!   capture that is merged twice counts once.
+//! - A [`Summary`] is what a state adds up to. [`State::entries`] gives the rows behind it.
+//!
+//! The library does no I/O and reads no clock.
+//!
+//! ```
+//! use truetally::{Capture, Code, Options, Origin, State};
+//!
+//! let stream = br#"{"type":"thread.started","thread_id":"t1"}
+//! {"type":"turn.started"}
+//! {"type":"turn.completed","usage":{"input_tokens":1100,"output_tokens":100,"reasoning_output_tokens":0}}
+//! "#;
+//! let mut state = State::new();
+//! for name in ["run.jsonl", "copy.jsonl"] {
+//!     let mut capture = Capture::new(Origin::new(name), &Options::default());
+//!     for chunk in stream.chunks(10) {
+//!         capture.feed(chunk)?;
+//!     }
+//!     state.merge(capture.finish()?);
+//! }
+//! assert_eq!(state.summary()?.usage.tokens.total_tokens, Some(1200));
+//!
+//! // A resumed turn that never ends is a gap, not a zero.
+//! let mut cut = Capture::new(Origin::new("cut.jsonl"), &Options::default());
+//! cut.feed(&stream[..67])?;
+//! state.merge(cut.finish()?);
+//! assert_eq!(state.summary()?.issues[0].code, Code::UnfinishedTurn);
+//! # Ok::<(), truetally::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod capture;
+mod code;
+mod decode;
+mod export;
+mod fold;
+mod formats;
+mod frame;
+mod id;
+mod origin;
+mod reconcile;
+mod source;
+pub mod steps;
+mod summary;
+mod time;
+mod usage;
+
+pub use crate::capture::{Capture, Options, Segment};
+pub use crate::code::{Code, Error};
+pub use crate::export::Exported;
+pub use crate::formats::Format;
+pub use crate::formats::item::Item;
+pub use crate::frame::MAX_EVENT_BYTES;
+pub use crate::origin::{Basis, Binding, OnReset, Origin, Runtime, Version};
+pub use crate::reconcile::{
+    Coverage, Entry, EntryKind, Filter, Observation, Record, State, Tally, TurnState, Turns,
+    Verdict,
+};
+pub use crate::source::{Source, UnknownTypes};
+pub use crate::summary::{Issue, SourceSummary, Summary, UsageSummary};
+pub use crate::time::Time;
+pub use crate::usage::{MAX_TOKENS, Tokens, Usage};
+
+/// The splitter and the parser on their own, for this project's benchmarks, tests and fuzzers.
+/// They are not part of the stable interface.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::decode::json::{Parser, Value};
+    pub use crate::frame::{Frame, Splitter};
+}

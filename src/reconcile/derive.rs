@@ -1,0 +1,194 @@
+//! Turns one thread's facts into entries.
+
+use std::sync::Arc;
+
+use super::draft::{Draft, TurnRow};
+use super::entry::{Entry, EntryKind, Evidence, Observation, Verdict};
+use super::fact::{Doubt, Gap, Note, Request, Role};
+use super::place::{Place, Placed, Scope};
+use super::state::State;
+use super::thread::Thread;
+use crate::code::Code;
+use crate::id::Fingerprint;
+use crate::origin::{Runtime, Version};
+
+/// From this release on, OpenCode's fields without a total have one known meaning.
+const KNOWN_FIELDS_SINCE: Version = Version(1, 0, 62);
+
+/// What all the entries of one thread share.
+struct Context<'a> {
+    draft: &'a Draft<'a>,
+    run: &'a str,
+    parent: Option<&'a str>,
+    /// The turns of the run's top thread, if this is a sub-agent and bindings matter.
+    root_turns: &'a [TurnRow],
+    has_claims: bool,
+}
+
+impl State {
+    /// Calls `visit` with every entry of `thread`, which must be sorted, before any filter.
+    pub(super) fn derive(&self, thread: &Thread, visit: &mut dyn FnMut(&Entry<'_>)) {
+        let mut draft = self.draft(thread);
+        for Placed { fact: request, place } in &thread.requests {
+            if let Some(code) = flaw(thread, request, place) {
+                draft.add_gap(code, Fingerprint::of(&request.id), place);
+            }
+        }
+        draft.gaps.sort();
+        let run = self.root(thread);
+        let root = self.relative(thread, run).filter(|_| self.has_claims && *run != thread.key.id);
+        let root = root.map(|root| self.draft(root));
+        let context = Context {
+            draft: &draft,
+            run,
+            parent: self.parent(thread).map(|parent| &**parent),
+            root_turns: root.as_ref().map_or(&[], |root| &root.turns),
+            has_claims: self.has_claims,
+        };
+
+        for request in thread.requests.iter().filter(|request| request.fact.role <= Role::Relayed) {
+            visit(&context.request(request));
+        }
+        for row in &draft.rows {
+            let kind = EntryKind::Usage(Observation {
+                id: &row.reading.id,
+                epoch: Some(&row.reading.epoch),
+                reading: Some(row.reading.usage),
+                counted: row.counted,
+                verdict: row.verdict.unwrap_or(Verdict::Rejected),
+                may_include_earlier_usage: row.counted.is_some() && row.reading.may_include_earlier,
+            });
+            visit(&context.entry(kind, Evidence::Reading(&row.reading), &row.place, None));
+        }
+        for turn in &draft.turns {
+            let evidence = Evidence::Turn { level: turn.level };
+            visit(&context.entry(
+                EntryKind::Turn(turn.state),
+                evidence,
+                &turn.place,
+                Some(&turn.id),
+            ));
+        }
+        for Placed { fact: gap, place } in draft.gaps.items() {
+            if !self.is_closed(thread, gap) {
+                let Gap { code, count, .. } = *gap;
+                visit(&context.entry(
+                    EntryKind::Gap { code, count },
+                    Evidence::Gap(gap),
+                    place,
+                    None,
+                ));
+            }
+        }
+        for Placed { fact: note, place } in &thread.notes {
+            let kind = match note {
+                Note::Observation { id, reading, verdict } => EntryKind::Usage(Observation {
+                    id,
+                    epoch: None,
+                    reading: *reading,
+                    counted: None,
+                    verdict: *verdict,
+                    may_include_earlier_usage: false,
+                }),
+                Note::Item(item) => EntryKind::Item(*item),
+            };
+            visit(&context.entry(kind, Evidence::None, place, None));
+        }
+    }
+
+    fn draft<'a>(&self, thread: &'a Thread) -> Draft<'a> {
+        Draft::new(thread, |id| {
+            let slot = self.seen.find(&self.threads, thread.key.runtime, id);
+            slot.is_some_and(|slot| {
+                self.threads[slot.thread()].requests[slot.request()].fact.disputed
+            })
+        })
+    }
+}
+
+/// The gap that a request raises by itself.
+fn flaw(thread: &Thread, request: &Request, place: &Place) -> Option<Code> {
+    if request.disputed {
+        return Some(request.dispute());
+    }
+    let version = || place.scope.origin.binding.version(Runtime::OpenCode).or(thread.about.version);
+    let doubtful = match request.doubt {
+        Doubt::None => false,
+        Doubt::IfVersionIsOld => version().is_some_and(|version| version < KNOWN_FIELDS_SINCE),
+        Doubt::UnlessVersionIsRecent => version() < Some(KNOWN_FIELDS_SINCE),
+        Doubt::Inconsistent => true,
+    };
+    doubtful.then_some(Code::AmbiguousBasis)
+}
+
+impl<'a> Context<'a> {
+    fn request(&self, Placed { fact: request, place }: &'a Placed<Request>) -> Entry<'a> {
+        let kind = EntryKind::Usage(Observation {
+            id: &request.id,
+            epoch: None,
+            reading: Some(request.usage),
+            counted: (!request.disputed).then_some(request.usage),
+            verdict: if request.disputed { Verdict::Rejected } else { Verdict::Counted },
+            may_include_earlier_usage: false,
+        });
+        // An OpenCode step has its turn, and perhaps its model, from its message.
+        let messages = self.draft.thread.messages.items();
+        let message =
+            messages.binary_search_by_key(&request.check, |message| message.fact.key).ok();
+        let turn = message.and_then(|at| self.draft.turns.get(self.draft.message_turns[at]));
+        let mut entry =
+            self.entry(kind, Evidence::Request(request), place, turn.map(|turn| &*turn.id));
+        if let Some(message) = message.map(|at| &messages[at].place) {
+            entry.model = entry.model.or(message.scope.model.as_deref());
+            entry.time = entry.time.or(message.time);
+        }
+        entry
+    }
+
+    fn entry(
+        &self,
+        kind: EntryKind<'a>,
+        evidence: Evidence<'a>,
+        place: &'a Place,
+        turn: Option<&'a str>,
+    ) -> Entry<'a> {
+        let thread = self.draft.thread;
+        let turn = turn.or(place.scope.turn.as_deref());
+        let charged = self.charged(place, turn);
+        let named = |id: &'a str| Some(id).filter(|id| !id.is_empty());
+        Entry {
+            kind,
+            runtime: thread.key.runtime,
+            thread: named(&thread.key.id),
+            run: named(self.run),
+            project: thread.about.project.as_deref(),
+            turn,
+            model: place.scope.model.as_deref(),
+            time: place.time,
+            task: charged.origin.binding.task_id.as_deref(),
+            attempt: charged.attempt(),
+            path: &place.scope.origin.path,
+            line: place.line(),
+            format: place.scope.format,
+            parent: self.parent,
+            earlier: charged.origin.earlier,
+            evidence,
+        }
+    }
+
+    /// The capture that a fact is charged to: its own, the stream that shows its turn, or the
+    /// stream that shows the turn during which its sub-agent ran.
+    fn charged(&self, place: &'a Place, turn: Option<&str>) -> &'a Arc<Scope> {
+        if !self.has_claims {
+            return &place.scope;
+        }
+        let begun = self.root_turns.partition_point(|turn| turn.place.time <= place.time);
+        let during = self.root_turns[..begun].last().filter(|_| place.time.is_some());
+        let turns = turn.and_then(|id| self.draft.turn(id)).into_iter().chain(during);
+        let streams = turns.filter_map(|turn| turn.stream.as_ref());
+        streams.fold(
+            &place.scope,
+            |best, stream| if stream.claim() < best.claim() { stream } else { best },
+        )
+    }
+}

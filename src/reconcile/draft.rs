@@ -1,0 +1,189 @@
+//! A thread's turns, readings and gaps, after its sources have been weighed against each other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::counter::{self, Row};
+use super::entry::Verdict;
+use super::fact::{Gap, TurnState};
+use super::place::{Place, Placed, Scope};
+use super::set::Set;
+use super::thread::Thread;
+use super::{exec, messages};
+use crate::code::Code;
+use crate::formats::Format;
+use crate::id::{Fingerprint, Id};
+use crate::origin::Runtime;
+
+#[derive(Debug)]
+pub(super) struct TurnRow {
+    pub(super) id: Id,
+    pub(super) state: TurnState,
+    pub(super) level: Option<u64>,
+    pub(super) place: Place,
+    /// The stream that shows this turn. Everything in the turn is charged to its binding.
+    pub(super) stream: Option<Arc<Scope>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Draft<'a> {
+    pub(super) thread: &'a Thread,
+    /// In order of time.
+    pub(super) turns: Vec<TurnRow>,
+    turn_index: HashMap<Id, usize>,
+    /// The turn of each of the thread's messages.
+    pub(super) message_turns: Vec<usize>,
+    pub(super) rows: Vec<Row>,
+    pub(super) gaps: Set<Placed<Gap>>,
+}
+
+impl<'a> Draft<'a> {
+    /// `thread` must be sorted. `is_disputed` says whether an identity is.
+    pub(super) fn new(thread: &'a Thread, is_disputed: impl Fn(&str) -> bool) -> Self {
+        let mut draft = Self {
+            thread,
+            turns: Vec::new(),
+            turn_index: HashMap::new(),
+            message_turns: Vec::new(),
+            rows: thread.readings.items().iter().cloned().map(Row::new).collect(),
+            gaps: Set::default(),
+        };
+        draft.add_stated_turns();
+        messages::add_turns(&mut draft);
+        exec::add_reports(&mut draft);
+        if draft.has_rollout() {
+            draft.check_readings();
+        } else {
+            for row in draft.rows.iter_mut().filter(|row| row.is_disputed(&is_disputed)) {
+                row.verdict = Some(Verdict::Rejected);
+            }
+            counter::count(&mut draft.rows, &mut draft.gaps);
+        }
+        draft.extend_history();
+        draft.collect_gaps();
+        draft
+    }
+
+    /// A rollout counts in place of the thread's streams, which then only check it.
+    pub(super) fn has_rollout(&self) -> bool {
+        self.thread.key.runtime == Runtime::Codex && self.thread.about.recorded
+    }
+
+    pub(super) fn covers(&self, total: u64) -> bool {
+        self.thread.levels.items().binary_search(&total).is_ok()
+    }
+
+    pub(super) fn turn(&self, id: &str) -> Option<&TurnRow> {
+        self.turn_index.get(id).map(|&index| &self.turns[index])
+    }
+
+    /// Adds a turn, or joins it with the one of that id. Returns its index.
+    pub(super) fn add_turn(&mut self, id: Id, state: TurnState, place: &Place) -> usize {
+        let index = *self.turn_index.entry(id.clone()).or_insert_with(|| {
+            self.turns.push(TurnRow { id, state, level: None, place: place.clone(), stream: None });
+            self.turns.len() - 1
+        });
+        self.turns[index].state = self.turns[index].state.max(state);
+        self.claim_turn(index, place);
+        index
+    }
+
+    /// Notes that the capture at `place` shows the turn.
+    pub(super) fn claim_turn(&mut self, index: usize, Place { scope, .. }: &Place) {
+        let stream = &mut self.turns[index].stream;
+        if scope.is_stream() && stream.as_ref().is_none_or(|first| scope.claim() < first.claim()) {
+            *stream = Some(scope.clone());
+        }
+    }
+
+    pub(super) fn add_gap(&mut self, code: Code, key: Fingerprint, place: &Place) {
+        self.gaps.insert(Placed { fact: Gap::new(code, key), place: place.clone() });
+    }
+
+    fn add_stated_turns(&mut self) {
+        let has_rollout = self.has_rollout();
+        let mut turns: Vec<_> = self.thread.turns.items().iter().collect();
+        // These are exported exec turns, whose local ids a rollout cannot match.
+        turns.retain(|turn| !has_rollout || turn.place.scope.format != Some(Format::CodexExec));
+        turns.sort_by_key(|turn| (turn.place.time, turn.place.line));
+        for Placed { fact: turn, place } in turns {
+            let index = self.add_turn(turn.id.clone(), turn.state, place);
+            self.turns[index].level = turn.level;
+            if !turn.started {
+                self.add_gap(Code::UnmatchedTerminal, Fingerprint::of(&turn.id), place);
+            }
+            if has_rollout && !turn.recorded {
+                self.add_gap(Code::SourceGap, Fingerprint::of(&turn.id), place);
+            }
+        }
+    }
+
+    fn check_readings(&mut self) {
+        let mut rows = std::mem::take(&mut self.rows);
+        for row in rows.iter_mut().filter(|row| row.verdict.is_none()) {
+            let total = row.reading.usage.total();
+            row.verdict = Some(if self.covers(total) {
+                Verdict::Superseded
+            } else {
+                self.add_gap(Code::SourceGap, Fingerprint::from_number(total), &row.place);
+                Verdict::Rejected
+            });
+        }
+        self.rows = rows;
+    }
+
+    /// Whatever came before a turn that is history is history too.
+    fn extend_history(&mut self) {
+        if !self.thread.about.recorded {
+            return;
+        }
+        let mut history = None;
+        for turn in self.turns.iter_mut().rev() {
+            history =
+                history.or_else(|| turn.stream.clone().filter(|stream| stream.origin.earlier));
+            if turn.stream.is_none() {
+                turn.stream.clone_from(&history);
+            }
+        }
+    }
+
+    fn collect_gaps(&mut self) {
+        let mut gaps = std::mem::take(&mut self.gaps);
+        // An exported gap for an unfinished turn is raised again below, if it still is unfinished.
+        let restated = |gap: &&Placed<Gap>| {
+            gap.fact.code == Code::UnfinishedTurn
+                && gap.place.scope.turn.as_ref().is_some_and(|turn| self.turn(turn).is_some())
+        };
+        let stated = self.thread.gaps.items().iter().filter(|gap| !restated(gap));
+        stated.for_each(|gap| gaps.insert(gap.clone()));
+        for turn in self.turns.iter().filter(|turn| turn.state == TurnState::Unfinished) {
+            let fact = Gap::new(Code::UnfinishedTurn, Fingerprint::of(&turn.id));
+            gaps.insert(Placed { fact, place: turn.place.in_turn(&turn.id) });
+        }
+        gaps.sort();
+        if !self.has_rollout() {
+            self.gaps = gaps;
+            return;
+        }
+        // A loss that the stream and the rollout both show is one loss.
+        let in_stream = |gap: &Placed<Gap>| gap.place.scope.is_stream();
+        let is_loss =
+            |gap: &Placed<Gap>| matches!(gap.fact.code, Code::LostRequest | Code::UsageNotReported);
+        let mut recorded_losses =
+            gaps.items().iter().filter(|gap| is_loss(gap) && !in_stream(gap)).count();
+        for gap in gaps.items() {
+            let filled = matches!(
+                gap.fact.code,
+                Code::FailedTurn
+                    | Code::CounterReset
+                    | Code::AmbiguousBasis
+                    | Code::AmbiguousDuplicate
+            );
+            if in_stream(gap) && is_loss(gap) && recorded_losses > 0 {
+                recorded_losses -= 1;
+            } else if !(in_stream(gap) && filled) {
+                self.gaps.insert(gap.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What the facts add up to, one row at a time. Totals, digests, reports and exports are all folds
+//! over these rows.
+
+use serde::Serialize;
+
+use super::fact::{Gap, Reading, Request, TurnState};
+use crate::code::Code;
+use crate::formats::Format;
+use crate::formats::item::Item;
+use crate::id::LOCAL;
+use crate::origin::Runtime;
+use crate::time::Time;
+use crate::usage::Usage;
+
+/// One usage observation, turn, open gap or item, with everything known about it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Entry<'a> {
+    /// What it is.
+    pub kind: EntryKind<'a>,
+    /// The runtime of its thread.
+    pub runtime: Runtime,
+    /// Its thread, which OpenCode calls a session.
+    pub thread: Option<&'a str>,
+    /// The thread at the top of its run: its own, unless that is a sub-agent.
+    pub run: Option<&'a str>,
+    /// Its thread's git remote or folder, if [`Options::projects`](crate::Options) kept that.
+    pub project: Option<&'a str>,
+    /// Its turn.
+    pub turn: Option<&'a str>,
+    /// The model that was in use.
+    pub model: Option<&'a str>,
+    /// When it happened.
+    pub time: Option<Time>,
+    /// The task that it is charged to.
+    pub task: Option<&'a str>,
+    /// The attempt that it is charged to.
+    pub attempt: Option<&'a str>,
+    /// The capture in which it was seen.
+    pub path: &'a str,
+    /// Its line there, unless it concerns the capture as a whole.
+    pub line: Option<u64>,
+    /// The format in which the runtime reported it.
+    pub format: Option<Format>,
+    pub(crate) parent: Option<&'a str>,
+    pub(crate) earlier: bool,
+    pub(crate) evidence: Evidence<'a>,
+}
+
+/// The kinds of [`Entry`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum EntryKind<'a> {
+    /// Usage was reported.
+    Usage(Observation<'a>),
+    /// A turn ran.
+    Turn(TurnState),
+    /// Something is missing, `count` times at or after this place.
+    Gap {
+        /// What is missing.
+        code: Code,
+        /// More than 1 only where a capture has more gaps than are worth listing.
+        count: u64,
+    },
+    /// The agent did something. Only an [audit](crate::Options::audit) keeps items.
+    Item(Item),
+}
+
+/// One report of usage, and what became of it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Observation<'a> {
+    /// The identity under which it counts at most once.
+    pub id: &'a str,
+    /// The epoch of its counter, if it is a reading of one.
+    pub epoch: Option<&'a str>,
+    /// What the source said, unless that made no sense.
+    pub reading: Option<Usage>,
+    /// What it adds to the total.
+    pub counted: Option<Usage>,
+    /// Why it does or does not count.
+    pub verdict: Verdict,
+    /// It is the first reading of a counter that may have started before the captures did.
+    pub may_include_earlier_usage: bool,
+}
+
+impl Observation<'_> {
+    /// Whether we derived the id, because the source gives none.
+    pub fn is_local(&self) -> bool {
+        self.id.starts_with(LOCAL)
+    }
+}
+
+/// Why an observation does or does not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It is part of the total.
+    Counted,
+    /// The same usage is counted from another line.
+    Duplicate,
+    /// It was copied or carried over from another thread or an earlier invocation.
+    Inherited,
+    /// A source with better identities counts the same usage, and agrees with this one.
+    Superseded,
+    /// It cannot be trusted, or reports nothing.
+    Rejected,
+}
+
+impl Verdict {
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Counted => "counted",
+            Self::Duplicate => "duplicate",
+            Self::Inherited => "inherited",
+            Self::Superseded => "superseded",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+/// The fact behind an entry, which a digest or an export needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Evidence<'a> {
+    None,
+    Request(&'a Request),
+    Reading(&'a Reading),
+    Turn { level: Option<u64> },
+    Gap(&'a Gap),
+}
+
+/// Chooses the entries that a state reports on. It changes nothing about how they are reconciled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Leave out what happened before this time. What has no known time stays.
+    pub since: Option<Time>,
+    /// Leave out what happened at or after this time.
+    pub until: Option<Time>,
+    /// Keep only what is charged to this task.
+    pub task: Option<String>,
+    /// Keep only what is charged to this attempt.
+    pub attempt: Option<String>,
+    /// Keep only this thread.
+    pub thread: Option<String>,
+    /// The captures are still being written, so an unfinished turn is running and is no gap.
+    pub live: bool,
+}
+
+impl Filter {
+    pub(super) fn admits(&self, entry: &Entry<'_>) -> bool {
+        let matches =
+            |wanted: &Option<String>, actual| wanted.is_none() || wanted.as_deref() == actual;
+        let in_window = |time| {
+            self.since.is_none_or(|since| since <= time)
+                && self.until.is_none_or(|until| time < until)
+        };
+        let running = matches!(entry.kind, EntryKind::Gap { code: Code::UnfinishedTurn, .. });
+        !(entry.earlier || self.live && running)
+            && entry.time.is_none_or(in_window)
+            && matches(&self.task, entry.task)
+            && matches(&self.attempt, entry.attempt)
+            && matches(&self.thread, entry.thread)
+    }
+}

@@ -1,0 +1,65 @@
+//! Derives OpenCode's turns from its messages, since no source marks where a turn begins.
+
+use super::draft::Draft;
+use super::fact::{Message, Outcome, TurnState};
+use super::place::Placed;
+use crate::code::Code;
+use crate::id;
+
+pub(super) fn add_turns(draft: &mut Draft<'_>) {
+    let messages = draft.thread.messages.items();
+    let mut order: Vec<usize> = (0..messages.len()).collect();
+    order.sort_by_key(|&index| (messages[index].place.time, messages[index].place.line));
+    let order: Vec<usize> = (0..order.len())
+        .filter(|&at| {
+            let mut neighbours = order[at.saturating_sub(1)..].iter().take(3);
+            !(is_bare_error(&messages[order[at]].fact, false)
+                && neighbours.any(|&other| is_bare_error(&messages[other].fact, true)))
+        })
+        .map(|at| order[at])
+        .collect();
+
+    draft.message_turns = vec![usize::MAX; messages.len()];
+    for turn in order.chunk_by(|&before, _| messages[before].fact.followed) {
+        let (first, last) = (&messages[turn[0]], &messages[turn[turn.len() - 1]]);
+        let (id, state) = (id::local(first.fact.key), state(&last.fact));
+        // An unfinished turn is cited where it breaks off.
+        let cited = if state == TurnState::Unfinished { last } else { first };
+        let index = draft.add_turn(id.clone(), state, &cited.place);
+        for &at in turn {
+            let Placed { fact: message, place } = &messages[at];
+            draft.message_turns[at] = index;
+            draft.claim_turn(index, place);
+            let in_flight = message.key == last.fact.key && message.outcome == Outcome::Running;
+            let lost =
+                message.starts.saturating_sub(message.finishes.saturating_add(in_flight.into()));
+            for nth in 0..lost {
+                draft.add_gap(
+                    Code::LostRequest,
+                    message.key.and_number(nth.into()),
+                    &place.in_turn(&id),
+                );
+            }
+        }
+        if state == TurnState::Failed && !draft.thread.about.recorded {
+            draft.add_gap(Code::FailedTurn, last.fact.key, &last.place.in_turn(&id));
+        }
+    }
+}
+
+/// A failure before any response. Stdout gives it no id, so it is matched with the store's by
+/// position.
+fn is_bare_error(message: &Message, settled: bool) -> bool {
+    message.outcome == Outcome::Failed && message.starts == 0 && message.settled == settled
+}
+
+/// How a turn ended, given its last message.
+fn state(last: &Message) -> TurnState {
+    match last.outcome {
+        Outcome::Running => TurnState::Unfinished,
+        Outcome::CalledTools | Outcome::Resumes if !last.settled => TurnState::Unfinished,
+        Outcome::Interrupted => TurnState::Interrupted,
+        Outcome::Failed => TurnState::Failed,
+        _ => TurnState::Completed,
+    }
+}

@@ -1,0 +1,97 @@
+//! Facts in a form that can be stored, and put back into a state.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fact::Fact;
+use super::place::{Place, Scope};
+use super::state::State;
+use super::thread::ThreadKey;
+use crate::formats::Format;
+use crate::id::Id;
+use crate::origin::{Origin, Runtime};
+use crate::time::Time;
+
+/// The content-free facts that one capture established about one thread, ready for serde.
+///
+/// [Restoring](State::restore) records is a merge, so it may be done in any order and repeated.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    runtime: Runtime,
+    thread: Id,
+    runs: Vec<Run>,
+}
+
+/// Facts that share their context, each as its line, its time and itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Run {
+    format: Option<Format>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    attempt: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    turn: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    model: Option<Id>,
+    facts: Vec<(u64, Option<Time>, Fact)>,
+}
+
+impl Record {
+    /// The runtime of the thread.
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    /// The id of the thread. It is empty for the gaps of a capture that names no thread.
+    pub fn thread(&self) -> &str {
+        &self.thread
+    }
+}
+
+impl State {
+    /// All the facts, each with the capture that it is cited from.
+    ///
+    /// Together with [`sources`](Self::sources) they are the whole state, less the count of
+    /// duplicates, the notes of an audit and a [`conflict`](Self::conflict), whose identity stays
+    /// disputed.
+    pub fn records(&self) -> impl Iterator<Item = (Arc<Origin>, Record)> {
+        self.threads.iter().flat_map(|thread| {
+            let mut facts: Vec<_> = thread.facts().collect();
+            facts.sort_by_key(|(_, place)| place.rank());
+            let mut records: Vec<(Arc<Origin>, Record)> = Vec::new();
+            let mut current: Option<&Arc<Scope>> = None;
+            for (fact, Place { scope, line, time }) in facts {
+                if current.is_none_or(|current| current.origin != scope.origin) {
+                    let ThreadKey { runtime, id } = thread.key.clone();
+                    records.push((
+                        scope.origin.clone(),
+                        Record { runtime, thread: id, runs: Vec::new() },
+                    ));
+                }
+                let last = records.len() - 1;
+                let runs = &mut records[last].1.runs;
+                let fact = (*line, *time, fact);
+                match runs.last_mut() {
+                    Some(run) if current == Some(scope) => run.facts.push(fact),
+                    _ => {
+                        let Scope { format, attempt, turn, model, .. } = Scope::clone(scope);
+                        runs.push(Run { format, attempt, turn, model, facts: vec![fact] });
+                    }
+                }
+                current = Some(scope);
+            }
+            records
+        })
+    }
+
+    /// Adds the facts of `record`, as seen in the capture `origin`.
+    pub fn restore(&mut self, origin: &Arc<Origin>, record: Record) {
+        let key = ThreadKey { runtime: record.runtime, id: record.thread };
+        for Run { format, attempt, turn, model, facts } in record.runs {
+            let scope = Arc::new(Scope { origin: origin.clone(), format, attempt, turn, model });
+            for (line, time, fact) in facts {
+                self.insert(&key, Place { scope: scope.clone(), line, time }, fact);
+            }
+        }
+    }
+}

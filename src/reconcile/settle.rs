@@ -1,0 +1,201 @@
+//! Keeps what each thread adds up to, so that a total costs only the threads that changed.
+
+use std::collections::BTreeMap;
+
+use super::digest::{self, Hash};
+use super::entry::{Entry, EntryKind, Evidence, Filter, Observation, Verdict};
+use super::state::State;
+use super::tally::Tally;
+use super::thread::Thread;
+use crate::code::{Code, Error};
+use crate::summary::{Issue, Summary};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settled {
+    tally: Tally,
+    issues: Box<[Issue]>,
+    duplicates: u64,
+    /// The outer `None` means that it was not asked for: a live total needs no digest.
+    digest: Option<Option<Hash>>,
+}
+
+impl State {
+    /// Chooses the entries that totals, summaries and [`entries`](Self::entries) cover.
+    pub fn set_filter(&mut self, filter: Filter) {
+        if filter != self.filter {
+            self.filter = filter;
+            self.unsettle_all();
+        }
+    }
+
+    /// The totals so far. The cost is that of the threads that changed since the last call.
+    ///
+    /// # Errors
+    ///
+    /// `conflicting-id`, `mixed-basis` or `overflow`.
+    pub fn tally(&mut self) -> Result<&Tally, Error> {
+        self.settle(false)?;
+        Ok(&self.total)
+    }
+
+    /// The totals of each thread, with its id.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn thread_tallies(&mut self) -> Result<impl Iterator<Item = (&str, &Tally)>, Error> {
+        self.settle(false)?;
+        Ok(self
+            .threads
+            .iter()
+            .filter_map(|thread| Some((&*thread.key.id, &thread.settled.as_ref()?.tally))))
+    }
+
+    /// The open gaps, one issue per code.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn issues(&mut self) -> Result<Vec<Issue>, Error> {
+        self.settle(false)?;
+        let mut issues = BTreeMap::new();
+        for issue in self.settled().flat_map(|settled| &settled.issues) {
+            Issue::add(&mut issues, issue.code, issue.count, &issue.source, issue.line);
+        }
+        Ok(issues.into_values().collect())
+    }
+
+    /// The summary of everything so far.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn summary(&mut self) -> Result<Summary, Error> {
+        self.settle(true)?;
+        let mut issues = self.issues()?;
+        let unfiltered = self.filter == Filter::default() && !self.has_history;
+        if unfiltered && issues.is_empty() && self.total.tokens().total_tokens.is_none() {
+            // Captures that measure nothing at all must not pass for a clean result.
+            let first = self.sources.iter().find(|source| !source.skipped);
+            issues.extend(
+                first.map(|source| Issue::new(Code::UsageNotReported, &source.origin.path, None)),
+            );
+        }
+        let duplicates =
+            self.repeats + self.settled().map(|settled| settled.duplicates).sum::<u64>();
+        let digest =
+            digest::of_threads(self.settled().filter_map(|settled| settled.digest?).collect());
+        Ok(Summary::new(&self.total, issues, duplicates, &self.sources, digest))
+    }
+
+    /// Calls `visit` with every entry, one thread after another. The counted amounts add up to the
+    /// summary.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally), before the first call.
+    pub fn entries(&mut self, visit: impl FnMut(&Entry<'_>)) -> Result<(), Error> {
+        self.settle(false)?;
+        self.visit_all(visit);
+        Ok(())
+    }
+
+    fn visit_all(&self, mut visit: impl FnMut(&Entry<'_>)) {
+        let mut threads: Vec<_> = self.threads.iter().collect();
+        threads.sort_by_key(|thread| &thread.key);
+        for thread in threads {
+            self.derive(thread, &mut |entry| {
+                if self.filter.admits(entry) {
+                    visit(entry);
+                }
+            });
+        }
+    }
+
+    fn settled(&self) -> impl Iterator<Item = &Settled> {
+        self.threads.iter().filter_map(|thread| thread.settled.as_ref())
+    }
+
+    pub(super) fn unsettle(&mut self, index: usize) {
+        if let Some(settled) = self.threads[index].settled.take() {
+            self.total.combine(&settled.tally, -1);
+            self.changed.push(index);
+        }
+    }
+
+    fn unsettle_all(&mut self) {
+        (0..self.threads.len()).for_each(|index| self.unsettle(index));
+    }
+
+    pub(super) fn keep(&mut self, index: usize, settled: Settled) {
+        self.total.combine(&settled.tally, 1);
+        self.threads[index].settled = Some(settled);
+    }
+
+    pub(crate) fn settle(&mut self, with_digests: bool) -> Result<(), Error> {
+        if let Some(conflict) = &self.conflict {
+            return Err(conflict.clone());
+        }
+        // A change to one thread can move the work of its sub-agents to another binding.
+        let by_binding =
+            self.has_history || self.filter.task.is_some() || self.filter.attempt.is_some();
+        if by_binding && !self.changed.is_empty() {
+            self.unsettle_all();
+        }
+        for index in (0..self.threads.len()).take_while(|_| with_digests) {
+            if self.threads[index].settled.as_ref().is_some_and(|settled| settled.digest.is_none())
+            {
+                self.unsettle(index);
+            }
+        }
+        let changed = std::mem::take(&mut self.changed);
+        changed.iter().for_each(|&index| self.threads[index].sort());
+        for index in changed {
+            if self.threads[index].settled.is_none() {
+                self.keep(index, self.add_up(&self.threads[index], with_digests));
+            }
+        }
+        if self.total.overflows() { Err(self.overflow()) } else { Ok(()) }
+    }
+
+    fn add_up(&self, thread: &Thread, with_digest: bool) -> Settled {
+        let mut settled = Settled::default();
+        let (mut issues, mut hashes) = (BTreeMap::new(), Vec::new());
+        self.derive(thread, &mut |entry| {
+            if !self.filter.admits(entry) {
+                return settled.tally.leave_out(entry);
+            }
+            settled.tally.add(entry);
+            match (entry.kind, entry.evidence) {
+                (EntryKind::Gap { code, count }, _) => {
+                    Issue::add(&mut issues, code, count, entry.path, entry.line)
+                }
+                (
+                    EntryKind::Usage(Observation { verdict: Verdict::Duplicate, .. }),
+                    Evidence::Reading(_),
+                ) => {
+                    settled.duplicates += 1;
+                }
+                _ => {}
+            }
+            if with_digest {
+                hashes.extend(digest::of_entry(entry));
+            }
+        });
+        settled.issues = issues.into_values().collect();
+        settled.digest = with_digest.then(|| digest::of_set(hashes));
+        settled
+    }
+
+    /// Cites the entry with which the sum passes the limit.
+    fn overflow(&self) -> Error {
+        let (mut sum, mut error) = (Tally::default(), Error::new(Code::Overflow, "", None));
+        self.visit_all(|entry| {
+            if !sum.overflows() {
+                sum.add(entry);
+                error = Error::new(Code::Overflow, entry.path, entry.line);
+            }
+        });
+        error
+    }
+}

@@ -1,0 +1,261 @@
+//! Taking in facts, and merging states.
+
+use std::collections::HashMap;
+
+use super::entry::{Filter, Verdict};
+use super::fact::{About, Fact, Note, Request, Role, Until};
+use super::links::Links;
+use super::place::{Place, Placed};
+use super::seen::{Seen, Slot};
+use super::tally::Tally;
+use super::thread::{Thread, ThreadKey};
+use crate::code::{Code, Error};
+use crate::origin::Runtime;
+use crate::source::{Source, Sources};
+
+/// Everything known from any number of captures.
+///
+/// The same captures give the same usage, turns and digest, whatever the order in which their
+/// states are [merged](Self::merge) and however often each is merged.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub(super) threads: Vec<Thread>,
+    pub(super) index: HashMap<ThreadKey, usize>,
+    /// The thread of the last fact, which is nearly always the thread of the next.
+    recent: usize,
+    pub(super) seen: Seen,
+    pub(super) links: Links,
+    pub(crate) sources: Sources,
+    /// The first conflict that some capture did not allow to be set aside.
+    pub(super) conflict: Option<Error>,
+    pub(super) repeats: u64,
+    /// The sum of all distinct requests so far, before any is disputed or filtered out.
+    requested: u64,
+    /// Keep a note of everything that does not count.
+    pub(crate) audit: bool,
+    /// Some capture is history or is bound, so it matters which capture a fact is charged to.
+    pub(super) has_claims: bool,
+    pub(super) has_history: bool,
+    pub(super) filter: Filter,
+    /// The threads that are not settled.
+    pub(super) changed: Vec<usize>,
+    /// The sum over the threads that are.
+    pub(super) total: Tally,
+}
+
+impl State {
+    /// A state that knows nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds what `other` knows. The filter of `self` stays.
+    pub fn merge(&mut self, other: Self) {
+        self.sources.merge(other.sources);
+        self.conflict = self.conflict.take().into_iter().chain(other.conflict).min();
+        self.repeats += other.repeats;
+        self.audit |= other.audit;
+        self.has_claims |= other.has_claims;
+        self.has_history |= other.has_history;
+        let same_filter = self.filter == other.filter;
+        for mut thread in other.threads {
+            let settled = thread.settled.take().filter(|_| same_filter);
+            let (known, repeats) = (self.threads.len(), self.repeats);
+            let index = self.touch(&thread.key);
+            let mut stands_alone = index == known;
+            for gap in thread.gaps.items() {
+                stands_alone &= !self.links.wait(index, &gap.fact);
+            }
+            for turn in thread.turns.items().iter().filter(|turn| turn.fact.review) {
+                self.add_review(&turn.fact.id);
+            }
+            let requests = if index == known {
+                let requests = std::mem::take(&mut thread.requests);
+                thread.requests.reserve_exact(requests.len());
+                self.threads[index] = thread;
+                requests
+            } else {
+                self.threads[index].absorb(thread)
+            };
+            requests.into_iter().for_each(|request| self.add_request(index, request));
+            // A thread that met nothing here adds up to what it did on its own, on its worker.
+            if let Some(settled) = settled.filter(|_| stands_alone && self.repeats == repeats) {
+                self.keep(index, settled);
+            }
+        }
+    }
+
+    /// Adds the record of a capture that was read, or skipped.
+    pub fn add_source(&mut self, source: Source) {
+        self.sources.add(source);
+    }
+
+    /// The captures that were read or skipped, in order of path.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter()
+    }
+
+    pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
+        let origin = &place.scope.origin;
+        self.has_history |= origin.earlier;
+        self.has_claims |= origin.earlier || origin.binding.is_bound();
+        let index = self.touch(key);
+        let thread = &mut self.threads[index];
+        match fact {
+            Fact::About(about) => thread.describe(about, place),
+            Fact::Request(fact) => self.add_request(index, Placed { fact, place }),
+            Fact::Reading(fact) => thread.readings.insert(Placed { fact, place }),
+            Fact::Report(fact) => thread.reports.insert(Placed { fact, place }),
+            Fact::Message(fact) => thread.messages.insert(Placed { fact, place }),
+            Fact::Levels(levels) => {
+                levels.into_iter().for_each(|level| thread.levels.insert(level));
+                if thread.described.is_none() {
+                    thread.describe(About::default(), place);
+                }
+            }
+            Fact::Turn(fact) => {
+                if fact.review {
+                    self.add_review(&fact.id);
+                }
+                self.threads[index].turns.insert(Placed { fact, place });
+            }
+            Fact::Gap(fact) => {
+                self.links.wait(index, &fact);
+                thread.gaps.insert(Placed { fact, place });
+            }
+        }
+    }
+
+    pub(crate) fn note(&mut self, key: &ThreadKey, place: Place, fact: Note) {
+        let index = self.touch(key);
+        self.threads[index].notes.push(Placed { fact, place });
+    }
+
+    /// The conflict that makes this state unusable, if it has one.
+    pub fn conflict(&self) -> Option<&Error> {
+        self.conflict.as_ref()
+    }
+
+    pub(crate) fn requested(&self) -> u64 {
+        self.requested
+    }
+
+    /// Gives back the room that was kept for more facts.
+    pub(crate) fn compact(&mut self) {
+        self.threads.iter_mut().for_each(Thread::compact);
+    }
+
+    /// The index of a thread that is about to change.
+    fn touch(&mut self, key: &ThreadKey) -> usize {
+        if self
+            .threads
+            .get(self.recent)
+            .is_some_and(|last| last.key == *key && last.settled.is_none())
+        {
+            self.wake_if_new(self.recent);
+            return self.recent;
+        }
+        self.recent = *self.index.entry(key.clone()).or_insert_with(|| {
+            self.changed.push(self.threads.len());
+            self.threads.push(Thread::new(key.clone()));
+            self.threads.len() - 1
+        });
+        self.unsettle(self.recent);
+        self.wake_if_new(self.recent);
+        self.recent
+    }
+
+    /// The first facts of a thread may close the gaps of those that wait for it.
+    fn wake_if_new(&mut self, index: usize) {
+        if !self.threads[index].is_captured() {
+            self.wake(&Until::Thread(self.threads[index].key.id.clone()));
+        }
+    }
+
+    fn add_review(&mut self, turn: &crate::id::Id) {
+        self.links.add_review(turn);
+        self.wake(&Until::Review(turn.clone()));
+    }
+
+    fn wake(&mut self, source: &Until) {
+        for (waiter, _) in self.links.waiters(source).collect::<Vec<_>>() {
+            self.unsettle(waiter);
+        }
+    }
+
+    fn add_request(&mut self, thread: usize, request: Placed<Request>) {
+        let total = request.fact.usage.total();
+        let slot = Slot::new(thread, self.threads[thread].requests.len());
+        self.threads[thread].requests.push(request);
+        match self.seen.enter(&self.threads, slot) {
+            None => self.requested = self.requested.saturating_add(total),
+            Some(first) => {
+                let repeat = self.threads[thread].requests.swap_remove(slot.request());
+                self.add_repeat(first, thread, repeat);
+            }
+        }
+    }
+
+    fn add_repeat(&mut self, slot: Slot, thread: usize, mut repeat: Placed<Request>) {
+        self.unsettle(slot.thread());
+        let (home, guest) = (&self.threads[slot.thread()], &self.threads[thread]);
+        let first = &home.requests[slot.request()];
+        // Codex copies and relays requests between threads. Elsewhere an id has one thread.
+        let same_scope = first.fact.check == repeat.fact.check
+            && (thread == slot.thread() || home.key.runtime == Runtime::Codex);
+        let usage = first.fact.usage.agreed_with(repeat.fact.usage).filter(|_| same_scope);
+        let agree = usage.is_some();
+        if !agree {
+            self.conflict = self.conflict.take().into_iter().chain(conflict(first, &repeat)).min();
+        }
+        let disputed = !agree || first.fact.disputed || repeat.fact.disputed;
+        let doubt = first.fact.doubt.max(repeat.fact.doubt);
+        let wins = (repeat.fact.role, &guest.key, repeat.place.rank())
+            < (first.fact.role, &home.key, first.place.rank());
+        self.repeats += u64::from(repeat.fact.role <= Role::Relayed);
+
+        let (mut slot, mut loser_thread) = (slot, thread);
+        if wins && thread == slot.thread() {
+            std::mem::swap(&mut self.threads[thread].requests[slot.request()], &mut repeat);
+        } else if wins {
+            let first = self.seen.remove(&mut self.threads, slot);
+            loser_thread = slot.thread();
+            slot = Slot::new(thread, self.threads[thread].requests.len());
+            self.threads[thread].requests.push(std::mem::replace(&mut repeat, first));
+            self.seen.enter(&self.threads, slot);
+        }
+        let kept = &mut self.threads[slot.thread()].requests[slot.request()];
+        (kept.fact.disputed, kept.fact.doubt) = (disputed, doubt);
+        kept.fact.usage = usage.unwrap_or(kept.fact.usage);
+        if loser_thread == slot.thread() {
+            kept.place.join(&repeat.place);
+        }
+        let Placed { fact: loser, place } = repeat;
+        if self.audit && loser.role <= Role::Relayed {
+            let verdict = if agree { Verdict::Duplicate } else { Verdict::Rejected };
+            let fact =
+                Note::Observation { id: loser.id.into(), reading: Some(loser.usage), verdict };
+            self.threads[loser_thread].notes.push(Placed { fact, place });
+        }
+    }
+}
+
+impl Request {
+    /// The code under which a dispute over this identity is reported.
+    pub(super) fn dispute(&self) -> Code {
+        if self.role == Role::Basis { Code::MixedBasis } else { Code::ConflictingId }
+    }
+}
+
+/// The error for two sightings that disagree, unless both captures allow it to be set aside.
+fn conflict(first: &Placed<Request>, second: &Placed<Request>) -> Option<Error> {
+    let mut places = [&first.place, &second.place];
+    if places.iter().all(|place| place.scope.origin.keep_going) {
+        return None;
+    }
+    places.sort_by_key(|place| place.position());
+    let [(other_path, other_line), (path, line)] = places.map(Place::position);
+    let code = first.fact.dispute().max(second.fact.dispute());
+    let detail = format!("{} The other is at {other_path}:{other_line}.", code.meaning());
+    Some(Error::new(code, path, Some(line)).because(detail))
+}

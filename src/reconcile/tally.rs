@@ -1,0 +1,167 @@
+//! The sum of some entries.
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, EntryKind, Evidence, Observation};
+use super::fact::TurnState;
+use crate::formats::Format;
+use crate::usage::{MAX_TOKENS, Tokens};
+
+/// Whether a total is whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    /// No gap is open: the total is what the runtime recorded.
+    Reported,
+    /// A gap is open, so the total is a lower bound.
+    Partial,
+}
+
+/// How many turns ended in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Turns {
+    /// Turns that ran to their end.
+    pub completed: u64,
+    /// Turns that ended in an error.
+    pub failed: u64,
+    /// Turns that somebody stopped.
+    pub interrupted: u64,
+    /// Turns that are running, or whose end is not captured.
+    pub unfinished: u64,
+}
+
+impl Turns {
+    /// All turns, however they ended.
+    pub fn total(&self) -> u64 {
+        self.completed + self.failed + self.interrupted + self.unfinished
+    }
+}
+
+/// The things that a tally counts besides tokens.
+#[derive(Clone, Copy)]
+enum Count {
+    // The first four are indexed by `TurnState`.
+    Rows = 4,
+    /// Counted rows that stand for a whole turn rather than one request.
+    TurnRows,
+    /// Counted rows that a filter left out.
+    LeftOut,
+    MayIncludeEarlier,
+}
+
+/// A running sum of [entries](Entry): a whole state's, or one group's.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    total: u128,
+    /// The other five fields. They may wrap: none exceeds the total, which is checked.
+    parts: [u64; 5],
+    /// How many rows did not state each part.
+    unknown: [u32; 5],
+    counts: [u32; 8],
+    gaps: u64,
+}
+
+impl Tally {
+    /// Adds `entry`, if it is of a kind that counts.
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        match entry.kind {
+            EntryKind::Usage(Observation {
+                counted: Some(usage),
+                may_include_earlier_usage,
+                ..
+            }) => {
+                self.total += u128::from(usage.total());
+                for (index, part) in usage.tokens().fields()[1..].iter().enumerate() {
+                    self.parts[index] = self.parts[index].wrapping_add(part.unwrap_or(0));
+                    self.unknown[index] += u32::from(part.is_none());
+                }
+                let one_request = matches!(entry.evidence, Evidence::Request(_))
+                    || entry.format == Some(Format::CodexAppServer);
+                self.counts[Count::Rows as usize] += 1;
+                self.counts[Count::TurnRows as usize] += u32::from(!one_request);
+                self.counts[Count::MayIncludeEarlier as usize] +=
+                    u32::from(may_include_earlier_usage);
+            }
+            EntryKind::Turn(state) => self.counts[state as usize] += 1,
+            EntryKind::Gap { count, .. } => self.gaps = self.gaps.wrapping_add(count),
+            EntryKind::Usage(_) | EntryKind::Item(_) => {}
+        }
+    }
+
+    pub(super) fn leave_out(&mut self, entry: &Entry<'_>) {
+        let counted = matches!(entry.kind, EntryKind::Usage(Observation { counted: Some(_), .. }));
+        self.counts[Count::LeftOut as usize] += u32::from(counted);
+    }
+
+    /// Adds `other`, or with `sign` -1 takes it away again.
+    pub(super) fn combine(&mut self, other: &Self, sign: i8) {
+        let small = |ours: &mut u32, theirs: &u32| {
+            *ours = ours.wrapping_add(theirs.wrapping_mul(sign as u32))
+        };
+        let large = |ours: &mut u64, theirs: &u64| {
+            *ours = ours.wrapping_add(theirs.wrapping_mul(sign as u64))
+        };
+        self.total = self.total.wrapping_add(other.total.wrapping_mul(sign as u128));
+        self.parts.iter_mut().zip(&other.parts).for_each(|(ours, theirs)| large(ours, theirs));
+        self.unknown.iter_mut().zip(&other.unknown).for_each(|(ours, theirs)| small(ours, theirs));
+        self.counts.iter_mut().zip(&other.counts).for_each(|(ours, theirs)| small(ours, theirs));
+        large(&mut self.gaps, &other.gaps);
+    }
+
+    pub(super) fn overflows(&self) -> bool {
+        self.total > u128::from(MAX_TOKENS)
+    }
+
+    fn count(&self, count: Count) -> u64 {
+        self.counts[count as usize].into()
+    }
+
+    /// Usage that was all left out adds a true zero; with a gap, the rest is unknown.
+    fn is_measured(&self) -> bool {
+        self.count(Count::Rows) > 0 || self.count(Count::LeftOut) > 0 && self.gaps == 0
+    }
+
+    /// The tokens. A part is known only if every counted observation states it.
+    pub fn tokens(&self) -> Tokens {
+        let mut fields = [None; 6];
+        if self.is_measured() && !self.overflows() {
+            fields[0] = u64::try_from(self.total).ok();
+            for (index, field) in fields[1..].iter_mut().enumerate() {
+                *field = (self.unknown[index] == 0).then_some(self.parts[index]);
+            }
+        }
+        Tokens::from_fields(fields)
+    }
+
+    /// How many requests were counted, unless some source reports only whole turns.
+    pub fn requests(&self) -> Option<u64> {
+        (self.is_measured() && self.count(Count::TurnRows) == 0).then(|| self.count(Count::Rows))
+    }
+
+    /// How the turns ended.
+    pub fn turns(&self) -> Turns {
+        let count = |state: TurnState| self.counts[state as usize].into();
+        Turns {
+            completed: count(TurnState::Completed),
+            failed: count(TurnState::Failed),
+            interrupted: count(TurnState::Interrupted),
+            unfinished: count(TurnState::Unfinished),
+        }
+    }
+
+    /// How many gaps are open.
+    pub fn gaps(&self) -> u64 {
+        self.gaps
+    }
+
+    /// Whether the total is whole.
+    pub fn coverage(&self) -> Coverage {
+        if self.gaps == 0 { Coverage::Reported } else { Coverage::Partial }
+    }
+
+    /// Whether a counter may have started before the captures did.
+    pub fn may_include_earlier_usage(&self) -> bool {
+        self.count(Count::MayIncludeEarlier) > 0
+    }
+}

@@ -1,0 +1,124 @@
+//! The facts of one thread.
+
+use super::fact::{About, Fact, Gap, Message, Note, Reading, Report, Request, Turn};
+use super::place::{Place, Placed};
+use super::set::Set;
+use super::settle::Settled;
+use crate::id::Id;
+use crate::origin::Runtime;
+
+/// The empty id holds what no known thread can: the gaps of a capture that names none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ThreadKey {
+    pub(crate) runtime: Runtime,
+    pub(crate) id: Id,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Thread {
+    pub(super) key: ThreadKey,
+    pub(super) about: About,
+    /// Where the thread was first described.
+    pub(super) described: Option<Place>,
+    /// In no order. [`Seen`](super::seen::Seen) keeps them distinct across all threads.
+    pub(super) requests: Vec<Placed<Request>>,
+    pub(super) readings: Set<Placed<Reading>>,
+    pub(super) reports: Set<Placed<Report>>,
+    pub(super) levels: Set<u64>,
+    pub(super) turns: Set<Placed<Turn>>,
+    pub(super) messages: Set<Placed<Message>>,
+    pub(super) gaps: Set<Placed<Gap>>,
+    pub(super) notes: Vec<Placed<Note>>,
+    /// What the facts add up to, or `None` if that has to be derived again.
+    pub(super) settled: Option<Settled>,
+}
+
+impl Thread {
+    pub(super) fn new(key: ThreadKey) -> Self {
+        Self {
+            key,
+            about: About::default(),
+            described: None,
+            requests: Vec::new(),
+            readings: Set::default(),
+            reports: Set::default(),
+            levels: Set::default(),
+            turns: Set::default(),
+            messages: Set::default(),
+            gaps: Set::default(),
+            notes: Vec::new(),
+            settled: None,
+        }
+    }
+
+    pub(super) fn describe(&mut self, about: About, place: Place) {
+        self.about.join(about);
+        match &mut self.described {
+            Some(described) => described.join(&place),
+            None => self.described = Some(place),
+        }
+    }
+
+    /// Takes in everything but the requests, which must go through the seen map.
+    pub(super) fn absorb(&mut self, other: Self) -> Vec<Placed<Request>> {
+        if let Some(place) = other.described {
+            self.describe(other.about, place);
+        }
+        self.readings.extend(other.readings);
+        self.reports.extend(other.reports);
+        self.levels.extend(other.levels);
+        self.turns.extend(other.turns);
+        self.messages.extend(other.messages);
+        self.gaps.extend(other.gaps);
+        self.notes.extend(other.notes);
+        other.requests
+    }
+
+    pub(super) fn sort(&mut self) {
+        self.readings.sort();
+        self.reports.sort();
+        self.levels.sort();
+        self.turns.sort();
+        self.messages.sort();
+        self.gaps.sort();
+    }
+
+    pub(super) fn compact(&mut self) {
+        self.requests.shrink_to_fit();
+        self.readings.compact();
+        self.reports.compact();
+        self.levels.compact();
+        self.turns.compact();
+        self.messages.compact();
+        self.gaps.compact();
+    }
+
+    /// Whether some capture shows the thread at work.
+    pub(super) fn is_captured(&self) -> bool {
+        !self.requests.is_empty()
+            || !self.turns.items().is_empty()
+            || !self.reports.items().is_empty()
+            || !self.readings.items().is_empty()
+            || !self.messages.items().is_empty()
+    }
+
+    pub(super) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
+        fn each<T: Clone>(
+            items: &[Placed<T>],
+            wrap: fn(T) -> Fact,
+        ) -> impl Iterator<Item = (Fact, &Place)> {
+            items.iter().map(move |item| (wrap(item.fact.clone()), &item.place))
+        }
+        let levels = self.levels.items();
+        let levels = (!levels.is_empty()).then(|| Fact::Levels(levels.to_vec()));
+        let about = [Fact::About(self.about.clone())].into_iter().chain(levels);
+        about
+            .filter_map(|fact| Some((fact, self.described.as_ref()?)))
+            .chain(each(&self.requests, Fact::Request))
+            .chain(each(self.readings.items(), Fact::Reading))
+            .chain(each(self.reports.items(), Fact::Report))
+            .chain(each(self.turns.items(), Fact::Turn))
+            .chain(each(self.messages.items(), Fact::Message))
+            .chain(each(self.gaps.items(), Fact::Gap))
+    }
+}
