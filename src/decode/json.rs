@@ -103,19 +103,23 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     /// The member named `key`. Of several, the last wins, as in JavaScript.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, key: &str) -> Self {
         let [value] = self.pick([key]);
         value
     }
 
-    /// Several members, found in one pass.
-    #[inline]
+    /// Several members, found in one pass. Inlining turns each comparison with a key into a few
+    /// instructions instead of a call.
+    #[inline(always)]
     pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut found = [Self { nodes: &[], ..self }; N];
         for (name, value) in self.members() {
-            if let Some(index) = keys.iter().position(|&key| key == name) {
-                found[index] = value;
+            for index in 0..N {
+                if keys[index] == name {
+                    found[index] = value;
+                    break;
+                }
             }
         }
         found

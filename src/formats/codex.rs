@@ -26,6 +26,7 @@ pub(super) const CAMEL_CASE: Keys = [
 
 /// Reads a usage object. Its own total is never used: after a context-window error or a compaction
 /// Codex puts the window's size or an estimate there.
+#[inline(always)]
 pub(super) fn usage(object: Value<'_>, keys: Keys) -> Option<Usage> {
     let [input, output, cached, cache_write, reasoning] = object.pick(keys);
     Usage::new(Tokens::from_fields([
@@ -46,6 +47,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    #[inline(always)]
     pub(super) fn read([total, last]: [Value<'_>; 2], keys: Keys) -> Option<Box<Self>> {
         Some(Box::new(Self { total: usage(total, keys)?, last: usage(last, keys)? }))
     }

@@ -131,7 +131,7 @@ fn thread_event(holder: Value<'_>, started: bool) -> Any {
 
 pub(super) fn skim(line: &[u8]) -> Option<Any> {
     let (method, _) = string_after(line, r#"{"method":""#)?;
-    (method != "error" && is_quiet(method)).then_some(Any::Ignored)
+    (method != b"error" && str::from_utf8(method).is_ok_and(is_quiet)).then_some(Any::Ignored)
 }
 
 /// The notifications of 0.120.0 and 0.177.3 that have no bearing on usage.

@@ -69,10 +69,11 @@ pub(super) fn translate(event: Value<'_>) -> Option<Any> {
 
 pub(super) fn skim(line: &[u8]) -> Option<Any> {
     match string_after(line, r#"{"type":""#)? {
-        ("item.started" | "item.updated", _) => Some(Any::Ignored),
-        ("item.completed", rest) => {
+        (b"item.started" | b"item.updated", _) => Some(Any::Ignored),
+        (b"item.completed", rest) => {
             let (_id, rest) = string_after(rest, r#","item":{"id":""#)?;
-            let kind = codex::item_kind(string_after(rest, r#","type":""#)?.0);
+            let kind =
+                codex::item_kind(str::from_utf8(string_after(rest, r#","type":""#)?.0).ok()?);
             let ended = EndedItem { item: Item::of(kind), children: Vec::new() };
             (!matches!(kind, "message" | "sub-agent"))
                 .then_some(Any::Exec(Event::Item { ended, message_len: 0 }))

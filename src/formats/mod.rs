@@ -185,9 +185,9 @@ pub(crate) fn skim(format: Format, line: &[u8]) -> Option<Event> {
 
 /// If `text` starts with `opening` and then a short string without escapes: that string, and what
 /// follows its closing quote.
-#[inline]
-fn string_after<'a>(text: &'a [u8], opening: &str) -> Option<(&'a str, &'a [u8])> {
+#[inline(always)]
+fn string_after<'a>(text: &'a [u8], opening: &str) -> Option<(&'a [u8], &'a [u8])> {
     let rest = text.strip_prefix(opening.as_bytes())?;
     let end = memchr::memchr2(b'"', b'\\', &rest[..rest.len().min(80)])?;
-    Some((str::from_utf8(&rest[..end]).ok()?, rest[end..].strip_prefix(b"\"")?))
+    Some((&rest[..end], rest[end..].strip_prefix(b"\"")?))
 }

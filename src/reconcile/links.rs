@@ -30,6 +30,10 @@ impl Links {
         linked
     }
 
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     pub(super) fn add_review(&mut self, turn: &Id) {
         self.reviews.insert(turn.clone());
     }

@@ -1,8 +1,8 @@
 //! The seen map: every request's identity, across all threads.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::fact::Request;
 use super::place::Placed;
@@ -38,34 +38,45 @@ impl Slot {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Seen {
-    slots: HashTable<Slot>,
-    /// Keyed at random, so that ids cannot be chosen to collide.
-    hasher: RandomState,
+    /// Each slot keeps its id's hash, so that probing and growing do not have to visit the ids.
+    slots: HashTable<(Slot, u32)>,
+    /// Seeded at random, so that ids cannot be chosen to collide.
+    hasher: DefaultHashBuilder,
+}
+
+/// The table reads both ends of a hash.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Seen {
+    fn hash(&self, id: &str) -> u32 {
+        (self.hasher.hash_one(id) >> 32) as u32
+    }
+
     pub(super) fn find(&self, threads: &[Thread], runtime: Runtime, id: &str) -> Option<Slot> {
-        let hash = self.hasher.hash_one(id);
-        self.slots.find(hash, |slot| slot.identity(threads) == (runtime, id)).copied()
+        let is_match = |(slot, _): &(Slot, u32)| slot.identity(threads) == (runtime, id);
+        self.slots.find(widen(self.hash(id)), is_match).map(|&(slot, _)| slot)
     }
 
     /// Enters the request at `slot`, or returns the slot of the one that has its identity already.
     pub(super) fn enter(&mut self, threads: &[Thread], slot: Slot) -> Option<Slot> {
         let identity = slot.identity(threads);
+        let hash = self.hash(identity.1);
         let entry = self.slots.entry(
-            self.hasher.hash_one(identity.1),
-            |other| other.identity(threads) == identity,
-            |other| self.hasher.hash_one(other.identity(threads).1),
+            widen(hash),
+            |&(other, other_hash)| other_hash == hash && other.identity(threads) == identity,
+            |&(_, hash)| widen(hash),
         );
-        Some(*entry.or_insert(slot).get()).filter(|&first| first != slot)
+        Some(entry.or_insert((slot, hash)).get().0).filter(|&first| first != slot)
     }
 
     /// Takes the request at `slot` out of its thread and out of the map.
     pub(super) fn remove(&mut self, threads: &mut [Thread], slot: Slot) -> Placed<Request> {
         let last = Slot::new(slot.thread(), threads[slot.thread()].requests.len() - 1);
         for moved in [slot, last] {
-            let hash = self.hasher.hash_one(moved.identity(threads).1);
-            if let Ok(entry) = self.slots.find_entry(hash, |&other| other == moved) {
+            let hash = widen(self.hash(moved.identity(threads).1));
+            if let Ok(entry) = self.slots.find_entry(hash, |&(other, _)| other == moved) {
                 entry.remove();
             }
         }

@@ -167,7 +167,7 @@ impl State {
 
     /// The first facts of a thread may close the gaps of those that wait for it.
     fn wake_if_new(&mut self, index: usize) {
-        if !self.threads[index].is_captured() {
+        if self.links.has_waiters() && !self.threads[index].is_captured() {
             self.wake(&Until::Thread(self.threads[index].key.id.clone()));
         }
     }

@@ -1,5 +1,9 @@
 //! `opencode run --format json`.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{Any, Event, Kind, part};
 use crate::decode::json::Value;
 use crate::formats::string_after;
@@ -34,12 +38,14 @@ pub(crate) fn translate(event: Value<'_>) -> Option<Any> {
 }
 
 pub(crate) fn skim(line: &[u8]) -> Option<Any> {
+    static TASK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""task""#));
+    static SYNTHETIC: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""synthetic""#));
     // Key order varies, so look through the whole line for the one word that would matter.
-    let word: &[u8] = match string_after(line, r#"{"type":""#)?.0 {
-        "tool_use" => b"\"task\"",
-        "text" => b"\"synthetic\"",
-        "reasoning" => return Some(Any::Ignored),
+    let word = match string_after(line, r#"{"type":""#)?.0 {
+        b"tool_use" => &TASK,
+        b"text" => &SYNTHETIC,
+        b"reasoning" => return Some(Any::Ignored),
         _ => return None,
     };
-    memchr::memmem::find(line, word).is_none().then_some(Any::Ignored)
+    word.find(line).is_none().then_some(Any::Ignored)
 }

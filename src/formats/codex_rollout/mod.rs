@@ -1,5 +1,8 @@
 //! The files in which Codex records its threads.
 
+mod skim;
+
+pub(super) use self::skim::skim;
 use super::codex::{self, EndedItem, SNAKE_CASE, Snapshot};
 use super::item::Item;
 use super::{Event as Any, string_after};
@@ -167,26 +170,26 @@ fn event_msg(name: &str, payload: Value<'_>, timed: impl Fn(Kind) -> Any) -> Opt
             let children = payload.get("new_thread_id").id().into_iter().collect();
             untimed(Kind::Item(EndedItem { item: Item::of("sub-agent"), children }))
         }
-        _ => return plain_event_msg(name),
+        _ => return plain_event_msg(name.as_bytes()),
     })
 }
 
 /// The `event_msg` types whose name says all that matters.
-fn plain_event_msg(name: &str) -> Option<Any> {
+fn plain_event_msg(name: &[u8]) -> Option<Any> {
     let item = |kind| untimed(Kind::Item(EndedItem { item: Item::of(kind), children: Vec::new() }));
     match name {
-        "agent_message" => Some(item("message")),
-        "agent_reasoning" => Some(item("reasoning")),
-        "patch_apply_end" => Some(item("file-change")),
-        "mcp_tool_call_end" | "web_search_end" => Some(item("tool")),
-        "agent_reasoning_raw_content"
-        | "context_compacted"
-        | "entered_review_mode"
-        | "error"
-        | "exited_review_mode"
-        | "thread_name_updated"
-        | "thread_rolled_back"
-        | "thread_settings_applied" => Some(Any::Ignored),
+        b"agent_message" => Some(item("message")),
+        b"agent_reasoning" => Some(item("reasoning")),
+        b"patch_apply_end" => Some(item("file-change")),
+        b"mcp_tool_call_end" | b"web_search_end" => Some(item("tool")),
+        b"agent_reasoning_raw_content"
+        | b"context_compacted"
+        | b"entered_review_mode"
+        | b"error"
+        | b"exited_review_mode"
+        | b"thread_name_updated"
+        | b"thread_rolled_back"
+        | b"thread_settings_applied" => Some(Any::Ignored),
         _ => None,
     }
 }
@@ -194,7 +197,7 @@ fn plain_event_msg(name: &str) -> Option<Any> {
 fn response_item(name: &str, payload: Value<'_>) -> Option<Any> {
     let call = || payload.get("call_id").str().map(Fingerprint::of);
     Some(match name {
-        "message" => message(payload.get("role").str().unwrap_or_default()),
+        "message" => message(payload.get("role").str().unwrap_or_default().as_bytes()),
         "function_call" if payload.get("name").str() == Some("spawn_agent") => {
             untimed(call().map_or(Kind::Output, Kind::Spawn))
         }
@@ -202,61 +205,28 @@ fn response_item(name: &str, payload: Value<'_>) -> Option<Any> {
         "function_call_output" => {
             let answer = payload.get("output").str().unwrap_or_default();
             let child = string_after(answer.as_bytes(), r#"{"agent_id":""#);
-            untimed(Kind::ToolOutput(child.and_then(|(child, _)| Some((call()?, child.into())))))
+            untimed(Kind::ToolOutput(
+                child.and_then(|(child, _)| Some((call()?, str::from_utf8(child).ok()?.into()))),
+            ))
         }
-        _ => return plain_response_item(name),
+        _ => return plain_response_item(name.as_bytes()),
     })
 }
 
-fn message(role: &str) -> Any {
-    if role == "assistant" { untimed(Kind::Output) } else { Any::Ignored }
+fn message(role: &[u8]) -> Any {
+    if role == b"assistant" { untimed(Kind::Output) } else { Any::Ignored }
 }
 
 /// The `response_item` types whose name says all that matters.
-fn plain_response_item(name: &str) -> Option<Any> {
+fn plain_response_item(name: &[u8]) -> Option<Any> {
     match name {
-        "reasoning" | "custom_tool_call" | "local_shell_call" | "web_search_call" => {
+        b"reasoning" | b"custom_tool_call" | b"local_shell_call" | b"web_search_call" => {
             Some(untimed(Kind::Output))
         }
-        "custom_tool_call_output" => Some(untimed(Kind::ToolOutput(None))),
-        "additional_tools" | "agent_message" | "compaction" | "ghost_snapshot" => {
+        b"custom_tool_call_output" => Some(untimed(Kind::ToolOutput(None))),
+        b"additional_tools" | b"agent_message" | b"compaction" | b"ghost_snapshot" => {
             Some(Any::Ignored)
         }
-        _ => None,
-    }
-}
-
-pub(super) fn skim(line: &[u8]) -> Option<Any> {
-    let (_time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
-    if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
-        rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
-    }
-    let (name, rest) = string_after(rest, r#","type":""#)?;
-    if name == "world_state" {
-        return Some(Any::Ignored);
-    }
-    let (inner, rest) = string_after(rest, r#","payload":{"type":""#)?;
-    let after_id = || string_after(rest, r#","id":""#).map_or(rest, |(_id, rest)| rest);
-    match (name, inner) {
-        ("response_item", "message") => Some(message(string_after(after_id(), r#","role":""#)?.0)),
-        ("response_item", "function_call") => {
-            let (tool, _) = string_after(after_id(), r#","name":""#)?;
-            (tool != "spawn_agent").then(|| untimed(Kind::Output))
-        }
-        ("response_item", "function_call_output") => {
-            let (_call, rest) = string_after(after_id(), r#","call_id":""#)?;
-            let answer = rest.strip_prefix(br#","output":"#)?;
-            (!answer.starts_with(br#""{\"agent_id"#)).then(|| untimed(Kind::ToolOutput(None)))
-        }
-        ("response_item", _) => plain_response_item(inner),
-        ("event_msg", "exec_command_end") => Some(Any::Ignored),
-        ("event_msg", "item_completed") => {
-            let (_thread, rest) = string_after(rest, r#","thread_id":""#)?;
-            let (_turn, rest) = string_after(rest, r#","turn_id":""#)?;
-            let (item, _) = string_after(rest, r#","item":{"type":""#)?;
-            (codex::item_kind(item) != "sub-agent").then_some(Any::Ignored)
-        }
-        ("event_msg", _) => plain_event_msg(inner),
         _ => None,
     }
 }

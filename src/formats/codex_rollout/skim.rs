@@ -1,0 +1,61 @@
+//! Tells the lines of a rollout that hold no usage from their first bytes.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::{Any, Kind, plain_event_msg, plain_response_item, untimed};
+use crate::formats::{codex, string_after};
+
+static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
+
+#[inline]
+pub(crate) fn skim(line: &[u8]) -> Option<Any> {
+    let (_time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
+    if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
+        rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
+    }
+    let (name, rest) = string_after(rest, r#","type":""#)?;
+    let payload = || string_after(rest, r#","payload":{"type":""#);
+    match name {
+        b"response_item" => payload().and_then(response_item),
+        b"event_msg" => payload().and_then(event_msg),
+        b"turn_context" => {
+            let (model, _) = string_after(&rest[MODEL.find(rest)?..], r#","model":""#)?;
+            let model = str::from_utf8(model).ok().filter(|model| !model.is_empty())?;
+            Some(untimed(Kind::Context { model: Some(model.into()) }))
+        }
+        b"world_state" => Some(Any::Ignored),
+        _ => None,
+    }
+}
+
+fn response_item((name, rest): (&[u8], &[u8])) -> Option<Any> {
+    let rest = string_after(rest, r#","id":""#).map_or(rest, |(_id, rest)| rest);
+    match name {
+        b"message" => Some(super::message(string_after(rest, r#","role":""#)?.0)),
+        b"function_call" => {
+            let (tool, _) = string_after(rest, r#","name":""#)?;
+            (tool != b"spawn_agent").then(|| untimed(Kind::Output))
+        }
+        b"function_call_output" => {
+            let (_call, rest) = string_after(rest, r#","call_id":""#)?;
+            let answer = rest.strip_prefix(br#","output":"#)?;
+            (!answer.starts_with(br#""{\"agent_id"#)).then(|| untimed(Kind::ToolOutput(None)))
+        }
+        _ => plain_response_item(name),
+    }
+}
+
+fn event_msg((name, rest): (&[u8], &[u8])) -> Option<Any> {
+    match name {
+        b"exec_command_end" => Some(Any::Ignored),
+        b"item_completed" => {
+            let (_thread, rest) = string_after(rest, r#","thread_id":""#)?;
+            let (_turn, rest) = string_after(rest, r#","turn_id":""#)?;
+            let (item, _) = string_after(rest, r#","item":{"type":""#)?;
+            (codex::item_kind(str::from_utf8(item).ok()?) != "sub-agent").then_some(Any::Ignored)
+        }
+        _ => plain_event_msg(name),
+    }
+}
