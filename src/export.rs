@@ -111,7 +111,10 @@ impl<'a> Entry<'a> {
         let (entry, source) = (*self, self.source());
         let position = self.line.filter(|_| matches!(self.kind, EntryKind::Item(_)));
         let keys = [source.key, source.copy].into_iter().flatten().map(Fingerprint::bits);
-        let key = keys.chain(position).fold(thread.and(name), Fingerprint::and_number);
+        let floor = source.floor.and_then(|floor| floor.total_tokens);
+        // An exec turn and its usage share their id, so the kind of record is part of the event's.
+        let named = thread.and(name).and([u8::from(source.id.is_some())]);
+        let key = keys.chain(position).chain(floor).fold(named, Fingerprint::and_number);
         bodies.into_iter().flatten().enumerate().map(move |(nth, body)| Exported {
             schema_version: 1,
             event_id: format!("{thread}-{key}-{nth}"),

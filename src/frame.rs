@@ -30,8 +30,6 @@ pub enum Frame<'a> {
     Piece {
         /// The piece. The first is longer than the bound; later ones repeat up to 64 bytes.
         bytes: &'a [u8],
-        /// The line starts here.
-        first: bool,
         /// The line ends here.
         last: bool,
     },
@@ -126,7 +124,7 @@ impl Splitter {
         Some(if first && len <= self.bound {
             Frame::Line { padded: &mut self.buffer[start..], len }
         } else {
-            Frame::Piece { bytes: &self.buffer[start..start + len], first, last: true }
+            Frame::Piece { bytes: &self.buffer[start..start + len], last: true }
         })
     }
 
@@ -138,7 +136,7 @@ impl Splitter {
             return None;
         }
         self.pending.start = end - OVERLAP;
-        let first = !std::mem::replace(&mut self.in_long_line, true);
-        Some(Frame::Piece { bytes: &self.buffer[start..end], first, last: false })
+        self.in_long_line = true;
+        Some(Frame::Piece { bytes: &self.buffer[start..end], last: false })
     }
 }

@@ -1,21 +1,28 @@
 //! Makes a whole JSON value of the start of a long line, so that the usual translators can read
 //! its kind and ids.
 
+use arrayvec::ArrayVec;
+
 use super::json::is_escaped;
 
 /// Writers put a line's kind and ids before its payload, well within this many bytes.
 pub(super) const HEAD_BYTES: usize = 8 * 1024;
 
+/// Nothing that is nested deeper than this says what kind of event a line is.
+const MAX_DEPTH: usize = 32;
+
 /// Cuts `head` after its last complete value, and closes the brackets that are open there.
 ///
 /// Nothing is validated here: the result still goes through the parser.
 pub(super) fn close(head: &mut Vec<u8>) {
-    let mut closers = Vec::new();
+    let mut closers = ArrayVec::<u8, MAX_DEPTH>::new();
     let (mut at, mut cut) = (0, 0);
     while let Some(&byte) = head.get(at) {
         match byte {
             b'{' | b'[' => {
-                closers.push(if byte == b'{' { b'}' } else { b']' });
+                if closers.try_push(if byte == b'{' { b'}' } else { b']' }).is_err() {
+                    break;
+                }
                 cut = at + 1;
             }
             b'}' | b']' => {

@@ -58,7 +58,9 @@ pub(super) struct Decoder {
     pointer: Vec<String>,
     bound: usize,
     skim: bool,
-    /// Holds a long line's head, or an event that a recorder wrapped as a string.
+    /// Holds the head of a long line.
+    head: Vec<u8>,
+    /// Holds an event that a recorder wrapped as a string.
     scratch: Vec<u8>,
 }
 
@@ -71,6 +73,7 @@ impl Decoder {
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
             bound: options.max_event_bytes,
             skim: options.skim && options.pointer.is_none(),
+            head: Vec::new(),
             scratch: Vec::new(),
         }
     }
@@ -145,12 +148,15 @@ impl Decoder {
         let text = piece[..self.bound.min(HEAD_BYTES)].trim_ascii_start();
         let start = object_start(text);
         let prefixed = start != Some(0);
-        let mut head = text[start.unwrap_or(text.len())..].to_vec();
+        let mut head = std::mem::take(&mut self.head);
+        head.clear();
+        head.extend_from_slice(&text[start.unwrap_or(text.len())..]);
         head::close(&mut head);
         let len = head.len();
         head.resize(len + PADDING, 0);
-        let head = self.json(&mut head, len, prefixed).unwrap_or(Kind::Unread);
-        LongLine { head, prefixed, holds_usage: false, ends_in_brace: false }
+        let kind = self.json(&mut head, len, prefixed).unwrap_or(Kind::Unread);
+        self.head = head;
+        LongLine { head: kind, prefixed, holds_usage: false, ends_in_brace: false }
     }
 
     pub(super) fn continue_long(&self, line: &mut LongLine, piece: &[u8]) {

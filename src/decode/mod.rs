@@ -115,7 +115,7 @@ impl Scanner {
                         return Some(Line { number: self.lines, kind, prefixed, oversized: false });
                     }
                 }
-                Frame::Piece { bytes, last, .. } => {
+                Frame::Piece { bytes, last } => {
                     let line = self.long_line.get_or_insert_with(|| self.decoder.begin_long(bytes));
                     self.decoder.continue_long(line, bytes);
                     if last {

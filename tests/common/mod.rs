@@ -69,3 +69,39 @@ pub fn scenarios() -> Vec<PathBuf> {
     let truths = files(&corpus("")).into_iter().filter(|path| path.ends_with("truth.json"));
     truths.map(|truth| truth.parent().unwrap().to_owned()).collect()
 }
+
+/// The text of a capture, decompressed if need be.
+pub fn text(path: &Path) -> Vec<u8> {
+    let bytes = std::fs::read(path).unwrap();
+    if path.extension().is_some_and(|extension| extension == "zst") {
+        return zstd::decode_all(bytes.as_slice()).unwrap();
+    }
+    bytes
+}
+
+/// The captures under `folder` that are lines of text.
+pub fn streams(folder: &Path) -> Vec<PathBuf> {
+    let is_stream = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|extension| extension != "json" && extension != "db" && extension != "md")
+    };
+    files(folder).into_iter().filter(is_stream).collect()
+}
+
+/// Writes `events` to `name` in `folder`, one to a line.
+pub fn write_events(folder: &Path, name: &str, events: &[Value]) -> PathBuf {
+    let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
+    std::fs::write(folder.join(name), lines).unwrap();
+    folder.join(name)
+}
+
+/// A proptest configuration that runs the same `cases` every time.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

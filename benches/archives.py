@@ -1,0 +1,110 @@
+"""Inputs for the benchmarks. Each is made once, and keeps its true total in truth.json."""
+
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def cached(folder: Path, make: Callable[[], int | None]) -> Path:
+    """`make` fills the folder, and returns its total unless it writes truth.json itself."""
+    if not (folder / "truth.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        print(f"making {folder}", file=sys.stderr)
+        if (total := make()) is not None:
+            (folder / "truth.json").write_text(json.dumps({"totalTokens": total}))
+    return folder
+
+
+def truth(folder: Path) -> int:
+    return int(json.loads((folder / "truth.json").read_text())["totalTokens"])
+
+
+def captures(folder: Path) -> list[Path]:
+    return sorted(folder.rglob("*.jsonl"))
+
+
+def size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in captures(folder))
+
+
+def generated(work: Path, kind: str, megabytes: int) -> Path:
+    folder = work / f"{kind}-{megabytes}"
+
+    def make() -> None:
+        script = ROOT / "benches/make_archive.py"
+        options = ["--format", kind, "--megabytes", str(megabytes)]
+        subprocess.run([sys.executable, script, folder, *options], check=True)
+
+    return cached(folder, make)
+
+
+def joined(rollouts: Path) -> Path:
+    """The same rollouts as one file."""
+    folder = rollouts.with_name(f"{rollouts.name}-joined")
+
+    def make() -> int:
+        folder.mkdir()
+        with (folder / "all.jsonl").open("wb") as out:
+            out.writelines(path.read_bytes() for path in captures(rollouts))
+        return truth(rollouts)
+
+    return cached(folder, make)
+
+
+def tenfold(rollouts: Path) -> Path:
+    """Ten copies under other thread and response ids, which is far quicker than generating them."""
+    folder = rollouts.with_name(f"{rollouts.name}-tenfold")
+
+    def make() -> int:
+        for path in captures(rollouts):
+            text, thread = path.read_bytes(), path.stem[-36:]
+            for copy in range(10):
+                target = folder / str(copy) / path.relative_to(rollouts)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                renamed = text.replace(thread.encode(), f"{thread[:-1]}{copy}".encode())
+                target.write_bytes(renamed.replace(b'"resp_', b'"res%d_' % copy))
+        return 10 * truth(rollouts)
+
+    return cached(folder, make)
+
+
+def small_files(work: Path, count: int) -> Path:
+    """Copies of a recorded rollout of four turns, less its long lines, under other ids."""
+    folder = work / f"small-{count}"
+    scenario = ROOT / "corpus/codex/0.177.3/resume"
+
+    def make() -> int:
+        (path,) = captures(scenario / "sessions")
+        meta, *rest = path.read_text().splitlines(keepends=True)
+        session = json.loads(meta)
+        del session["payload"]["base_instructions"]
+        wanted = ('"task_started"', '"token_usage_record"', '"token_count"', '"task_complete"')
+        kept = [line for line in rest if any(kind in line for kind in wanted)]
+        template = json.dumps(session) + "\n" + "".join(kept)
+        for nth in range(count):
+            target = folder / str(nth // 500) / f"rollout-{nth}.jsonl"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            text = template.replace(path.stem[-36:], str(uuid.UUID(int=nth)))
+            target.write_text(text.replace('"resp_', f'"r{nth:06}_'))
+        requests = json.loads((scenario / "truth.json").read_text())["requests"]
+        bills = [request["billed"] for request in requests]
+        return count * sum(int(bill["input_tokens"] + bill["output_tokens"]) for bill in bills)
+
+    return cached(folder, make)
+
+
+def envelope(work: Path) -> tuple[Path, int]:
+    """A 262,144-byte envelope of distinct steps as OpenCode writes them, and its total."""
+    recording = ROOT / "corpus/opencode/1.19.5/attach/run-1.jsonl"
+    line = next(line for line in recording.read_text().splitlines() if '"step_finish"' in line)
+    count = 262_000 // len(json.dumps(line + "\n"))
+    events = "\n".join(line.replace('"prt_', f'"{nth:04}') for nth in range(count))
+    path = work / "envelope.json"
+    path.write_text(json.dumps({"events_json": events}).ljust(262_144))
+    return path, count * json.loads(line)["part"]["tokens"]["total"]

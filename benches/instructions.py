@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""Fail if a workload takes more instructions per byte than benches/budget.json allows.
+
+valgrind counts the same on a busy machine as on an idle one, so this can gate CI. The budget is
+for x86-64 with AVX2.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import archives
+
+BUDGET = archives.ROOT / "benches/budget.json"
+HEADROOM = 1.05
+
+Workload = tuple[str, list[Path], list[str]]
+
+
+def workloads(work: Path) -> Iterator[Workload]:
+    for kind in ("codex-rollout", "codex-exec", "opencode-run"):
+        files = archives.captures(archives.generated(work, kind, 10))
+        yield kind, files, []
+        yield f"{kind} --skim", files, ["--skim"]
+    for kind, pattern in (
+        ("codex-app-server", "app-server-*.jsonl"),
+        ("opencode-server", "*.sse"),
+        ("opencode-store", "opencode.db"),
+    ):
+        yield kind, sorted(archives.ROOT.glob(f"corpus/**/{pattern}")), []
+    step = '{{"type":"step_finish","part":{{"id":"{:060}","tokens":{{"total":1}}}}}}\n'
+    for name, text in (
+        ("blank lines", "\n" * 2_000_000),
+        ("tiny lines", "{}\n" * 1_000_000),
+        ("unknown types", "".join(f'{{"type":"{nth:07}"}}\n' for nth in range(10**6, 0, -5))),
+        ("similar ids", "".join(step.format(nth) for nth in range(50_000))),
+    ):
+        path = work / f"{name}.jsonl"
+        path.write_text('{"type":"step_start","part":{}}\n' + text)
+        yield name, [path], []
+
+
+def instructions(binary: Path, words: list[str | Path]) -> int:
+    valgrind = [
+        "valgrind",
+        "--tool=cachegrind",
+        "--cache-sim=no",
+        "--cachegrind-out-file=/dev/null",
+    ]
+    command = [*valgrind, binary, "sum", "--json", "--allow-partial", "--jobs", "1", *words]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    (count,) = re.findall(r"I\s+refs:\s+([\d,]+)", done.stderr)
+    return int(count.replace(",", ""))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", type=Path, help="a release build")
+    parser.add_argument("--update", action="store_true", help="write a new budget, with 5%% room")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        measured = {
+            name: instructions(args.binary, [*flags, *files]) / sum(f.stat().st_size for f in files)
+            for name, files, flags in workloads(Path(work))
+        }
+    if args.update:
+        rounded = {name: round(cost * HEADROOM, 3) for name, cost in measured.items()}
+        BUDGET.write_text(json.dumps(rounded, indent=2) + "\n")
+    budget = json.loads(BUDGET.read_text())
+    for name, cost in measured.items():
+        verdict = "ok" if cost <= budget[name] else "OVER BUDGET"
+        print(f"{name:<22}{cost:9.3f} instructions per byte, of {budget[name]:8.3f}  {verdict}")
+    return int(any(cost > budget[name] for name, cost in measured.items()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

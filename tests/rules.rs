@@ -1,0 +1,264 @@
+//! Rules that no recording shows on its own, through the library.
+
+use serde_json::{Value, json};
+use truetally::steps::{Envelope, StepsError};
+use truetally::{Binding, Capture, Code, Error, OnReset, Options, Origin, State, Summary};
+
+const PARENT: &str = "01a00000-0001-7000-8000-000000000000";
+const CHILD: &str = "01a00000-0005-7000-8000-000000000000";
+
+fn text(events: &[Value]) -> String {
+    events.iter().map(|event| format!("{event}\n")).collect()
+}
+
+fn try_summary(captures: &[String], declare: impl Fn(&mut Origin)) -> Result<Summary, Error> {
+    let mut state = State::new();
+    for (order, text) in (0..).zip(captures) {
+        let mut origin = Origin::new(format!("{order}.jsonl"));
+        origin.order = order;
+        declare(&mut origin);
+        let mut capture = Capture::new(origin, &Options::default());
+        capture.feed(text.as_bytes())?;
+        state.merge(capture.finish()?);
+    }
+    state.summary()
+}
+
+#[track_caller]
+fn check_with(captures: &[String], declare: impl Fn(&mut Origin), total: u64, codes: &[Code]) {
+    let summary = try_summary(captures, declare).unwrap();
+    let found: Vec<_> = summary.issues.iter().map(|issue| issue.code).collect();
+    assert_eq!((summary.usage.tokens.total_tokens, found.as_slice()), (Some(total), codes));
+}
+
+/// Checks the result in the order given and in reverse.
+#[track_caller]
+fn check(captures: &[String], total: u64, codes: &[Code]) {
+    check_with(captures, |_| {}, total, codes);
+    check_with(&captures.iter().rev().cloned().collect::<Vec<_>>(), |_| {}, total, codes);
+}
+
+fn usage(tokens: u64) -> Value {
+    json!({"input_tokens": tokens, "cached_input_tokens": 0, "output_tokens": 0, "reasoning_output_tokens": 0})
+}
+
+fn exec_ending(terminal: Value) -> String {
+    text(&[
+        json!({"type": "thread.started", "thread_id": PARENT}),
+        json!({"type": "turn.started"}),
+        terminal,
+    ])
+}
+
+fn exec(reading: u64) -> String {
+    exec_ending(json!({"type": "turn.completed", "usage": usage(reading)}))
+}
+
+fn message(payload: Value) -> Value {
+    json!({"type": "event_msg", "payload": payload})
+}
+
+fn count(total: u64, last: u64) -> Value {
+    message(
+        json!({"type": "token_count", "info": {"total_token_usage": usage(total), "last_token_usage": usage(last)}}),
+    )
+}
+
+fn record(thread: &str, response: &str, tokens: u64) -> Value {
+    json!({"type": "token_usage_record", "payload": {"thread_id": thread, "response_id": response, "usage": usage(tokens)}})
+}
+
+fn meta(thread: &str, version: &str) -> Value {
+    json!({"type": "session_meta", "payload": {"id": thread, "cli_version": version}})
+}
+
+/// A rollout of one turn.
+fn rollout(thread: &str, version: &str, lines: &[Value]) -> String {
+    let mark = |kind| message(json!({"type": kind, "turn_id": thread.replace("-8000-", "-9000-")}));
+    text(
+        &[&[meta(thread, version), mark("task_started")], lines, &[mark("task_complete")]].concat(),
+    )
+}
+
+fn bind(origin: &mut Origin, change: impl Fn(&mut Binding)) {
+    change(std::sync::Arc::make_mut(&mut origin.binding));
+}
+
+#[test]
+fn a_stream_reading_that_no_rollout_shows_means_the_rollout_is_stale() {
+    let recorded = rollout(PARENT, "0.120.0", &[count(100, 100)]);
+    check(&[recorded.clone(), exec(100)], 100, &[]);
+    check(&[recorded, exec(100), exec(250)], 100, &[Code::SourceGap]);
+}
+
+#[test]
+fn a_total_that_rises_by_more_than_its_requests_explain_is_a_source_gap() {
+    check(
+        &[rollout(PARENT, "0.120.0", &[count(100, 100), count(400, 50)])],
+        150,
+        &[Code::SourceGap],
+    );
+    let lines = [record(PARENT, "r1", 100), count(100, 100), count(150, 50)];
+    check(&[rollout(PARENT, "0.177.3", &lines)], 100, &[Code::SourceGap]);
+}
+
+#[test]
+fn an_incomplete_response_is_counted_by_the_rise_and_not_by_the_stale_last() {
+    check(&[rollout(PARENT, "0.152.1", &[count(100, 100), count(130, 100)])], 130, &[]);
+}
+
+#[test]
+fn an_empty_count_restarts_nothing_while_the_counter_runs_on() {
+    let empty = message(json!({"type": "token_count", "info": null}));
+    check(
+        &[rollout(PARENT, "0.120.0", &[count(100, 100), count(150, 50), empty, count(150, 50)])],
+        150,
+        &[],
+    );
+}
+
+#[test]
+fn a_relayed_request_counts_once_with_or_without_its_own_rollout() {
+    let relayed = message(
+        json!({"type": "raw_response_completed", "response_id": "r2", "token_usage": usage(7)}),
+    );
+    let parent = rollout(PARENT, "0.177.3", &[relayed, record(PARENT, "r1", 100)]);
+    check(std::slice::from_ref(&parent), 107, &[]);
+    check(&[parent, rollout(CHILD, "0.177.3", &[record(CHILD, "r2", 7)])], 107, &[]);
+}
+
+#[test]
+fn a_parent_is_partial_until_its_sub_agent_is_captured() {
+    let item = json!({"type": "CollabAgentToolCall", "tool": "spawn_agent", "receiver_thread_ids": [CHILD]});
+    let spawn = message(json!({"type": "item_completed", "item": item}));
+    let parent = rollout(PARENT, "0.177.3", &[record(PARENT, "r1", 100), spawn]);
+    check(std::slice::from_ref(&parent), 100, &[Code::ChildNotCaptured]);
+    let child = rollout(CHILD, "0.177.3", &[record(CHILD, "r2", 7)]);
+    check(&[parent.clone(), child.clone()], 107, &[]);
+    check(&[parent + &child], 107, &[]);
+}
+
+#[test]
+fn a_fork_without_turn_ids_needs_its_parent_to_tell_the_copies() {
+    let history = [meta(PARENT, "0.89.0"), count(100, 100)];
+    let fork = text(&[&[meta(CHILD, "0.89.0")], &history[..], &[count(130, 30)]].concat());
+    check(std::slice::from_ref(&fork), 130, &[Code::AmbiguousDuplicate]);
+    check(&[fork, text(&history)], 130, &[]);
+}
+
+#[test]
+fn a_context_window_failure_starts_an_epoch_only_where_its_place_is_known() {
+    let failure =
+        exec_ending(json!({"type": "turn.failed", "error": {"message": "Codex ran out of room"}}));
+    let apart = [exec(100), failure, exec(120)];
+    check(&[apart.concat()], 220, &[Code::FailedTurn]);
+    check(&[&apart[..], &[apart.concat()]].concat(), 220, &[Code::FailedTurn]);
+    check(&apart, 120, &[Code::FailedTurn, Code::CounterReset]);
+}
+
+#[test]
+fn a_replayed_stream_is_not_a_falling_counter() {
+    check(&[[exec(100), exec(250), exec(100), exec(250)].concat()], 250, &[]);
+}
+
+#[test]
+fn only_new_epoch_reads_the_order_of_files() {
+    let new_epoch = |origin: &mut Origin| origin.on_reset = OnReset::NewEpoch;
+    check(&[exec(250), exec(100)], 250, &[]);
+    check_with(&[exec(250), exec(100)], new_epoch, 350, &[]);
+    check_with(&[exec(100), exec(250)], new_epoch, 250, &[]);
+}
+
+#[test]
+fn equal_delta_captures_are_separate_work_only_under_separate_attempts() {
+    let old = |origin: &mut Origin| {
+        bind(origin, |binding| binding.runtime_version = Some("codex=0.77.0".into()))
+    };
+    check_with(&[exec(100), exec(100)], old, 100, &[Code::AmbiguousDuplicate]);
+    let attempts = |origin: &mut Origin| {
+        let attempt = origin.order.to_string();
+        old(origin);
+        bind(origin, |binding| binding.attempt_id = Some(attempt.clone()));
+    };
+    check_with(&[exec(100), exec(100)], attempts, 200, &[]);
+}
+
+#[test]
+fn a_job_that_reads_lower_than_its_history_is_flagged() {
+    let history = |origin: &mut Origin| origin.earlier = origin.order == 0;
+    check_with(&[exec(100), exec(250)], history, 150, &[]);
+    check_with(&[exec(100), exec(100)], history, 0, &[]);
+    check_with(&[exec(250), exec(100)], history, 100, &[Code::CounterReset]);
+}
+
+#[test]
+fn a_capture_that_measures_nothing_is_not_ok() {
+    let summary = try_summary(&[text(&[meta(PARENT, "0.177.3")])], |_| {}).unwrap();
+    assert_eq!((summary.ok, summary.issues[0].code), (false, Code::UsageNotReported));
+}
+
+#[test]
+fn a_long_line_is_a_gap_only_if_it_may_hold_usage() {
+    let filler = "A".repeat(300_000);
+    let start = r#"{"type":"response_item","payload":{"type":"function_call_output","output":""#;
+    let nested = format!(
+        r#"{{"type":"compacted","payload":{{"message":"{filler}","latest_token_usage_record":{{}}}}}}"#
+    );
+    for (line, codes) in [
+        (format!(r#"{start}{filler} \"token_count\" "}}}}"#), &[][..]),
+        (nested, &[]),
+        (format!("{start}{filler}{}", count(1, 1)), &[Code::OversizedEvent]),
+        (
+            format!(r#"{{"payload":{{"output":"{filler}"}},"type":"response_item"}}"#),
+            &[Code::OversizedEvent],
+        ),
+        (format!("{start}{filler}"), &[Code::MalformedLine]),
+    ] {
+        check(&[text(&[meta(PARENT, "0.177.3"), record(PARENT, "r1", 100)]) + &line], 100, codes);
+    }
+}
+
+#[test]
+fn stderr_that_quotes_json_is_noise_and_a_torn_event_is_not() {
+    let with = |line: &str| [exec(100) + line];
+    check(&with(r#"ERROR body={"type":"invalid_request_error"}"#), 100, &[]);
+    check(&with(r#"{"level":"info"}"#), 100, &[]);
+    check(&with(r#"12:00 {"type":"turn.comp"#), 100, &[Code::MalformedLine]);
+    check(&with(r#"pe":"turn.completed","usage":{}}"#), 100, &[Code::MalformedLine]);
+}
+
+#[test]
+fn endless_damage_is_counted_in_full_and_listed_in_part() {
+    let unknown: String =
+        (0..5000).rev().map(|nth| format!("{{\"type\":\"t{nth:04}\"}}\n")).collect();
+    let summary = try_summary(&[exec(100) + &unknown], |_| {}).unwrap();
+    assert_eq!((summary.issues[0].count, summary.issues[0].line), (5000, Some(4)));
+    let names = &summary.unknown_events.names;
+    assert_eq!((names.len(), names.keys().last().unwrap().as_str()), (32, "t0031"));
+}
+
+#[test]
+fn an_array_is_refused_past_its_limit_and_flagged_when_cut() {
+    let record = json!({
+        "schemaVersion": 1, "eventId": "e,]\"", "attemptId": "a", "type": "usage", "counterId": "c",
+        "counterEpoch": "1", "basis": "delta", "usage": {"inputTokens": 5, "outputTokens": 0},
+    });
+    check(&[format!("\u{feff} [\n{record:#},\n{record}]\n")], 5, &[]);
+    check(&[format!("[{record},")], 5, &[Code::MalformedLine]);
+    let padded = format!("[{record}{}]", format!(",{}", " ".repeat(100_000)).repeat(170));
+    for refused in [padded, format!("[{}]", json!({"type": "turn.started"}))] {
+        assert_eq!(try_summary(&[refused], |_| {}).unwrap_err().code, Code::NotLineDelimited);
+    }
+}
+
+#[test]
+fn an_id_with_a_lone_surrogate_is_invalid_at_either_level_of_an_envelope() {
+    for id in [r"a\\ud83d", r"a\ud83d"] {
+        let step = format!(
+            r#"{{\"type\":\"step_finish\",\"part\":{{\"id\":\"{id}\",\"tokens\":{{\"total\":1}}}}}}"#
+        );
+        let mut envelope = Envelope::default();
+        envelope.feed(format!(r#"{{"events_json":"{step}"}}"#).as_bytes()).unwrap();
+        assert_eq!(envelope.finish(), Err(StepsError::Identity));
+    }
+}
