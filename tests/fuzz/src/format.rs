@@ -70,3 +70,29 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         summarise(read(export.as_bytes(), usize::MAX, |options| *options = Options::default()));
     assert_eq!(exported.unwrap().usage, whole.usage, "an export");
 });
+
+// Random bytes nearly always just break the JSON, so most mutations keep it whole: they move lines
+// about, or change digits.
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    let mut rng = fastrand::Rng::with_seed(seed.into());
+    let mut lines: Vec<_> =
+        data[..size].split_inclusive(|&byte| byte == b'\n').map(Vec::from).collect();
+    if lines.is_empty() || rng.usize(..3) == 0 {
+        return libfuzzer_sys::fuzzer_mutate(data, size, max_size);
+    }
+    let (from, to) = (rng.usize(..lines.len()), rng.usize(..lines.len()));
+    match rng.usize(..4) {
+        0 => drop(lines.remove(from)),
+        1 => lines.insert(to, lines[from].clone()),
+        2 => lines.swap(from, to),
+        _ => {
+            let digits: Vec<_> =
+                lines[from].iter_mut().filter(|byte| byte.is_ascii_digit()).collect();
+            rng.choice(digits).into_iter().for_each(|digit| *digit = rng.u8(b'0'..=b'9'));
+        }
+    }
+    let text = lines.concat();
+    let size = text.len().min(max_size);
+    data[..size].copy_from_slice(&text[..size]);
+    size
+});
