@@ -40,6 +40,15 @@ pub enum Basis {
     Cumulative,
 }
 
+impl Basis {
+    /// The basis of the `codex exec` readings of a release.
+    pub fn of_codex_exec(version: Version) -> Self {
+        /// From this release on, the counter carries over a resume.
+        const CUMULATIVE_SINCE: Version = Version(0, 79, 0);
+        if version < CUMULATIVE_SINCE { Self::Delta } else { Self::Cumulative }
+    }
+}
+
 /// What to make of a cumulative counter that falls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]

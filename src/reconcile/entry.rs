@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::fact::{Gap, Reading, Request, TurnState};
+use super::fact::{Gap, Reading, Request, TurnState, Until};
 use crate::code::Code;
 use crate::formats::Format;
 use crate::formats::item::Item;
@@ -45,6 +45,16 @@ pub struct Entry<'a> {
     pub(crate) parent: Option<&'a str>,
     pub(crate) earlier: bool,
     pub(crate) evidence: Evidence<'a>,
+}
+
+impl<'a> Entry<'a> {
+    /// The other thread whose capture would close this gap.
+    pub fn awaited_thread(&self) -> Option<&'a str> {
+        match self.evidence {
+            Evidence::Gap(Gap { until: Until::Thread(thread), .. }) => Some(thread),
+            _ => None,
+        }
+    }
 }
 
 /// The kinds of [`Entry`].

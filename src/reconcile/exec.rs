@@ -12,9 +12,6 @@ use crate::id::{self, Fingerprint, Id};
 use crate::origin::{Basis, OnReset, Runtime, Version};
 use crate::usage::Usage;
 
-/// From this release on, the counter carries over a resume.
-const CUMULATIVE_SINCE: Version = Version(0, 79, 0);
-
 /// One turn, with every sighting that is taken to be of it; the best comes first.
 struct Invocation<'a> {
     id: Id,
@@ -98,9 +95,7 @@ fn basis(reports: &[Placed<Report>], rollout_version: Option<Version>) -> (Basis
     let declared = |report: &Placed<Report>| {
         let origin = &report.place.scope.origin;
         let version = origin.binding.version(Runtime::Codex).or(rollout_version);
-        let implied =
-            |version| if version < CUMULATIVE_SINCE { Basis::Delta } else { Basis::Cumulative };
-        origin.basis.or(version.map(implied))
+        origin.basis.or(version.map(Basis::of_codex_exec))
     };
     let any = |basis| reports.iter().any(|report| declared(report) == Some(basis));
     let read: Vec<_> = reports
