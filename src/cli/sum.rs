@@ -10,7 +10,8 @@ use super::{report, status};
 ///
 /// Exit status: 0 if the total is whole and no turn failed, 3 if not, 2 on an error.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  truetally sum run.jsonl ~/.codex/sessions --json")]
+#[command(after_help = "Examples:\n  truetally sum run.jsonl ~/.codex/sessions --json\n  \
+    truetally sum --local --since 7d --by day,model")]
 pub struct Args {
     #[command(flatten)]
     report: report::Args,
@@ -20,7 +21,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<u8> {
     let filter = args.report.filter()?;
-    let mut state = args.captures.read(|reader| reader.filter = filter)?;
+    let mut state = args.captures.read(|reader| {
+        reader.filter = filter;
+        reader.options.projects = args.report.wants_projects();
+    })?;
     let status = args.report.print(&mut state);
     // The process is about to end, and freeing an archive's facts one by one takes time.
     std::mem::forget(state);

@@ -24,9 +24,12 @@ pub fn headline(summary: &Summary) -> String {
 
 pub fn summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}\n", headline(summary))?;
-    if summary.usage.tokens.total_tokens.is_some() {
-        breakdown(out, summary)?;
-    }
+    breakdown(out, summary)?;
+    details(out, summary)
+}
+
+/// Everything that follows the figures: the turns, the sources and what is missing.
+pub fn details(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
     if !summary.issues.is_empty() {
         writeln!(out, "\nMissing")?;
@@ -46,8 +49,12 @@ pub fn summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     summary.limits.iter().try_for_each(|limit| writeln!(out, "  {limit}"))
 }
 
-fn breakdown(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+/// The parts of the total, if there is one.
+pub fn breakdown(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     let tokens = summary.usage.tokens;
+    if tokens.total_tokens.is_none() {
+        return Ok(());
+    }
     let rows = [
         ("Input", tokens.input_tokens),
         ("  cached", tokens.cached_input_tokens),

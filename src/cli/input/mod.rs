@@ -1,6 +1,7 @@
 //! From paths to one state: finding captures, opening them and reading them on all cores.
 
 pub mod find;
+mod old;
 pub mod open;
 mod progress;
 mod segments;
@@ -52,8 +53,11 @@ impl Captures {
         adjust(&mut reader);
         let template = self.reading.origin(self.bindings.resolve()?);
         let found = find::inputs(&self.inputs, &template, self.reading.strict)?;
-        let mut state = reader.read_all(found.inputs)?;
-        if state.sources().all(|source| source.skipped || source.origin.earlier) {
+        let (recent, old) = old::split(found.inputs, reader.filter.since);
+        let mut state = reader.read_all(recent)?;
+        if !old.is_empty() {
+            old::read_needed(old, &reader, &mut state)?;
+        } else if state.sources().all(|source| source.skipped || source.origin.earlier) {
             let mut origin = template;
             origin.path = found.first_path;
             let error = Error::new(Code::EmptyCapture, &origin.path, None);

@@ -1,0 +1,76 @@
+//! The groups as CSV that a spreadsheet can open without running any of it.
+
+use std::io::{self, Write};
+
+use truetally::{Coverage, UsageSummary};
+
+use super::Report;
+use super::prices::Estimate;
+use crate::cli::text::plain;
+
+const USAGE_COLUMNS: [&str; 7] = [
+    "coverage",
+    "totalTokens",
+    "inputTokens",
+    "outputTokens",
+    "cachedInputTokens",
+    "cacheWriteInputTokens",
+    "reasoningOutputTokens",
+];
+const PRICE_COLUMNS: [&str; 2] = ["listPriceEstimateUsd", "unpricedTokens"];
+
+/// One row per group and none for the total, so that a column can be summed.
+pub fn write(
+    out: &mut dyn Write,
+    Report { summary, keys, groups, .. }: &Report<'_>,
+) -> io::Result<()> {
+    // The writer's own errors would hide a closed pipe.
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    let prices = PRICE_COLUMNS.into_iter().filter(|_| groups.estimate.is_some());
+    csv.write_record(keys.iter().map(|key| key.name()).chain(USAGE_COLUMNS).chain(prices))?;
+    if keys.is_empty() {
+        csv.write_record(figures(summary.usage, groups.estimate.as_ref()))?;
+    } else {
+        for group in &groups.rows {
+            let values =
+                group.values.iter().map(|value| inert(value.as_deref().unwrap_or("unknown")));
+            csv.write_record(
+                values.chain(figures((&group.tally).into(), group.estimate.as_ref())),
+            )?;
+        }
+    }
+    out.write_all(&csv.into_inner().map_err(|error| error.into_error())?)
+}
+
+/// What was not measured is an empty cell.
+fn figures(
+    UsageSummary { coverage, tokens, .. }: UsageSummary,
+    estimate: Option<&Estimate>,
+) -> Vec<String> {
+    let counts = [
+        tokens.total_tokens,
+        tokens.input_tokens,
+        tokens.output_tokens,
+        tokens.cached_input_tokens,
+        tokens.cache_write_input_tokens,
+        tokens.reasoning_output_tokens,
+    ];
+    let mut cells =
+        vec![if coverage == Coverage::Reported { "reported" } else { "partial" }.into()];
+    cells.extend(counts.map(|count| count.map(|count| count.to_string()).unwrap_or_default()));
+    if let Some(estimate) = estimate {
+        cells.push(estimate.usd().map(|usd| usd.to_string()).unwrap_or_default());
+        cells.push(estimate.unpriced_tokens.to_string());
+    }
+    cells
+}
+
+/// `text` with an apostrophe wherever a formula could start. In many countries a spreadsheet
+/// starts a new cell at a semicolon.
+fn inert(text: &str) -> String {
+    let guard = |cell: &str| {
+        let start = cell.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');
+        if start.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.to_owned() }
+    };
+    plain(text).split_inclusive(';').map(guard).collect()
+}

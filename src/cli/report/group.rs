@@ -1,0 +1,181 @@
+//! Splits a state's entries into groups. Each entry goes to exactly one, so they add up.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use truetally::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time};
+
+use super::prices::{Estimate, Prices};
+
+/// What `--by` can split a total by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Key {
+    Day,
+    Week,
+    Month,
+    Model,
+    Runtime,
+    Project,
+    Thread,
+    Run,
+    Turn,
+    Task,
+    Attempt,
+}
+
+impl Key {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Week => "week",
+            Self::Month => "month",
+            Self::Model => "model",
+            Self::Runtime => "runtime",
+            Self::Project => "project",
+            Self::Thread => "thread",
+            Self::Run => "run",
+            Self::Turn => "turn",
+            Self::Task => "task",
+            Self::Attempt => "attempt",
+        }
+    }
+
+    /// The keys `asked` for, each once. A turn's id means something only beside its thread's.
+    pub fn complete(asked: &[Self]) -> Vec<Self> {
+        let mut keys = Vec::new();
+        for &key in asked {
+            for key in (key == Self::Turn).then_some(Self::Thread).into_iter().chain([key]) {
+                if !keys.contains(&key) {
+                    keys.push(key);
+                }
+            }
+        }
+        keys
+    }
+}
+
+/// The entries that agree on every key.
+#[derive(Debug, Default)]
+pub struct Group {
+    /// One value for each key, or `None` where it is unknown.
+    pub values: Vec<Option<String>>,
+    pub tally: Tally,
+    pub estimate: Option<Estimate>,
+    first: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub struct Groups {
+    /// In order of their keys, with the unknown last.
+    pub rows: Vec<Group>,
+    /// The estimate for all of them, if there are prices.
+    pub estimate: Option<Estimate>,
+    pub has_untimed_usage: bool,
+}
+
+/// How to group and price entries.
+pub struct Grouping<'a> {
+    pub keys: &'a [Key],
+    pub zone: &'a TimeZone,
+    /// The model of entries that name none.
+    pub model: Option<&'a str>,
+    pub prices: Option<&'a Prices>,
+}
+
+impl Grouping<'_> {
+    pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
+        let estimate = || self.prices.map(|_| Estimate::default());
+        let mut all = Groups { estimate: estimate(), ..Groups::default() };
+        let mut groups: HashMap<Vec<Option<String>>, Group> = HashMap::new();
+        let mut models = TurnModels::default();
+        state.entries(|entry| {
+            let (usage, model) = match entry.kind {
+                EntryKind::Usage(Observation { counted: Some(usage), .. }) => {
+                    models.note(entry);
+                    (Some(usage), entry.model)
+                }
+                EntryKind::Gap { .. } => (None, entry.model.or_else(|| models.of(entry))),
+                _ => return,
+            };
+            let model = model.or(self.model);
+            let values = self.keys.iter().map(|&key| self.value(key, entry, model)).collect();
+            let new = || Group { estimate: estimate(), ..Group::default() };
+            let group = groups.entry(values).or_insert_with(new);
+            group.tally.add(entry);
+            group.first = group.first.into_iter().chain(entry.time).min();
+            all.has_untimed_usage |= usage.is_some() && entry.time.is_none();
+            if let Some((prices, usage)) = self.prices.zip(usage) {
+                let cost = prices.cost(model, usage, is_one_request(entry));
+                for estimate in group.estimate.iter_mut().chain(&mut all.estimate) {
+                    estimate.add(model, usage, cost);
+                }
+            }
+        })?;
+        all.rows = groups.into_iter().map(|(values, group)| Group { values, ..group }).collect();
+        all.rows.sort_by(|a, b| self.rank(a).cmp(self.rank(b)));
+        Ok(all)
+    }
+
+    fn value(&self, key: Key, entry: &Entry<'_>, model: Option<&str>) -> Option<String> {
+        let date = |pattern| {
+            let time = Timestamp::from_millisecond(entry.time?.millis()).ok()?;
+            Some(self.zone.to_datetime(time).strftime(pattern).to_string())
+        };
+        let name = match key {
+            Key::Day => return date("%F"),
+            Key::Week => return date("%G-W%V"),
+            Key::Month => return date("%Y-%m"),
+            Key::Model => model,
+            Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
+            Key::Project => entry.project,
+            Key::Thread => entry.thread,
+            Key::Run => entry.run,
+            Key::Turn => entry.turn,
+            Key::Task => entry.task,
+            Key::Attempt => entry.attempt,
+        };
+        name.map(str::to_owned)
+    }
+
+    fn rank<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = impl Ord + 'a> {
+        self.keys.iter().zip(&group.values).map(|(key, value)| {
+            // Turn ids have no order of their own, and attempt 10 comes after attempt 9.
+            let time = group.first.filter(|_| *key == Key::Turn);
+            let digits = value.as_ref().filter(|_| *key == Key::Attempt).map(String::len);
+            (value.is_none(), time, digits, value)
+        })
+    }
+}
+
+fn is_one_request(entry: &Entry<'_>) -> bool {
+    let mut alone = Tally::default();
+    alone.add(entry);
+    alone.requests().is_some()
+}
+
+/// The model of each turn of the current thread. A gap often names none, yet it must make partial
+/// the model that its turn was using. A thread's usage comes before its gaps.
+#[derive(Default)]
+struct TurnModels {
+    thread: Option<String>,
+    models: HashMap<String, String>,
+}
+
+impl TurnModels {
+    fn note(&mut self, entry: &Entry<'_>) {
+        if self.thread.as_deref() != entry.thread {
+            *self = Self { thread: entry.thread.map(str::to_owned), ..Self::default() };
+        }
+        if let Some((turn, model)) = entry.turn.zip(entry.model)
+            && !self.models.contains_key(turn)
+        {
+            self.models.insert(turn.to_owned(), model.to_owned());
+        }
+    }
+
+    fn of(&self, entry: &Entry<'_>) -> Option<&str> {
+        let model = self.models.get(entry.turn?)?;
+        (self.thread.as_deref() == entry.thread).then_some(model)
+    }
+}

@@ -1,0 +1,171 @@
+//! List prices from a file in the format of LiteLLM's `model_prices_and_context_window.json`.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+use serde_json::{Map, Value};
+use truetally::Usage;
+
+use crate::cli::input::open;
+
+/// LiteLLM's own file is under 2 MiB.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// No real token costs this many dollars, and below it no sum can overflow.
+const MAX_RATE: f64 = 1000.0;
+
+/// An estimate names no more unpriced models than this, since a capture can invent any number.
+const MAX_UNPRICED_NAMES: usize = 32;
+
+/// An amount in 10^-15 dollars. Whole numbers add up alike in any order and any grouping.
+type Money = u128;
+const DOLLAR: f64 = 1e15;
+
+#[derive(Debug)]
+pub struct Prices(HashMap<String, Model>);
+
+#[derive(Debug)]
+struct Model {
+    provider: Option<String>,
+    input: Rate,
+    output: Rate,
+    cache_read: Option<Rate>,
+    cache_write: Option<Rate>,
+    reasoning: Option<Rate>,
+}
+
+/// The price of one token of one kind.
+#[derive(Debug)]
+struct Rate {
+    base: Money,
+    /// The prices for a request with more input than some number of tokens.
+    long_context: Vec<(u64, Money)>,
+}
+
+impl Rate {
+    fn read(fields: &Map<String, Value>, name: &str) -> Option<Self> {
+        let money = |value: &Value| {
+            let dollars = value.as_f64().filter(|dollars| (0.0..=MAX_RATE).contains(dollars))?;
+            Some((dollars * DOLLAR).round() as Money)
+        };
+        let tier = |(field, value): (&String, &Value)| {
+            let size =
+                field.strip_prefix(name)?.strip_prefix("_above_")?.strip_suffix("k_tokens")?;
+            Some((size.parse::<u64>().ok()?.checked_mul(1000)?, money(value)?))
+        };
+        let base = money(fields.get(name)?)?;
+        Some(Self { base, long_context: fields.iter().filter_map(tier).collect() })
+    }
+
+    fn at(&self, context: u64) -> Money {
+        let passed = self.long_context.iter().filter(|(size, _)| context > *size);
+        passed.max().map_or(self.base, |&(_, price)| price)
+    }
+}
+
+impl Model {
+    fn read(fields: &Map<String, Value>) -> Option<Self> {
+        let rate = |name| Rate::read(fields, name);
+        Some(Self {
+            provider: fields.get("litellm_provider").and_then(Value::as_str).map(str::to_owned),
+            input: rate("input_cost_per_token")?,
+            output: rate("output_cost_per_token")?,
+            cache_read: rate("cache_read_input_token_cost"),
+            cache_write: rate("cache_creation_input_token_cost"),
+            reasoning: rate("output_cost_per_reasoning_token"),
+        })
+    }
+}
+
+impl Prices {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut text = Vec::new();
+        open::text(File::open(path)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
+        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "over {} MiB", MAX_FILE_BYTES >> 20);
+        let file: Value = serde_json::from_slice(&text).context("not JSON")?;
+        // `sample_spec` documents the format, with prices of zero.
+        let entries =
+            file.as_object().into_iter().flatten().filter(|(name, _)| *name != "sample_spec");
+        let models: HashMap<_, _> = entries
+            .filter_map(|(name, fields)| Some((name.clone(), Model::read(fields.as_object()?)?)))
+            .collect();
+        ensure!(
+            !models.is_empty(),
+            "no model has numbers for input_cost_per_token and output_cost_per_token, as in LiteLLM's format"
+        );
+        Ok(Self(models))
+    }
+
+    /// The model of exactly this name, or of `provider/name`. A similar name is another model.
+    fn find(&self, name: &str) -> Option<&Model> {
+        self.0.get(name).or_else(|| {
+            let (provider, name) = name.split_once('/')?;
+            self.0.get(name).filter(|model| model.provider.as_deref() == Some(provider))
+        })
+    }
+
+    /// What `usage` costs, if its model is listed and its input and output are known.
+    pub fn cost(&self, model: Option<&str>, usage: Usage, is_one_request: bool) -> Option<Money> {
+        let (model, tokens) = (self.find(model?)?, usage.tokens());
+        let (input, output) = (tokens.input_tokens?, tokens.output_tokens?);
+        // The input of a whole turn says nothing about the size of its requests.
+        let context = if is_one_request { input } else { 0 };
+        // Each part that has a rate of its own is taken out of its whole, so nothing is paid twice.
+        let price = |whole: u64, rate: &Rate, parts: &[(Option<u64>, &Option<Rate>)]| {
+            let (mut rest, mut cost) = (whole, 0);
+            for (count, rate) in parts.iter().filter_map(|(count, rate)| count.zip(rate.as_ref())) {
+                cost += Money::from(count.min(rest)) * rate.at(context);
+                rest = rest.saturating_sub(count);
+            }
+            cost + Money::from(rest) * rate.at(context)
+        };
+        let cache = [
+            (tokens.cached_input_tokens, &model.cache_read),
+            (tokens.cache_write_input_tokens, &model.cache_write),
+        ];
+        let reasoning = [(tokens.reasoning_output_tokens, &model.reasoning)];
+        Some(price(input, &model.input, &cache) + price(output, &model.output, &reasoning))
+    }
+}
+
+/// The list price of some usage, and the part of it that has none.
+#[derive(Debug, Default)]
+pub struct Estimate {
+    cost: Option<Money>,
+    pub unpriced_tokens: u64,
+    /// The first in sort order.
+    pub unpriced_models: BTreeSet<String>,
+}
+
+impl Estimate {
+    pub fn add(&mut self, model: Option<&str>, usage: Usage, cost: Option<Money>) {
+        if let Some(cost) = cost {
+            *self.cost.get_or_insert(0) += cost;
+            return;
+        }
+        self.unpriced_tokens += usage.total();
+        self.unpriced_models.extend(model.map(str::to_owned));
+        if self.unpriced_models.len() > MAX_UNPRICED_NAMES {
+            self.unpriced_models.pop_last();
+        }
+    }
+
+    /// The price of what could be priced, unless nothing could.
+    pub fn usd(&self) -> Option<f64> {
+        self.cost.map(|cost| cost as f64 / DOLLAR)
+    }
+}
+
+impl Serialize for Estimate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Estimate", 3)?;
+        fields.serialize_field("usd", &self.usd())?;
+        fields.serialize_field("unpricedTokens", &self.unpriced_tokens)?;
+        fields.serialize_field("unpricedModels", &self.unpriced_models)?;
+        fields.end()
+    }
+}

@@ -1,0 +1,116 @@
+//! A table with a bar per row, which gives up its least useful parts to fit the terminal.
+
+use std::io::{self, Write};
+
+use console::{Alignment, Term, measure_text_width, pad_str, style};
+
+const GUTTER: &str = "  ";
+const MIN_BAR: usize = 6;
+const MAX_BAR: usize = 30;
+/// A date fits in this, and so does enough of an id to tell it from its neighbours.
+const MIN_NAME: usize = 10;
+
+/// What a column is for, which decides what becomes of it when room is short.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It may be shortened.
+    Name,
+    /// It may be left out.
+    Detail,
+    /// It stays whole.
+    Figure,
+}
+
+pub struct Column {
+    role: Role,
+    /// The heading, one cell per row, and the footer.
+    cells: Vec<String>,
+    width: usize,
+}
+
+impl Column {
+    pub fn new(role: Role, heading: &str, cells: impl Iterator<Item = String>) -> Self {
+        let cells: Vec<_> = std::iter::once(heading.to_uppercase()).chain(cells).collect();
+        let width = cells.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0);
+        Self { role, cells, width }
+    }
+
+    fn cell(&self, line: usize) -> String {
+        let alignment = if self.role == Role::Name { Alignment::Left } else { Alignment::Right };
+        pad_str(&shorten(&self.cells[line], self.width), self.width, alignment, None).into_owned()
+    }
+}
+
+pub struct Table {
+    pub columns: Vec<Column>,
+    /// What each row's bar stands for.
+    pub weights: Vec<u64>,
+}
+
+/// The width to fit, or `None` in a pipe, where nothing need be cut.
+pub fn terminal_width() -> Option<usize> {
+    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    stated.filter(|&width| width > 0).or_else(|| Some(Term::stdout().size_checked()?.1.into()))
+}
+
+impl Table {
+    pub fn write(mut self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
+        let room = width.map_or(MAX_BAR, |width| self.fit(width));
+        let heaviest = self.weights.iter().copied().max().unwrap_or(0);
+        let text = |line| {
+            let cells: Vec<_> = self.columns.iter().map(|column| column.cell(line)).collect();
+            cells.join(GUTTER)
+        };
+        writeln!(out, "{}", style(text(0)).bold())?;
+        for (line, &weight) in (1..).zip(&self.weights) {
+            if weight == 0 || room == 0 {
+                writeln!(out, "{}", text(line))?;
+            } else {
+                let bar = style(bar(weight, heaviest, room)).cyan();
+                writeln!(out, "{}{GUTTER}{bar}", text(line))?;
+            }
+        }
+        writeln!(out, "{}", style(text(self.weights.len() + 1)).bold())
+    }
+
+    /// Narrows the table to `width` as far as it can, and returns the room that is left for bars.
+    fn fit(&mut self, width: usize) -> usize {
+        let used = |columns: &[Column]| -> usize {
+            columns.iter().map(|column| column.width + GUTTER.len()).sum()
+        };
+        if used(&self.columns) + MIN_BAR > width {
+            self.columns.retain(|column| column.role != Role::Detail);
+        }
+        // Names give way to the bars down to a readable length, and beyond that only to figures.
+        for (shortest, limit) in
+            [(MIN_NAME, width.saturating_sub(MIN_BAR)), (1, width + GUTTER.len())]
+        {
+            for _ in limit..used(&self.columns) {
+                let names = self.columns.iter_mut().filter(|column| column.role == Role::Name);
+                match names.max_by_key(|column| column.width) {
+                    Some(widest) if widest.width > shortest => widest.width -= 1,
+                    _ => break,
+                }
+            }
+        }
+        width.saturating_sub(used(&self.columns)).min(MAX_BAR)
+    }
+}
+
+/// Cuts the middle out of `text`, since ids and paths tend to differ at their ends.
+fn shorten(text: &str, width: usize) -> String {
+    if measure_text_width(text) <= width {
+        return text.to_owned();
+    }
+    let head = console::truncate_str(text, width.saturating_sub(1) / 3, "");
+    let room = width.saturating_sub(measure_text_width(&head) + 1);
+    let mut tails = text.char_indices().map(|(at, _)| &text[at..]);
+    format!("{head}…{}", tails.find(|tail| measure_text_width(tail) <= room).unwrap_or_default())
+}
+
+/// A bar in eighths of a cell. No row with any weight goes without one.
+fn bar(weight: u64, heaviest: u64, room: usize) -> String {
+    const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (u128::from(weight) * room as u128 * 8 / u128::from(heaviest)).max(1) as usize;
+    "█".repeat(eighths / 8) + PARTS[eighths % 8]
+}
