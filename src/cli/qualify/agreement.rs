@@ -1,0 +1,66 @@
+//! Whether the streams say the same as the runtime's own record of the same threads.
+
+use std::collections::HashSet;
+
+use truetally::{Code, Format, Verdict};
+
+use super::check::Check;
+use super::evidence::{Evidence, Sighting, Thread};
+use crate::cli::text::{count, number};
+
+pub fn check(evidence: &Evidence) -> Check {
+    let check = Check::named("agreement");
+    let next = "Use a complete, current rollout or opencode.db. If it still fails, report a bug.";
+    if let Some(place) = evidence.gaps.get(&Code::ConflictingId) {
+        return check
+            .failed(format!("Two sources give the request at {place} different counts."), next);
+    }
+    let (mut agreed, mut uncompared) = (0, 0);
+    for (seen, is_recorded) in evidence.threads.values().flat_map(compare) {
+        match is_recorded {
+            Some(true) => agreed += 1,
+            None => uncompared += 1,
+            Some(false) => {
+                // The line that would agree may be the one that is damaged.
+                return evidence.blocked_by_damage(check).unwrap_or_else(|| {
+                    let (tokens, place) = (number(seen.usage.total()), &seen.place);
+                    let seen =
+                        format!("{tokens} tokens at {place} are not in the thread's record.");
+                    check.failed(seen, next)
+                });
+            }
+        }
+    }
+    if agreed == 0 {
+        return check
+            .not_run(
+                "No thread has usage in both a stream and a rollout or store.",
+                "Add a run's stream together with its rollouts or opencode.db.",
+            )
+            .unknown("Whether the streams report what the runtime records.");
+    }
+    let passed =
+        check.passed(format!("The rollout or store confirms {}.", count(agreed, "stream report")));
+    match uncompared {
+        0 => passed,
+        _ => passed
+            .unknown(format!("{} of threads with no record here.", count(uncompared, "report"))),
+    }
+}
+
+/// Each report in a stream, and whether the thread's rollout or store has it, if there is one.
+fn compare(thread: &Thread) -> impl Iterator<Item = (&Sighting, Option<bool>)> {
+    let is_record =
+        |seen: &&Sighting| matches!(seen.format, Format::CodexRollout | Format::OpenCodeStore);
+    let recorded: HashSet<_> =
+        thread.sightings.iter().filter(is_record).map(|seen| &seen.id).collect();
+    let is_streamed = |seen: &&Sighting| {
+        let is_step = matches!(seen.format, Format::OpenCodeRun | Format::OpenCodeServer);
+        seen.is_reading || is_step && seen.verdict != Verdict::Inherited
+    };
+    thread.sightings.iter().filter(is_streamed).map(move |seen| {
+        // The reconciler supersedes a reading exactly if the rollout's counter stood there.
+        let agrees = seen.verdict == Verdict::Superseded || recorded.contains(&seen.id);
+        (seen, (agrees || !recorded.is_empty()).then_some(agrees))
+    })
+}

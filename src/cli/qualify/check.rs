@@ -1,0 +1,79 @@
+//! The result of one check.
+
+use serde::{Serialize, Serializer};
+
+/// How a check ended. The greatest of them all is the state of the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// There was evidence, and all of it fits.
+    Passed,
+    /// The captures hold no evidence either way.
+    NotRun,
+    /// Something stands in the way of judging the evidence.
+    Blocked,
+    /// Some evidence contradicts the mapping.
+    Failed,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::NotRun => "not-run",
+            Self::Blocked => "blocked",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub check: &'static str,
+    pub state: Outcome,
+    pub seen: String,
+    pub unknown: Option<String>,
+    pub next: Option<&'static str>,
+}
+
+/// A check with no outcome yet. Every outcome but a pass needs a next step.
+#[derive(Clone, Copy)]
+pub struct Pending(&'static str);
+
+impl Check {
+    pub fn named(name: &'static str) -> Pending {
+        Pending(name)
+    }
+
+    /// Says what the evidence leaves open.
+    pub fn unknown(self, unknown: impl Into<String>) -> Self {
+        Self { unknown: Some(unknown.into()), ..self }
+    }
+}
+
+impl Pending {
+    pub fn passed(self, seen: impl Into<String>) -> Check {
+        self.end(Outcome::Passed, seen.into(), None)
+    }
+
+    pub fn not_run(self, seen: impl Into<String>, next: &'static str) -> Check {
+        self.end(Outcome::NotRun, seen.into(), Some(next))
+    }
+
+    pub fn blocked(self, seen: impl Into<String>, next: &'static str) -> Check {
+        self.end(Outcome::Blocked, seen.into(), Some(next))
+    }
+
+    pub fn failed(self, seen: impl Into<String>, next: &'static str) -> Check {
+        self.end(Outcome::Failed, seen.into(), Some(next))
+    }
+
+    fn end(self, state: Outcome, seen: String, next: Option<&'static str>) -> Check {
+        Check { check: self.0, state, seen, unknown: None, next }
+    }
+}
