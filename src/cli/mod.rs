@@ -5,6 +5,7 @@ mod explain;
 mod export;
 mod input;
 mod output;
+mod qualify;
 mod report;
 mod steps;
 mod sum;
@@ -41,6 +42,7 @@ enum Command {
     Sum(sum::Args),
     Explain(explain::Args),
     Export(export::Args),
+    Qualify(qualify::Args),
     Steps(steps::Args),
 }
 
@@ -49,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Qualify(args) => qualify::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
