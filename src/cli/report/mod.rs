@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", help_heading = "Report")]
     model: Option<String>,
     #[arg(skip)]
-    resolved: OnceLock<Resolved>,
+    resolved: OnceLock<Box<Resolved>>,
 }
 
 /// What the flags stand for. It is worked out once, so that `7d` means one moment, and before any
@@ -105,12 +105,13 @@ impl Args {
             return Ok(resolved);
         }
         let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
-        let window = Window::new(self.since, self.until, zone, jiff::Timestamp::now())?;
+        let window =
+            Window::new(self.since.as_ref(), self.until.as_ref(), zone, jiff::Timestamp::now())?;
         let prices = self
             .prices
             .as_deref()
             .map(|path| Prices::read(path).with_context(|| format!("prices {}", path.display())));
         let prices = prices.transpose()?;
-        Ok(self.resolved.get_or_init(|| Resolved { window, prices }))
+        Ok(self.resolved.get_or_init(|| Box::new(Resolved { window, prices })))
     }
 }

@@ -11,12 +11,12 @@ use serde::Serialize;
 use truetally::{Filter, Summary, Time};
 
 /// One end of a window, as it was typed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Bound {
     Day(Date),
     Local(DateTime),
     Instant(Timestamp),
-    Ago(Span),
+    Ago(Box<Span>),
 }
 
 impl FromStr for Bound {
@@ -29,26 +29,26 @@ impl FromStr for Bound {
         } else {
             text.parse().map(Self::Day)
         };
-        absolute.or_else(|_| text.parse().map(|span: Span| Self::Ago(span.abs()))).map_err(
+        absolute.or_else(|_| text.parse().map(|span: Span| Self::Ago(span.abs().into()))).map_err(
             |_| "expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)",
         )
     }
 }
 
 impl Bound {
-    fn start(self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
-        match self {
+    fn start(&self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
+        match *self {
             Self::Day(date) => zone.to_timestamp(date.into()),
             Self::Local(time) => zone.to_timestamp(time),
             Self::Instant(time) => Ok(time),
-            Self::Ago(span) => {
-                Ok(now.to_zoned_datetime(zone.clone()).checked_sub(span)?.timestamp())
+            Self::Ago(ref span) => {
+                Ok(now.to_zoned_datetime(zone.clone()).checked_sub(**span)?.timestamp())
             }
         }
     }
 
-    fn end(self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
-        match self {
+    fn end(&self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
+        match *self {
             Self::Day(date) => Self::Day(date.tomorrow()?).start(zone, now),
             _ => self.start(zone, now),
         }
@@ -74,8 +74,8 @@ pub struct Window {
 
 impl Window {
     pub fn new(
-        since: Option<Bound>,
-        until: Option<Bound>,
+        since: Option<&Bound>,
+        until: Option<&Bound>,
         zone: TimeZone,
         now: Timestamp,
     ) -> Result<Self> {
