@@ -100,7 +100,13 @@ fn only_gaps_in_the_window_count() {
     let (folder, paths) = copies(files(&corpus("codex/0.177.3/sigkill_in_tool/sessions")));
     let gap = &common::json_lines(&run(&["explain", "--gaps", "--json"], &paths))[0];
     let time: Timestamp = gap["time"].as_str().unwrap().parse().unwrap();
-    assert_eq!(codes(&since(&time.to_string(), folder.path())), ["unfinished-turn"]);
+    let report = since(&time.to_string(), folder.path());
+    assert_eq!(codes(&report), ["unfinished-turn"]);
+    // The turn began before this window, and its last usage is the first thing in it.
+    let usage = common::json_lines(&run(&["explain", "--json"], &paths));
+    let of_turn =
+        usage.iter().filter(|row| row["turn"] == gap["turn"] && row["verdict"] == "counted");
+    assert_eq!(of_turn.map(|row| row["time"].as_str()).max().unwrap(), gap["time"].as_str());
     let later = since(&(time + SignedDuration::from_millis(1)).to_string(), folder.path());
     assert_eq!(later["usage"]["coverage"], "reported");
 }

@@ -156,9 +156,20 @@ impl<'a> Draft<'a> {
         };
         let stated = self.thread.gaps.items().iter().filter(|gap| !restated(gap));
         stated.for_each(|gap| gaps.insert(gap.clone()));
-        for turn in self.turns.iter().filter(|turn| turn.state == TurnState::Unfinished) {
+        // What an unfinished turn lacks comes after its last usage, which matters to a time window.
+        let unfinished = self.turns.iter().filter(|turn| turn.state == TurnState::Unfinished);
+        let mut last_seen: HashMap<_, _> =
+            unfinished.clone().map(|turn| (&turn.id, turn.place.time)).collect();
+        let requests = self.thread.requests.iter().map(|request| &request.place);
+        for place in requests.chain(self.rows.iter().map(|row| &row.place)) {
+            if let Some(last) = place.scope.turn.as_ref().and_then(|turn| last_seen.get_mut(turn)) {
+                *last = place.time.max(*last);
+            }
+        }
+        for turn in unfinished {
             let fact = Gap::new(Code::UnfinishedTurn, Fingerprint::of(&turn.id));
-            gaps.insert(Placed { fact, place: turn.place.in_turn(&turn.id) });
+            let place = Place { time: last_seen[&turn.id], ..turn.place.in_turn(&turn.id) };
+            gaps.insert(Placed { fact, place });
         }
         gaps.sort();
         if !self.has_rollout() {
