@@ -1,7 +1,7 @@
 //! One capture, from its first byte to its last.
 
 use crate::code::{Code, Error};
-use crate::decode::{Line, Scanner};
+use crate::decode::{Buffers, Line, Scanner};
 use crate::fold::Fold;
 use crate::formats::Format;
 use crate::frame::MAX_EVENT_BYTES;
@@ -63,6 +63,13 @@ impl Capture {
         let options = Options { skim: options.skim && !options.audit, ..options.clone() };
         let (scanner, fold) = (Scanner::new(&options), Fold::new(origin, &options));
         Self { scanner, fold, options, filter: Filter::default(), failure: None }
+    }
+
+    /// Like [`new`](Self::new), in the memory that [`finish_into`](Self::finish_into) gave back.
+    pub fn reusing(mut buffers: Buffers, origin: Origin, options: &Options) -> Self {
+        let mut capture = Self::new(origin, options);
+        capture.scanner.swap_buffers(&mut buffers);
+        capture
     }
 
     /// Adds the capture up under `filter`, so that a state with the same filter need not do it again.
@@ -163,12 +170,22 @@ impl Capture {
     /// # Errors
     ///
     /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum overflows.
-    pub fn finish(mut self) -> Result<State, Error> {
+    pub fn finish(self) -> Result<State, Error> {
+        self.finish_into(&mut Buffers::default())
+    }
+
+    /// Like [`finish`](Self::finish), and leaves the capture's memory in `buffers`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn finish_into(mut self, buffers: &mut Buffers) -> Result<State, Error> {
         self.guarded(|capture| {
             let is_whole = capture.scanner.close();
             capture.fold_lines()?;
             if is_whole { Ok(()) } else { capture.fold.cut_short(capture.scanner.lines) }
         })?;
+        self.scanner.swap_buffers(buffers);
         close(self.fold, &self.filter)
     }
 

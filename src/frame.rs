@@ -69,12 +69,23 @@ impl Splitter {
         }
     }
 
+    /// Trades the buffer for one that another splitter has finished with. Nothing may be pending.
+    pub(crate) fn swap_buffer(&mut self, buffer: &mut BytesMut) {
+        std::mem::swap(&mut self.buffer, buffer);
+        self.buffer.truncate(self.most().saturating_add(PADDING));
+        (self.pending, self.searched) = (0..0, 0);
+    }
+
+    /// The largest capacity. A line at the bound may still end in "\r\n".
+    fn most(&self) -> usize {
+        self.bound.saturating_add(2).max(FIRST_CAPACITY)
+    }
+
     /// Room for more input. It is never empty once [`next_frame`](Self::next_frame) has returned
     /// `None`.
     pub fn spare(&mut self) -> &mut [u8] {
         let capacity = self.buffer.len().saturating_sub(PADDING);
-        // A line at the bound may still end in "\r\n".
-        let most = self.bound.saturating_add(2).max(FIRST_CAPACITY);
+        let most = self.most();
         if self.pending.end == capacity && capacity < most {
             let grown = capacity.saturating_mul(2).max(FIRST_CAPACITY);
             let grown = if grown >= self.bound { most } else { grown };

@@ -59,6 +59,7 @@ mod usage;
 
 pub use crate::capture::{Capture, Options, Segment};
 pub use crate::code::{Code, Error};
+pub use crate::decode::Buffers;
 pub use crate::export::Exported;
 pub use crate::formats::Format;
 pub use crate::formats::item::Item;

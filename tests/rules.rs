@@ -262,3 +262,13 @@ fn an_id_with_a_lone_surrogate_is_invalid_at_either_level_of_an_envelope() {
         assert_eq!(envelope.finish(), Err(StepsError::Identity));
     }
 }
+
+#[test]
+fn a_killed_job_in_history_does_not_take_a_later_killed_turn() {
+    let started = |turn| message(json!({"type": "task_started", "turn_id": turn}));
+    let turns = [started("1"), record(PARENT, "r1", 100), started("2"), record(PARENT, "r2", 30)];
+    let recorded = text(&[&[meta(PARENT, "0.177.3")], &turns[..]].concat());
+    let killed = exec_ending(json!({"type": "item.started"}));
+    let history = |origin: &mut Origin| origin.earlier = origin.order == 0;
+    check_with(&[killed, recorded], history, 30, &[Code::UnfinishedTurn]);
+}

@@ -53,7 +53,7 @@ pub(super) struct LongLine {
 /// Decodes lines. Its only state is the format, which the first recognised event sets.
 #[derive(Debug)]
 pub(super) struct Decoder {
-    parser: Parser,
+    pub(super) parser: Parser,
     pub(super) format: Option<Format>,
     pointer: Vec<String>,
     bound: usize,

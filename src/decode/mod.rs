@@ -9,7 +9,10 @@ pub(crate) mod json;
 mod line;
 mod markers;
 
+use bytes::BytesMut;
+
 use self::array::{MAX_ARRAY_BYTES, Unwrapper};
+use self::json::Parser;
 use self::line::{Decoder, LongLine};
 pub(crate) use self::line::{Kind, Line};
 use crate::capture::Options;
@@ -22,6 +25,14 @@ enum Layout {
     Undecided,
     Lines,
     Array(Unwrapper),
+}
+
+/// The memory in which lines are split and parsed. A worker that reads many captures can hand it
+/// from one to the next, with [`Capture::reusing`](crate::Capture::reusing).
+#[derive(Debug, Default)]
+pub struct Buffers {
+    lines: BytesMut,
+    parser: Parser,
 }
 
 /// A splitter and a decoder, joined.
@@ -52,6 +63,11 @@ impl Scanner {
         let mut scanner = Self { layout: Layout::Lines, ..Self::new(options) };
         scanner.decoder.format = Some(format);
         Some(scanner)
+    }
+
+    pub(crate) fn swap_buffers(&mut self, buffers: &mut Buffers) {
+        self.splitter.swap_buffer(&mut buffers.lines);
+        std::mem::swap(&mut self.decoder.parser, &mut buffers.parser);
     }
 
     pub(crate) fn format(&self) -> Option<Format> {

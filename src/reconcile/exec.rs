@@ -1,6 +1,6 @@
 //! Weighs the turns of `codex exec` streams, which have no ids and do not state their basis.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::counter::Row;
 use super::draft::Draft;
@@ -164,27 +164,30 @@ fn add_rows(draft: &mut Draft<'_>, turn: &Invocation<'_>, basis: Basis) {
 /// Finds each stream turn among the rollout's: by its reading, or else by how it ended.
 fn pair_with_rollout(draft: &mut Draft<'_>, invocations: &[Invocation<'_>]) {
     let mut taken = vec![false; draft.turns.len()];
-    let mut by_level: HashMap<u64, Vec<usize>> = HashMap::new();
-    let mut by_state: HashMap<TurnState, Vec<usize>> = HashMap::new();
+    let mut by_level: HashMap<u64, VecDeque<usize>> = HashMap::new();
+    let mut by_state: HashMap<TurnState, VecDeque<usize>> = HashMap::new();
     for (index, turn) in draft.turns.iter().enumerate() {
-        by_state.entry(turn.state).or_default().push(index);
+        by_state.entry(turn.state).or_default().push_back(index);
+        by_level.entry(turn.level.unwrap_or(0)).or_default().push_back(index);
     }
-    for (index, turn) in draft.turns.iter().enumerate().rev() {
-        by_level.entry(turn.level.unwrap_or(0)).or_default().push(index);
-    }
-    let mut take = |candidates: Option<&mut Vec<usize>>| {
+    let mut take = |candidates: Option<&mut VecDeque<usize>>, oldest: bool| {
         let candidates = candidates?;
-        std::iter::from_fn(|| candidates.pop())
+        std::iter::from_fn(|| if oldest { candidates.pop_front() } else { candidates.pop_back() })
             .find(|&index| !std::mem::replace(&mut taken[index], true))
     };
+    let mut in_order: Vec<_> = invocations.iter().collect();
+    in_order.sort_by_key(|turn| turn.place.rank());
     let mut unpaired = Vec::new();
-    for turn in invocations {
-        match take(turn.reading().and_then(|reading| by_level.get_mut(&reading.total()))) {
+    for turn in in_order {
+        match take(turn.reading().and_then(|reading| by_level.get_mut(&reading.total())), true) {
             Some(index) => draft.claim_turn(index, turn.place),
             None => unpaired.push(turn),
         }
     }
-    for turn in unpaired {
+    // The last attempt takes the latest turn. History takes the oldest, since all that comes before
+    // it is left out.
+    for turn in unpaired.into_iter().rev() {
+        let oldest = turn.place.scope.origin.earlier;
         use TurnState::{Completed, Failed, Interrupted, Unfinished};
         let stale = turn.reading().is_some_and(|reading| !draft.covers(reading.total()));
         let likeliest: &[TurnState] = match turn.report.state {
@@ -194,7 +197,7 @@ fn pair_with_rollout(draft: &mut Draft<'_>, invocations: &[Invocation<'_>]) {
             Completed => &[Completed, Unfinished],
             Unfinished | Interrupted => &[Interrupted, Unfinished, Failed, Completed],
         };
-        match likeliest.iter().find_map(|state| take(by_state.get_mut(state))) {
+        match likeliest.iter().find_map(|state| take(by_state.get_mut(state), oldest)) {
             Some(index) => {
                 draft.claim_turn(index, turn.place);
                 let paired = &mut draft.turns[index];

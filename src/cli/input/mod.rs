@@ -7,6 +7,7 @@ mod progress;
 mod segments;
 pub mod store;
 
+use std::cell::RefCell;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,11 +15,15 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use truetally::{Capture, Code, Error, Filter, Format, Options, Origin, Source, State};
+use truetally::{Buffers, Capture, Code, Error, Filter, Format, Options, Origin, Source, State};
 
 use self::open::Opened;
 use self::progress::Progress;
 use super::args::{Captures, Reading};
+
+thread_local! {
+    static BUFFERS: RefCell<Buffers> = RefCell::default();
+}
 
 /// One capture to read.
 #[derive(Clone, Debug)]
@@ -126,8 +131,10 @@ impl Reader {
         origin: &Origin,
         on_bytes: &(dyn Fn(usize) + Sync),
     ) -> Result<State, Error> {
-        let start =
-            |options| Capture::new(origin.clone(), options).with_filter(self.filter.clone());
+        let start = |options| {
+            Capture::reusing(BUFFERS.take(), origin.clone(), options)
+                .with_filter(self.filter.clone())
+        };
         let (capture, outcome) = match opened.map_err(|error| unreadable(origin, &error))? {
             Opened::Store(path) => {
                 let mut options = self.options.clone();
@@ -150,7 +157,7 @@ impl Reader {
             },
         };
         match outcome {
-            Ok(()) => capture.finish(),
+            Ok(()) => BUFFERS.with_borrow_mut(|buffers| capture.finish_into(buffers)),
             Err(Stop::Capture(error)) => Err(error),
             Err(Stop::Io(error)) => Err(unreadable(origin, &error)),
         }
