@@ -3,6 +3,7 @@
 mod args;
 mod explain;
 mod export;
+mod gate;
 mod input;
 mod output;
 mod report;
@@ -42,6 +43,7 @@ enum Command {
     Explain(explain::Args),
     Export(export::Args),
     Steps(steps::Args),
+    Gate(gate::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -49,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Gate(args) => gate::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
