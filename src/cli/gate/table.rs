@@ -2,13 +2,17 @@
 
 use std::io::{self, Write};
 
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use comfy_table::ColumnConstraint::{ContentWidth, Hidden};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use console::Style;
 
 use super::suite::Report;
 use super::task::State;
 use super::words::FIGURES;
 use crate::cli::text::plain;
+
+/// Below this many columns, the two means would leave no room for the names.
+const NARROW: u16 = 56;
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let mut table = borderless();
@@ -17,11 +21,13 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         let cells = [plain(&task.name), task.state.to_string()].into_iter().chain(task.figures());
         table.add_row(cells);
     }
-    // In a narrow terminal only the names wrap: a number on two lines reads as two numbers.
+    let is_narrow = table.width().is_some_and(|width| width < NARROW);
+    // Only the names wrap: a number on two lines reads as two numbers.
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if index == 0 { 0 } else { 2 }, 0));
         if index > 0 {
-            column.set_constraint(ColumnConstraint::ContentWidth);
+            let is_hidden = is_narrow && matches!(index, 2 | 3);
+            column.set_constraint(if is_hidden { Hidden } else { ContentWidth });
         }
         if index > 1 {
             column.set_cell_alignment(CellAlignment::Right);
