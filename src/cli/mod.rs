@@ -3,6 +3,7 @@
 mod args;
 mod explain;
 mod export;
+mod gate;
 mod input;
 mod output;
 mod qualify;
@@ -44,6 +45,7 @@ enum Command {
     Export(export::Args),
     Qualify(qualify::Args),
     Steps(steps::Args),
+    Gate(gate::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -52,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Qualify(args) => qualify::run(&args),
+        Command::Gate(args) => gate::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
