@@ -46,6 +46,25 @@ impl Record {
     pub fn thread(&self) -> &str {
         &self.thread
     }
+
+    /// The same facts, in records of at most `limit` facts each, for a store that bounds its rows.
+    pub fn split(self, limit: usize) -> Vec<Self> {
+        let empty =
+            || Self { runtime: self.runtime, thread: self.thread.clone(), runs: Vec::new() };
+        let (mut parts, mut part, mut size) = (Vec::new(), empty(), 0);
+        for mut run in self.runs {
+            for facts in std::mem::take(&mut run.facts).chunks(limit.max(1)) {
+                if size > 0 && size + facts.len() > limit {
+                    parts.push(std::mem::replace(&mut part, empty()));
+                    size = 0;
+                }
+                size += facts.len();
+                part.runs.push(Run { facts: facts.to_vec(), ..run.clone() });
+            }
+        }
+        parts.push(part);
+        parts
+    }
 }
 
 impl State {
