@@ -1,11 +1,15 @@
 //! The commands, and what they have in common.
 
 mod args;
+mod completions;
 mod explain;
 mod export;
 mod input;
+mod man;
+mod merge;
 mod output;
 mod report;
+mod scan;
 mod steps;
 mod sum;
 mod text;
@@ -42,6 +46,10 @@ enum Command {
     Explain(explain::Args),
     Export(export::Args),
     Steps(steps::Args),
+    Man(man::Args),
+    Completions(completions::Args),
+    Merge(merge::Args),
+    Scan(scan::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -49,6 +57,10 @@ pub fn main() -> ExitCode {
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Scan(args) => scan::run(&args),
+        Command::Merge(args) => merge::run(&args),
+        Command::Completions(args) => completions::run(&args),
+        Command::Man(args) => man::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

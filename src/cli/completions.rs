@@ -1,0 +1,23 @@
+//! `truetally completions`.
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Cli, output, status};
+
+/// Print the script that completes commands and flags in a shell
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  source <(truetally completions bash)")]
+pub struct Args {
+    /// The shell to write it for
+    shell: Shell,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    // `generate` panics if it cannot write, so it is not handed stdout.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
+    output::to_stdout(|out| out.write_all(&script))?;
+    Ok(status::OK)
+}

@@ -1,0 +1,34 @@
+//! `truetally scan`.
+
+pub mod state_file;
+
+use anyhow::{Result, ensure};
+use truetally::OnReset;
+
+use super::args::Captures;
+use super::input::{Reader, find};
+use super::status;
+
+/// Reduce captures to a small, content-free state on stdout, for `merge` to add up
+///
+/// A gap is part of the state, since another state may close it. Exit status: 0 if the state was
+/// written, 2 on an error.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally scan /shared/captures/host-1 > host-1.state")]
+pub struct Args {
+    #[command(flatten)]
+    captures: Captures,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let Captures { inputs, reading, bindings } = &args.captures;
+    ensure!(
+        reading.on_reset != OnReset::NewEpoch,
+        "--on-reset new-epoch depends on the order of all captures, and states have no order. \
+         Use `truetally sum`, or add the rollouts."
+    );
+    // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
+    let found = find::inputs(inputs, &reading.origin(bindings.resolve()?), reading.strict)?;
+    state_file::print(&mut Reader::new(reading)?.read_all(found.inputs)?)?;
+    Ok(status::OK)
+}
