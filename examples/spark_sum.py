@@ -48,7 +48,8 @@ def summarize(
         # Files and not a pipe: if the job fails halfway, nothing may add up the half that came.
         for number, state in enumerate(states.toLocalIterator(prefetchPartitions=True)):
             Path(folder, f"{number}.state").write_bytes(state)
-        return subprocess.run(["truetally", "merge", "--json", folder], stdout=subprocess.PIPE)
+        command = ["truetally", "merge", "--json", folder]
+        return subprocess.run(command, stdout=subprocess.PIPE, check=False)
 
 
 def main() -> int:

@@ -77,7 +77,7 @@ class JobTest(unittest.TestCase):
         status, summary = self.submit(listing)
 
         command = [os.environ["TRUETALLY"], "sum", "--json", *map(str, paths)]
-        alone = subprocess.run(command, stdout=subprocess.PIPE)
+        alone = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         expected = json.loads(alone.stdout)
         self.assertEqual(status, alone.returncode)
         for key in ("usage", "turns", "issues", "digest", "sources", "moreSources"):
