@@ -1,13 +1,17 @@
 //! The commands, and what they have in common.
 
 mod args;
+mod completions;
 mod explain;
 mod export;
 mod gate;
 mod input;
+mod man;
+mod merge;
 mod output;
 mod qualify;
 mod report;
+mod scan;
 mod steps;
 mod sum;
 mod text;
@@ -46,6 +50,10 @@ enum Command {
     Qualify(qualify::Args),
     Steps(steps::Args),
     Gate(gate::Args),
+    Man(man::Args),
+    Completions(completions::Args),
+    Merge(merge::Args),
+    Scan(scan::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -55,6 +63,10 @@ pub fn main() -> ExitCode {
         Command::Export(args) => export::run(&args),
         Command::Qualify(args) => qualify::run(&args),
         Command::Gate(args) => gate::run(&args),
+        Command::Scan(args) => scan::run(&args),
+        Command::Merge(args) => merge::run(&args),
+        Command::Completions(args) => completions::run(&args),
+        Command::Man(args) => man::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
