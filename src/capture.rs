@@ -155,7 +155,16 @@ impl Capture {
     ///
     /// As for [`finish`](Self::finish).
     pub fn summary(&self) -> Result<Summary, Error> {
-        self.failure.clone().map_or_else(|| close(self.fold.clone(), &self.filter)?.summary(), Err)
+        self.ending()?.summary()
+    }
+
+    /// What [`finish`](Self::finish) would return if the capture ended with its last whole line.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn ending(&self) -> Result<State, Error> {
+        self.failure.clone().map_or_else(|| close(self.fold.clone(), &self.filter), Err)
     }
 
     /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.

@@ -46,6 +46,30 @@ impl Record {
     pub fn thread(&self) -> &str {
         &self.thread
     }
+
+    /// The ids that are unique within the runtime. Only records that share one can conflict.
+    pub fn identities(&self) -> impl Iterator<Item = &str> {
+        self.facts().filter_map(|fact| match fact {
+            Fact::Request(request) => Some(&*request.id),
+            _ => None,
+        })
+    }
+
+    /// The sum of every total that the facts state, before any is reconciled with another. It is
+    /// the most that they can add to a state's total.
+    pub fn stated_tokens(&self) -> u64 {
+        let stated = self.facts().filter_map(|fact| match fact {
+            Fact::Request(request) => Some(request.usage),
+            Fact::Reading(reading) => Some(reading.usage),
+            Fact::Report(report) => report.reading,
+            _ => None,
+        });
+        stated.map(|usage| usage.total()).fold(0, u64::saturating_add)
+    }
+
+    fn facts(&self) -> impl Iterator<Item = &Fact> {
+        self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
+    }
 }
 
 impl State {

@@ -2,7 +2,7 @@
 
 pub mod find;
 pub mod open;
-mod progress;
+pub mod progress;
 mod segments;
 pub mod store;
 
@@ -42,7 +42,7 @@ pub enum Location {
 pub struct Reader {
     pub options: Options,
     pub filter: Filter,
-    pool: rayon::ThreadPool,
+    pub pool: rayon::ThreadPool,
 }
 
 impl Captures {
@@ -94,13 +94,19 @@ impl Reader {
 
     /// The state of one input. Unless its origin says that errors are fatal, an error is a gap.
     pub fn read(&self, input: Input, on_bytes: &(dyn Fn(usize) + Sync)) -> Result<State, Error> {
-        let Input { location, origin, walked } = input;
-        let result = match &location {
-            Location::Stdin => self.read_opened(open::stdin(), &origin, on_bytes),
-            Location::File(path) => self.read_opened(open::file(path), &origin, on_bytes),
-            Location::Unlisted(reason) => Err(unreadable(&origin, reason)),
+        let origin = &input.origin;
+        let result = match &input.location {
+            Location::Stdin => self.read_opened(open::stdin(), origin, on_bytes),
+            Location::File(path) => self.read_opened(open::file(path), origin, on_bytes),
+            Location::Unlisted(reason) => Err(unreadable(origin, reason)),
             Location::Skipped => Err(Error::new(Code::UnrecognisedFormat, &origin.path, None)),
         };
+        Self::triage(input, result)
+    }
+
+    /// Skips an input that is no capture, or sets a bad one aside, where that is allowed.
+    pub fn triage(input: Input, result: Result<State, Error>) -> Result<State, Error> {
+        let Input { origin, walked, .. } = input;
         let is_no_capture = match &result {
             Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
             Err(error) => error.code == Code::UnrecognisedFormat,
@@ -116,7 +122,7 @@ impl Reader {
         }
     }
 
-    fn read_opened(
+    pub fn read_opened(
         &self,
         opened: io::Result<Opened>,
         origin: &Origin,

@@ -23,7 +23,12 @@ pub enum Opened {
 }
 
 pub fn stdin() -> io::Result<Opened> {
-    stream(magic(&mut io::stdin())?, io::stdin())
+    bytes(io::stdin())
+}
+
+/// Opens bytes that can only be read from start to end.
+pub fn bytes(mut source: impl Read + Send + 'static) -> io::Result<Opened> {
+    stream(magic(&mut source)?, source)
 }
 
 pub fn file(path: &Path) -> io::Result<Opened> {
