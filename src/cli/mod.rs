@@ -4,6 +4,7 @@ mod args;
 mod explain;
 mod export;
 mod input;
+mod ledger;
 mod output;
 mod report;
 mod steps;
@@ -42,6 +43,7 @@ enum Command {
     Explain(explain::Args),
     Export(export::Args),
     Steps(steps::Args),
+    Ledger(ledger::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -49,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Ledger(args) => ledger::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
