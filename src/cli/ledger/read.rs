@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rusqlite::Connection;
-use truetally::{Error, Options, Origin, State};
+use truetally::{Error, Format, Options, Origin, State};
 
 use super::capture::{About, Method, Status, Stored};
 use super::extent::{self, Hasher, Tap};
@@ -102,7 +102,8 @@ impl Job {
                 if let Ok(mut log) = File::open(write_ahead_log(path)) {
                     io::copy(&mut log, hasher)?;
                 }
-                return Ok(reader.read_opened(Ok(Opened::Store(path.clone())), origin, on_bytes));
+                let result = reader.read_opened(Ok(Opened::Store(path.clone())), origin, on_bytes);
+                return Ok(result.map(as_store));
             }
             (Some(path), _) => {
                 // What is appended from now on is for the next import.
@@ -124,6 +125,15 @@ impl Job {
         *hasher = tap.into_hasher();
         Ok(result)
     }
+}
+
+/// A store with no session shows no format, yet it is the same store as before and after.
+fn as_store(mut state: State) -> State {
+    for mut source in state.sources().cloned().collect::<Vec<_>>() {
+        source.format = Some(Format::OpenCodeStore);
+        state.add_source(source);
+    }
+    state
 }
 
 /// A database changes in its write-ahead log first.

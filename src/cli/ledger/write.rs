@@ -87,9 +87,9 @@ impl<'a> Writer<'a> {
         }
 
         if about.is_store() {
-            // A store forgets, so what it held before is carried over.
+            // A store forgets, so what it held before is carried over, unless that was nothing.
             let mut state = restored(&about, &parts)?;
-            for row in replaced.iter().filter(|row| row.about.is_store()) {
+            for row in replaced.iter().filter(|row| row.about.source.events > 0) {
                 for part in row.parts(self.database)? {
                     state.restore(about.origin(), part.record()?);
                 }
@@ -189,7 +189,8 @@ fn blame(about: &About, error: truetally::Error) -> truetally::Error {
         return error;
     }
     let place = crate::cli::text::location(&error.path, error.line);
-    let detail = format!("{} The ledger's side is at {place}.", error.code.meaning());
+    let what = error.detail.as_deref().unwrap_or(error.code.meaning());
+    let detail = format!("It clashes with {place} in the ledger. {what}");
     truetally::Error::new(error.code, path, None).because(detail)
 }
 
@@ -216,6 +217,9 @@ fn holds(old: &About, new: &About, prefixes: &[Extent]) -> bool {
     if old.status == Status::SetAside || new.status == Status::SetAside {
         return false;
     }
+    if old.is_store() && new.is_store() && new.source.events == 0 {
+        return true;
+    }
     let same = old.extent == new.extent && old.status == Status::Whole;
     // Another process read further, or this one is catching up after a crash.
     let ahead = old.extent.bytes > new.extent.bytes && prefixes.contains(&old.extent);
@@ -227,8 +231,7 @@ fn replaces(new: &About, old: &About, prefixes: &[Extent]) -> bool {
     match (old.status, new.status) {
         (Status::SetAside, _) => true,
         (_, Status::SetAside) => false,
-        // A store with no session shows no format.
-        _ if new.is_store() => old.is_store() || old.source.events == 0,
+        _ if new.is_store() => old.is_store(),
         _ => {
             let same = old.extent == new.extent && old.status == Status::Whole;
             let behind = old.extent.bytes <= new.extent.bytes && prefixes.contains(&old.extent);
