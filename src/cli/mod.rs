@@ -8,6 +8,7 @@ mod gate;
 mod input;
 mod man;
 mod merge;
+mod ledger;
 mod output;
 mod qualify;
 mod report;
@@ -54,6 +55,7 @@ enum Command {
     Completions(completions::Args),
     Merge(merge::Args),
     Scan(scan::Args),
+    Ledger(ledger::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -67,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Merge(args) => merge::run(&args),
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
+        Command::Ledger(args) => ledger::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
