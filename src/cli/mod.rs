@@ -3,9 +3,11 @@
 mod args;
 mod explain;
 mod export;
+mod follow;
 mod input;
 mod output;
 mod report;
+mod run;
 mod steps;
 mod sum;
 mod text;
@@ -42,6 +44,8 @@ enum Command {
     Explain(explain::Args),
     Export(export::Args),
     Steps(steps::Args),
+    Run(run::Args),
+    Follow(follow::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -49,6 +53,8 @@ pub fn main() -> ExitCode {
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Follow(args) => follow::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -3,6 +3,8 @@
 //! The database is the user's live one, and it also holds credentials. It is opened read-only, no
 //! file is created beside it, and only the session, message, part and event tables are queried.
 
+pub mod changes;
+
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,10 +16,11 @@ use truetally::{Capture, Code, Error, Origin};
 
 use super::unreadable;
 
-const SESSIONS: &str =
-    "SELECT rowid, id, parent_id, version, directory, time_created FROM session ORDER BY id";
-const MESSAGES: &str =
-    "SELECT rowid, id, data FROM message WHERE session_id = ?1 ORDER BY time_created, id";
+const SESSIONS: &str = "SELECT id FROM session ORDER BY id";
+const SESSION: &str =
+    "SELECT rowid, id, parent_id, version, directory, time_created FROM session WHERE id = ?1";
+const MESSAGES: &str = "SELECT rowid, id, data FROM message
+    WHERE session_id = ?1 AND time_created >= ?2 ORDER BY time_created, id";
 const PARTS: &str =
     "SELECT rowid, id, data, time_created FROM part WHERE message_id = ?1 ORDER BY id";
 
@@ -34,6 +37,25 @@ enum Stop {
     Database(#[from] rusqlite::Error),
     #[error(transparent)]
     Capture(#[from] Error),
+    #[error("This database is not OpenCode's store.")]
+    Foreign,
+}
+
+impl Stop {
+    fn explain(self, origin: &Origin) -> Error {
+        match self {
+            Self::Capture(error) => error,
+            Self::Foreign => {
+                Error::new(Code::UnrecognisedFormat, &origin.path, None).because(self.to_string())
+            }
+            Self::Database(error) => {
+                // SQLite's own message may quote the schema.
+                let reason =
+                    error.sqlite_error().map_or("an unexpected schema".into(), ToString::to_string);
+                unreadable(origin, &format!("SQLite: {reason}"))
+            }
+        }
+    }
 }
 
 /// Feeds every session to a capture from `start`, whose format must be `opencode-store`. The line
@@ -49,22 +71,12 @@ pub fn read(path: &Path, origin: &Origin, start: impl Fn() -> Capture) -> Result
         outcome = feed(path, Access::Shared, &mut capture);
     }
     match outcome {
-        Ok(true) => Ok(capture),
-        Ok(false) => {
-            let error = Error::new(Code::UnrecognisedFormat, &origin.path, None);
-            Err(error.because("This database is not OpenCode's store."))
-        }
-        Err(Stop::Capture(error)) => Err(error),
+        Ok(()) => Ok(capture),
         Err(Stop::Database(_)) if capture.source().events > 0 => {
             capture.mark_incomplete();
             Ok(capture)
         }
-        Err(Stop::Database(error)) => {
-            // SQLite's own message may quote the schema.
-            let reason =
-                error.sqlite_error().map_or("an unexpected schema".into(), ToString::to_string);
-            Err(unreadable(origin, &format!("SQLite: {reason}")))
-        }
+        Err(stop) => Err(stop.explain(origin)),
     }
 }
 
@@ -121,21 +133,45 @@ impl Access {
     }
 }
 
-/// Returns `false` if the database is some other program's.
-fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<bool, Stop> {
+/// Runs `work` on one consistent view of the store.
+fn with_snapshot<T>(
+    path: &Path,
+    access: Access,
+    work: impl FnOnce(&Connection) -> Result<T, Stop>,
+) -> Result<T, Stop> {
     let mut database = access.open(path)?;
     let snapshot = database.transaction()?;
     let has = |table| snapshot.table_exists(None, table);
     if !(has("session")? && has("message")? && has("part")?) {
-        return Ok(false);
+        return Err(Stop::Foreign);
     }
-    let mut log = has("event")?.then(|| snapshot.prepare(LOG_IF_REVERTED)).transpose()?;
+    work(&snapshot)
+}
+
+fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Stop> {
+    with_snapshot(path, access, |snapshot| {
+        let mut sessions = snapshot.prepare(SESSIONS)?;
+        let sessions = sessions.query_map([], |row| Ok((row.get(0)?, i64::MIN)))?;
+        feed_sessions(snapshot, sessions, capture)
+    })
+}
+
+/// Feeds each of the `chosen` sessions, with its messages from the given creation time on.
+fn feed_sessions(
+    snapshot: &Connection,
+    chosen: impl Iterator<Item = rusqlite::Result<(String, i64)>>,
+    capture: &mut Capture,
+) -> Result<(), Stop> {
+    let has_log = snapshot.table_exists(None, "event")?;
+    let mut log = has_log.then(|| snapshot.prepare(LOG_IF_REVERTED)).transpose()?;
     let (mut sessions, mut messages, mut parts) =
-        (snapshot.prepare(SESSIONS)?, snapshot.prepare(MESSAGES)?, snapshot.prepare(PARTS)?);
-    let mut sessions = sessions.query([])?;
-    while let Some(row) = sessions.next()? {
+        (snapshot.prepare(SESSION)?, snapshot.prepare(MESSAGES)?, snapshot.prepare(PARTS)?);
+    for choice in chosen {
+        let (session, from) = choice?;
+        let mut found = sessions.query([&session])?;
+        let Some(row) = found.next()? else { continue };
         let text = |column| row.get::<_, Option<String>>(column);
-        let (session, created) = (text(1)?, row.get::<_, i64>(5)?);
+        let created = row.get::<_, i64>(5)?;
         let info = json!({
             "id": session, "parentID": text(2)?, "version": text(3)?, "directory": text(4)?,
             "time": {"created": created},
@@ -153,7 +189,7 @@ fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<bool, Stop
                 send(capture, row, row.get::<_, String>(1)?.trim_end_matches(".1"), &[data(row)?])?;
             }
         }
-        let (quoted_session, mut messages) = (json!(session), messages.query([&session])?);
+        let (quoted_session, mut messages) = (json!(session), messages.query((&session, from))?);
         while let Some(row) = messages.next()? {
             let message: String = row.get(1)?;
             let quoted_message = json!(message);
@@ -170,7 +206,7 @@ fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<bool, Stop
             }
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 fn data<'a>(row: &'a Row<'_>) -> rusqlite::Result<&'a [u8]> {

@@ -1,0 +1,81 @@
+//! Where the facts of all captures come together.
+
+use std::collections::BTreeSet;
+
+use truetally::{Error, Filter, Origin, State};
+
+use super::own::Own;
+
+pub struct Facts {
+    pub state: State,
+    /// Present if only one run counts.
+    own: Option<Own>,
+}
+
+impl Facts {
+    pub fn new(filter: Filter, one_run: bool) -> Self {
+        let mut state = State::new();
+        state.set_filter(filter);
+        Self { state, own: one_run.then(Own::default) }
+    }
+
+    /// Every batch that counts passes through here, with the capture that it came from.
+    fn merge(&mut self, _capture: &Origin, batch: State) {
+        self.state.merge(batch);
+    }
+
+    /// Adds facts that count whatever run they are of.
+    pub fn add_own(&mut self, capture: &Origin, mut batch: State) {
+        if let Some(own) = &mut self.own {
+            own.learn(&mut batch);
+        }
+        self.merge(capture, batch);
+        self.release();
+    }
+
+    /// Adds the facts of a file, or holds them back while it may be some other run's.
+    pub fn add(&mut self, capture: &Origin, batch: State) {
+        match &mut self.own {
+            Some(own) if !own.has_file(capture) => {
+                own.hold(capture, batch);
+                self.release();
+            }
+            _ => self.add_own(capture, batch),
+        }
+    }
+
+    /// Takes `thread` to be the run's own.
+    pub fn claim_thread(&mut self, thread: &str) {
+        if self.own.as_mut().is_some_and(|own| own.add_thread(thread)) {
+            self.release();
+        }
+    }
+
+    /// Takes an OpenCode session to be the run's own.
+    pub fn claim_session(&mut self, session: &str) {
+        self.claim_thread(session);
+        if let Some(own) = &mut self.own {
+            own.sessions.insert(session.to_owned());
+        }
+    }
+
+    pub fn has_own_threads(&self) -> bool {
+        self.own.as_ref().is_some_and(Own::has_threads)
+    }
+
+    /// The OpenCode sessions that count, unless all do.
+    pub fn own_sessions(&self) -> Option<&BTreeSet<String>> {
+        self.own.as_ref().map(|own| &own.sessions)
+    }
+
+    fn release(&mut self) {
+        while let Some((capture, batch)) = self.own.as_mut().and_then(Own::release) {
+            self.merge(&capture, batch);
+        }
+    }
+}
+
+/// The gap that `error` leaves in `capture`, or the error itself if that may not be set aside.
+pub fn set_aside(capture: &Origin, error: Error) -> Result<State, Error> {
+    if capture.keep_going { Ok(State::set_aside(capture.clone(), &error)) } else { Err(error) }
+}

@@ -1,0 +1,259 @@
+//! Follows whatever text is at one path, through appends, rotations and rewrites.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use serde::de::IgnoredAny;
+use truetally::{Capture, Code, Error, Options, Origin, Source, State};
+
+use super::facts::{Facts, set_aside};
+use super::mark::Mark;
+use crate::cli::input::open::{self, Opened};
+use crate::cli::input::{Stop, pump, unreadable};
+
+pub struct Tail {
+    origin: Origin,
+    /// It was found in a folder, so it may well be no capture.
+    walked: bool,
+    /// How far the present text has been read.
+    mark: Mark,
+    reading: Reading,
+    /// The ends of the texts that were here before.
+    earlier: Vec<Ending>,
+}
+
+enum Reading {
+    NotBegun,
+    /// The file stays open, so that its last lines can still be read after a move.
+    Open(Box<Plain>, Box<Capture>),
+    /// What is to be added if the text ends here. If it goes on, it is read again from its start.
+    Parked(Box<Result<State, Error>>),
+}
+
+/// A file of plain UTF-8, the only kind that can be read on from the middle.
+struct Plain {
+    file: File,
+    /// The length of its byte-order mark.
+    start: u64,
+}
+
+/// What the end of a text adds: a last line without a newline, a torn one, an unfinished turn.
+pub struct Ending {
+    pub mark: Mark,
+    outcome: Result<State, Error>,
+}
+
+impl Plain {
+    /// `None` for anything else, and for a file that is too short to tell.
+    fn open(path: &Path) -> io::Result<Option<Self>> {
+        let (file, mut magic) = (File::open(path)?, Vec::new());
+        (&file).take(7).read_to_end(&mut magic)?;
+        let text = magic.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&magic);
+        let is_plain = text.len() >= 4
+            && magic != b"SQLite "
+            && text[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        Ok(is_plain.then(|| Self { file, start: (magic.len() - text.len()) as u64 }))
+    }
+
+    fn rewind(&self) -> io::Result<&File> {
+        (&self.file).seek(SeekFrom::Start(self.start)).map(|_| &self.file)
+    }
+}
+
+impl Tail {
+    pub fn new(origin: Origin, walked: bool) -> Self {
+        let (mark, reading) = (Mark::default(), Reading::NotBegun);
+        Self { origin, walked, mark, reading, earlier: Vec::new() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.reading, Reading::Open(..))
+    }
+
+    pub fn mark(&self) -> &Mark {
+        &self.mark
+    }
+
+    pub fn running(&self) -> Option<&str> {
+        if let Reading::Open(_, capture) = &self.reading { capture.running() } else { None }
+    }
+
+    /// Takes in what is new at `path`. After the `last` call nothing more will come.
+    pub fn read(
+        &mut self,
+        path: &Path,
+        options: &Options,
+        facts: &mut Facts,
+        last: bool,
+    ) -> Result<(), Error> {
+        let error = match self.try_read(path, options, facts, last) {
+            Ok(()) => return Ok(()),
+            Err(Stop::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(Stop::Io(error)) => unreadable(&self.origin, &error),
+            Err(Stop::Capture(error)) => error,
+        };
+        set_aside(&self.origin, error.clone())?;
+        self.reading = Reading::Parked(Box::new(Err(error)));
+        Ok(())
+    }
+
+    fn try_read(
+        &mut self,
+        path: &Path,
+        options: &Options,
+        facts: &mut Facts,
+        last: bool,
+    ) -> Result<(), Stop> {
+        // In this order, the old file is read after its writer has moved on to the new one.
+        let present = Plain::open(path);
+        let first_line = match &present {
+            Ok(Some(plain)) if self.is_open() && !self.mark.is_at(&plain.file, plain.start) => {
+                first_line(plain, options, last)?
+            }
+            _ => None,
+        };
+        self.read_on(facts)?;
+        let Some(plain) = present? else {
+            let is_refilling = self.is_open() && !last && path.metadata()?.len() < 8;
+            return if is_refilling { Ok(()) } else { self.read_whole(path, options, facts) };
+        };
+        if let Reading::Open(open, capture) = &mut self.reading {
+            if self.mark.is_at(&plain.file, plain.start) {
+                **open = plain;
+                return self.read_on(facts);
+            }
+            let Some(line) = first_line else { return Ok(()) };
+            if !self.mark.starts_like(&line) && fits(&line, capture, options) {
+                // The file was rotated or truncated, and the same capture goes on in the new text.
+                let is_whole = serde_json::from_slice::<IgnoredAny>(&line).is_ok();
+                if is_whole && line.starts_with(b"{") && !self.mark.ends_between_lines() {
+                    capture.feed(b"\n")?;
+                }
+                capture.number_next_line(1);
+                (**open, self.mark) = (plain, Mark::default());
+                return self.read_on(facts);
+            }
+        }
+        self.retire(path);
+        let capture = Capture::new(self.origin.clone(), options);
+        self.reading = Reading::Open(Box::new(plain), Box::new(capture));
+        self.read_on(facts)
+    }
+
+    /// Reads the open file to its end, unless what was read from it is no longer there.
+    fn read_on(&mut self, facts: &mut Facts) -> Result<(), Stop> {
+        if let Reading::Open(plain, capture) = &mut self.reading
+            && self.mark.is_at(&plain.file, plain.start)
+        {
+            let before = self.mark.len();
+            pump(capture, self.mark.extend_from(&plain.file), &|_| {})?;
+            if self.mark.len() > before && capture.source().events > 0 {
+                facts.add(&self.origin, capture.take());
+            }
+        }
+        Ok(())
+    }
+
+    fn read_whole(
+        &mut self,
+        path: &Path,
+        options: &Options,
+        facts: &mut Facts,
+    ) -> Result<(), Stop> {
+        let text: Box<dyn Read> = match open::file(path)? {
+            Opened::Text(text) | Opened::Compressed(text) => text,
+            Opened::Large(file, _) => Box::new(open::text(file)),
+            Opened::Store(_) => Box::new(File::open(path)?),
+        };
+        self.retire(path);
+        let mut capture = Capture::new(self.origin.clone(), options);
+        let cut = match pump(&mut capture, self.mark.extend_from(text), &|_| {}) {
+            Ok(()) => None,
+            Err(Stop::Io(error)) => Some(error),
+            Err(stop) => return Err(stop),
+        };
+        if capture.source().events > 0 {
+            facts.add(&self.origin, capture.take());
+        }
+        // The compressor may only be halfway through, so this too waits for the end.
+        let outcome = match cut {
+            Some(error) if options.strict => Err(unreadable(&self.origin, &error)),
+            Some(_) => {
+                capture.mark_incomplete();
+                capture.finish()
+            }
+            None => capture.finish(),
+        };
+        self.reading = Reading::Parked(Box::new(outcome));
+        Ok(())
+    }
+
+    /// Closes the file, and frees the capture's buffers.
+    pub fn park(&mut self) {
+        if let Some(outcome) = self.take_outcome() {
+            self.reading = Reading::Parked(Box::new(outcome));
+        }
+    }
+
+    fn take_outcome(&mut self) -> Option<Result<State, Error>> {
+        match std::mem::replace(&mut self.reading, Reading::NotBegun) {
+            Reading::NotBegun => None,
+            Reading::Open(_, capture) => Some(capture.finish()),
+            Reading::Parked(outcome) => Some(*outcome),
+        }
+    }
+
+    /// Gives up the present text. Its end is kept, unless it adds nothing or is still at `path`.
+    fn retire(&mut self, path: &Path) {
+        let mark = std::mem::take(&mut self.mark);
+        let adds = |outcome: &Result<State, Error>| {
+            !outcome.as_ref().is_ok_and(|state| state.records().next().is_none())
+        };
+        let outcome = self.take_outcome().filter(adds);
+        let outcome = outcome.filter(|_| mark.len() > 0 && !mark.is_in(path));
+        self.earlier.extend(outcome.map(|outcome| Ending { mark, outcome }));
+    }
+
+    /// Ends the text at `path`, and returns the ends of the texts that are no longer there.
+    pub fn finish(&mut self, path: &Path, facts: &mut Facts) -> Result<Vec<Ending>, Error> {
+        if !path.exists() {
+            self.retire(path);
+        } else if let Some(outcome) = self.take_outcome() {
+            self.end(Ending { mark: Mark::default(), outcome }, facts)?;
+        }
+        Ok(std::mem::take(&mut self.earlier))
+    }
+
+    pub fn end(&self, Ending { outcome, .. }: Ending, facts: &mut Facts) -> Result<(), Error> {
+        facts.add(&self.origin, judge(outcome, &self.origin, self.walked)?);
+        Ok(())
+    }
+}
+
+/// What a capture's end adds. A file in a folder that is no capture is only listed.
+pub fn judge(outcome: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
+    let is_no_capture = match &outcome {
+        Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
+        Err(error) => error.code == Code::UnrecognisedFormat,
+    };
+    if !(walked && is_no_capture) {
+        return outcome.or_else(|error| set_aside(origin, error));
+    }
+    let mut state = State::new();
+    state.add_source(Source::skipped(origin.clone()));
+    Ok(state)
+}
+
+/// The first line of `plain`, once it is whole or no more of it can matter.
+fn first_line(plain: &Plain, options: &Options, last: bool) -> io::Result<Option<Vec<u8>>> {
+    let (mut line, most) = (Vec::new(), options.max_event_bytes);
+    BufReader::new(plain.rewind()?).take(most as u64).read_until(b'\n', &mut line)?;
+    Ok((last || line.ends_with(b"\n") || line.len() == most).then_some(line))
+}
+
+/// Whether `line` may come next in `capture`: it is no event of some other format.
+fn fits(line: &[u8], capture: &Capture, options: &Options) -> bool {
+    let mut probe = Capture::new(Origin::default(), options);
+    probe.feed(line).is_err() || probe.format().is_none_or(|own| Some(own) == capture.format())
+}

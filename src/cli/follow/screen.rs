@@ -1,0 +1,216 @@
+//! The view on a terminal, which redraws in place.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use console::{Term, measure_text_width, style, truncate_str};
+use truetally::{Error, Issue, Tally};
+
+use super::budget::Budget;
+use super::engine::Engine;
+use crate::cli::text::{count, location, name, number};
+
+/// Drawing passes over every thread, so a burst of changes is drawn only this often.
+const FRAME: Duration = Duration::from_millis(100);
+/// The time that one bar of the sparkline stands for.
+const BAR: Duration = Duration::from_secs(5);
+const BARS_PER_MINUTE: usize = 12;
+const MAX_BARS: usize = 60;
+/// How long a thread stays listed after its last change.
+const ACTIVE: Duration = Duration::from_secs(300);
+const MAX_THREADS: usize = 8;
+
+pub struct Screen {
+    started: Instant,
+    drawn_at: Option<Instant>,
+    is_stale: bool,
+    /// The lines that are on the terminal.
+    lines: Vec<String>,
+    model: Model,
+}
+
+#[derive(Default)]
+struct Model {
+    tally: Tally,
+    /// The tokens of each bar, the present one last.
+    bars: VecDeque<u64>,
+    /// How many bars have begun.
+    bars_begun: u64,
+    /// The total of every thread, and when it last changed while we watched.
+    seen: HashMap<String, (Option<u64>, Option<Instant>)>,
+    active: Vec<Row>,
+    issues: Vec<Issue>,
+}
+
+struct Row {
+    thread: String,
+    tokens: Option<u64>,
+    is_running: bool,
+    changed: Option<Instant>,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let (started, model) = (Instant::now(), Model::default());
+        Self { started, drawn_at: None, is_stale: true, lines: Vec::new(), model }
+    }
+
+    /// How long the next update may wait. The rate moves, and the terminal may be resized.
+    pub fn patience(&self) -> Duration {
+        if self.is_stale { FRAME } else { Duration::from_secs(1) }
+    }
+
+    pub fn update(&mut self, engine: &mut Engine, budget: &Budget, is_new: bool) -> io::Result<()> {
+        self.is_stale |= is_new;
+        if self.drawn_at.is_some_and(|drawn| drawn.elapsed() < FRAME) {
+            return Ok(());
+        }
+        self.model.advance(self.started.elapsed().as_secs() / BAR.as_secs() + 1);
+        if std::mem::take(&mut self.is_stale) {
+            self.model.refresh(engine, self.drawn_at.is_none()).map_err(io::Error::other)?;
+        }
+        self.drawn_at = Some(Instant::now());
+        let (height, width) = Term::stdout().size();
+        let mut lines = self.model.render(budget, width.into());
+        // What scrolls off the top could not be erased.
+        lines.truncate(usize::from(height).saturating_sub(1).max(1));
+        if lines == self.lines { Ok(()) } else { self.draw(lines) }
+    }
+
+    fn draw(&mut self, lines: Vec<String>) -> io::Result<()> {
+        // A terminal that was narrowed has wrapped the old lines.
+        let width = usize::from(Term::stdout().size().1).max(1);
+        let rows = |line: &String| measure_text_width(line).div_ceil(width).max(1);
+        let mut frame = match self.lines.iter().map(rows).sum::<usize>() {
+            0 => String::new(),
+            rows => format!("\r\x1b[{rows}A"),
+        };
+        frame.extend(lines.iter().map(|line| format!("\x1b[2K{line}\n")));
+        frame.push_str("\x1b[2K\x1b[J");
+        self.lines = lines;
+        let mut out = io::stdout().lock();
+        out.write_all(frame.as_bytes()).and_then(|()| out.flush())
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        // Whatever is written next reports a terminal that has gone.
+        let _ = self.draw(Vec::new());
+    }
+}
+
+impl Model {
+    fn advance(&mut self, bars_begun: u64) {
+        self.bars.extend((self.bars_begun..bars_begun).take(MAX_BARS).map(|_| 0));
+        self.bars.drain(..self.bars.len().saturating_sub(MAX_BARS));
+        self.bars_begun = bars_begun;
+        self.active.retain(Row::is_active);
+    }
+
+    /// What the first look finds was spent earlier, so it is no part of the rate.
+    fn refresh(&mut self, engine: &mut Engine, is_first: bool) -> Result<(), Error> {
+        let total = |tally: &Tally| tally.tokens().total_tokens;
+        let mut unreported: HashSet<_> = engine.running().map(str::to_owned).collect();
+        let state = engine.state();
+        let before = std::mem::replace(&mut self.tally, state.tally()?.clone());
+        if let Some(bar) = self.bars.back_mut().filter(|_| !is_first) {
+            *bar += total(&self.tally).unwrap_or(0).saturating_sub(total(&before).unwrap_or(0));
+        }
+        self.issues = state.issues()?;
+        self.active.clear();
+        for (thread, tally) in state.thread_tallies()?.filter(|(id, _)| !id.is_empty()) {
+            let (tokens, known) = (total(tally), self.seen.get(thread).copied());
+            let mut changed = known.and_then(|(_, changed)| changed);
+            if known.is_none_or(|(known, _)| known != tokens) {
+                changed = (!is_first && tokens != Some(0)).then(Instant::now);
+                self.seen.insert(thread.to_owned(), (tokens, changed));
+            }
+            let is_running = unreported.remove(thread) || tally.turns().unfinished > 0;
+            let row = Row { thread: thread.to_owned(), tokens, is_running, changed };
+            self.active.extend(Some(row).filter(Row::is_active));
+        }
+        let row = |thread| Row { thread, tokens: None, is_running: true, changed: None };
+        self.active.extend(unreported.into_iter().map(row));
+        self.active.sort_by(|a, b| {
+            (b.is_running, b.changed, &b.thread).cmp(&(a.is_running, a.changed, &a.thread))
+        });
+        Ok(())
+    }
+
+    fn render(&self, budget: &Budget, width: usize) -> Vec<String> {
+        let tokens = self.tally.tokens();
+        let mut headline = match tokens.total_tokens {
+            None => "Waiting for usage".to_owned(),
+            Some(total) if self.issues.is_empty() => count(total, "token"),
+            Some(total) => format!("At least {}", count(total, "token")),
+        };
+        headline = style(headline).bold().to_string();
+        let parts = [
+            (tokens.input_tokens, "in"),
+            (tokens.output_tokens, "out"),
+            (tokens.cached_input_tokens, "cached"),
+        ];
+        for (part, label) in parts.into_iter().filter_map(|(part, label)| Some((part?, label))) {
+            let longer =
+                format!("{headline}  {}", style(format!("{} {label}", number(part))).dim());
+            if measure_text_width(&longer) > width {
+                break;
+            }
+            headline = longer;
+        }
+        let mut lines = vec![headline, self.sparkline(width)];
+        lines.extend(budget.describe(&tokens).map(|spent| format!("Budget: {spent}")));
+        for Issue { code, count, source, line, .. } in &self.issues {
+            let times = if *count > 1 { format!(" ×{}", number(*count)) } else { String::new() };
+            let gap = format!("Gap: {code}{times}");
+            let place = keep_end(&location(source, *line), width.saturating_sub(gap.len() + 2));
+            lines.push(format!("{}  {}", style(gap).yellow(), style(place).dim()));
+        }
+        lines.extend(self.threads(width));
+        lines.iter().map(|line| truncate_str(line, width, "…").into_owned()).collect()
+    }
+
+    fn sparkline(&self, width: usize) -> String {
+        const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+        let last_minute = self.bars.iter().rev().take(BARS_PER_MINUTE).sum();
+        let rate = format!("{}/min", number(last_minute));
+        let room = width.saturating_sub(rate.len() + 1).min(MAX_BARS);
+        let bars = self.bars.range(self.bars.len().saturating_sub(room)..);
+        let most = bars.clone().copied().max().unwrap_or(0).max(1);
+        let bars: String = bars.map(|bar| LEVELS[(bar * 7).div_ceil(most) as usize]).collect();
+        format!("{} {rate}", style(format!("{bars:▁>room$}")).cyan())
+    }
+
+    fn threads(&self, width: usize) -> Vec<String> {
+        let shown = &self.active[..self.active.len().min(MAX_THREADS)];
+        let tokens = |row: &Row| row.tokens.map_or("-".to_owned(), number);
+        let digits = shown.iter().map(|row| tokens(row).len()).max().unwrap_or(0);
+        let line = |row: &Row| {
+            let state = if row.is_running { style("running").green() } else { style("idle   ") };
+            // Time-ordered ids differ at their ends.
+            let thread = keep_end(&name(&row.thread), width.saturating_sub(digits + 11));
+            format!("{state}  {:>digits$}  {thread}", tokens(row))
+        };
+        let more = self.active.len() - shown.len();
+        let more = (more > 0).then(|| format!("and {}", count(more as u64, "more thread")));
+        shown.iter().map(line).chain(more).collect()
+    }
+}
+
+impl Row {
+    fn is_active(&self) -> bool {
+        self.is_running || self.changed.is_some_and(|changed| changed.elapsed() < ACTIVE)
+    }
+}
+
+/// As much of the end of `text` as fits in `width` columns.
+fn keep_end(text: &str, width: usize) -> String {
+    if measure_text_width(text) <= width {
+        return text.to_owned();
+    }
+    let mut ends = text.char_indices().map(|(start, _)| &text[start..]);
+    ends.find(|end| measure_text_width(end) < width)
+        .map_or_else(String::new, |end| format!("…{end}"))
+}

@@ -1,0 +1,186 @@
+//! The agent's process group: its output, its signals and its end.
+//!
+//! Each of these has a thread of its own, so none of them waits for counting.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdout, Command, Stdio};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigSet, Signal, killpg, raise};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use signal_hook::consts::signal::*;
+use signal_hook::iterator::Signals;
+
+use crate::cli::complain;
+use crate::cli::follow::engine::{self, Event};
+use crate::cli::input::open;
+
+const FORWARDED: [i32; 9] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];
+
+/// A process that the agent left behind may keep its stdout open for ever. Once the agent has
+/// ended, this much silence ends the stream.
+const SILENCE_MILLIS: u16 = 200;
+
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Code(i32),
+    Signal(Signal),
+    /// The system would not say.
+    Unknown,
+}
+
+pub struct Agent {
+    group: Pid,
+    exit: Arc<OnceLock<Exit>>,
+}
+
+impl Agent {
+    /// Starts `program`, whose stdout becomes stream `number` of the engine.
+    pub fn start(
+        program: &OsString,
+        arguments: &[OsString],
+        capture: Option<File>,
+        number: usize,
+        engine: SyncSender<Event>,
+    ) -> io::Result<Self> {
+        // SIGCHLD is caught too: if it were left ignored, the exit status would be discarded.
+        let mut signals = Signals::new(FORWARDED.into_iter().chain([SIGCHLD]))?;
+        let stdout = Some(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+        let mut command = Command::new(program);
+        let mut child = command.args(arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
+        let group = Pid::from_raw(child.id().cast_signed());
+        let agent = Self { group, exit: Arc::default() };
+
+        thread::spawn(move || {
+            let forwarded = signals.forever().filter(|&signal| signal != SIGCHLD);
+            for signal in forwarded.filter_map(|signal| Signal::try_from(signal).ok()) {
+                send(group, signal);
+            }
+        });
+        let (exit, sender) = (agent.exit.clone(), engine.clone());
+        thread::spawn(move || {
+            exit.get_or_init(|| wait(group));
+            let _ = sender.send(Event::Wake);
+        });
+        let (pipe, exit) = (child.stdout.take(), agent.exit.clone());
+        thread::spawn(move || {
+            let tee = |pipe| open::text(Tee { pipe, stdout, capture, exit });
+            engine::relay(
+                || pipe.map(tee).ok_or(io::ErrorKind::BrokenPipe.into()),
+                number,
+                &engine,
+            );
+        });
+        Ok(agent)
+    }
+
+    /// How the agent's own process ended, if it has.
+    pub fn exit(&self) -> Option<Exit> {
+        self.exit.get().copied()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        send(self.group, signal);
+    }
+
+    /// Whether any process is left in the group.
+    pub fn has_processes(&self) -> bool {
+        killpg(self.group, None).is_ok()
+    }
+}
+
+fn send(group: Pid, signal: Signal) {
+    // It fails only if there is nobody left to signal.
+    let _ = killpg(group, signal);
+}
+
+/// Waits for the agent to end, and meanwhile does for it what a shell does for a job.
+///
+/// The terminal is handed over only when the agent reaches for it, so that a pager further down
+/// the pipeline keeps it.
+fn wait(agent: Pid) -> Exit {
+    // Taking the terminal back is done from the background, which would otherwise stop us.
+    let _ = SigSet::from(Signal::SIGTTOU).thread_block();
+    let terminal = File::open("/dev/tty").ok();
+    let hand = |from, to| {
+        let terminal = terminal.as_ref().filter(|terminal| tcgetpgrp(terminal) == Ok(from));
+        terminal.is_some_and(|terminal| tcsetpgrp(terminal, to).is_ok())
+    };
+    let exit = loop {
+        match waitpid(agent, Some(WaitPidFlag::WUNTRACED)) {
+            Ok(WaitStatus::Exited(_, code)) => break Exit::Code(code),
+            Ok(WaitStatus::Signaled(_, signal, _)) => break Exit::Signal(signal),
+            Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU))
+                if hand(getpgrp(), agent) =>
+            {
+                send(agent, Signal::SIGCONT);
+            }
+            Ok(WaitStatus::Stopped(_, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                hand(agent, getpgrp());
+                // The SIGCONT that resumes us is forwarded.
+                let _ = raise(Signal::SIGSTOP);
+            }
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(_) => break Exit::Unknown,
+        }
+    };
+    hand(agent, getpgrp());
+    exit
+}
+
+/// The agent's stdout, copied to ours and to the capture as it is read.
+struct Tee {
+    pipe: ChildStdout,
+    stdout: Option<File>,
+    capture: Option<File>,
+    exit: Arc<OnceLock<Exit>>,
+}
+
+impl Read for Tee {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let has_ended = self.exit.get().is_some();
+            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], SILENCE_MILLIS) {
+                Ok(0) if has_ended => return Ok(0),
+                Ok(0) | Err(Errno::EINTR) => {}
+                _ => break,
+            }
+        }
+        let count = self.pipe.read(buffer)?;
+        copy(&buffer[..count], &mut self.stdout, "stdout");
+        copy(&buffer[..count], &mut self.capture, "the capture");
+        Ok(count)
+    }
+}
+
+/// A copy that fails is given up, and the agent goes on.
+fn copy(mut bytes: &[u8], target: &mut Option<File>, name: &str) {
+    while let Some(file) = target.as_mut().filter(|_| !bytes.is_empty()) {
+        match file.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            // Node and Bun make a pipe non-blocking for everyone who shares it.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], SILENCE_MILLIS);
+            }
+            Err(error) => {
+                *target = None;
+                if error.kind() != io::ErrorKind::BrokenPipe {
+                    complain(&anyhow::anyhow!(
+                        "cannot write to {name}, so it is cut short: {error}"
+                    ));
+                }
+            }
+        }
+    }
+}

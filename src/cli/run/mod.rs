@@ -1,0 +1,51 @@
+//! `truetally run`.
+
+#[cfg(unix)]
+mod agent;
+#[cfg(unix)]
+mod outputs;
+#[cfg(unix)]
+mod supervise;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::args::Bindings;
+use super::follow::budget::Budget;
+use super::follow::engine::Watching;
+
+/// Run an agent, pass its output through, and add up what this run spent
+///
+/// The agent must print events: `codex exec --json` or `opencode run --format json`. Its own
+/// rollouts or store rows are found and counted too, sub-agents included.
+///
+/// Exit status: the agent's; 124 if the budget was passed; 2, 126 or 127 if it was not started.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  truetally run --summary usage.json --max-tokens 500000 -- codex exec --json 'Fix the tests'"
+)]
+pub struct Args {
+    /// Write the summary to FILE as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Keep the agent's stdout in FILE. It holds prompts and code, so only you may read it
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    #[command(flatten)]
+    budget: Budget,
+    #[command(flatten)]
+    watching: Watching,
+    /// The agent and its arguments. No shell reads them
+    #[arg(value_name = "COMMAND", last = true, required = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    bindings: Bindings,
+}
+
+#[cfg(unix)]
+pub use self::supervise::run;
+
+#[cfg(not(unix))]
+pub fn run(_: &Args) -> anyhow::Result<u8> {
+    anyhow::bail!("run needs Unix process groups. Pipe the agent into `truetally follow`.")
+}

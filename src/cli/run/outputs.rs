@@ -1,0 +1,69 @@
+//! The files that `run` writes. Each is tried before the agent starts to spend.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use tempfile::NamedTempFile;
+
+use crate::cli::output;
+
+/// A file that appears whole or not at all.
+pub struct SummaryFile(PathBuf);
+
+impl SummaryFile {
+    /// Checks that `path` can be written, and removes the summary of an earlier run.
+    pub fn prepare(path: &Path) -> Result<Self> {
+        let prepare = || {
+            // The agent may change what a relative path or a link leads to.
+            let file = Self(path.canonicalize().or_else(|_| std::path::absolute(path))?);
+            let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+            let is_other = file.0.exists() && !file.0.is_file();
+            ensure!(!names_folder && !is_other, "it is not a regular file");
+            file.draft()?;
+            match fs::remove_file(&file.0) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+                _ => Ok(file),
+            }
+        };
+        prepare().with_context(|| format!("cannot write the summary to {}", path.display()))
+    }
+
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        // The umask narrows this, as it does for any new file.
+        builder.prefix(".truetally-").permissions(Permissions::from_mode(0o666));
+        builder.tempfile_in(self.0.parent().unwrap_or(&self.0))
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.0.canonicalize().is_ok_and(|own| own == path))
+    }
+
+    pub fn write(&self, summary: &impl Serialize) -> Result<()> {
+        let write = || -> io::Result<()> {
+            let (mut draft, mut json) = (self.draft()?, Vec::new());
+            output::json_line(&mut json, summary)?;
+            draft.write_all(&json)?;
+            draft.as_file().sync_all()?;
+            Ok(draft.persist(&self.0).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write the summary to {}", self.0.display()))
+    }
+}
+
+/// Opens an empty file that only this user may read, even if it was there with another mode.
+pub fn capture(path: &Path) -> Result<File> {
+    let open = || -> io::Result<File> {
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        if file.metadata()?.is_file() {
+            file.set_permissions(Permissions::from_mode(0o600))?;
+        }
+        Ok(file)
+    };
+    open().with_context(|| format!("cannot write the capture to {}", path.display()))
+}
