@@ -85,8 +85,9 @@ fn no_file_event_loses_or_doubles_a_token() {
         for capture in &captures {
             let (home, text) = (tempdir().unwrap(), fs::read(capture).unwrap());
             let (home, cut) = (home.path(), random.usize(16..text.len() - 16));
-            let follow = Running::follow(home, &["."]);
             let path = home.join("sessions/01/02/capture.jsonl");
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            let follow = Running::follow(home, &["."]);
             append(&path, &text[..cut], random.usize(50..5000));
             settle(&follow, home, 1);
             happen(&path, &text, cut);
@@ -215,6 +216,22 @@ fn with_no_input_it_counts_the_local_folders_from_now() {
     let (status, summary) = follow.interrupt();
     assert_eq!((status, &summary["usage"]["totalTokens"]), (0, &20.into()));
     assert_eq!(summary["sources"].as_array().unwrap().len(), 1, "history is not opened");
+}
+
+#[test]
+fn of_the_local_store_only_sessions_with_new_rows_are_read() {
+    let (home, scenario) = (tempdir().unwrap(), corpus("opencode/1.19.5/attach"));
+    let store = rusqlite::Connection::open(live::install_store(home.path(), &scenario)).unwrap();
+    let hold_back = "CREATE TEMP TABLE late AS SELECT * FROM part
+            WHERE session_id IN (SELECT id FROM session WHERE parent_id IS NOT NULL);
+        DELETE FROM part WHERE id IN (SELECT id FROM late)";
+    store.execute_batch(hold_back).unwrap();
+    let follow = Running::follow(home.path(), &[]);
+    store.execute_batch("INSERT INTO part SELECT * FROM late").unwrap();
+    let spent = "SELECT sum(data ->> '$.tokens.total') FROM late";
+    let spent: i64 = store.query_row(spent, [], |row| row.get(0)).unwrap();
+    follow.until_total(spent);
+    assert_eq!(follow.interrupt().1["usage"]["totalTokens"], spent);
 }
 
 #[test]

@@ -100,17 +100,8 @@ fn a_store_adds_the_sub_agents_of_the_runs_session_and_no_other() {
 
     let home = tempdir().unwrap();
     let mut run = start(home.path(), &[], &["cat"]);
-    // Times in the 2300s, so that all of it happens after the run has started.
     print(&mut run, &stream.replace("\"timestamp\":1", "\"timestamp\":11"));
-    let draft = home.path().join("draft.db");
-    fs::write(&draft, fs::read(scenario.join("opencode.db")).unwrap()).unwrap();
-    let later = "UPDATE session SET time_created = time_created + 10000000000000;
-        UPDATE part SET time_created = time_created + 10000000000000;
-        UPDATE message SET data = replace(data, '\"created\":1', '\"created\":11')";
-    rusqlite::Connection::open(&draft).unwrap().execute_batch(later).unwrap();
-    let folder = home.path().join(".local/share/opencode");
-    fs::create_dir_all(&folder).unwrap();
-    fs::rename(draft, folder.join("opencode.db")).unwrap();
+    live::install_store(home.path(), &scenario);
     let summary = finish(run, home.path());
     assert_eq!((&summary["usage"]["totalTokens"], codes(&summary)), (&json!(billed), vec![]));
 }
@@ -157,6 +148,16 @@ fn signals_are_forwarded() {
         assert_eq!(run.end().0, 128 + signal as i32);
         assert_eq!(summary(home.path())["run"]["signal"], signal.as_str());
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_nohup_a_hangup_spares_the_agent() {
+    let home = tempdir().unwrap();
+    let mut nohup = std::process::Command::new("nohup");
+    nohup.arg(env!("CARGO_BIN_EXE_truetally")).args(["run", "--", "sh", "-c", "kill -HUP $$"]);
+    nohup.env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME").env("HOME", home.path());
+    assert!(nohup.output().unwrap().status.success());
 }
 
 #[test]
@@ -207,4 +208,48 @@ fn a_closed_stdout_does_not_break_the_agent() {
     child.stdin.take().unwrap().write_all(stream.as_bytes()).unwrap();
     assert!(child.wait().unwrap().success());
     assert_eq!(summary(home.path())["usage"]["totalTokens"], 10);
+}
+
+#[test]
+fn an_agent_whose_clock_is_behind_is_counted_in_full() {
+    let home = tempdir().unwrap();
+    let mut run = start(home.path(), &[], &["cat"]);
+    print(&mut run, &exec_start("own"));
+    Rollout::new("own", None, PAST).begin(PAST).spend(40).complete().write(home.path());
+    print(&mut run, &exec_end(40));
+    assert_eq!(finish(run, home.path())["usage"]["totalTokens"], 40);
+
+    let recorded = corpus("opencode/1.0.185/multi_step/run-1.jsonl");
+    let run = start(home.path(), &[], &["cat", recorded.to_str().unwrap()]);
+    assert_eq!(common::result(&finish(run, home.path())), common::result(&common::sum([recorded])));
+}
+
+#[test]
+fn a_review_is_part_of_the_run_that_asked_for_it() {
+    let (home, scenario) = (tempdir().unwrap(), corpus("codex/0.120.0/review"));
+    let mut run = start(home.path(), &[], &["cat"]);
+    print(&mut run, &fs::read_to_string(scenario.join("exec-2.jsonl")).unwrap());
+    for rollout in common::files(&scenario.join("sessions")) {
+        let copy = home.path().join(".codex").join(rollout.strip_prefix(&scenario).unwrap());
+        live::append(&copy, &fs::read(rollout).unwrap(), 4096);
+    }
+    assert_eq!(finish(run, home.path())["usage"], common::sum([scenario])["usage"]);
+}
+
+#[test]
+fn a_silent_attached_client_is_found_by_its_prompt_unless_that_is_ambiguous() {
+    for (scenario, prompt, is_found) in [
+        ("opencode/1.2.27/context_overflow", "Do the demo task.", true),
+        ("opencode/1.2.27/context_overflow", "Do some other task.", false),
+        ("opencode/1.19.5/attach", "Do the demo task.", false),
+    ] {
+        let (home, scenario) = (tempdir().unwrap(), corpus(scenario));
+        live::install_store(home.path(), &scenario);
+        let summary = finish(start(home.path(), &[], &["true", prompt, "--attach"]), home.path());
+        if is_found {
+            assert_eq!(summary["usage"], common::sum([scenario.join("opencode.db")])["usage"]);
+        } else {
+            assert_eq!(codes(&summary), ["empty-capture"], "{scenario:?}: {prompt}");
+        }
+    }
 }

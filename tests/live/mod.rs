@@ -108,6 +108,20 @@ pub fn recorded_rollout(scenario: &str) -> PathBuf {
     files(&corpus("codex").join(scenario).join("sessions")).remove(0)
 }
 
+/// Makes a scenario's store the one in `home`, with its times moved to the 2300s. Returns its path.
+pub fn install_store(home: &Path, scenario: &Path) -> PathBuf {
+    let (draft, folder) = (home.join("draft.db"), home.join(".local/share/opencode"));
+    fs::write(&draft, fs::read(scenario.join("opencode.db")).unwrap()).unwrap();
+    let later = r#"UPDATE session SET time_created = time_created + 10000000000000;
+        UPDATE part SET time_created = time_created + 10000000000000;
+        UPDATE message SET time_created = time_created + 10000000000000,
+            data = replace(data, '"created":1', '"created":11')"#;
+    rusqlite::Connection::open(&draft).unwrap().execute_batch(later).unwrap();
+    fs::create_dir_all(&folder).unwrap();
+    fs::rename(draft, folder.join("opencode.db")).unwrap();
+    folder.join("opencode.db")
+}
+
 /// A time before any test, and one after.
 pub const PAST: &str = "2001-01-01T00:00:00.000Z";
 pub const FUTURE: &str = "2201-01-01T00:00:00.000Z";

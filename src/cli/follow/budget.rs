@@ -4,7 +4,7 @@ use truetally::Tokens;
 
 use crate::cli::text::number;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Budget {
     /// Stop once the total passes N tokens
     #[arg(long, value_name = "N")]
@@ -14,9 +14,10 @@ pub struct Budget {
     metric: Metric,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Metric {
     /// Input plus output
+    #[default]
     Total,
     /// The same without cached input, which is most of a real total
     Uncached,

@@ -60,7 +60,7 @@ fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-/// The fields of the summary that can be had without a pass over every thread.
+/// The fields of the summary that can be had without listing every capture and gap.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Change {
@@ -73,11 +73,18 @@ struct Change {
 
 impl Change {
     fn of(engine: &mut Engine) -> Result<Self, Error> {
-        let unreported = engine.running().count() as u64;
-        let tally = engine.state().tally()?;
+        let mut unreported: Vec<_> = engine.running().map(str::to_owned).collect();
+        let state = engine.state();
+        if !unreported.is_empty() && state.tally()?.turns().unfinished > 0 {
+            // A rollout may show the same turn that an exec stream has not reported yet.
+            for (thread, _) in state.thread_tallies()?.filter(|(_, its)| its.turns().unfinished > 0)
+            {
+                unreported.retain(|other| other != thread);
+            }
+        }
+        let tally = state.tally()?;
         let mut turns = tally.turns();
-        // A rollout may show the same turn that an exec stream has not reported yet.
-        turns.unfinished = turns.unfinished.max(unreported);
+        turns.unfinished += unreported.len() as u64;
         Ok(Self {
             schema_version: 1,
             usage: tally.into(),
@@ -111,7 +118,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let change = Change::of(&mut engine)?;
         let is_new = shown.replace(change) != Some(change);
         let written = match &mut screen {
-            Some(screen) => screen.update(&mut engine, &args.budget, is_new),
+            Some(screen) => screen.update(&mut engine, &args.budget),
             None if is_new => change.print(args.json),
             None => Ok(()),
         };

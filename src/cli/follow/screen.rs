@@ -61,8 +61,8 @@ impl Screen {
         if self.is_stale { FRAME } else { Duration::from_secs(1) }
     }
 
-    pub fn update(&mut self, engine: &mut Engine, budget: &Budget, is_new: bool) -> io::Result<()> {
-        self.is_stale |= is_new;
+    pub fn update(&mut self, engine: &mut Engine, budget: &Budget) -> io::Result<()> {
+        self.is_stale |= self.drawn_at.is_some_and(|drawn| engine.idle() <= drawn.elapsed());
         if self.drawn_at.is_some_and(|drawn| drawn.elapsed() < FRAME) {
             return Ok(());
         }
@@ -213,4 +213,57 @@ fn keep_end(text: &str, width: usize) -> String {
     let mut ends = text.char_indices().map(|(start, _)| &text[start..]);
     ends.find(|end| measure_text_width(end) < width)
         .map_or_else(String::new, |end| format!("…{end}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use truetally::{Capture, Options, Origin};
+
+    use super::*;
+
+    fn view(width: usize) -> String {
+        let mut capture =
+            Capture::new(Origin::new("runs/today/\x1b[2Jrun.jsonl"), &Options::default());
+        let stream = br#"{"type":"thread.started","thread_id":"t"}
+{"type":"turn.started"}
+{"type":"turn.completed","usage":{"input_tokens":12000,"cached_input_tokens":9000,"output_tokens":345}}
+{"type":"turn.sta"#;
+        capture.feed(stream).unwrap();
+        let mut state = capture.finish().unwrap();
+        let row = |thread: &str, tokens, is_running| Row {
+            thread: thread.into(),
+            tokens,
+            is_running,
+            changed: None,
+        };
+        let model = Model {
+            tally: state.tally().unwrap().clone(),
+            issues: state.issues().unwrap(),
+            bars: [100, 0, 12_000, 245].into(),
+            active: vec![
+                row("01a2adc5-b90e-7920-a068-d4f30f8023d5", Some(12_345), true),
+                row("ses_\x07", None, false),
+            ],
+            ..Model::default()
+        };
+        console::strip_ansi_codes(&model.render(&Budget::default(), width).join("\n")).into_owned()
+    }
+
+    #[test]
+    fn a_wide_view_has_every_part() {
+        insta::assert_snapshot!(view(80), @r"
+        At least 12,345 tokens  12,000 in  345 out  9,000 cached
+        ▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▁▂▁█▂ 12,345/min
+        Gap: malformed-line  runs/today/\u{1b}[2Jrun.jsonl:4
+        running  12,345  01a2adc5-b90e-7920-a068-d4f30f8023d5
+        idle          -  ses_\u{7}
+        ");
+    }
+
+    #[test]
+    fn no_line_is_wider_than_the_terminal() {
+        for width in 1..80 {
+            assert!(view(width).lines().all(|line| measure_text_width(line) <= width), "{width}");
+        }
+    }
 }

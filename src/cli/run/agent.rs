@@ -54,7 +54,8 @@ impl Agent {
         engine: SyncSender<Event>,
     ) -> io::Result<Self> {
         // SIGCHLD is caught too: if it were left ignored, the exit status would be discarded.
-        let mut signals = Signals::new(FORWARDED.into_iter().chain([SIGCHLD]))?;
+        let caught = FORWARDED.into_iter().filter(|&signal| signal != SIGHUP || !ignores_hangups());
+        let mut signals = Signals::new(caught.chain([SIGCHLD]))?;
         let stdout = Some(File::from(io::stdout().as_fd().try_clone_to_owned()?));
         let mut command = Command::new(program);
         let mut child = command.args(arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
@@ -97,6 +98,16 @@ impl Agent {
     pub fn has_processes(&self) -> bool {
         killpg(self.group, None).is_ok()
     }
+}
+
+/// Whether we run under `nohup`, whose protection the agent inherits only if we leave SIGHUP alone.
+///
+/// Safe code can only learn that from Linux's `/proc`.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }
 
 fn send(group: Pid, signal: Signal) {

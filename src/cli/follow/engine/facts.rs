@@ -1,13 +1,15 @@
 //! Where the facts of all captures come together.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use truetally::{Error, Filter, Origin, State};
+use truetally::{Error, Filter, Origin, State, Time};
 
 use super::own::Own;
 
 pub struct Facts {
     pub state: State,
+    filter: Filter,
     /// Present if only one run counts.
     own: Option<Own>,
 }
@@ -15,8 +17,8 @@ pub struct Facts {
 impl Facts {
     pub fn new(filter: Filter, one_run: bool) -> Self {
         let mut state = State::new();
-        state.set_filter(filter);
-        Self { state, own: one_run.then(Own::default) }
+        state.set_filter(filter.clone());
+        Self { state, filter, own: one_run.then(Own::default) }
     }
 
     /// Every batch that counts passes through here, with the capture that it came from.
@@ -72,6 +74,32 @@ impl Facts {
         while let Some((capture, batch)) = self.own.as_mut().and_then(Own::release) {
             self.merge(&capture, batch);
         }
+        self.apply_filter();
+    }
+
+    fn apply_filter(&mut self) {
+        let mut filter = self.filter.clone();
+        filter.since = filter.since.into_iter().chain(self.own.as_ref().and_then(Own::began)).min();
+        self.state.set_filter(filter);
+    }
+
+    /// Notes that the file at `path` was there before counting began.
+    pub fn note_old_file(&mut self, path: &Path) {
+        if let Some(own) = &mut self.own {
+            own.note_old_file(path);
+        }
+    }
+
+    /// When counting began by our clock, unless everything counts.
+    pub fn since(&self) -> Option<Time> {
+        self.filter.since
+    }
+
+    /// The state once nothing is running any more.
+    pub fn finish(mut self) -> State {
+        self.filter.live = false;
+        self.apply_filter();
+        self.state
     }
 }
 

@@ -63,12 +63,14 @@ impl Files {
         }
     }
 
-    /// Notes the files that are there, to be opened only if they change. With `skip_rows`, the same
-    /// goes for the sessions in a store.
-    pub fn skip_history(&mut self, skip_rows: bool) {
+    /// Notes the files that are there, to be opened only if they change. The same goes for the
+    /// sessions in a store, unless a run will choose its own.
+    pub fn skip_history(&mut self, facts: &mut Facts) {
+        let skip_rows = facts.own_sessions().is_none();
         for path in self.roots.clone().iter().flat_map(|root| self.find(root)).collect::<Vec<_>>() {
             if let Some((known, _)) = self.tails.get_mut(&path) {
                 *known = stamp(&path);
+                facts.note_old_file(&path);
             } else if let Some(store) = self.stores.get_mut(&path).filter(|_| skip_rows) {
                 store.cursor = Cursor::at_end(&path);
             }

@@ -52,8 +52,10 @@ impl Mark {
             Ok(Opened::Large(file, _)) => return self.is_at(&file, 0),
             Ok(Opened::Store(_)) | Err(_) => return false,
         };
+        // UTF-16 that was cut within a character ended in a stand-in for it.
+        let tail = self.tail.strip_suffix("\u{fffd}".as_bytes()).unwrap_or(&self.tail);
         io::copy(&mut (&mut text).take(self.tail_offset()), &mut io::sink()).is_ok()
-            && comes_next(&mut text, &self.tail)
+            && comes_next(&mut text, tail)
     }
 
     /// A reader that extends the mark by whatever is read from `text`.

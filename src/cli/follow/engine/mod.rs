@@ -73,7 +73,6 @@ pub struct Engine {
     streams: Vec<Stream>,
     template: Origin,
     options: Options,
-    filter: Filter,
     /// What to cite if there is no capture at all.
     first_path: Option<String>,
     inbox: Receiver<Event>,
@@ -99,11 +98,11 @@ impl Engine {
         }
         // The watch comes first, so that nothing falls between it and the first look.
         let watch = Watch::new(paths, watching.poll, sender.clone())?;
-        let mut facts = Facts::new(filter.clone(), extent == Extent::OwnRun);
+        let mut facts = Facts::new(filter, extent == Extent::OwnRun);
         let mut files = Files::new(paths, template.clone(), options.clone());
         match extent {
             Extent::Whole => _ = files.look_everywhere(&mut facts)?,
-            Extent::FromNow | Extent::OwnRun => files.skip_history(extent == Extent::FromNow),
+            Extent::FromNow | Extent::OwnRun => files.skip_history(&mut facts),
         }
         Ok(Self {
             facts,
@@ -112,7 +111,6 @@ impl Engine {
             streams: Vec::new(),
             template,
             options,
-            filter,
             first_path: paths.first().map(|path| path.display().to_string()),
             inbox,
             sender,
@@ -212,7 +210,7 @@ impl Engine {
             return Ok(());
         }
         self.catch_up()?;
-        let since = self.filter.since.map_or(i64::MIN, Time::millis);
+        let since = self.facts.since().map_or(i64::MIN, Time::millis);
         let mut sessions = Vec::new();
         for (path, origin) in self.files.stores() {
             let found = crate::cli::input::store::changes::prompted(path, origin, since, &matches);
@@ -235,8 +233,6 @@ impl Engine {
             let error = Error::new(Code::EmptyCapture, &self.template.path, None);
             self.facts.add_own(&self.template, State::set_aside(self.template.clone(), &error));
         }
-        self.filter.live = false;
-        self.facts.state.set_filter(self.filter);
-        Ok(self.facts.state)
+        Ok(self.facts.finish())
     }
 }

@@ -1,8 +1,9 @@
 //! Tells one run's files from those of the other runs that share its folders.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
-use truetally::{EntryKind, Origin, Runtime, State};
+use truetally::{Entry, EntryKind, Format, Origin, Runtime, State, Time};
 
 #[derive(Default)]
 pub struct Own {
@@ -12,6 +13,15 @@ pub struct Own {
     files: HashSet<String>,
     /// A sub-agent may write before its parent does, so a file is never ruled out for good.
     held: HashMap<String, Held>,
+    /// The names of the files that were there before the run, wherever and however they are kept.
+    old_names: HashSet<String>,
+    has_old_file: bool,
+    first_in_stream: Option<Time>,
+    first_in_rollouts: Option<Time>,
+}
+
+fn name(path: &Path) -> String {
+    path.file_prefix().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 struct Held {
@@ -31,13 +41,12 @@ struct Kin {
 }
 
 impl Kin {
-    /// Notes the ids in `facts`, and returns those of OpenCode sessions.
+    /// Notes the ids in `facts`, and shows each entry to `visit`.
     ///
     /// Facts that do not add up give no ids. That is reported when they are counted.
-    fn learn(&mut self, facts: &mut State) -> BTreeSet<String> {
+    fn learn(&mut self, facts: &mut State, mut visit: impl FnMut(&Entry<'_>)) {
         let threads = facts.thread_tallies().into_iter().flatten().map(|(id, _)| id);
         self.threads.extend(threads.filter(|id| !id.is_empty()).map(str::to_owned));
-        let mut sessions = BTreeSet::new();
         let _ = facts.entries(|entry| {
             if let EntryKind::Turn(_) = entry.kind {
                 self.parents.extend(entry.run.map(str::to_owned));
@@ -45,11 +54,8 @@ impl Kin {
                 let turn = entry.turn.filter(|turn| !turn.starts_with("local-"));
                 self.turns.extend(turn.map(str::to_owned));
             }
-            if entry.runtime == Runtime::OpenCode {
-                sessions.extend(entry.thread.map(str::to_owned));
-            }
+            visit(entry);
         });
-        sessions
     }
 
     fn belongs_to(&self, run: &Self) -> bool {
@@ -62,7 +68,29 @@ impl Kin {
 impl Own {
     /// Takes every thread in `facts` to be the run's.
     pub fn learn(&mut self, facts: &mut State) {
-        self.sessions.extend(self.kin.learn(facts));
+        self.kin.learn(facts, |entry| {
+            if entry.runtime == Runtime::OpenCode {
+                self.sessions.extend(entry.thread.map(str::to_owned));
+            }
+            let first = match entry.format {
+                Some(Format::OpenCodeRun) => &mut self.first_in_stream,
+                Some(Format::CodexRollout) => &mut self.first_in_rollouts,
+                _ => return,
+            };
+            *first = first.iter().copied().chain(entry.time).min();
+        });
+    }
+
+    pub fn note_old_file(&mut self, path: &Path) {
+        self.old_names.insert(name(path));
+    }
+
+    /// When the run began by the agent's clock, which may be behind ours, as far as that shows.
+    ///
+    /// All that is on its stdout is this invocation's, and so is all of a thread that it created.
+    pub fn began(&self) -> Option<Time> {
+        let in_rollouts = self.first_in_rollouts.filter(|_| !self.has_old_file);
+        self.first_in_stream.into_iter().chain(in_rollouts).min()
     }
 
     /// Returns whether that is news.
@@ -85,13 +113,14 @@ impl Own {
             kin: Kin::default(),
         });
         held.facts.merge(batch);
-        held.kin.learn(&mut held.facts);
+        held.kin.learn(&mut held.facts, |_| {});
     }
 
     /// The facts of one held file that has turned out to be the run's.
     pub fn release(&mut self) -> Option<(Origin, State)> {
         let ours = &self.kin;
         let (path, mut held) = self.held.extract_if(|_, held| held.kin.belongs_to(ours)).next()?;
+        self.has_old_file |= self.old_names.contains(&name(path.as_ref()));
         self.files.insert(path);
         self.learn(&mut held.facts);
         Some((held.capture, held.facts))
