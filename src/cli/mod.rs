@@ -5,6 +5,7 @@ mod completions;
 mod explain;
 mod export;
 mod gate;
+mod follow;
 mod input;
 mod man;
 mod merge;
@@ -13,6 +14,7 @@ mod output;
 mod qualify;
 mod report;
 mod scan;
+mod run;
 mod steps;
 mod sum;
 mod text;
@@ -56,6 +58,8 @@ enum Command {
     Merge(merge::Args),
     Scan(scan::Args),
     Ledger(ledger::Args),
+    Run(run::Args),
+    Follow(follow::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -70,6 +74,8 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
         Command::Ledger(args) => ledger::run(&args),
+        Command::Follow(args) => follow::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
