@@ -4,11 +4,12 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use truetally::{Code, Error, Origin, State};
+use truetally::{Code, Origin, State};
 use walkdir::WalkDir;
 
 use super::input::find::is_stdin;
 use super::input::open::{self, Opened};
+use super::input::require_capture;
 use super::scan::state_file;
 use super::{report, status};
 
@@ -39,11 +40,8 @@ pub fn run(args: &Args) -> Result<u8> {
         state_file::print(&mut state)?;
         return Ok(status::OK);
     }
-    if state.sources().all(|source| source.skipped || source.origin.earlier) {
-        let first = args.paths.first().map(|path| path.to_string_lossy()).unwrap_or_default();
-        let error = Error::new(Code::EmptyCapture, &first, None);
-        state.merge(State::set_aside(Origin::new(first), &error));
-    }
+    let first = args.paths.first().map(|path| path.to_string_lossy()).unwrap_or_default();
+    require_capture(&mut state, &Origin::default(), &first);
     args.report.print(&mut state)
 }
 

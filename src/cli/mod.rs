@@ -4,17 +4,17 @@ mod args;
 mod completions;
 mod explain;
 mod export;
-mod gate;
 mod follow;
+mod gate;
 mod input;
+mod ledger;
 mod man;
 mod merge;
-mod ledger;
 mod output;
 mod qualify;
 mod report;
-mod scan;
 mod run;
+mod scan;
 mod steps;
 mod sum;
 mod text;
@@ -51,15 +51,15 @@ enum Command {
     Explain(explain::Args),
     Export(export::Args),
     Qualify(qualify::Args),
-    Steps(steps::Args),
-    Gate(gate::Args),
-    Man(man::Args),
-    Completions(completions::Args),
-    Merge(merge::Args),
-    Scan(scan::Args),
-    Ledger(ledger::Args),
-    Run(run::Args),
     Follow(follow::Args),
+    Run(run::Args),
+    Ledger(ledger::Args),
+    Gate(gate::Args),
+    Scan(scan::Args),
+    Merge(merge::Args),
+    Steps(steps::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -68,15 +68,15 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Qualify(args) => qualify::run(&args),
+        Command::Follow(args) => follow::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Ledger(args) => ledger::run(&args),
         Command::Gate(args) => gate::run(&args),
         Command::Scan(args) => scan::run(&args),
         Command::Merge(args) => merge::run(&args),
+        Command::Steps(_) => Ok(steps::run()),
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
-        Command::Ledger(args) => ledger::run(&args),
-        Command::Follow(args) => follow::run(&args),
-        Command::Run(args) => run::run(&args),
-        Command::Steps(_) => Ok(steps::run()),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);

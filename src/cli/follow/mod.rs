@@ -20,7 +20,7 @@ use self::screen::Screen;
 use super::args::{Bindings, Reading};
 use super::input::open::{self, Opened};
 use super::input::{find, unreadable};
-use super::{complain, output, status, sum, text, view};
+use super::{complain, ledger, output, status, sum, text, view};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///
@@ -143,7 +143,8 @@ pub fn run(args: &Args) -> Result<u8> {
         engine.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX))?;
     }
     drop(screen);
-    let summary = engine.finish()?.summary()?;
+    let (mut state, is_recorded) = engine.finish()?;
+    let summary = state.summary()?;
     output::to_stdout(|out| {
         if args.json { output::json_line(out, &summary) } else { view::summary(out, &summary) }
     })?;
@@ -152,6 +153,7 @@ pub fn run(args: &Args) -> Result<u8> {
             complain(&complaint);
             status::FAILED
         }
+        None if !is_recorded => status::ERROR,
         None => sum::exit_status(&summary, args.allow_partial),
     })
 }
@@ -173,7 +175,18 @@ fn start(args: &Args) -> Result<Engine> {
         let mut template = template;
         template.keep_going |= !options.strict;
         let paths = find::local_paths();
-        return Engine::start(&paths, Extent::FromNow, &args.watching, template, options);
+        let engine =
+            Engine::start(&paths, Extent::FromNow, &args.watching, template.clone(), options)?;
+        if let Some(ledger) = args.watching.ledger()? {
+            // Whatever was written while nothing followed.
+            let mut inputs = Vec::new();
+            for path in paths.iter().filter(|path| path.exists()) {
+                find::add(path, &template, args.reading.strict, &mut inputs);
+            }
+            let receipt = ledger::import::captures(inputs, &args.reading, &ledger)?;
+            receipt.refused.into_iter().for_each(|error| complain(&error.into()));
+        }
+        return Ok(engine);
     }
     let (mut files, mut pipes) = (Vec::new(), Vec::new());
     let stdin = [PathBuf::from("-")];

@@ -60,13 +60,10 @@ impl Captures {
         let found = find::inputs(&self.inputs, &template, self.reading.strict)?;
         let (recent, old) = old::split(found.inputs, reader.filter.since);
         let mut state = reader.read_all(recent)?;
-        if !old.is_empty() {
+        if old.is_empty() {
+            require_capture(&mut state, &template, &found.first_path);
+        } else {
             old::read_needed(old, &reader, &mut state)?;
-        } else if state.sources().all(|source| source.skipped || source.origin.earlier) {
-            let mut origin = template;
-            origin.path = found.first_path;
-            let error = Error::new(Code::EmptyCapture, &origin.path, None);
-            state.merge(State::set_aside(origin, &error));
         }
         Ok(state)
     }
@@ -110,25 +107,7 @@ impl Reader {
             Location::Unlisted(reason) => Err(unreadable(origin, reason)),
             Location::Skipped => Err(Error::new(Code::UnrecognisedFormat, &origin.path, None)),
         };
-        Self::triage(input, result)
-    }
-
-    /// Skips an input that is no capture, or sets a bad one aside, where that is allowed.
-    pub fn triage(input: Input, result: Result<State, Error>) -> Result<State, Error> {
-        let Input { origin, walked, .. } = input;
-        let is_no_capture = match &result {
-            Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
-            Err(error) => error.code == Code::UnrecognisedFormat,
-        };
-        match result {
-            _ if walked && is_no_capture => {
-                let mut state = State::new();
-                state.add_source(Source::skipped(origin));
-                Ok(state)
-            }
-            Err(error) if origin.keep_going => Ok(State::set_aside(origin, &error)),
-            result => result,
-        }
+        triage(result, origin, input.walked)
     }
 
     pub fn read_opened(
@@ -167,6 +146,32 @@ impl Reader {
             Err(Stop::Capture(error)) => Err(error),
             Err(Stop::Io(error)) => Err(unreadable(origin, &error)),
         }
+    }
+}
+
+/// Skips a file in a folder that is no capture, or sets a bad one aside, where that is allowed.
+pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
+    let is_no_capture = match &result {
+        Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
+        Err(error) => error.code == Code::UnrecognisedFormat,
+    };
+    match result {
+        _ if walked && is_no_capture => {
+            let mut state = State::new();
+            state.add_source(Source::skipped(origin.clone()));
+            Ok(state)
+        }
+        Err(error) if origin.keep_going => Ok(State::set_aside(origin.clone(), &error)),
+        result => result,
+    }
+}
+
+/// Gives `state` the gap `empty-capture` at `path` if it has no capture at all.
+pub fn require_capture(state: &mut State, template: &Origin, path: &str) {
+    if state.sources().all(|source| source.skipped || source.origin.earlier) {
+        let mut origin = template.clone();
+        origin.path = path.to_owned();
+        state.merge(State::set_aside(origin, &Error::new(Code::EmptyCapture, path, None)));
     }
 }
 

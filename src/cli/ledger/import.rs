@@ -14,7 +14,7 @@ use super::read::{Finding, Job};
 use super::write::Outcome;
 use crate::cli::args::{Bindings, Inputs, Reading};
 use crate::cli::input::progress::Progress;
-use crate::cli::input::{Reader, find};
+use crate::cli::input::{Input, Reader, find};
 use crate::cli::text::{count, number, plain};
 use crate::cli::{output, status};
 
@@ -54,25 +54,42 @@ pub struct Args {
 /// What became of the inputs.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Receipt {
+pub struct Receipt {
     schema_version: u32,
     added: u64,
     updated: u64,
     unchanged: u64,
     skipped: u64,
-    refused: Vec<Error>,
+    pub refused: Vec<Error>,
 }
 
 /// A finding, and whether the import goes on if it is refused.
 type Batch = Vec<(Finding, bool)>;
 
 pub fn run(args: &Args, path: &Path) -> Result<u8> {
-    let mut reader = Reader::new(&args.reading)?;
+    let inputs = Inputs {
+        paths: args.paths.clone(),
+        files_from: args.files_from.clone(),
+        local: args.local,
+        ..Inputs::default()
+    };
+    let template = args.reading.origin(args.bindings.resolve()?);
+    let found = find::inputs(&inputs, &template, args.reading.strict)?;
+    let receipt = captures(found.inputs, &args.reading, path)?;
+    output::to_stdout(|out| {
+        if args.json { output::json_line(out, &receipt) } else { receipt.write(out) }
+    })?;
+    Ok(if receipt.refused.is_empty() { status::OK } else { status::PARTIAL })
+}
+
+/// Imports `inputs` into the ledger at `path`.
+pub fn captures(inputs: Vec<Input>, reading: &Reading, path: &Path) -> Result<Receipt> {
+    let mut reader = Reader::new(reading)?;
     reader.options.projects = true;
-    let mut jobs = jobs(args)?;
+    let jobs = jobs(inputs);
     let mut ledger = Ledger::open(path)?;
     let mut receipt = Receipt { schema_version: 1, ..Receipt::default() };
-    jobs = ledger.read(|database| {
+    let jobs = ledger.read(|database| {
         let mut changed = Vec::new();
         for mut job in jobs {
             if job.prepare(database, &reader.options)? {
@@ -84,27 +101,16 @@ pub fn run(args: &Args, path: &Path) -> Result<u8> {
         Ok(changed)
     })?;
     reader.pool.install(|| import(jobs, &reader, &mut ledger, &mut receipt))?;
-    output::to_stdout(|out| {
-        if args.json { output::json_line(out, &receipt) } else { receipt.write(out) }
-    })?;
-    Ok(if receipt.refused.is_empty() { status::OK } else { status::PARTIAL })
+    Ok(receipt)
 }
 
 /// The inputs, each once, with those that can stop the import first.
-fn jobs(args: &Args) -> Result<Vec<Job>> {
-    let inputs = Inputs {
-        paths: args.paths.clone(),
-        files_from: args.files_from.clone(),
-        local: args.local,
-        ..Inputs::default()
-    };
-    let template = args.reading.origin(args.bindings.resolve()?);
-    let found = find::inputs(&inputs, &template, args.reading.strict)?;
-    let mut jobs: Vec<_> = found.inputs.into_iter().map(Job::new).collect();
+fn jobs(inputs: Vec<Input>) -> Vec<Job> {
+    let mut jobs: Vec<_> = inputs.into_iter().map(Job::new).collect();
     jobs.sort_by_key(|job| job.input.origin.keep_going);
     let mut seen = HashSet::new();
     jobs.retain(|job| seen.insert(job.identity()));
-    Ok(jobs)
+    jobs
 }
 
 /// Writes each batch while the next is read.

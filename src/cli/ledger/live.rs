@@ -63,6 +63,12 @@ impl Recording {
         self.hasher.update(bytes);
     }
 
+    /// Keeps facts for the next commit, without writing yet.
+    pub fn hold(&mut self, facts: State) {
+        self.facts.merge(facts);
+        self.ending = None;
+    }
+
     /// Commits what [`take`](truetally::Capture::take) returned.
     ///
     /// `ending` is from [`ending`](truetally::Capture::ending), after the take. It stands until the

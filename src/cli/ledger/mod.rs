@@ -6,8 +6,7 @@
 mod capture;
 mod extent;
 pub mod file;
-mod import;
-#[allow(dead_code, reason = "for the commands that record as they go")]
+pub mod import;
 pub mod live;
 mod part;
 mod read;
@@ -47,7 +46,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 }
 
-fn default_path() -> Result<PathBuf> {
+pub fn default_path() -> Result<PathBuf> {
     let set = env::var_os("XDG_DATA_HOME").filter(|value| !value.is_empty());
     let data = set.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".local/share")));
     Ok(data.context("there is no home folder. Pass --ledger FILE.")?.join("truetally/ledger.db"))

@@ -13,7 +13,7 @@ use super::extent::{self, Hasher, Tap};
 use super::part::Part;
 use super::write::{self, Bytes, Incoming};
 use crate::cli::input::open::{self, Opened};
-use crate::cli::input::{Input, Location, Reader, unreadable};
+use crate::cli::input::{Input, Location, Reader, triage, unreadable};
 
 /// An input, under the name that it has in the ledger.
 pub struct Job {
@@ -76,7 +76,7 @@ impl Job {
             .read_hashing(reader, &mut hasher, on_bytes)
             .unwrap_or_else(|error| Err(unreadable(&origin, &error)));
         let error = result.as_ref().err().cloned();
-        let state = Reader::triage(self.input, result)?;
+        let state = triage(result, &origin, self.input.walked)?;
         let Some(source) = state.sources().find(|source| !source.skipped) else {
             return Ok(Finding::NoCapture);
         };

@@ -83,7 +83,7 @@ pub fn run(args: &Args) -> Result<u8> {
         complain(&error.into());
     }
     let mut is_over_budget = was_stopped;
-    let reported = engine.finish().and_then(|mut state| state.summary());
+    let reported = engine.finish().and_then(|(mut state, _)| state.summary());
     let reported = reported.context("there is no summary").and_then(|summary| {
         is_over_budget |= args.budget.is_passed(&summary.usage.tokens);
         tell(&summary, &args.budget);

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use truetally::{Error, Filter, Origin, State, Time};
 
+use super::journal::Book;
 use super::own::Own;
 
 pub struct Facts {
@@ -12,26 +13,32 @@ pub struct Facts {
     filter: Filter,
     /// Present if only one run counts.
     own: Option<Own>,
+    pub book: Option<Book>,
 }
 
 impl Facts {
-    pub fn new(filter: Filter, one_run: bool) -> Self {
+    pub fn new(filter: Filter, one_run: bool, book: Option<Book>) -> Self {
         let mut state = State::new();
         state.set_filter(filter.clone());
-        Self { state, filter, own: one_run.then(Own::default) }
+        Self { state, filter, own: one_run.then(Own::default), book }
     }
 
-    /// Every batch that counts passes through here, with the capture that it came from.
-    fn merge(&mut self, _capture: &Origin, batch: State) {
-        self.state.merge(batch);
+    pub fn is_one_run(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// The ledger, unless `capture` may yet be some other run's.
+    pub fn book_for(&mut self, capture: &Origin) -> Option<&mut Book> {
+        self.book.as_mut().filter(|_| self.own.as_ref().is_none_or(|own| own.has_file(capture)))
     }
 
     /// Adds facts that count whatever run they are of.
     pub fn add_own(&mut self, capture: &Origin, mut batch: State) {
         if let Some(own) = &mut self.own {
+            own.add_file(capture);
             own.learn(&mut batch);
         }
-        self.merge(capture, batch);
+        self.state.merge(batch);
         self.release();
     }
 
@@ -71,8 +78,8 @@ impl Facts {
     }
 
     fn release(&mut self) {
-        while let Some((capture, batch)) = self.own.as_mut().and_then(Own::release) {
-            self.merge(&capture, batch);
+        while let Some(batch) = self.own.as_mut().and_then(Own::release) {
+            self.state.merge(batch);
         }
         self.apply_filter();
     }

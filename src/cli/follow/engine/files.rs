@@ -7,10 +7,11 @@ use std::time::{Duration, Instant, SystemTime};
 use truetally::{Capture, Error, Format, Options, Origin};
 
 use super::facts::Facts;
-use super::tail::{Tail, judge};
+use super::journal::Journal;
+use super::tail::Tail;
 use crate::cli::input::open::{self, Opened};
 use crate::cli::input::store::changes::{Choice, Cursor};
-use crate::cli::input::{Input, Location, find, store};
+use crate::cli::input::{Input, Location, find, store, triage};
 
 /// Each open file costs a descriptor and a line buffer. The rest are parked.
 const MAX_OPEN: usize = 64;
@@ -232,8 +233,11 @@ impl Store {
             Err(_) if matches!(choice, Choice::Known) => store::read(path, &self.origin, start),
             Err(error) => Err(error),
         };
-        let batch = judge(capture.and_then(Capture::finish), &self.origin, self.walked)?;
-        facts.add_own(&self.origin, batch);
+        let mut batch = triage(capture.and_then(Capture::finish), &self.origin, self.walked)?;
+        let mut journal = Journal::begin(Some(path), &self.origin, &options, facts);
+        // Hashing the whole store at every change would cost too much. These rows' digest stands in.
+        journal.saw(batch.summary()?.digest.as_bytes());
+        journal.end(&self.origin, batch, facts, Facts::add_own);
         Ok(true)
     }
 }

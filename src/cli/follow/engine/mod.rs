@@ -7,6 +7,7 @@
 
 mod facts;
 mod files;
+mod journal;
 mod mark;
 mod own;
 mod stream;
@@ -18,13 +19,16 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use truetally::{Code, Error, Filter, Options, Origin, State, Time};
+use truetally::{Error, Filter, Options, Origin, State, Time};
 
 use self::facts::Facts;
 use self::files::Files;
+use self::journal::Book;
 use self::stream::Stream;
 pub use self::stream::relay;
 use self::watch::Watch;
+use crate::cli::input::require_capture;
+use crate::cli::ledger::{self, file::Ledger};
 
 /// A fast stream waits once this many of its chunks are unread, which bounds memory.
 const QUEUED_EVENTS: usize = 256;
@@ -47,12 +51,21 @@ pub enum Reason {
     OutputClosed,
 }
 
-/// How to notice changes.
+/// How to notice changes, and where to record them.
 #[derive(Debug, clap::Args)]
 pub struct Watching {
     /// Look for changes twice a second instead of being notified, for network and container mounts
     #[arg(long)]
     poll: bool,
+    /// Record in this ledger as the captures grow [default FILE: that of `ledger`]
+    #[arg(long, value_name = "FILE")]
+    ledger: Option<Option<PathBuf>>,
+}
+
+impl Watching {
+    pub fn ledger(&self) -> Result<Option<PathBuf>> {
+        self.ledger.clone().map(|path| path.map_or_else(ledger::default_path, Ok)).transpose()
+    }
 }
 
 /// What to count.
@@ -88,8 +101,10 @@ impl Engine {
         extent: Extent,
         watching: &Watching,
         template: Origin,
-        options: Options,
+        mut options: Options,
     ) -> Result<Self> {
+        let book = watching.ledger()?.map(|path| Ledger::open(&path)).transpose()?.map(Book::new);
+        options.projects = book.is_some();
         let (sender, inbox) = mpsc::sync_channel(QUEUED_EVENTS);
         let mut filter = Filter::default();
         filter.live = true;
@@ -98,7 +113,7 @@ impl Engine {
         }
         // The watch comes first, so that nothing falls between it and the first look.
         let watch = Watch::new(paths, watching.poll, sender.clone())?;
-        let mut facts = Facts::new(filter, extent == Extent::OwnRun);
+        let mut facts = Facts::new(filter, extent == Extent::OwnRun, book);
         let mut files = Files::new(paths, template.clone(), options.clone());
         match extent {
             Extent::Whole => _ = files.look_everywhere(&mut facts)?,
@@ -127,7 +142,7 @@ impl Engine {
     pub fn add_stream(&mut self, name: &str) -> usize {
         let mut origin = self.template.clone();
         origin.path = name.to_owned();
-        self.streams.push(Stream::new(origin, &self.options));
+        self.streams.push(Stream::new(origin, &self.options, &mut self.facts));
         self.streams.len() - 1
     }
 
@@ -223,16 +238,18 @@ impl Engine {
     }
 
     /// Reads what is left, ends every capture, and returns the state that `sum` would have.
-    pub fn finish(mut self) -> Result<State, Error> {
+    /// The flag is `false` if some write to the ledger failed.
+    pub fn finish(mut self) -> Result<(State, bool), Error> {
         for stream in &mut self.streams {
             stream.finish(&mut self.facts)?;
         }
         self.files.finish(&mut self.facts)?;
-        if self.facts.state.sources().all(|source| source.skipped) {
-            self.template.path = self.first_path.unwrap_or_default();
-            let error = Error::new(Code::EmptyCapture, &self.template.path, None);
-            self.facts.add_own(&self.template, State::set_aside(self.template.clone(), &error));
-        }
-        Ok(self.facts.finish())
+        require_capture(
+            &mut self.facts.state,
+            &self.template,
+            &self.first_path.unwrap_or_default(),
+        );
+        let is_recorded = !self.facts.book.as_ref().is_some_and(Book::has_failed);
+        Ok((self.facts.finish(), is_recorded))
     }
 }

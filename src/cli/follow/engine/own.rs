@@ -24,8 +24,8 @@ fn name(path: &Path) -> String {
     path.file_prefix().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+#[derive(Default)]
 struct Held {
-    capture: Origin,
     facts: State,
     kin: Kin,
 }
@@ -102,27 +102,29 @@ impl Own {
         !self.kin.threads.is_empty()
     }
 
+    pub fn add_file(&mut self, capture: &Origin) {
+        if !self.has_file(capture) {
+            self.files.insert(capture.path.clone());
+        }
+    }
+
     pub fn has_file(&self, capture: &Origin) -> bool {
         self.files.contains(&capture.path)
     }
 
     pub fn hold(&mut self, capture: &Origin, batch: State) {
-        let held = self.held.entry(capture.path.clone()).or_insert_with(|| Held {
-            capture: capture.clone(),
-            facts: State::new(),
-            kin: Kin::default(),
-        });
+        let held = self.held.entry(capture.path.clone()).or_default();
         held.facts.merge(batch);
         held.kin.learn(&mut held.facts, |_| {});
     }
 
     /// The facts of one held file that has turned out to be the run's.
-    pub fn release(&mut self) -> Option<(Origin, State)> {
+    pub fn release(&mut self) -> Option<State> {
         let ours = &self.kin;
         let (path, mut held) = self.held.extract_if(|_, held| held.kin.belongs_to(ours)).next()?;
         self.has_old_file |= self.old_names.contains(&name(path.as_ref()));
         self.files.insert(path);
         self.learn(&mut held.facts);
-        Some((held.capture, held.facts))
+        Some(held.facts)
     }
 }

@@ -7,6 +7,7 @@ use truetally::{Capture, Error, Options, Origin};
 
 use super::Event;
 use super::facts::{Facts, set_aside};
+use super::journal::Journal;
 use crate::cli::input::unreadable;
 
 /// What a pipe holds.
@@ -43,6 +44,7 @@ pub fn relay<R: Read>(
 pub struct Stream {
     origin: Origin,
     capture: Option<Capture>,
+    journal: Journal,
     lines: u64,
     has_ended: bool,
     has_failed: bool,
@@ -51,9 +53,18 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(origin: Origin, options: &Options) -> Self {
+    pub fn new(origin: Origin, options: &Options, facts: &mut Facts) -> Self {
+        let journal = Journal::begin(None, &origin, options, facts);
         let capture = Some(Capture::new(origin.clone(), options));
-        Self { origin, capture, lines: 0, has_ended: false, has_failed: false, fault: None }
+        Self {
+            origin,
+            capture,
+            journal,
+            lines: 0,
+            has_ended: false,
+            has_failed: false,
+            fault: None,
+        }
     }
 
     pub fn feed(
@@ -66,15 +77,16 @@ impl Stream {
         // An error spends a capture. Going by lines, it costs only its own, and a budget holds.
         for line in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.lines += u64::from(line.ends_with(b"\n"));
+            self.journal.saw(line);
             if let Err(error) = capture.feed(line) {
                 self.fail(error, facts)?;
-                facts.add_own(&self.origin, capture.take());
+                self.journal.take(&mut capture, facts, Facts::add_own);
                 capture = Capture::new(self.origin.clone(), options);
                 capture.number_next_line(self.lines + 1);
             }
         }
         if capture.source().events > 0 {
-            facts.add_own(&self.origin, capture.take());
+            self.journal.take(&mut capture, facts, Facts::add_own);
         }
         capture.running().inspect(|thread| facts.claim_thread(thread));
         self.capture = Some(capture);
@@ -93,14 +105,18 @@ impl Stream {
             return Ok(());
         }
         match capture.finish() {
-            Ok(batch) => facts.add_own(&self.origin, batch),
+            Ok(last) => {
+                std::mem::take(&mut self.journal).end(&self.origin, last, facts, Facts::add_own)
+            }
             Err(error) => self.fail(error, facts)?,
         }
         Ok(())
     }
 
     fn fail(&mut self, error: Error, facts: &mut Facts) -> Result<(), Error> {
-        facts.add_own(&self.origin, set_aside(&self.origin, error.clone())?);
+        let gap = set_aside(&self.origin, error.clone())?;
+        self.journal.hold(&gap);
+        facts.add_own(&self.origin, gap);
         if !std::mem::replace(&mut self.has_failed, true) {
             self.fault = Some(error);
         }

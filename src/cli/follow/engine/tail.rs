@@ -5,12 +5,13 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
-use truetally::{Capture, Code, Error, Options, Origin, Source, State};
+use truetally::{Capture, Error, Options, Origin, State};
 
 use super::facts::{Facts, set_aside};
+use super::journal::Journal;
 use super::mark::Mark;
 use crate::cli::input::open::{self, Opened};
-use crate::cli::input::{Stop, pump, unreadable};
+use crate::cli::input::{Stop, pump, triage, unreadable};
 
 pub struct Tail {
     origin: Origin,
@@ -19,6 +20,7 @@ pub struct Tail {
     /// How far the present text has been read.
     mark: Mark,
     reading: Reading,
+    journal: Journal,
     /// The ends of the texts that were here before.
     earlier: Vec<Ending>,
 }
@@ -42,6 +44,7 @@ struct Plain {
 pub struct Ending {
     pub mark: Mark,
     outcome: Result<State, Error>,
+    journal: Journal,
 }
 
 impl Plain {
@@ -64,7 +67,7 @@ impl Plain {
 impl Tail {
     pub fn new(origin: Origin, walked: bool) -> Self {
         let (mark, reading) = (Mark::default(), Reading::NotBegun);
-        Self { origin, walked, mark, reading, earlier: Vec::new() }
+        Self { origin, walked, mark, reading, journal: Journal::default(), earlier: Vec::new() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -136,6 +139,8 @@ impl Tail {
             }
         }
         self.retire(path);
+        self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+        self.journal.saw_file(path, plain.start)?;
         let capture = Capture::new(self.origin.clone(), options);
         self.reading = Reading::Open(Box::new(plain), Box::new(capture));
         self.read_on(facts)
@@ -147,9 +152,9 @@ impl Tail {
             && self.mark.is_at(&plain.file, plain.start)
         {
             let before = self.mark.len();
-            pump(capture, self.mark.extend_from(&plain.file), &|_| {})?;
+            pump(capture, self.mark.extend_from(self.journal.watch(&plain.file)), &|_| {})?;
             if self.mark.len() > before && capture.source().events > 0 {
-                facts.add(&self.origin, capture.take());
+                self.journal.take(capture, facts, Facts::add);
             }
         }
         Ok(())
@@ -167,6 +172,8 @@ impl Tail {
             Opened::Store(_) => Box::new(File::open(path)?),
         };
         self.retire(path);
+        self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+        self.journal.saw_file(path, u64::MAX)?;
         let mut capture = Capture::new(self.origin.clone(), options);
         let cut = match pump(&mut capture, self.mark.extend_from(text), &|_| {}) {
             Ok(()) => None,
@@ -174,7 +181,7 @@ impl Tail {
             Err(stop) => return Err(stop),
         };
         if capture.source().events > 0 {
-            facts.add(&self.origin, capture.take());
+            self.journal.take(&mut capture, facts, Facts::add);
         }
         // The compressor may only be halfway through, so this too waits for the end.
         let outcome = match cut {
@@ -206,13 +213,13 @@ impl Tail {
 
     /// Gives up the present text. Its end is kept, unless it adds nothing or is still at `path`.
     fn retire(&mut self, path: &Path) {
-        let mark = std::mem::take(&mut self.mark);
+        let (mark, journal) = (std::mem::take(&mut self.mark), std::mem::take(&mut self.journal));
         let adds = |outcome: &Result<State, Error>| {
             !outcome.as_ref().is_ok_and(|state| state.records().next().is_none())
         };
         let outcome = self.take_outcome().filter(adds);
         let outcome = outcome.filter(|_| mark.len() > 0 && !mark.is_in(path));
-        self.earlier.extend(outcome.map(|outcome| Ending { mark, outcome }));
+        self.earlier.extend(outcome.map(|outcome| Ending { mark, outcome, journal }));
     }
 
     /// Ends the text at `path`, and returns the ends of the texts that are no longer there.
@@ -220,29 +227,20 @@ impl Tail {
         if !path.exists() {
             self.retire(path);
         } else if let Some(outcome) = self.take_outcome() {
-            self.end(Ending { mark: Mark::default(), outcome }, facts)?;
+            let journal = std::mem::take(&mut self.journal);
+            self.end(Ending { mark: Mark::default(), outcome, journal }, facts)?;
         }
         Ok(std::mem::take(&mut self.earlier))
     }
 
-    pub fn end(&self, Ending { outcome, .. }: Ending, facts: &mut Facts) -> Result<(), Error> {
-        facts.add(&self.origin, judge(outcome, &self.origin, self.walked)?);
+    pub fn end(
+        &self,
+        Ending { outcome, journal, .. }: Ending,
+        facts: &mut Facts,
+    ) -> Result<(), Error> {
+        journal.end(&self.origin, triage(outcome, &self.origin, self.walked)?, facts, Facts::add);
         Ok(())
     }
-}
-
-/// What a capture's end adds. A file in a folder that is no capture is only listed.
-pub fn judge(outcome: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
-    let is_no_capture = match &outcome {
-        Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
-        Err(error) => error.code == Code::UnrecognisedFormat,
-    };
-    if !(walked && is_no_capture) {
-        return outcome.or_else(|error| set_aside(origin, error));
-    }
-    let mut state = State::new();
-    state.add_source(Source::skipped(origin.clone()));
-    Ok(state)
 }
 
 /// The first line of `plain`, once it is whole or no more of it can matter.

@@ -1,0 +1,129 @@
+//! `follow --ledger` and `run --ledger`.
+
+#![cfg(all(feature = "cli", unix))]
+
+mod common;
+mod live;
+
+use std::fs;
+use std::path::Path;
+
+use common::{codes, corpus, json, result, sum};
+use live::{FUTURE, PAST, Rollout, Running, append, command, exec_end, exec_start};
+use serde_json::Value;
+
+/// `ledger show WORDS...`, of a ledger that verifies.
+fn show(home: &Path, words: &[&str]) -> Value {
+    assert!(command(home, &["ledger", "verify"]).output().unwrap().status.success());
+    json(&command(home, &["ledger", "show", "--json"]).args(words).output().unwrap())
+}
+
+#[test]
+fn follow_resumes_after_kills_with_nothing_lost_or_doubled() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for scenario in
+        ["codex/0.177.3/subagent", "codex/0.55.0/resume", "opencode/1.2.27/attach_concurrent"]
+    {
+        let home = tempfile::tempdir().unwrap();
+        let (home, logs) = (home.path(), home.path().join("logs"));
+        fs::create_dir(&logs).unwrap();
+        for (nth, source) in common::streams(&corpus(scenario)).iter().enumerate() {
+            let (path, text) = (logs.join(format!("{nth}.jsonl")), common::text(source));
+            let (first, second) = text.split_at(rng.usize(..text.len()));
+            let follower = Running::follow(home, &["logs", "--ledger"]);
+            append(&path, first, 512);
+            std::thread::sleep(std::time::Duration::from_millis(rng.u64(..30)));
+            drop(follower);
+            append(&path, second, 512);
+        }
+        let (_, followed) = Running::follow(home, &["logs", "--ledger"]).interrupt();
+        let expected = result(&sum([&logs]));
+        assert_eq!(
+            (result(&followed), result(&show(home, &[]))),
+            (expected.clone(), expected),
+            "{scenario}"
+        );
+        let receipt =
+            json(&command(home, &["ledger", "import", "logs", "--json"]).output().unwrap());
+        assert_eq!([&receipt["added"], &receipt["updated"]], [0, 0], "{scenario}");
+    }
+}
+
+#[test]
+fn what_follow_has_shown_outlives_it_and_its_logs() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    let mut rollout = Rollout::new("a", None, PAST);
+    rollout.begin(PAST).spend(100).complete().write(home);
+    let follower = Running::follow(home, &["--ledger"]);
+    rollout.begin(FUTURE).spend(20).write(home);
+    follower.until_total(20);
+    let store = live::install_store(home, &corpus("opencode/1.2.27/context_overflow"));
+    follower.until_total(20 + 28_084);
+    drop(follower);
+    fs::remove_dir_all(home.join(".codex")).unwrap();
+    fs::remove_file(store).unwrap();
+    let shown = show(home, &[]);
+    assert_eq!(
+        (&shown["usage"]["totalTokens"], codes(&shown)),
+        (&Value::from(120 + 28_084), vec!["unfinished-turn"])
+    );
+}
+
+#[test]
+fn a_compressed_file_and_a_stream_are_recorded_as_an_import_would() {
+    let home = tempfile::tempdir().unwrap();
+    let inputs = [corpus("codex/0.177.3/compressed"), "-".into()];
+    let stream = corpus("opencode/1.19.5/attach/run-1.jsonl");
+    let mut follow = command(home.path(), &["follow", "--ledger", "--json"]);
+    let output = follow.args(&inputs).stdin(fs::File::open(&stream).unwrap()).output().unwrap();
+    assert_eq!(output.status.code(), Some(3), "{output:?}");
+    assert_eq!(result(&show(home.path(), &[])), result(&sum([&inputs[0], &stream])));
+}
+
+#[test]
+fn run_records_each_attempt_with_its_own_spend_and_no_other_run() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    let (mut ours, mut other) = (Rollout::new("a", None, PAST), Rollout::new("b", None, PAST));
+    ours.begin(PAST).spend(1000).complete().write(home);
+    let mut total = 1000;
+    for (attempt, tokens) in [("1", 100), ("2", 30)] {
+        let mut run = command(home, &["run", "--ledger", "--attempt", attempt, "--", "cat"]);
+        let mut agent = Running::start(run.stdin(std::process::Stdio::piped()));
+        let mut stdin = agent.child.stdin.take().unwrap();
+        let mut say =
+            |lines: String| std::io::Write::write_all(&mut stdin, lines.as_bytes()).unwrap();
+        say(exec_start("a"));
+        agent.line();
+        ours.begin(FUTURE).spend(tokens).complete().write(home);
+        other.begin(FUTURE).spend(7).complete().write(home);
+        total += tokens;
+        say(exec_end(total));
+        drop(stdin);
+        assert_eq!(agent.end().0, 0);
+    }
+    for (words, tokens) in [(&["--attempt", "1"][..], 100), (&["--attempt", "2"], 30), (&[], 1130)]
+    {
+        let shown = show(home, words);
+        assert_eq!(
+            (&shown["usage"]["totalTokens"], &shown["ok"]),
+            (&tokens.into(), &true.into()),
+            "{words:?}"
+        );
+    }
+}
+
+#[test]
+fn a_ledger_that_cannot_be_opened_stops_a_run_before_it_starts() {
+    let home = tempfile::tempdir().unwrap();
+    fs::write(
+        home.path().join("notes"),
+        "not a ledger, and long enough to have a header".repeat(9),
+    )
+    .unwrap();
+    let output = command(home.path(), &["run", "--ledger", "notes", "--", "touch", "started"])
+        .output()
+        .unwrap();
+    assert!(output.status.code() == Some(2) && !home.path().join("started").exists(), "{output:?}");
+}
