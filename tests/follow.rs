@@ -171,7 +171,7 @@ fn files_as_people_save_them_are_followed_like_clean_ones() {
     let wide = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [gzip(text.as_bytes()), wide, text.into_bytes()] {
         let home = tempdir().unwrap();
-        let (path, cut) = (home.path().join("run.jsonl"), bytes.len() / 2 | 1);
+        let (path, cut) = (home.path().join("run.jsonl"), (bytes.len() / 2) | 1);
         append(&path, &bytes[..cut], 4096);
         let follow = Running::follow(home.path(), &["run.jsonl"]);
         append(&path, &bytes[cut..], 333);

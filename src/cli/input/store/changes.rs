@@ -36,6 +36,9 @@ const PROMPTS: &str = "SELECT session.id, part.data ->> 'text' FROM session
     WHERE parent_id IS NULL AND message.time_created >= ?1
     AND message.data ->> 'role' = 'user' AND part.data ->> 'type' = 'text'";
 
+/// The ids of the last messages, and of the last parts.
+type Landmarks = [Vec<String>; 2];
+
 /// Which sessions to look at.
 #[derive(Clone, Copy)]
 pub enum Choice<'a> {
@@ -50,8 +53,8 @@ pub enum Choice<'a> {
 /// How far a store has been read.
 #[derive(Default)]
 pub struct Cursor {
-    /// The ids of the last messages and parts, once the store has been looked at.
-    landmarks: Option<[Vec<String>; 2]>,
+    /// `None` until the store has been looked at.
+    landmarks: Option<Landmarks>,
     sessions: HashMap<String, Position>,
     /// The oldest comes first.
     recent: Vec<String>,
@@ -117,7 +120,7 @@ impl Cursor {
         &self,
         snapshot: &Connection,
         choice: Choice<'_>,
-    ) -> rusqlite::Result<(Option<[Vec<String>; 2]>, BTreeSet<String>)> {
+    ) -> rusqlite::Result<(Option<Landmarks>, BTreeSet<String>)> {
         if let Choice::Families(roots) = choice {
             let (mut family, mut sessions) = (snapshot.prepare(FAMILY)?, BTreeSet::new());
             for root in roots {
@@ -140,10 +143,7 @@ impl Cursor {
     }
 
     /// The next landmarks, and the sessions of the rows that came after the present ones.
-    fn new_rows(
-        &self,
-        snapshot: &Connection,
-    ) -> rusqlite::Result<([Vec<String>; 2], BTreeSet<String>)> {
+    fn new_rows(&self, snapshot: &Connection) -> rusqlite::Result<(Landmarks, BTreeSet<String>)> {
         let (mut landmarks, mut sessions) = ([Vec::new(), Vec::new()], BTreeSet::new());
         for (table, query) in NEWEST_ROWS.into_iter().enumerate() {
             let mut query = snapshot.prepare(query)?;
