@@ -28,6 +28,9 @@ pub struct Options {
     pub audit: bool,
     /// Keep each thread's git remote or folder.
     pub projects: bool,
+    /// The capture is being decompressed, so a few bytes can stand for any number of lines. Refuse
+    /// it once 100,000 of them have left a fact that no id would tell to be a repeat.
+    pub guard_against_bombs: bool,
 }
 
 impl Default for Options {
@@ -40,6 +43,7 @@ impl Default for Options {
             skim: false,
             audit: false,
             projects: false,
+            guard_against_bombs: false,
         }
     }
 }
@@ -229,7 +233,7 @@ impl Capture {
 
     fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
         if self.failure.is_none() {
-            self.failure = work(self).err().or_else(|| self.fold.out.state.conflict().cloned());
+            self.failure = work(self).err();
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -242,6 +246,10 @@ impl Capture {
                 return Err(self.fold.error(Code::NotLineDelimited));
             }
             self.fold.line(line, format)?;
+        }
+        // A line that is over the bound may never end.
+        if self.options.strict && self.scanner.is_in_long_line() {
+            return Err(self.fold.refuse_long_line(self.scanner.lines + 1));
         }
         Ok(())
     }

@@ -269,3 +269,13 @@ fn a_damaged_or_foreign_database_is_never_a_clean_result() {
     Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
     assert_refused(&run(&["sum"], [foreign]), "unrecognised-format");
 }
+
+#[test]
+fn a_bomb_of_repeated_turns_is_refused_and_an_endless_line_is_refused_at_once() {
+    let bomb =
+        zstd::encode_all("{\"type\":\"turn.started\"}\n".repeat(110_000).as_bytes(), 1).unwrap();
+    let folder = folder_of(&[("a.jsonl.zst", &bomb)]);
+    assert_refused(&run(&["sum"], common::files(folder.path())), "at most 100,000");
+    #[cfg(unix)]
+    assert_refused(&run(&["sum", "--strict"], ["/dev/zero"]), "oversized-event: /dev/zero:1");
+}

@@ -29,7 +29,7 @@ fn is_free_text(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     !(key.ends_with("id")
         || key.ends_with("ids")
-        || matches!(&*key, "type" | "method" | "model" | "timestamp" | "time"))
+        || matches!(&*key, "type" | "method" | "model" | "counterepoch" | "timestamp" | "time"))
 }
 
 /// Words that steer the counting are marked too in some runs, and then only as a suffix.

@@ -272,3 +272,10 @@ fn a_killed_job_in_history_does_not_take_a_later_killed_turn() {
     let history = |origin: &mut Origin| origin.earlier = origin.order == 0;
     check_with(&[killed, recorded], history, 30, &[Code::UnfinishedTurn]);
 }
+
+#[test]
+fn a_conflict_is_reported_before_a_later_error_in_the_same_chunk() {
+    let lines = [meta(PARENT, "0.177.3"), record(PARENT, "r1", 1), record(PARENT, "r1", 2)];
+    let error = try_summary(&[text(&lines) + &exec(1)], |_| {}).unwrap_err();
+    assert_eq!((error.code, error.line), (Code::ConflictingId, Some(3)));
+}

@@ -78,6 +78,10 @@ impl Scanner {
         matches!(self.layout, Layout::Array(_))
     }
 
+    pub(crate) fn is_in_long_line(&self) -> bool {
+        self.long_line.is_some()
+    }
+
     pub(crate) fn is_between_lines(&mut self) -> bool {
         self.splitter.pending().is_empty()
     }

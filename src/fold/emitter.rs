@@ -6,7 +6,7 @@ use crate::code::Code;
 use crate::formats::Format;
 use crate::formats::codex::EndedItem;
 use crate::formats::item::Item;
-use crate::id::{Fingerprint, Id};
+use crate::id::{Fingerprint, Id, LOCAL};
 use crate::origin::{Origin, Runtime};
 use crate::reconcile::{About, Fact, Gap, Note, Place, Scope, State, ThreadKey, Verdict};
 use crate::source::Source;
@@ -22,6 +22,8 @@ pub(crate) struct Emitter {
     pub(super) scope: Scope,
     pub(super) line: u64,
     pub(super) time: Option<Time>,
+    /// How many facts were of a kind that a repeated line adds to, instead of joining.
+    pub(super) unnamed: u64,
     /// The last scope that a fact was given, for the next to share.
     shared: Arc<Scope>,
     keep_projects: bool,
@@ -40,6 +42,7 @@ impl Emitter {
             scope,
             line: 0,
             time: None,
+            unnamed: 0,
             keep_projects,
         }
     }
@@ -63,6 +66,12 @@ impl Emitter {
     }
 
     pub(super) fn fact(&mut self, fact: Fact) {
+        self.unnamed += u64::from(match &fact {
+            Fact::Report(_) | Fact::Reading(_) => true,
+            Fact::Gap(gap) => gap.code == Code::LostRequest,
+            Fact::Turn(turn) => turn.step <= 1 && turn.id.starts_with(LOCAL),
+            Fact::About(_) | Fact::Request(_) | Fact::Levels(_) | Fact::Message(_) => false,
+        });
         let place = self.place();
         self.state.insert(&self.thread, place, fact);
     }

@@ -26,10 +26,14 @@ use crate::reconcile::{Fact, Gap, Verdict};
 /// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
 const MAX_LISTED_DAMAGE: u64 = 1000;
 
+/// These take about 100 MB to reconcile.
+const MAX_UNNAMED_FACTS: u64 = 100_000;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Fold {
     pub(crate) out: Emitter,
     strict: bool,
+    guard_against_bombs: bool,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
     damage: HashMap<Code, (u64, Fingerprint)>,
     /// The line of a lone brace before any event, which the next line will explain.
@@ -52,6 +56,7 @@ impl Fold {
         Self {
             out,
             strict: options.strict,
+            guard_against_bombs: options.guard_against_bombs,
             damage: HashMap::new(),
             brace: None,
             foreign: None,
@@ -66,6 +71,11 @@ impl Fold {
 
     pub(crate) fn error(&self, code: Code) -> Error {
         Error::new(code, &self.out.source.origin.path, Some(self.out.line).filter(|&line| line > 0))
+    }
+
+    pub(crate) fn refuse_long_line(&mut self, line: u64) -> Error {
+        self.out.line = line;
+        self.error(Code::OversizedEvent).because("A line is over the size bound.")
     }
 
     /// The thread of an exec turn that has started and is not a fact yet.
@@ -84,14 +94,21 @@ impl Fold {
         if line.oversized {
             self.out.source.oversized += 1;
             if self.strict {
-                return Err(self
-                    .error(Code::OversizedEvent)
-                    .because("A line is over the size bound."));
+                return Err(self.refuse_long_line(line.number));
             }
         }
         let started = self.out.source.events > 0;
         match line.kind {
-            Kind::Event(event) => return self.event(event, line.prefixed, format),
+            Kind::Event(event) => {
+                self.event(event, line.prefixed, format)?;
+                if self.guard_against_bombs && self.out.unnamed > MAX_UNNAMED_FACTS {
+                    return Err(self.error(Code::Overflow).because(
+                        "A compressed capture may hold at most 100,000 stream turns, readings and gaps. Decompress it first.",
+                    ));
+                }
+                // Checked line by line, so that the first error does not depend on the chunks.
+                return self.out.state.conflict().cloned().map_or(Ok(()), Err);
+            }
             Kind::Malformed => return self.damaged(Code::MalformedLine),
             Kind::Unread => return self.damaged(Code::OversizedEvent),
             Kind::OtherFormat(other) => {

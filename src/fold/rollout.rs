@@ -266,6 +266,8 @@ impl Fold {
             return self.step_turn(TurnState::Failed, out);
         }
         let step = self.counter.read(snapshot);
+        // After a restart, the same line is another request.
+        out.unnamed += u64::from(snapshot.total == snapshot.last && !step.is_repeat);
         let id = |fold: &Self| fold.counter.id(fold.lineage, snapshot);
         if !step.is_repeat {
             out.fact(Fact::Levels(vec![snapshot.total.total()]));

@@ -133,13 +133,15 @@ impl Reader {
             }
             Opened::Large(file, _) => pump_new(start(&self.options), open::text(file), on_bytes),
             Opened::Text(text) => pump_new(start(&self.options), text, on_bytes),
-            Opened::Compressed(text) => match pump_new(start(&self.options), text, on_bytes) {
-                (mut capture, Err(Stop::Io(_))) if !self.options.strict => {
-                    capture.mark_incomplete();
-                    (capture, Ok(()))
+            Opened::Compressed(text) => {
+                match pump_new(start(&open::guarded(&self.options)), text, on_bytes) {
+                    (mut capture, Err(Stop::Io(_))) if !self.options.strict => {
+                        capture.mark_incomplete();
+                        (capture, Ok(()))
+                    }
+                    read => read,
                 }
-                read => read,
-            },
+            }
         };
         match outcome {
             Ok(()) => BUFFERS.with_borrow_mut(|buffers| capture.finish_into(buffers)),

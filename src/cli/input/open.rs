@@ -5,6 +5,7 @@ use std::io::{self, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use truetally::Options;
 
 /// From this size on, it pays to decode one file on several threads.
 const LARGE_BYTES: u64 = 16 << 20;
@@ -48,6 +49,13 @@ pub fn file(path: &Path) -> io::Result<Opened> {
 /// Strips a byte-order mark, and transcodes UTF-16. Plain UTF-8 passes through without a copy.
 pub fn text<R: Read>(bytes: R) -> impl Read + use<R> {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// `options` for a capture that is [`Opened::Compressed`].
+pub fn guarded(options: &Options) -> Options {
+    let mut options = options.clone();
+    options.guard_against_bombs = true;
+    options
 }
 
 fn magic(source: &mut impl Read) -> io::Result<Vec<u8>> {

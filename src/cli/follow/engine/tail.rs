@@ -166,7 +166,9 @@ impl Tail {
         options: &Options,
         facts: &mut Facts,
     ) -> Result<(), Stop> {
-        let text: Box<dyn Read> = match open::file(path)? {
+        let (opened, guarded) = (open::file(path)?, open::guarded(options));
+        let options = if matches!(opened, Opened::Compressed(_)) { &guarded } else { options };
+        let text: Box<dyn Read> = match opened {
             Opened::Text(text) | Opened::Compressed(text) => text,
             Opened::Large(file, _) => Box::new(open::text(file)),
             Opened::Store(_) => Box::new(File::open(path)?),
