@@ -20,6 +20,9 @@ WORK = ROOT / "target/compare"
 
 def build(tree: Path, name: str) -> Path:
     """Both builds share the compiled dependencies, so each keeps a copy of its executable."""
+    # Cargo takes the two trees for one package, and would reuse the first build for the second.
+    clean = ["cargo", "clean", "--release", "--package", "truetally", "--target-dir", str(WORK)]
+    subprocess.run(clean, cwd=tree, check=True)
     command = ["cargo", "bench", "--no-default-features", "--bench", "throughput", "--no-run"]
     command += ["--target-dir", str(WORK), "--message-format", "json-render-diagnostics"]
     done = subprocess.run(command, cwd=tree, stdout=subprocess.PIPE, check=True)
@@ -53,11 +56,8 @@ def main() -> int:
     shutil.rmtree(tree, ignore_errors=True)
     tree.mkdir(parents=True)
     archive = subprocess.check_output(["git", "archive", args.revision], cwd=ROOT)
-    # Fresh modification times, so that cargo does not take it for the last revision it built.
-    subprocess.run(["tar", "-xm", "-C", tree], input=archive, check=True)
+    subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
     before = build(tree, "before")
-    (ROOT / "src/lib.rs").touch()
-    (ROOT / "benches/throughput.rs").touch()
     after = build(ROOT, "after")
 
     rounds = [(measure(before, args.only), measure(after, args.only)) for _ in range(args.rounds)]

@@ -13,8 +13,9 @@ pub(crate) const PADDING: usize = simd_json::INPUT_PADDING;
 /// The pieces of a long line overlap by this much, so a shorter word is whole in one of them.
 pub(crate) const OVERLAP: usize = 64;
 
-/// Small captures should not pay for a full-size buffer, so it starts here and doubles.
-const FIRST_CAPACITY: usize = 32 * 1024;
+/// The most that is read at a time, so that the bytes are still in the processor's cache when they
+/// are parsed. The buffer starts at this size, and doubles only for a line that needs it.
+const READ_BYTES: usize = 64 * 1024;
 
 /// A line, or a piece of one that is over the bound.
 #[derive(Debug)]
@@ -78,7 +79,7 @@ impl Splitter {
 
     /// The largest capacity. A line at the bound may still end in "\r\n".
     fn most(&self) -> usize {
-        self.bound.saturating_add(2).max(FIRST_CAPACITY)
+        self.bound.saturating_add(2).max(READ_BYTES)
     }
 
     /// Room for more input. It is never empty once [`next_frame`](Self::next_frame) has returned
@@ -86,8 +87,8 @@ impl Splitter {
     pub fn spare(&mut self) -> &mut [u8] {
         let capacity = self.buffer.len().saturating_sub(PADDING);
         let most = self.most();
-        if self.pending.end == capacity && capacity < most {
-            let grown = capacity.saturating_mul(2).max(FIRST_CAPACITY);
+        if self.pending.len() >= capacity / 2 && capacity < most {
+            let grown = capacity.saturating_mul(2).max(READ_BYTES);
             let grown = if grown >= self.bound { most } else { grown };
             self.buffer.resize(grown + PADDING, 0);
         }
@@ -96,7 +97,7 @@ impl Splitter {
             self.searched -= self.pending.start;
             self.pending = 0..self.pending.len();
         }
-        let end = self.buffer.len() - PADDING;
+        let end = (self.buffer.len() - PADDING).min(self.pending.end + READ_BYTES);
         &mut self.buffer[self.pending.end..end]
     }
 

@@ -223,6 +223,7 @@ fn stderr_that_quotes_json_is_noise_and_a_torn_event_is_not() {
     let with = |line: &str| [exec(100) + line];
     check(&with(r#"ERROR body={"type":"invalid_request_error"}"#), 100, &[]);
     check(&with(r#"{"level":"info"}"#), 100, &[]);
+    check(&with(r#"pe":"thread.started","thread_id":"b"}"#), 100, &[Code::MalformedLine]);
     check(&with(r#"12:00 {"type":"turn.comp"#), 100, &[Code::MalformedLine]);
     check(&with(r#"pe":"turn.completed","usage":{}}"#), 100, &[Code::MalformedLine]);
 }
@@ -278,4 +279,30 @@ fn a_conflict_is_reported_before_a_later_error_in_the_same_chunk() {
     let lines = [meta(PARENT, "0.177.3"), record(PARENT, "r1", 1), record(PARENT, "r1", 2)];
     let error = try_summary(&[text(&lines) + &exec(1)], |_| {}).unwrap_err();
     assert_eq!((error.code, error.line), (Code::ConflictingId, Some(3)));
+}
+
+#[test]
+fn a_later_stream_is_charged_its_new_steps_in_a_turn_that_history_began() {
+    let step = |id, reason, total| {
+        let part = json!({"id": id, "messageID": id, "reason": reason, "tokens": {"total": total}});
+        json!({"type": "step_finish", "sessionID": "s", "part": part})
+    };
+    let steps = [step("a", "tool-calls", 10), step("b", "stop", 20)];
+    let history = |origin: &mut Origin| origin.earlier = origin.order == 0;
+    check_with(&[text(&steps[..1]), text(&steps)], history, 20, &[]);
+}
+
+#[test]
+fn an_export_keeps_the_gap_of_a_sub_agent_that_was_never_named() {
+    let part = |part| json!({"type": "message.part.updated", "properties": {"sessionID": "s", "part": part}});
+    let events = [
+        part(json!({"type": "tool", "tool": "task", "state": {"status": "completed"}})),
+        part(json!({"type": "step-finish", "id": "a", "tokens": {"total": 10}})),
+    ];
+    let mut capture = Capture::new(Origin::new("a"), &Options::default());
+    capture.feed(text(&events).as_bytes()).unwrap();
+    let mut records = Vec::new();
+    let mut state = capture.finish().unwrap();
+    state.entries(|entry| records.extend(entry.export().map(|record| json!(record)))).unwrap();
+    check(&[text(&records)], 10, &[Code::ChildNotCaptured]);
 }

@@ -107,7 +107,9 @@ impl Decoder {
         let start = object_start(text);
         let plain = match str::from_utf8(text) {
             _ if is_blank(text) => return None,
-            _ if markers::hold_usage(text, self.format) => Kind::Malformed,
+            _ if markers::hold_usage(text, self.format) || markers::start_a_thread(text) => {
+                Kind::Malformed
+            }
             _ if start.is_some_and(|start| starts_like_an_event(&text[start..])) => Kind::Malformed,
             _ if text.starts_with(b"\"") => Kind::Quoted,
             Ok(text) if !text.contains('\0') => Kind::Text,

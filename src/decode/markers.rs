@@ -50,3 +50,9 @@ pub(super) fn hold_usage(bytes: &[u8], format: Option<Format>) -> bool {
     };
     FAMILIES[family].occurs_in(bytes)
 }
+
+/// Whether `bytes` hold what is left of a line that said whose the next lines are.
+pub(super) fn start_a_thread(bytes: &[u8]) -> bool {
+    let names = ["thread.started\"", "\"session_meta\""];
+    names.iter().any(|name| memchr::memmem::find(bytes, name.as_bytes()).is_some())
+}

@@ -112,8 +112,7 @@ fn restore(
 ) -> Result<(), Code> {
     out.thread = ThreadKey { runtime: source.runtime, id: thread.unwrap_or_default() };
     (out.scope.format, out.scope.attempt, out.scope.turn) = (source.format, source.attempt, turn);
-    let recorded =
-        source.format.is_some_and(|format| !format.is_stream() && format != Format::Normalized);
+    let recorded = source.format == Some(Format::CodexRollout);
     out.about(About { recorded, parent: source.parent, ..About::default() });
     match kind {
         Kind::Item => {}

@@ -179,7 +179,8 @@ impl<'a> Context<'a> {
     /// The capture that a fact is charged to: its own, the stream that shows its turn, or the
     /// stream that shows the turn during which its sub-agent ran.
     fn charged(&self, place: &'a Place, turn: Option<&str>) -> &'a Arc<Scope> {
-        if !self.has_claims {
+        // A stream is charged what it shows, even in a turn that an earlier stream began.
+        if !self.has_claims || place.scope.is_stream() {
             return &place.scope;
         }
         let begun = self.root_turns.partition_point(|turn| turn.place.time <= place.time);
