@@ -140,7 +140,7 @@ impl<'a> Entry<'a> {
         match self.evidence {
             Evidence::None => source,
             Evidence::Request(request) => Source {
-                id: Some(&request.id),
+                id: Some(request.id),
                 key: stated(request.check),
                 relayed: request.role == Role::Relayed,
                 ..source

@@ -79,5 +79,6 @@ pub use crate::usage::{MAX_TOKENS, Tokens, Usage};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::decode::json::{Parser, Value};
+    pub use crate::decode::shorten::Shortener;
     pub use crate::frame::{Frame, Splitter};
 }

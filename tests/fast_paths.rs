@@ -1,4 +1,4 @@
-//! The splitter and the parser, each against a slow twin.
+//! The splitter, the shortener and the parser, each against a slow twin.
 
 #![cfg(feature = "cli")]
 
@@ -7,7 +7,7 @@ mod common;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
-use truetally::internals::{self, Frame, Parser, Splitter};
+use truetally::internals::{self, Frame, Parser, Shortener, Splitter};
 
 /// Reads a value through the parser's own accessors. Numbers become doubles, as in JavaScript.
 fn to_serde(value: internals::Value<'_>) -> Value {
@@ -51,8 +51,49 @@ fn json_text() -> impl Strategy<Value = String> {
     })
 }
 
+/// A JSON array of strings, some long and some near the longest id, with other long runs between.
+fn long_strings() -> impl Strategy<Value = String> {
+    let piece = r#"([ax é€😀]|\\[nt"\\/]){1,9}|€|\\\\|\\"|[0-9,]{9}"#;
+    let rare = r"|\\u00e9|\\b|\\ud83d|\\ud83d\\ude00";
+    let run = (piece, prop_oneof![0..4_usize, 240..300_usize, 0..900_usize], rare)
+        .prop_map(|(piece, times, rare)| piece.repeat(times) + &rare);
+    let string = prop::collection::vec(run, 1..3).prop_map(|runs| format!("\"{}\"", runs.concat()));
+    let value = prop_oneof![4 => string, 1 => Just("1, ".repeat(400) + "1")];
+    prop::collection::vec(value, 1..4).prop_map(|values| format!("[{}]", values.join(",")))
+}
+
+fn shortened(text: &[u8]) -> Vec<u8> {
+    let mut text = text.to_vec();
+    let len = Shortener::default().shorten(&mut text);
+    text.truncate(len);
+    text
+}
+
 proptest! {
     #![proptest_config(common::seeded(1024))]
+
+    #[test]
+    fn shortening_changes_only_the_middle_of_strings_too_long_for_an_id(text in long_strings()) {
+        let read = |value: &Value| match value.as_str() {
+            Some(text) if text.encode_utf16().count() > 256 => json!([text.chars().take(32).collect::<String>()]),
+            _ => value.clone(),
+        };
+        let read = |text: &[u8]| Some(parse(text)?.as_array()?.iter().map(read).collect::<Vec<_>>());
+        prop_assert_eq!(read(&shortened(text.as_bytes())).unwrap(), read(text.as_bytes()).unwrap());
+    }
+
+    #[test]
+    fn shortening_hides_no_damage(
+        text in long_strings(),
+        at: Index,
+        byte in prop::sample::select(b"\"\\ux\t\0\x1f\x80\xc3\xff".to_vec()),
+        insert: bool,
+    ) {
+        let mut text = text.into_bytes();
+        let at = at.index(text.len());
+        text.splice(at..at + usize::from(!insert), [byte]);
+        prop_assert_eq!(parse(&shortened(&text)).is_some(), parse(&text).is_some());
+    }
 
     #[test]
     fn the_parser_reads_what_serde_json_reads(text in json_text()) {
@@ -131,5 +172,14 @@ fn the_splitter_never_holds_more_than_one_bound() {
         if splitter.next_frame().is_some() {
             held = 0;
         }
+    }
+}
+
+#[test]
+fn a_long_string_is_shortened_wherever_its_escapes_fall() {
+    for indent in 0..64 {
+        let text = format!(r#"{:indent$}["{}"]"#, "", r#"é\\\"\n😀"#.repeat(1000) + "!");
+        let short = shortened(text.as_bytes());
+        assert!(short.len() < 600 && parse(&short).is_some(), "{}", short.escape_ascii());
     }
 }

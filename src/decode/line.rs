@@ -3,6 +3,7 @@
 use super::head::{self, HEAD_BYTES};
 use super::json::{Parser, Value, is_blank};
 use super::markers;
+use super::shorten::Shortener;
 use crate::capture::Options;
 use crate::formats::{self, Event, Format};
 use crate::frame::PADDING;
@@ -55,6 +56,7 @@ pub(super) struct LongLine {
 pub(super) struct Decoder {
     pub(super) parser: Parser,
     pub(super) format: Option<Format>,
+    shortener: Shortener,
     pointer: Vec<String>,
     bound: usize,
     skim: bool,
@@ -70,6 +72,7 @@ impl Decoder {
         Self {
             parser: Parser::default(),
             format: options.format,
+            shortener: Shortener::default(),
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
             bound: options.max_event_bytes,
             skim: options.skim && options.pointer.is_none(),
@@ -98,7 +101,8 @@ impl Decoder {
     /// The event of a line that can be told from its first bytes, and hides nothing after them.
     fn skimmed(&self, text: &[u8]) -> Option<Event> {
         let format = self.format.filter(|_| self.skim && text.ends_with(b"}"))?;
-        formats::skim(format, text).filter(|_| !markers::hold_usage(text, Some(format)))
+        let (event, unread) = formats::skim(format, text)?;
+        (!markers::hold_usage(unread, Some(format))).then_some(event)
     }
 
     /// A line that starts with text: a log prefix before an event, or noise.
@@ -121,7 +125,9 @@ impl Decoder {
 
     /// `None` if the text is not JSON.
     fn json(&mut self, padded: &mut [u8], len: usize, prefixed: bool) -> Option<Kind> {
-        let Self { parser, format, pointer, scratch, .. } = self;
+        let Self { parser, format, shortener, pointer, scratch, .. } = self;
+        let shortens = pointer.is_empty() && format.is_some_and(formats::reads_no_long_text);
+        let len = if shortens { shortener.shorten(&mut padded[..len]) } else { len };
         let kind = parser.parse(padded, len, |root| {
             let value = pointer.iter().fold(root, |value, step| descend(value, step));
             let Some(wrapped) = value.str() else {

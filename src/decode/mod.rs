@@ -8,6 +8,7 @@ mod head;
 pub(crate) mod json;
 mod line;
 mod markers;
+pub(crate) mod shorten;
 
 use bytes::BytesMut;
 

@@ -86,7 +86,10 @@ impl Fold {
             Kind::Record(record) => self.record(*record, out),
             Kind::Count(snapshot) => self.count(snapshot.map(|snapshot| *snapshot), out),
             Kind::Context { model } => {
-                out.scope.model = model.or(out.scope.model.take());
+                // Turns share one copy of the name.
+                if model.is_some() && model != out.scope.model {
+                    out.scope.model = model;
+                }
                 self.response.announced = true;
             }
             _ if self.inherited => {}

@@ -169,18 +169,25 @@ pub(crate) fn translate(format: Format, event: Value<'_>) -> Option<Event> {
     }
 }
 
-/// What [`translate`] would make of `line`, where its first bytes are enough to tell.
+/// Whether [`translate`] looks only at the first 128 bytes of a string that is too long for an id.
+pub(crate) fn reads_no_long_text(format: Format) -> bool {
+    !matches!(format, Format::CodexExec | Format::Normalized)
+}
+
+/// What [`translate`] would make of `line`, where its first bytes are enough to tell, and the part
+/// of it in which no usage is expected.
 ///
 /// These match the runtimes' own spelling. Any other spelling of a line is simply decoded.
 #[inline]
-pub(crate) fn skim(format: Format, line: &[u8]) -> Option<Event> {
-    match format {
+pub(crate) fn skim(format: Format, line: &[u8]) -> Option<(Event, &[u8])> {
+    let event = match format {
+        Format::CodexRollout => return codex_rollout::skim(line),
         Format::OpenCodeRun => opencode::run::skim(line),
         Format::CodexExec => codex_exec::skim(line),
-        Format::CodexRollout => codex_rollout::skim(line),
         Format::CodexAppServer => codex_app_server::skim(line),
         Format::OpenCodeServer | Format::OpenCodeStore | Format::Normalized => None,
-    }
+    };
+    Some((event?, line))
 }
 
 /// If `text` starts with `opening` and then a short string without escapes: that string, and what

@@ -29,9 +29,9 @@ impl State {
     /// Calls `visit` with every entry of `thread`, which must be sorted, before any filter.
     pub(super) fn derive(&self, thread: &Thread, visit: &mut dyn FnMut(&Entry<'_>)) {
         let mut draft = self.draft(thread);
-        for Placed { fact: request, place } in &thread.requests {
-            if let Some(code) = flaw(thread, request, place) {
-                draft.add_gap(code, Fingerprint::of(&request.id), place);
+        for (request, place) in thread.requests.iter() {
+            if let Some(code) = flaw(thread, &request, place) {
+                draft.add_gap(code, Fingerprint::of(request.id), place);
             }
         }
         draft.gaps.sort();
@@ -46,8 +46,10 @@ impl State {
             has_claims: self.has_claims,
         };
 
-        for request in thread.requests.iter().filter(|request| request.fact.role <= Role::Relayed) {
-            visit(&context.request(request));
+        for (request, place) in thread.requests.iter() {
+            if request.role <= Role::Relayed {
+                visit(&context.request(&request, place));
+            }
         }
         for row in &draft.rows {
             let kind = EntryKind::Usage(Observation {
@@ -99,15 +101,13 @@ impl State {
     fn draft<'a>(&self, thread: &'a Thread) -> Draft<'a> {
         Draft::new(thread, |id| {
             let slot = self.seen.find(&self.threads, thread.key.runtime, id);
-            slot.is_some_and(|slot| {
-                self.threads[slot.thread()].requests[slot.request()].fact.disputed
-            })
+            slot.is_some_and(|slot| slot.get(&self.threads).0.disputed)
         })
     }
 }
 
 /// The gap that a request raises by itself.
-fn flaw(thread: &Thread, request: &Request, place: &Place) -> Option<Code> {
+fn flaw(thread: &Thread, request: &Request<&str>, place: &Place) -> Option<Code> {
     if request.disputed {
         return Some(request.dispute());
     }
@@ -122,9 +122,9 @@ fn flaw(thread: &Thread, request: &Request, place: &Place) -> Option<Code> {
 }
 
 impl<'a> Context<'a> {
-    fn request(&self, Placed { fact: request, place }: &'a Placed<Request>) -> Entry<'a> {
+    fn request(&self, request: &'a Request<&str>, place: &'a Place) -> Entry<'a> {
         let kind = EntryKind::Usage(Observation {
-            id: &request.id,
+            id: request.id,
             epoch: None,
             reading: Some(request.usage),
             counted: (!request.disputed).then_some(request.usage),

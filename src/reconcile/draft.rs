@@ -160,7 +160,7 @@ impl<'a> Draft<'a> {
         let unfinished = self.turns.iter().filter(|turn| turn.state == TurnState::Unfinished);
         let mut last_seen: HashMap<_, _> =
             unfinished.clone().map(|turn| (&turn.id, turn.place.time)).collect();
-        let requests = self.thread.requests.iter().map(|request| &request.place);
+        let requests = self.thread.requests.iter().map(|(_, place)| place);
         for place in requests.chain(self.rows.iter().map(|row| &row.place)) {
             if let Some(last) = place.scope.turn.as_ref().and_then(|turn| last_seen.get_mut(turn)) {
                 *last = place.time.max(*last);

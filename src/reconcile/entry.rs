@@ -135,7 +135,7 @@ impl Verdict {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Evidence<'a> {
     None,
-    Request(&'a Request),
+    Request(&'a Request<&'a str>),
     Reading(&'a Reading),
     Turn { level: Option<u64> },
     Gap(&'a Gap),

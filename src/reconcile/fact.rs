@@ -56,9 +56,9 @@ impl About {
 }
 
 /// Usage under an identity that is unique within its runtime, such as a response or part id.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
-    pub(crate) id: Box<str>,
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Request<I = Box<str>> {
+    pub(crate) id: I,
     pub(crate) usage: Usage,
     /// What else a repeat must agree on. For OpenCode it is the step's message.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -79,6 +79,14 @@ impl Request {
     }
 }
 
+impl<I> Request<I> {
+    /// The same request, with its id held in another way.
+    pub(super) fn with_id<J>(&self, id: J) -> Request<J> {
+        let Self { usage, check, role, doubt, disputed, .. } = *self;
+        Request { id, usage, check, role, doubt, disputed }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Role {
@@ -91,6 +99,9 @@ pub(crate) enum Role {
     Event,
     /// No usage: it holds a counter's basis in the same way.
     Basis,
+    /// No fact: the row that a request left behind when it moved to another thread.
+    #[serde(skip)]
+    Removed,
 }
 
 /// Why a request's numbers might mean something else.

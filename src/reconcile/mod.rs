@@ -15,6 +15,7 @@ mod links;
 mod messages;
 mod place;
 mod record;
+mod requests;
 mod seen;
 mod set;
 mod settle;

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::fact::Request;
-use super::place::Placed;
+use super::place::Place;
 use super::thread::Thread;
 use crate::origin::Runtime;
 
@@ -30,9 +30,12 @@ impl Slot {
         self.request as usize
     }
 
+    pub(super) fn get(self, threads: &[Thread]) -> (Request<&str>, &Place) {
+        threads[self.thread()].requests.get(self.request())
+    }
+
     fn identity(self, threads: &[Thread]) -> (Runtime, &str) {
-        let thread = &threads[self.thread()];
-        (thread.key.runtime, &thread.requests[self.request()].fact.id)
+        (threads[self.thread()].key.runtime, self.get(threads).0.id)
     }
 }
 
@@ -59,10 +62,9 @@ impl Seen {
         self.slots.find(widen(self.hash(id)), is_match).map(|&(slot, _)| slot)
     }
 
-    /// Enters the request at `slot`, or returns the slot of the one that has its identity already.
-    pub(super) fn enter(&mut self, threads: &[Thread], slot: Slot) -> Option<Slot> {
-        let identity = slot.identity(threads);
-        let hash = self.hash(identity.1);
+    /// Enters `id` as about to lie at `slot`, or returns the slot of the request that has it already.
+    pub(super) fn enter(&mut self, threads: &[Thread], slot: Slot, id: &str) -> Option<Slot> {
+        let (identity, hash) = ((threads[slot.thread()].key.runtime, id), self.hash(id));
         let entry = self.slots.entry(
             widen(hash),
             |&(other, other_hash)| other_hash == hash && other.identity(threads) == identity,
@@ -71,19 +73,11 @@ impl Seen {
         Some(entry.or_insert((slot, hash)).get().0).filter(|&first| first != slot)
     }
 
-    /// Takes the request at `slot` out of its thread and out of the map.
-    pub(super) fn remove(&mut self, threads: &mut [Thread], slot: Slot) -> Placed<Request> {
-        let last = Slot::new(slot.thread(), threads[slot.thread()].requests.len() - 1);
-        for moved in [slot, last] {
-            let hash = widen(self.hash(moved.identity(threads).1));
-            if let Ok(entry) = self.slots.find_entry(hash, |&(other, _)| other == moved) {
-                entry.remove();
-            }
+    /// Notes that the request with `id` has moved.
+    pub(super) fn relocate(&mut self, id: &str, from: Slot, to: Slot) {
+        let hash = widen(self.hash(id));
+        if let Some((slot, _)) = self.slots.find_mut(hash, |&(slot, _)| slot == from) {
+            *slot = to;
         }
-        let request = threads[slot.thread()].requests.swap_remove(slot.request());
-        if slot != last {
-            self.enter(threads, slot);
-        }
-        request
     }
 }

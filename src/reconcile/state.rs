@@ -6,6 +6,7 @@ use super::entry::{Filter, Verdict};
 use super::fact::{About, Fact, Note, Request, Role, Until};
 use super::links::Links;
 use super::place::{Place, Placed};
+use super::requests::Requests;
 use super::seen::{Seen, Slot};
 use super::tally::Tally;
 use super::thread::{Thread, ThreadKey};
@@ -70,14 +71,14 @@ impl State {
                 self.add_review(&turn.fact.id);
             }
             let requests = if index == known {
-                let requests = std::mem::take(&mut thread.requests);
-                thread.requests.reserve_exact(requests.len());
+                let room = Requests::with_room_for(&thread.requests);
+                let requests = std::mem::replace(&mut thread.requests, room);
                 self.threads[index] = thread;
                 requests
             } else {
                 self.threads[index].absorb(thread)
             };
-            requests.into_iter().for_each(|request| self.add_request(index, request));
+            requests.drain(|request| self.add_request(index, request));
             // A thread that met nothing here adds up to what it did on its own, on its worker.
             if let Some(settled) = settled.filter(|_| stands_alone && self.repeats == repeats) {
                 self.keep(index, settled);
@@ -103,7 +104,9 @@ impl State {
         let thread = &mut self.threads[index];
         match fact {
             Fact::About(about) => thread.describe(about, place),
-            Fact::Request(fact) => self.add_request(index, Placed { fact, place }),
+            Fact::Request(fact) => {
+                self.add_request(index, Placed { fact: fact.with_id(&*fact.id), place });
+            }
             Fact::Reading(fact) => thread.readings.insert(Placed { fact, place }),
             Fact::Report(fact) => thread.reports.insert(Placed { fact, place }),
             Fact::Message(fact) => thread.messages.insert(Placed { fact, place }),
@@ -183,30 +186,32 @@ impl State {
         }
     }
 
-    fn add_request(&mut self, thread: usize, request: Placed<Request>) {
-        let total = request.fact.usage.total();
-        let slot = Slot::new(thread, self.threads[thread].requests.len());
-        self.threads[thread].requests.push(request);
-        match self.seen.enter(&self.threads, slot) {
-            None => self.requested = self.requested.saturating_add(total),
-            Some(first) => {
-                let repeat = self.threads[thread].requests.swap_remove(slot.request());
-                self.add_repeat(first, thread, repeat);
+    fn next_slot(&self, thread: usize) -> Slot {
+        Slot::new(thread, self.threads[thread].requests.next_index())
+    }
+
+    fn add_request(&mut self, thread: usize, request: Placed<Request<&str>>) {
+        match self.seen.enter(&self.threads, self.next_slot(thread), request.fact.id) {
+            None => {
+                self.requested = self.requested.saturating_add(request.fact.usage.total());
+                self.threads[thread].requests.push(request);
             }
+            Some(first) => self.add_repeat(first, thread, request),
         }
     }
 
-    fn add_repeat(&mut self, slot: Slot, thread: usize, mut repeat: Placed<Request>) {
+    fn add_repeat(&mut self, mut slot: Slot, thread: usize, mut repeat: Placed<Request<&str>>) {
         self.unsettle(slot.thread());
         let (home, guest) = (&self.threads[slot.thread()], &self.threads[thread]);
-        let first = &home.requests[slot.request()];
+        let (fact, place) = slot.get(&self.threads);
+        let first = Placed { fact: fact.with_id(repeat.fact.id), place: place.clone() };
         // Codex copies and relays requests between threads. Elsewhere an id has one thread.
         let same_scope = first.fact.check == repeat.fact.check
             && (thread == slot.thread() || home.key.runtime == Runtime::Codex);
         let usage = first.fact.usage.agreed_with(repeat.fact.usage).filter(|_| same_scope);
         let agree = usage.is_some();
         if !agree {
-            self.conflict = self.conflict.take().into_iter().chain(conflict(first, &repeat)).min();
+            self.conflict = self.conflict.take().into_iter().chain(conflict(&first, &repeat)).min();
         }
         let disputed = !agree || first.fact.disputed || repeat.fact.disputed;
         let doubt = first.fact.doubt.max(repeat.fact.doubt);
@@ -214,17 +219,13 @@ impl State {
             < (first.fact.role, &home.key, first.place.rank());
         self.repeats += u64::from(repeat.fact.role <= Role::Relayed);
 
-        let (mut slot, mut loser_thread) = (slot, thread);
-        if wins && thread == slot.thread() {
-            std::mem::swap(&mut self.threads[thread].requests[slot.request()], &mut repeat);
-        } else if wins {
-            let first = self.seen.remove(&mut self.threads, slot);
+        let mut loser_thread = thread;
+        if wins {
+            let winner = std::mem::replace(&mut repeat, first);
             loser_thread = slot.thread();
-            slot = Slot::new(thread, self.threads[thread].requests.len());
-            self.threads[thread].requests.push(std::mem::replace(&mut repeat, first));
-            self.seen.enter(&self.threads, slot);
+            slot = self.replace_request(slot, thread, winner);
         }
-        let kept = &mut self.threads[slot.thread()].requests[slot.request()];
+        let kept = self.threads[slot.thread()].requests.get_mut(slot.request());
         (kept.fact.disputed, kept.fact.doubt) = (disputed, doubt);
         kept.fact.usage = usage.unwrap_or(kept.fact.usage);
         if loser_thread == slot.thread() {
@@ -238,9 +239,24 @@ impl State {
             self.threads[loser_thread].notes.push(Placed { fact, place });
         }
     }
+
+    /// Puts another sighting, from `thread`, in the place of the request at `slot`.
+    fn replace_request(&mut self, slot: Slot, thread: usize, new: Placed<Request<&str>>) -> Slot {
+        let home = &mut self.threads[slot.thread()].requests;
+        if thread == slot.thread() {
+            let old = home.get_mut(slot.request());
+            *old = Placed { fact: new.fact.with_id(old.fact.id), place: new.place };
+            return slot;
+        }
+        home.remove(slot.request());
+        let moved = self.next_slot(thread);
+        self.seen.relocate(new.fact.id, slot, moved);
+        self.threads[thread].requests.push(new);
+        moved
+    }
 }
 
-impl Request {
+impl Request<&str> {
     /// The code under which a dispute over this identity is reported.
     pub(super) fn dispute(&self) -> Code {
         if self.role == Role::Basis { Code::MixedBasis } else { Code::ConflictingId }
@@ -248,7 +264,7 @@ impl Request {
 }
 
 /// The error for two sightings that disagree, unless both captures allow it to be set aside.
-fn conflict(first: &Placed<Request>, second: &Placed<Request>) -> Option<Error> {
+fn conflict(first: &Placed<Request<&str>>, second: &Placed<Request<&str>>) -> Option<Error> {
     let mut places = [&first.place, &second.place];
     if places.iter().all(|place| place.scope.origin.keep_going) {
         return None;

@@ -1,7 +1,8 @@
 //! The facts of one thread.
 
-use super::fact::{About, Fact, Gap, Message, Note, Reading, Report, Request, Turn};
+use super::fact::{About, Fact, Gap, Message, Note, Reading, Report, Turn};
 use super::place::{Place, Placed};
+use super::requests::Requests;
 use super::set::Set;
 use super::settle::Settled;
 use crate::id::Id;
@@ -21,7 +22,7 @@ pub(super) struct Thread {
     /// Where the thread was first described.
     pub(super) described: Option<Place>,
     /// In no order. [`Seen`](super::seen::Seen) keeps them distinct across all threads.
-    pub(super) requests: Vec<Placed<Request>>,
+    pub(super) requests: Requests,
     pub(super) readings: Set<Placed<Reading>>,
     pub(super) reports: Set<Placed<Report>>,
     pub(super) levels: Set<u64>,
@@ -39,7 +40,7 @@ impl Thread {
             key,
             about: About::default(),
             described: None,
-            requests: Vec::new(),
+            requests: Requests::default(),
             readings: Set::default(),
             reports: Set::default(),
             levels: Set::default(),
@@ -60,7 +61,7 @@ impl Thread {
     }
 
     /// Takes in everything but the requests, which must go through the seen map.
-    pub(super) fn absorb(&mut self, other: Self) -> Vec<Placed<Request>> {
+    pub(super) fn absorb(&mut self, other: Self) -> Requests {
         if let Some(place) = other.described {
             self.describe(other.about, place);
         }
@@ -84,7 +85,7 @@ impl Thread {
     }
 
     pub(super) fn compact(&mut self) {
-        self.requests.shrink_to_fit();
+        self.requests.compact();
         self.readings.compact();
         self.reports.compact();
         self.levels.compact();
@@ -112,9 +113,12 @@ impl Thread {
         let levels = self.levels.items();
         let levels = (!levels.is_empty()).then(|| Fact::Levels(levels.to_vec()));
         let about = [Fact::About(self.about.clone())].into_iter().chain(levels);
+        let requests = self.requests.iter();
         about
             .filter_map(|fact| Some((fact, self.described.as_ref()?)))
-            .chain(each(&self.requests, Fact::Request))
+            .chain(
+                requests.map(|(fact, place)| (Fact::Request(fact.with_id(fact.id.into())), place)),
+            )
             .chain(each(self.readings.items(), Fact::Reading))
             .chain(each(self.reports.items(), Fact::Report))
             .chain(each(self.turns.items(), Fact::Turn))

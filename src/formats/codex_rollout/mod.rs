@@ -1,6 +1,7 @@
 //! The files in which Codex records its threads.
 
 mod skim;
+mod skim_usage;
 
 pub(super) use self::skim::skim;
 use super::codex::{self, EndedItem, SNAKE_CASE, Snapshot};
@@ -195,7 +196,7 @@ fn plain_event_msg(name: &[u8]) -> Option<Any> {
 }
 
 fn response_item(name: &str, payload: Value<'_>) -> Option<Any> {
-    let call = || payload.get("call_id").str().map(Fingerprint::of);
+    let call = || payload.get("call_id").id_str().map(Fingerprint::of);
     Some(match name {
         "message" => message(payload.get("role").str().unwrap_or_default().as_bytes()),
         "function_call" if payload.get("name").str() == Some("spawn_agent") => {

@@ -1,33 +1,43 @@
-//! Tells the lines of a rollout that hold no usage from their first bytes.
+//! Tells the common lines of a rollout from their first bytes.
 
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::{Any, Kind, plain_event_msg, plain_response_item, untimed};
+use super::{Any, Event, Kind, plain_event_msg, plain_response_item, skim_usage, untimed};
 use crate::formats::{codex, string_after};
+use crate::time::Time;
 
 static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
 
 #[inline]
-pub(crate) fn skim(line: &[u8]) -> Option<Any> {
-    let (_time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
+pub(crate) fn skim(line: &[u8]) -> Option<(Any, &[u8])> {
+    let (time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
     if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
         rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
     }
     let (name, rest) = string_after(rest, r#","type":""#)?;
     let payload = || string_after(rest, r#","payload":{"type":""#);
-    match name {
-        b"response_item" => payload().and_then(response_item),
-        b"event_msg" => payload().and_then(event_msg),
+    let timed = |(kind, unread)| {
+        let time = Time::parse(str::from_utf8(time).ok()?);
+        Some((Any::Rollout(Event { time, kind }), unread))
+    };
+    let event = match name {
+        b"response_item" => response_item(payload()?)?,
+        b"event_msg" => match payload()? {
+            (b"token_count", rest) => return timed(skim_usage::token_count(rest)?),
+            other => event_msg(other)?,
+        },
+        b"token_usage_record" => return timed(skim_usage::record(rest)?),
         b"turn_context" => {
             let (model, _) = string_after(&rest[MODEL.find(rest)?..], r#","model":""#)?;
             let model = str::from_utf8(model).ok().filter(|model| !model.is_empty())?;
-            Some(untimed(Kind::Context { model: Some(model.into()) }))
+            untimed(Kind::Context { model: Some(model.into()) })
         }
-        b"world_state" => Some(Any::Ignored),
-        _ => None,
-    }
+        b"world_state" => Any::Ignored,
+        _ => return None,
+    };
+    Some((event, line))
 }
 
 fn response_item((name, rest): (&[u8], &[u8])) -> Option<Any> {

@@ -78,7 +78,9 @@ fn part(name: &str, part: Value<'_>, session: Value<'_>, time: Value<'_>) -> Any
         Any::OpenCode(Event { session: None, message: None, time: None, kind: Kind::Item(item) })
     };
     let kind = match name {
-        "step-start" => Kind::StepStart(Fingerprint::of(part.get("id").str().unwrap_or_default())),
+        "step-start" => {
+            Kind::StepStart(Fingerprint::of(part.get("id").id_str().unwrap_or_default()))
+        }
         "step-finish" => {
             let [id, tokens, reason] = part.pick(["id", "tokens", "reason"]);
             let Some(id) = id.id_str().filter(|id| !id.trim().is_empty()) else {

@@ -36,7 +36,7 @@ pub(crate) fn translate(event: Value<'_>) -> Option<Any> {
         }
         "message.updated" if info.get("role").str() == Some("assistant") => Event {
             session: info.get("sessionID").id(),
-            message: info.get("id").str().map(Fingerprint::of),
+            message: info.get("id").id_str().map(Fingerprint::of),
             time: created(),
             kind: Kind::Message(Box::new(message(info))),
         },
@@ -86,7 +86,7 @@ fn message(info: Value<'_>) -> Message {
         (None, None) => Outcome::Running,
     };
     Message {
-        prompt: info.get("parentID").str().map(Fingerprint::of),
+        prompt: info.get("parentID").id_str().map(Fingerprint::of),
         model: info.get("modelID").id(),
         outcome,
         is_compaction: info.get("summary").is_true(),
