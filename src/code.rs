@@ -139,12 +139,26 @@ pub struct Error {
     pub line: Option<u64>,
     /// A sentence that says more than the code's own meaning.
     pub detail: Option<String>,
+    /// The input is some other file, not a capture with a fault.
+    #[serde(skip)]
+    pub(crate) foreign: bool,
 }
 
 impl Error {
     /// An error in the capture at `path`.
     pub fn new(code: Code, path: &str, line: Option<u64>) -> Self {
-        Self { code, path: path.to_owned(), line, detail: None }
+        Self {
+            code,
+            path: path.to_owned(),
+            line,
+            detail: None,
+            foreign: code == Code::UnrecognisedFormat,
+        }
+    }
+
+    /// Whether the input is no capture at all, rather than one with a fault.
+    pub fn is_no_capture(&self) -> bool {
+        self.foreign
     }
 
     /// Replaces the code's general meaning with `detail`.

@@ -167,3 +167,12 @@ fn the_tables_read_well() {
         table(&["explain", "--gaps", "opencode/1.19.5/attach/run-1.jsonl"])
     );
 }
+
+#[test]
+fn a_review_is_charged_to_the_invocation_that_asked_for_it() {
+    let review = corpus("codex/0.120.0/review");
+    let (history, rollouts) = (review.join("exec-1.jsonl"), review.join("sessions"));
+    let total = |summary: Value| summary["usage"]["totalTokens"].as_u64().unwrap();
+    let later = json(&run(&["sum", "--json", "--after"], [&history, &rollouts]));
+    assert_eq!(total(sum([&rollouts])) - total(later), 37_029);
+}

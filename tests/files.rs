@@ -175,7 +175,7 @@ fn a_recorder_may_wrap_events_as_objects_or_as_strings() {
 fn a_list_of_files_may_come_from_stdin() {
     let folder =
         folder_of(&[("a b", steps("a", 1, 0).as_bytes()), ("c", steps("c", 2, 0).as_bytes())]);
-    for list in ["a b\r\nc\r\n", "a b\0c\0"] {
+    for list in ["a b\r\n  \r\nc\r\n", "a b\0c\0"] {
         let mut command = truetally();
         command.current_dir(folder.path()).args(["sum", "--json", "--files-from", "-"]);
         assert_eq!(total(&json(&command.write_stdin(list).output().unwrap())), 30);
@@ -278,4 +278,47 @@ fn a_bomb_of_repeated_turns_is_refused_and_an_endless_line_is_refused_at_once() 
     assert_refused(&run(&["sum"], common::files(folder.path())), "at most 100,000");
     #[cfg(unix)]
     assert_refused(&run(&["sum", "--strict"], ["/dev/zero"]), "oversized-event: /dev/zero:1");
+}
+
+#[test]
+fn a_ruined_or_newer_capture_in_a_folder_is_a_gap_and_is_not_skipped() {
+    let newer = br#"{"schemaVersion":2,"eventId":"e","attemptId":"a","type":"item"}"#;
+    for bad in [("rollout-2026-09-01.jsonl", &[0; 99][..]), ("b.jsonl", newer)] {
+        let folder = folder_of(&[("a.jsonl", steps("a", 1, 0).as_bytes()), bad]);
+        assert_eq!(codes(&sum([folder.path()])), ["unrecognised-format"]);
+        assert_refused(&run(&["sum", "--strict"], [folder.path()]), "unrecognised-format");
+    }
+}
+
+#[test]
+fn history_that_cannot_be_read_is_a_gap() {
+    let folder = folder_of(&[("cut.jsonl.gz", &gzip(&steps("a", 1, 0))[..20])]);
+    let job = corpus("codex/0.177.3/resume/exec-2.jsonl");
+    for history in [folder.path(), Path::new("absent.jsonl")] {
+        let output = run(&["sum", "--json", "--keep-going", "--after"], [history, &job]);
+        assert_eq!(json(&output)["usage"]["coverage"], "partial", "{history:?}");
+    }
+}
+
+#[test]
+fn a_capture_given_as_a_list_of_files_is_not_printed() {
+    let folder = folder_of(&[("list", br#"12:00 {"type":"text","text":"secret"}"#)]);
+    let output = run(&["sum", "--keep-going", "--files-from"], [folder.path().join("list")]);
+    assert_refused(&output, "entry 1 is JSON, not a path");
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("secret"));
+}
+
+#[test]
+fn bytes_that_are_no_text_are_named_as_such() {
+    let folder = folder_of(&[("run.jsonl.xz", b"\xfd7zXZ\0\0\x04")]);
+    assert_refused(&run(&["sum"], [folder.path().join("run.jsonl.xz")]), "Only zstd and gzip");
+}
+
+#[test]
+fn a_store_that_breaks_off_is_fatal_under_strict() {
+    let folder = folder_of(&[]);
+    let damage = "PRAGMA foreign_keys = OFF; UPDATE message SET id = NULL WHERE id = (SELECT max(id) FROM message)";
+    live_store(folder.path()).execute_batch(damage).unwrap();
+    assert!(codes(&sum([folder.path()])).contains(&"source-gap"));
+    assert_refused(&run(&["sum", "--strict"], [folder.path()]), "unreadable-input");
 }

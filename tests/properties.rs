@@ -25,6 +25,18 @@ static SCENARIOS: LazyLock<Vec<Vec<Vec<u8>>>> = LazyLock::new(|| {
 static CAPTURES: LazyLock<Vec<&[u8]>> =
     LazyLock::new(|| SCENARIOS.iter().flatten().map(Vec::as_slice).collect());
 
+static USAGE_LINES: LazyLock<Vec<&[u8]>> = LazyLock::new(|| {
+    let has = |line: &[u8], word: &str| memchr::memmem::find(line, word.as_bytes()).is_some();
+    let is_usage = |line: &&[u8]| has(line, r#""type":"token_"#) && has(line, "input_tokens");
+    CAPTURES.iter().flat_map(|text| lines(text)).filter(is_usage).collect()
+});
+
+fn rollout_line(line: &[u8], skim: bool) -> Result<(UsageSummary, Turns, String), Error> {
+    let mut options = Options::default();
+    (options.format, options.skim) = (Some(Format::CodexRollout), skim);
+    read_with("a", line, &options).map(result)
+}
+
 fn read_with(name: &str, text: &[u8], options: &Options) -> Result<State, Error> {
     let mut capture = Capture::new(Origin::new(name), options);
     capture.feed(text)?;
@@ -184,6 +196,30 @@ proptest! {
             // Losing all of a line can leave no trace, but a line with the next one appended must.
             let is_stub = lines[at].len() < 16;
             prop_assert!(is_stub || usage.tokens.total_tokens == whole || usage.coverage == truetally::Coverage::Partial);
+        }
+    }
+
+    #[test]
+    fn skimming_reads_an_edited_usage_line_as_the_parser_does(
+        line: Index,
+        at: Index,
+        edit in "[0-9]{0,17}|[-. \"{},]|e1|null",
+        removed in 0..3_usize,
+    ) {
+        let line = *line.get(&USAGE_LINES);
+        let at = at.index(line.len() - 2);
+        let text = [&line[..at], edit.as_bytes(), &line[at + removed..]].concat();
+        prop_assume!(serde_json::from_slice::<Value>(&text).is_ok());
+        prop_assert_eq!(rollout_line(&text, true), rollout_line(&text, false));
+    }
+
+    #[test]
+    fn skimming_sees_a_usage_line_that_is_torn_anywhere(line: Index, next: Index, cut: Index) {
+        let line = line.get(&USAGE_LINES).trim_ascii_end();
+        let torn = &line[..1 + cut.index(line.len() - 1)];
+        for next in [*next.get(&USAGE_LINES), br#"{"timestamp":"","type":"world_state"}"#, b""] {
+            let text = [torn, next].concat();
+            prop_assert_eq!(rollout_line(&text, true), rollout_line(&text, false));
         }
     }
 

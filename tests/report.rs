@@ -194,6 +194,8 @@ fn every_token_is_priced_once_at_its_own_rate() {
         },
         "free": {"input_cost_per_token": 0, "output_cost_per_token": 0},
         "image": {"output_cost_per_image": 0.04},
+        "quoted": {"input_cost_per_token": 1, "output_cost_per_token": 1, "cache_read_input_token_cost": "0.1"},
+        "quoted-tier": {"input_cost_per_token": 1, "output_cost_per_token": 1, "input_cost_per_token_above_1k_tokens": "2"},
         "negative": {"input_cost_per_token": -1, "output_cost_per_token": 1},
     }));
     let usage = json!({
@@ -211,6 +213,8 @@ fn every_token_is_priced_once_at_its_own_rate() {
         ("sample_spec", None),
         ("image", None),
         ("negative", None),
+        ("quoted", None),
+        ("quoted-tier", None),
     ] {
         let input = request("a", json!({"model": model, "usage": usage}));
         let report = json(&piped(&["--json", "--prices", prices.path().to_str().unwrap()], &input));
@@ -247,6 +251,7 @@ fn a_bad_flag_or_price_file_is_an_error_that_names_the_cause() {
         (&["--by", "colour"][..], "possible values"),
         (&["--since", "01/02/2026"], "expected a date"),
         (&["--since", "2026-02-30"], "expected a date"),
+        (&["--since", "14:30:00"], "expected a date"),
         (&["--since", "2026-09-02", "--until", "2026-09-01"], "must come before"),
         (&["--timezone", "Mars/Olympus"], "expected a zone"),
         (&["--csv", "--json"], "cannot be used with"),
@@ -258,4 +263,10 @@ fn a_bad_flag_or_price_file_is_an_error_that_names_the_cause() {
         assert_eq!((output.status.code(), &*output.stdout), (Some(2), &b""[..]), "{words:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
+}
+
+#[test]
+fn the_last_day_of_the_calendar_is_no_end() {
+    let total = |words| json(&piped(words, &three_days()))["usage"].clone();
+    assert_eq!(total(&["--json", "--until", "9999-12-31"]), total(&["--json"]));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use truetally::steps::{Envelope, StepsError};
-use truetally::{Binding, Capture, Code, Error, OnReset, Options, Origin, State, Summary};
+use truetally::{Basis, Binding, Capture, Code, Error, OnReset, Options, Origin, State, Summary};
 
 const PARENT: &str = "01a00000-0001-7000-8000-000000000000";
 const CHILD: &str = "01a00000-0005-7000-8000-000000000000";
@@ -78,6 +78,15 @@ fn rollout(thread: &str, version: &str, lines: &[Value]) -> String {
     text(
         &[&[meta(thread, version), mark("task_started")], lines, &[mark("task_complete")]].concat(),
     )
+}
+
+fn exported(origin: Origin, events: &str) -> String {
+    let mut capture = Capture::new(origin, &Options::default());
+    capture.feed(events.as_bytes()).unwrap();
+    let mut records = Vec::new();
+    let mut state = capture.finish().unwrap();
+    state.entries(|entry| records.extend(entry.export().map(|record| json!(record)))).unwrap();
+    text(&records)
 }
 
 fn bind(origin: &mut Origin, change: impl Fn(&mut Binding)) {
@@ -299,10 +308,85 @@ fn an_export_keeps_the_gap_of_a_sub_agent_that_was_never_named() {
         part(json!({"type": "tool", "tool": "task", "state": {"status": "completed"}})),
         part(json!({"type": "step-finish", "id": "a", "tokens": {"total": 10}})),
     ];
-    let mut capture = Capture::new(Origin::new("a"), &Options::default());
-    capture.feed(text(&events).as_bytes()).unwrap();
-    let mut records = Vec::new();
-    let mut state = capture.finish().unwrap();
-    state.entries(|entry| records.extend(entry.export().map(|record| json!(record)))).unwrap();
-    check(&[text(&records)], 10, &[Code::ChildNotCaptured]);
+    check(&[exported(Origin::new("a"), &text(&events))], 10, &[Code::ChildNotCaptured]);
+}
+
+#[test]
+fn an_unmarked_turn_is_unfinished_until_the_model_answers() {
+    let context = json!({"type": "turn_context", "payload": {}});
+    let [prompt, answer] =
+        ["user_message", "agent_message"].map(|kind| message(json!({"type": kind})));
+    let output = json!({"type": "response_item", "payload": {"type": "function_call_output"}});
+    let opened = message(json!({"type": "token_count", "info": null}));
+    let start = [meta(PARENT, "0.55.0"), prompt, context, opened];
+    for (rest, codes) in [
+        (vec![count(100, 100)], &[Code::UnfinishedTurn][..]),
+        (vec![answer.clone(), count(100, 100)], &[]),
+        (vec![count(100, 100), answer.clone()], &[]),
+        (vec![answer, count(100, 100), output], &[Code::UnfinishedTurn]),
+    ] {
+        check(&[text(&start) + &text(&rest)], 100, codes);
+    }
+    let failed = exec_ending(json!({"type": "turn.failed"}));
+    let summary = try_summary(&[text(&start) + &text(&[count(100, 100)]), failed], |_| {}).unwrap();
+    assert_eq!((summary.turns.failed, summary.turns.total()), (1, 1));
+}
+
+#[test]
+fn a_prefixed_error_that_names_no_session_is_noise() {
+    let part = json!({"id": "a", "reason": "stop", "tokens": {"total": 10}});
+    let step = text(&[json!({"type": "step_finish", "sessionID": "s", "part": part})]);
+    check(&[step + r#"ERROR 429: {"type":"error","error":{"type":"rate_limit"}}"#], 10, &[]);
+}
+
+/// A stream of a release whose readings may be deltas.
+fn old_exec(tokens: u64) -> String {
+    let usage = json!({"input_tokens": tokens, "output_tokens": 0});
+    exec_ending(json!({"type": "turn.completed", "usage": usage}))
+}
+
+#[test]
+fn an_old_reading_that_equals_history_is_not_a_clean_zero() {
+    let history = |origin: &mut Origin| origin.earlier = origin.order == 0;
+    let summary = try_summary(&[old_exec(100), old_exec(100)], history).unwrap();
+    assert_eq!(summary.issues[0].code, Code::AmbiguousBasis);
+}
+
+#[test]
+fn equal_deltas_that_were_exported_under_different_attempts_are_flagged() {
+    let export = |attempt: &str| {
+        let mut origin = Origin::new("a");
+        origin.basis = Some(Basis::Delta);
+        bind(&mut origin, |binding| binding.attempt_id = Some(attempt.into()));
+        exported(origin, &old_exec(100))
+    };
+    check(&[export("1"), export("1")], 100, &[]);
+    check(&[export("1"), export("2")], 100, &[Code::AmbiguousDuplicate]);
+}
+
+/// Two invocations that end on the same reading, since the provider reported nothing for one.
+fn equal_readings() -> [String; 2] {
+    let item = text(&[json!({"type": "item.completed", "item": {"type": "reasoning"}})]);
+    let start = "{\"type\":\"turn.started\"}\n";
+    [exec(100), exec(100).replace(start, &(start.to_owned() + &item))]
+}
+
+#[test]
+fn an_unchanged_reading_is_the_gap_of_the_later_attempt() {
+    let [a, b] = equal_readings();
+    for captures in [[a.clone(), b.clone()], [b, a]] {
+        let attempts = |origin: &mut Origin| {
+            let attempt = origin.order.to_string();
+            bind(origin, |binding| binding.attempt_id = Some(attempt.clone()));
+        };
+        let issue = &try_summary(&captures, attempts).unwrap().issues[0];
+        assert_eq!((issue.code, &*issue.source), (Code::UsageNotReported, "1.jsonl"));
+    }
+}
+
+#[test]
+fn the_names_of_captures_with_equal_readings_do_not_change_the_digest() {
+    let [a, b] = equal_readings();
+    let digest = |captures: [String; 2]| try_summary(&captures, |_| {}).unwrap().digest;
+    assert_eq!(digest([a.clone(), b.clone()]), digest([b, a]));
 }

@@ -29,6 +29,9 @@ const MAX_LISTED_DAMAGE: u64 = 1000;
 /// These take about 100 MB to reconcile.
 const MAX_UNNAMED_FACTS: u64 = 100_000;
 
+const NOT_TEXT: &str = "This is not UTF-8 text. Only zstd and gzip are unpacked, UTF-16 needs a \
+    byte-order mark, and opencode.db must be a plain file.";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Fold {
     pub(crate) out: Emitter,
@@ -40,6 +43,8 @@ pub(crate) struct Fold {
     brace: Option<u64>,
     /// The first line of JSON that is no event, or of bytes that are no text.
     foreign: Option<u64>,
+    /// That line was no text.
+    binary: bool,
     /// Whether the last known event had a log prefix.
     prefixed: bool,
     exec: exec::Fold,
@@ -60,6 +65,7 @@ impl Fold {
             damage: HashMap::new(),
             brace: None,
             foreign: None,
+            binary: false,
             prefixed: false,
             exec: exec::Fold::default(),
             rollout: rollout::Fold::default(),
@@ -114,7 +120,8 @@ impl Fold {
             Kind::OtherFormat(other) => {
                 let code = if started { Code::MixedInterfaces } else { Code::UnrecognisedFormat };
                 let own = format.map_or("another format", Format::name);
-                return Err(self.error(code).because(format!("This line is {other}, not {own}.")));
+                let error = Error { foreign: false, ..self.error(code) };
+                return Err(error.because(format!("This line is {other}, not {own}.")));
             }
             Kind::Brace if started => return self.damaged(Code::MalformedLine),
             Kind::Brace => self.brace = Some(line.number),
@@ -126,6 +133,7 @@ impl Fold {
                 }
             }
             Kind::Binary => {
+                self.binary |= self.foreign.is_none();
                 self.foreign.get_or_insert(line.number);
                 self.out.source.noise += 1;
             }
@@ -147,10 +155,7 @@ impl Fold {
 
     #[inline]
     fn event(&mut self, event: Event, prefixed: bool, format: Option<Format>) -> Result<(), Error> {
-        if matches!(event, Event::Unknown { carries_usage: false, .. })
-            && prefixed
-            && !self.prefixed
-        {
+        if prefixed && !self.prefixed && event.could_be_anyones() {
             // A line of stderr that quotes some JSON.
             self.out.source.noise += 1;
             return Ok(());
@@ -172,9 +177,8 @@ impl Fold {
                 }
             }
             Event::Invalid(Code::UnrecognisedFormat) => {
-                return Err(self
-                    .error(Code::UnrecognisedFormat)
-                    .because("Only schemaVersion 1 is known."));
+                let error = Error { foreign: false, ..self.error(Code::UnrecognisedFormat) };
+                return Err(error.because("Only schemaVersion 1 is known."));
             }
             Event::Invalid(code) => return self.damaged(code),
             Event::Exec(event) => {
@@ -241,7 +245,8 @@ impl Fold {
         }
         if self.foreign.is_some() || source.events > 0 {
             self.out.line = self.foreign.unwrap_or(0);
-            return Err(self.error(Code::UnrecognisedFormat));
+            let error = self.error(Code::UnrecognisedFormat);
+            return Err(if self.binary { error.because(NOT_TEXT) } else { error });
         }
         self.add_damage(Code::EmptyCapture, None);
         Ok(())

@@ -67,6 +67,8 @@ struct Response {
     /// The counter was repeated, as it is when a response's headers arrive.
     opened: bool,
     has_output: bool,
+    /// The model addressed the user. A response that does not has called a tool.
+    has_message: bool,
     /// The last thing that happened was a report of usage.
     just_reported: bool,
 }
@@ -101,12 +103,20 @@ impl Fold {
                 self.spawns.insert(call);
             }
             Kind::ToolOutput(answer) => {
-                self.response.just_reported = false;
+                if std::mem::take(&mut self.response.just_reported) {
+                    self.step_turn(TurnState::Unfinished, out);
+                }
                 if let Some((_, child)) = answer.filter(|(call, _)| self.spawns.remove(call)) {
                     out.fact(Fact::Gap(Gap::sub_agent(child)));
                 }
             }
-            Kind::Item(ended) => out.ended_item(ended),
+            Kind::Item(ended) => {
+                if ended.item.kind == "message" && self.response.just_reported {
+                    self.step_turn(TurnState::Completed, out);
+                }
+                self.response.has_message |= ended.item.kind == "message";
+                out.ended_item(ended);
+            }
             // A compaction is a request. Before records, a remote one left no usage.
             Kind::Compacted if !self.response.just_reported && !self.is_unsure() => self.lose(out),
             Kind::Compacted => {}
@@ -191,6 +201,7 @@ impl Fold {
     fn end_turn(&mut self, named: Option<Id>, state: TurnState, out: &mut Emitter) {
         let current = out.scope.turn.clone();
         if !self.turns.marked {
+            self.response.just_reported = false;
             return self.step_turn(state, out);
         }
         let Some(mut turn) = named.or(current.clone()) else { return };
@@ -224,7 +235,7 @@ impl Fold {
         }
     }
 
-    /// An unmarked turn is complete whenever no request is under way.
+    /// An unmarked turn is complete whenever no request or tool is under way.
     fn step_turn(&mut self, state: TurnState, out: &mut Emitter) {
         if let Some(id) = out.scope.turn.clone().filter(|_| !self.turns.marked && !self.inherited) {
             self.turns.step = self.turns.step.saturating_add(1);
@@ -269,6 +280,8 @@ impl Fold {
             return self.step_turn(TurnState::Failed, out);
         }
         let step = self.counter.read(snapshot);
+        let Response { announced, opened, has_message, .. } = self.response;
+        let called_tool = (announced || opened) && !has_message;
         // After a restart, the same line is another request.
         out.unnamed += u64::from(snapshot.total == snapshot.last && !step.is_repeat);
         let id = |fold: &Self| fold.counter.id(fold.lineage, snapshot);
@@ -298,7 +311,8 @@ impl Fold {
             self.doubt_ownership(out);
         }
         if !step.is_repeat {
-            self.step_turn(TurnState::Completed, out);
+            let state = if called_tool { TurnState::Unfinished } else { TurnState::Completed };
+            self.step_turn(state, out);
         }
     }
 

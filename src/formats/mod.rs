@@ -128,6 +128,16 @@ impl Event {
     const BAD_USAGE: Self = Self::Invalid(Code::InvalidUsage);
     const MALFORMED: Self = Self::Invalid(Code::MalformedLine);
 
+    /// Whether other programs log JSON of this shape too.
+    pub(crate) fn could_be_anyones(&self) -> bool {
+        use opencode::Kind::Error;
+        matches!(
+            self,
+            Self::Unknown { carries_usage: false, .. }
+                | Self::OpenCode(opencode::Event { session: None, kind: Error { .. }, .. })
+        )
+    }
+
     fn unknown(name_parts: &[&str], event: Value<'_>) -> Self {
         let mut name = TypeName::new();
         for letter in name_parts.iter().flat_map(|part| part.chars()) {

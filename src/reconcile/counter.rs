@@ -31,9 +31,15 @@ impl Row {
             || is_disputed(&Reading::basis_id(&self.reading.counter, &self.reading.epoch))
     }
 
-    fn reset(&self) -> Placed<Gap> {
+    /// Whether the two are one delta, exported apart under different attempts.
+    fn is_twin_of(&self, other: &Self) -> bool {
+        let attempts = self.place.scope.attempt.as_ref().zip(other.place.scope.attempt.as_ref());
+        self.reading.counter == self.reading.id && attempts.is_some_and(|(a, b)| a != b)
+    }
+
+    fn gap(&self, code: Code) -> Placed<Gap> {
         let Reading { counter, epoch, .. } = &self.reading;
-        let fact = Gap::new(Code::CounterReset, Fingerprint::of(counter).and(&**epoch));
+        let fact = Gap::new(code, Fingerprint::of(counter).and(&**epoch));
         Placed { fact, place: self.place.clone() }
     }
 }
@@ -99,17 +105,20 @@ fn count_epoch(rows: &mut [&mut Row], gaps: &mut Set<Placed<Gap>>) {
         let step = step.filter(|_| !row.reading.fallen);
         if step.flatten().is_some_and(|step| step.total() == 0) {
             row.verdict = Some(Verdict::Duplicate);
+            if above.as_ref().is_some_and(|above| above.is_twin_of(row)) {
+                gaps.insert(row.gap(Code::AmbiguousDuplicate));
+            }
             continue;
         }
         if row.reading.fallen || step == Some(None) || usage.since(floor).is_none() {
             row.verdict = Some(Verdict::Rejected);
-            gaps.insert(row.reset());
+            gaps.insert(row.gap(Code::CounterReset));
             continue;
         }
         if let Some(above) = above {
             // What comes after history cannot read lower than history, unless the counter fell.
             if above.place.scope.origin.earlier && !row.place.scope.origin.earlier {
-                gaps.insert(row.reset());
+                gaps.insert(row.gap(Code::CounterReset));
             }
             above.counted = step.flatten();
             above.reading.floor = Some(usage);

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::draft::{Draft, TurnRow};
+use super::draft::Draft;
 use super::entry::{Entry, EntryKind, Evidence, Observation, Verdict};
 use super::fact::{Doubt, Gap, Note, Request, Role};
 use super::place::{Place, Placed, Scope};
 use super::state::State;
 use super::thread::Thread;
 use crate::code::Code;
-use crate::id::Fingerprint;
+use crate::id::{Fingerprint, LOCAL};
 use crate::origin::{Runtime, Version};
 
 /// From this release on, OpenCode's fields without a total have one known meaning.
@@ -20,8 +20,8 @@ struct Context<'a> {
     draft: &'a Draft<'a>,
     run: &'a str,
     parent: Option<&'a str>,
-    /// The turns of the run's top thread, if this is a sub-agent and bindings matter.
-    root_turns: &'a [TurnRow],
+    /// The run's top thread, if this is a sub-agent and bindings matter.
+    root: Option<&'a Draft<'a>>,
     has_claims: bool,
 }
 
@@ -42,7 +42,7 @@ impl State {
             draft: &draft,
             run,
             parent: self.parent(thread).map(|parent| &**parent),
-            root_turns: root.as_ref().map_or(&[], |root| &root.turns),
+            root: root.as_ref(),
             has_claims: self.has_claims,
         };
 
@@ -155,6 +155,8 @@ impl<'a> Context<'a> {
         let thread = self.draft.thread;
         let turn = turn.or(place.scope.turn.as_deref());
         let charged = self.charged(place, turn);
+        // History that could not be read at all would be charged to what comes after it.
+        let is_unread = thread.key.id.is_empty() && matches!(kind, EntryKind::Gap { .. });
         let named = |id: &'a str| Some(id).filter(|id| !id.is_empty());
         Entry {
             kind,
@@ -171,7 +173,7 @@ impl<'a> Context<'a> {
             line: place.line(),
             format: place.scope.format,
             parent: self.parent,
-            earlier: charged.origin.earlier,
+            earlier: charged.origin.earlier && !is_unread,
             evidence,
         }
     }
@@ -183,8 +185,13 @@ impl<'a> Context<'a> {
         if !self.has_claims || place.scope.is_stream() {
             return &place.scope;
         }
-        let begun = self.root_turns.partition_point(|turn| turn.place.time <= place.time);
-        let during = self.root_turns[..begun].last().filter(|_| place.time.is_some());
+        let during = self.root.and_then(|root| {
+            // A review runs under its parent's turn id, and may be stamped before that turn is.
+            turn.filter(|id| !id.starts_with(LOCAL)).and_then(|id| root.turn(id)).or_else(|| {
+                let begun = root.turns.partition_point(|turn| turn.place.time <= place.time);
+                root.turns[..begun].last().filter(|_| place.time.is_some())
+            })
+        });
         let turns = turn.and_then(|id| self.draft.turn(id)).into_iter().chain(during);
         let streams = turns.filter_map(|turn| turn.stream.as_ref());
         streams.fold(

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use sha2::{Digest, Sha256};
 
 use super::entry::{Entry, EntryKind, Evidence, Observation};
+use super::fact::Reading;
 
 pub(super) type Hash = [u8; 32];
 
@@ -20,10 +21,18 @@ pub(super) fn of_entry(entry: &Entry<'_>) -> Option<Hash> {
         text(hasher, entry.thread.unwrap_or_default())
     };
     let hasher = match (entry.kind, entry.evidence) {
-        (EntryKind::Usage(Observation { id, counted: Some(usage), .. }), _) => {
+        (EntryKind::Usage(Observation { id, counted: Some(usage), .. }), evidence) => {
+            let named = match evidence {
+                // Equal readings have different ids, and the paths decide which of them counts.
+                Evidence::Reading(Reading { counter, epoch, usage, .. }) => {
+                    text(text(start(b"R"), counter), epoch)
+                        .chain_update(usage.total().to_be_bytes())
+                }
+                _ => text(start(b"U"), id),
+            };
             let fields =
                 usage.tokens().fields().map(|field| field.unwrap_or(u64::MAX).to_be_bytes());
-            text(start(b"U"), id).chain_update(fields.as_flattened())
+            named.chain_update(fields.as_flattened())
         }
         (EntryKind::Turn(state), _) => {
             text(start(b"T"), entry.turn.unwrap_or_default()).chain_update([state as u8])

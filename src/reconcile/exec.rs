@@ -30,6 +30,11 @@ impl Invocation<'_> {
         self.sightings.iter().map(|sighting| sighting.fact.epoch).max().unwrap_or(0)
     }
 
+    /// A sighting that is not history, if there is one, where a doubt about the turn must show.
+    fn last_place(&self) -> &Place {
+        self.sightings.last().map_or(self.place, |sighting| &sighting.place)
+    }
+
     fn gap(&self, draft: &mut Draft<'_>, code: Code, nth: u32) {
         draft.add_gap(code, Fingerprint::of(&self.id).and_number(nth.into()), self.place);
     }
@@ -41,11 +46,13 @@ pub(super) fn add_reports(draft: &mut Draft<'_>) {
         return;
     }
     let (basis, ambiguous) = basis(reports, draft.thread.about.version);
-    let invocations = invocations(reports, basis);
+    let mut invocations = invocations(reports, basis);
+    // Of two with the same reading, the first is charged it and the second has reported nothing.
+    invocations.sort_by_key(|turn| turn.place.rank());
     let has_rollout = draft.has_rollout();
     let gaps = draft.thread.gaps.items().iter();
     let mut reviews = gaps.filter(|gap| matches!(gap.fact.until, Until::Review(_))).count();
-    let mut readings = HashSet::new();
+    let mut readings = HashMap::new();
     for turn in &invocations {
         (1..=turn.report.retries).for_each(|nth| turn.gap(draft, Code::LostRequest, nth));
         match (turn.report.state, turn.reading()) {
@@ -53,13 +60,17 @@ pub(super) fn add_reports(draft: &mut Draft<'_>) {
             (TurnState::Completed, None) if reviews > 0 => reviews -= 1,
             (TurnState::Completed, None) => turn.gap(draft, Code::UsageNotReported, 0),
             (_, Some(reading)) if basis == Basis::Cumulative && !has_rollout => {
-                let unchanged = !readings.insert((turn.epoch(), reading));
-                if unchanged && !turn.report.fallen {
-                    turn.gap(draft, Code::UsageNotReported, 0);
+                let seen = readings.entry((turn.epoch(), reading)).or_insert(0);
+                *seen += 1;
+                if *seen > 1 && !turn.report.fallen {
+                    // Which turn this is depends on the paths, and the digest must not.
+                    let key =
+                        Fingerprint::from_number(reading.total()).and_number(turn.epoch().into());
+                    draft.add_gap(Code::UsageNotReported, key.and_number(*seen), turn.place);
                 }
             }
             (_, Some(_)) if basis == Basis::Delta && turn.sightings.len() > 1 => {
-                draft.add_gap(Code::AmbiguousDuplicate, turn.report.key, &turn.sightings[1].place);
+                draft.add_gap(Code::AmbiguousDuplicate, turn.report.key, turn.last_place());
             }
             _ => {}
         }
@@ -68,10 +79,10 @@ pub(super) fn add_reports(draft: &mut Draft<'_>) {
     let last = invocations
         .iter()
         .filter(|turn| turn.reading().is_some())
-        .max_by_key(|turn| (!turn.place.scope.origin.earlier, turn.reading()));
+        .max_by_key(|turn| (!turn.last_place().scope.origin.earlier, turn.reading()));
     if let Some(last) = last {
         if ambiguous {
-            draft.add_gap(Code::AmbiguousBasis, Fingerprint::default(), last.place);
+            draft.add_gap(Code::AmbiguousBasis, Fingerprint::default(), last.last_place());
         }
         // The failure is in one capture and the readings in others, so their epochs are unknown.
         let resets = invocations.iter().filter(|turn| turn.report.resets).count();
@@ -175,10 +186,8 @@ fn pair_with_rollout(draft: &mut Draft<'_>, invocations: &[Invocation<'_>]) {
         std::iter::from_fn(|| if oldest { candidates.pop_front() } else { candidates.pop_back() })
             .find(|&index| !std::mem::replace(&mut taken[index], true))
     };
-    let mut in_order: Vec<_> = invocations.iter().collect();
-    in_order.sort_by_key(|turn| turn.place.rank());
     let mut unpaired = Vec::new();
-    for turn in in_order {
+    for turn in invocations {
         match take(turn.reading().and_then(|reading| by_level.get_mut(&reading.total())), true) {
             Some(index) => draft.claim_turn(index, turn.place),
             None => unpaired.push(turn),
@@ -201,7 +210,9 @@ fn pair_with_rollout(draft: &mut Draft<'_>, invocations: &[Invocation<'_>]) {
             Some(index) => {
                 draft.claim_turn(index, turn.place);
                 let paired = &mut draft.turns[index];
-                if turn.report.state == Failed && paired.state == Completed {
+                // Where turns have no marks, only the stream shows that one failed.
+                let is_unmarked = paired.id.starts_with(id::LOCAL);
+                if turn.report.state == Failed && (paired.state == Completed || is_unmarked) {
                     paired.state = Failed;
                 }
             }

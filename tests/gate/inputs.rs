@@ -141,3 +141,17 @@ fn bad_input_is_an_error_that_names_its_cause_and_saves_nothing() {
         assert!(!suite.path("saved.json").exists());
     }
 }
+
+#[test]
+fn an_attempt_that_left_only_an_error_message_blocks_its_task() {
+    let suite = Suite::of(&[&[1000, 1000]], &[&[1000]]);
+    suite.put("new/t0/crashed.jsonl", "Error: 401 Unauthorized\n");
+    assert_eq!(states(&suite.report("")), [("t0", "blocked")]);
+}
+
+#[test]
+fn a_task_that_holds_the_runtimes_own_record_is_one_attempt() {
+    let suite = Suite::of(&[], &[]);
+    suite.copy(&corpus("codex/0.177.3/resume"), "new/task");
+    assert_eq!(suite.json("--candidate new")["tasks"][0]["candidate"]["attempts"], json!([76_926]));
+}

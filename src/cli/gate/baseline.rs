@@ -37,7 +37,7 @@ pub fn read(path: &Path) -> Result<Side> {
     let file: Value = serde_json::from_reader(text).context(WRONG_FILE)?;
     ensure!(file["kind"] == KIND, WRONG_FILE);
     ensure!(
-        file["schemaVersion"] == VERSION,
+        file["schemaVersion"] == f64::from(VERSION),
         "only schemaVersion {VERSION} is known. Update truetally, or save the baseline again."
     );
     let side = Side::deserialize(file)?;

@@ -114,6 +114,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, TaskLimits>> {
         #[serde(default)]
         tasks: BTreeMap<String, TaskLimits>,
     }
+    const EXAMPLE: &str = r#"Write [tasks."NAME"], then max-increase = "5%" or max-tokens = 500."#;
     let name = format!("limits {}", path.display());
     let text = File::open(path).and_then(|file| io::read_to_string(open::text(file)));
     let text = text.with_context(|| name.clone())?;
@@ -121,7 +122,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, TaskLimits>> {
     let tables: Tables = toml::from_str(&text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|&byte| byte == b'\n').count() + 1;
-        anyhow!("{name}:{line}: {}", error.message())
+        anyhow!("{name}:{line}: {}. {EXAMPLE}", error.message())
     })?;
     Ok(tables.tasks)
 }

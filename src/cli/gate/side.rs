@@ -113,11 +113,12 @@ pub fn read_folder(folder: &Path, reading: &Reading, binding: Binding) -> Result
     let mut entry_of = BTreeMap::new();
     for (entry, captures) in group(folder, inputs) {
         let name = task_name(&folder.join(&entry));
-        let (mut attempts, mut skipped) = (Vec::new(), Vec::new());
+        let (mut attempts, mut skipped, mut crashed) = (Vec::new(), Vec::new(), 0);
         for (attempt, inputs) in captures {
             match read_attempt(&reader, inputs)? {
-                Some(attempt) => attempts.push(attempt),
-                None => skipped.push(format!("{name}/{}", attempt.display())),
+                Found::Attempt(attempt) => attempts.push(attempt),
+                Found::Text => crashed += 1,
+                Found::Other => skipped.push(format!("{name}/{}", attempt.display())),
             }
         }
         if attempts.is_empty() {
@@ -129,6 +130,7 @@ pub fn read_folder(folder: &Path, reading: &Reading, binding: Binding) -> Result
                 entry.display(),
             );
         } else {
+            attempts.extend(vec![Attempt::unreadable(Code::EmptyCapture); crashed]);
             side.tasks.insert(name, attempts);
             side.skipped.extend(skipped);
         }
@@ -147,16 +149,33 @@ fn group(folder: &Path, inputs: Vec<Input>) -> BTreeMap<PathBuf, BTreeMap<PathBu
         let [task, attempt] = [entries.next(), entries.next()].map(Option::unwrap_or_default);
         tasks.entry(task).or_default().entry(attempt).or_default().push(input);
     }
+    // A runtime's own record is never one attempt among others: its folder is that of a single run.
+    for attempts in tasks.values_mut() {
+        if ["sessions", "opencode.db"].iter().any(|name| attempts.contains_key(Path::new(name))) {
+            let inputs = std::mem::take(attempts).into_values().flatten().collect();
+            attempts.insert(PathBuf::new(), inputs);
+        }
+    }
     tasks
 }
 
-/// `None` if no input turns out to be a capture.
-fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<Option<Attempt>> {
-    match reader.read_all(inputs).and_then(|mut state| state.summary()) {
-        Ok(summary) => Ok((!summary.sources.is_empty()).then(|| Attempt::new(&summary))),
-        Err(error) if reader.options.strict => Err(error.into()),
-        Err(error) => Ok(Some(Attempt::unreadable(error.code))),
-    }
+/// What the entry of an attempt holds.
+enum Found {
+    Attempt(Attempt),
+    /// Plain text under a capture's name, which is all that an agent leaves if it fails to start.
+    Text,
+    Other,
+}
+
+fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<Found> {
+    let read = reader.read_all(inputs).and_then(|mut state| Ok((state.summary()?, state)));
+    Ok(match read {
+        Ok((summary, _)) if !summary.sources.is_empty() => Found::Attempt(Attempt::new(&summary)),
+        Ok((_, state)) if state.sources().any(|source| source.noise > 0) => Found::Text,
+        Ok(_) => Found::Other,
+        Err(error) if reader.options.strict => return Err(error.into()),
+        Err(error) => Found::Attempt(Attempt::unreadable(error.code)),
+    })
 }
 
 /// Only a capture's extensions go, so `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.

@@ -93,6 +93,13 @@ pub fn has_capture_name(path: &Path) -> bool {
             .any(|suffix| plain.unwrap_or(&name).ends_with(suffix))
 }
 
+/// Whether Codex named the file, so that it is a capture whatever has become of its bytes.
+pub fn has_rollout_name(path: &str) -> bool {
+    Path::new(path)
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-2"))
+}
+
 /// Adds the file at `path`, or the captures under it in order of name.
 pub fn add(path: &Path, template: &Origin, strict: bool, inputs: &mut Vec<Input>) {
     let mut push = |path: &Path, location, walked: bool| {
@@ -135,7 +142,11 @@ fn listed(list: &Path) -> io::Result<Vec<PathBuf>> {
     let separator = if text.contains(&0) { 0 } else { b'\n' };
     let names =
         text.split(|&byte| byte == separator).map(|name| name.strip_suffix(b"\r").unwrap_or(name));
-    Ok(names.filter(|name| !name.is_empty()).map(path_from_bytes).collect())
+    // An entry is printed as a path, which a line of a capture must never be.
+    if let Some(index) = names.clone().position(|name| name.windows(2).any(|pair| pair == b"{\"")) {
+        return Err(io::Error::other(format!("entry {} is JSON, not a path", index + 1)));
+    }
+    Ok(names.filter(|name| !name.trim_ascii().is_empty()).map(path_from_bytes).collect())
 }
 
 #[cfg(unix)]

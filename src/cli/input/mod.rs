@@ -124,7 +124,7 @@ impl Reader {
             Opened::Store(path) => {
                 let mut options = self.options.clone();
                 (options.format, options.pointer) = (Some(Format::OpenCodeStore), None);
-                return store::read(&path, origin, || start(&options))?.finish();
+                return store::read(&path, origin, options.strict, || start(&options))?.finish();
             }
             Opened::Large(file, len) if self.pool.current_num_threads() > 1 => {
                 let mut capture = start(&self.options);
@@ -155,12 +155,14 @@ impl Reader {
 pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
     let is_no_capture = match &result {
         Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
-        Err(error) => error.code == Code::UnrecognisedFormat,
+        Err(error) => error.is_no_capture(),
     };
     match result {
-        _ if walked && is_no_capture => {
+        _ if walked && is_no_capture && !find::has_rollout_name(&origin.path) => {
+            let mut skipped = Source::skipped(origin.clone());
+            skipped.noise = result.iter().flat_map(State::sources).map(|source| source.noise).sum();
             let mut state = State::new();
-            state.add_source(Source::skipped(origin.clone()));
+            state.add_source(skipped);
             Ok(state)
         }
         Err(error) if origin.keep_going => Ok(State::set_aside(origin.clone(), &error)),

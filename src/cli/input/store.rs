@@ -60,7 +60,12 @@ impl Stop {
 
 /// Feeds every session to a capture from `start`, whose format must be `opencode-store`. The line
 /// that it cites for a row is the row's `rowid`.
-pub fn read(path: &Path, origin: &Origin, start: impl Fn() -> Capture) -> Result<Capture, Error> {
+pub fn read(
+    path: &Path,
+    origin: &Origin,
+    strict: bool,
+    start: impl Fn() -> Capture,
+) -> Result<Capture, Error> {
     let modified = || fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
     let (before, mut capture) = (modified(), start());
     let access = Access::of(path);
@@ -72,7 +77,7 @@ pub fn read(path: &Path, origin: &Origin, start: impl Fn() -> Capture) -> Result
     }
     match outcome {
         Ok(()) => Ok(capture),
-        Err(Stop::Database(_)) if capture.source().events > 0 => {
+        Err(Stop::Database(_)) if !strict && capture.source().events > 0 => {
             capture.mark_incomplete();
             Ok(capture)
         }

@@ -10,7 +10,7 @@ use crate::cli::text::{count, number};
 
 pub fn check(evidence: &Evidence) -> Check {
     let check = Check::named("agreement");
-    let next = "Use a complete, current rollout or opencode.db. If it still fails, report a bug.";
+    let next = "Use a complete, current rollout or opencode.db, of a run with no revert. If it still fails, report a bug.";
     if let Some(place) = evidence.gaps.get(&Code::ConflictingId) {
         return check
             .failed(format!("Two sources give the request at {place} different counts."), next);

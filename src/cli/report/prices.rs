@@ -55,10 +55,11 @@ impl Rate {
         let tier = |(field, value): (&String, &Value)| {
             let size =
                 field.strip_prefix(name)?.strip_prefix("_above_")?.strip_suffix("k_tokens")?;
-            Some((size.parse::<u64>().ok()?.checked_mul(1000)?, money(value)?))
+            let size = size.parse::<u64>().ok()?.checked_mul(1000).filter(|_| !value.is_null())?;
+            Some(money(value).map(|price| (size, price)))
         };
         let base = money(fields.get(name)?)?;
-        Some(Self { base, long_context: fields.iter().filter_map(tier).collect() })
+        Some(Self { base, long_context: fields.iter().filter_map(tier).collect::<Option<_>>()? })
     }
 
     fn at(&self, context: u64) -> Money {
@@ -70,13 +71,18 @@ impl Rate {
 impl Model {
     fn read(fields: &Map<String, Value>) -> Option<Self> {
         let rate = |name| Rate::read(fields, name);
+        // A rate that is stated and unusable must not fall back to another.
+        let optional = |name| match fields.get(name) {
+            None | Some(Value::Null) => Some(None),
+            Some(_) => rate(name).map(Some),
+        };
         Some(Self {
             provider: fields.get("litellm_provider").and_then(Value::as_str).map(str::to_owned),
             input: rate("input_cost_per_token")?,
             output: rate("output_cost_per_token")?,
-            cache_read: rate("cache_read_input_token_cost"),
-            cache_write: rate("cache_creation_input_token_cost"),
-            reasoning: rate("output_cost_per_reasoning_token"),
+            cache_read: optional("cache_read_input_token_cost")?,
+            cache_write: optional("cache_creation_input_token_cost")?,
+            reasoning: optional("output_cost_per_reasoning_token")?,
         })
     }
 }

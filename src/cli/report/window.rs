@@ -29,8 +29,10 @@ impl FromStr for Bound {
         } else {
             text.parse().map(Self::Day)
         };
-        absolute.or_else(|_| text.parse().map(|span: Span| Self::Ago(span.abs().into()))).map_err(
-            |_| "expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)",
+        // The parser of spans would take a time of day for that many hours.
+        let age = || text.parse::<Span>().ok().filter(|_| !text.contains(':'));
+        absolute.ok().or_else(|| Some(Self::Ago(age()?.abs().into()))).ok_or(
+            "expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)",
         )
     }
 }
@@ -49,6 +51,8 @@ impl Bound {
 
     fn end(&self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
         match *self {
+            // 9999-12-31 is a common way to say "no end".
+            Self::Day(date) if date == Date::MAX => Ok(Timestamp::MAX),
             Self::Day(date) => Self::Day(date.tomorrow()?).start(zone, now),
             _ => self.start(zone, now),
         }

@@ -230,7 +230,9 @@ impl Store {
             Ok(Some(capture)) => Ok(capture),
             // A store that is being created or migrated is tried again at its next change.
             Err(_) if !last => return Ok(false),
-            Err(_) if matches!(choice, Choice::Known) => store::read(path, &self.origin, start),
+            Err(_) if matches!(choice, Choice::Known) => {
+                store::read(path, &self.origin, options.strict, start)
+            }
             Err(error) => Err(error),
         };
         let mut batch = triage(capture.and_then(Capture::finish), &self.origin, self.walked)?;
