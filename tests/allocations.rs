@@ -3,7 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use truetally::{Capture, Options, Origin};
+use serde_json::json;
+use truetally::{Capture, Filter, Options, Origin, State};
 
 thread_local! {
     static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
@@ -91,4 +92,38 @@ INFO plain text from stderr
 fn the_allocator_does_count() {
     let step = "{\"type\":\"step_finish\",\"part\":{\"id\":\"p\",\"tokens\":{\"total\":1}}}\n";
     assert!(allocations(STEP_START, step, false) >= 100);
+}
+
+/// The allocations of 100 live updates to a thread that has had `history` turns.
+fn allocations_of_updates(turn: fn(u32) -> String, history: u32) -> u64 {
+    let (mut state, mut filter) = (State::new(), Filter::default());
+    filter.live = true;
+    state.set_filter(filter);
+    let mut capture = Capture::new(Origin::new("a"), &Options::default());
+    let mut update = |text: String| {
+        capture.feed(text.as_bytes()).unwrap();
+        state.merge(capture.take());
+        state.tally().unwrap().turns().completed
+    };
+    update((0..history).map(turn).collect());
+    update(turn(history));
+    let before = ALLOCATIONS.get();
+    (history + 1..history + 101).for_each(|nth| assert_eq!(update(turn(nth)), u64::from(nth) + 1));
+    ALLOCATIONS.get() - before
+}
+
+#[test]
+fn a_live_update_allocates_no_more_in_a_longer_thread() {
+    let opencode = |nth| {
+        let part = json!({"id": format!("p{nth}"), "reason": "stop", "tokens": {"total": 1}});
+        format!("{}\n", json!({"type": "step_finish", "sessionID": "s", "part": part}))
+    };
+    let rollout = |nth| {
+        let mark = |kind| json!({"type": "event_msg", "payload": {"type": kind, "turn_id": format!("t{nth}")}});
+        format!("{}\n{}\n", mark("task_started"), mark("task_complete"))
+    };
+    for turn in [opencode, rollout] {
+        let [short, long] = [100, 5000].map(|history| allocations_of_updates(turn, history));
+        assert!(long <= short + short / 10, "{long} against {short}");
+    }
 }

@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
         let mut turns: Vec<_> = self.thread.turns.items().iter().collect();
         // These are exported exec turns, whose local ids a rollout cannot match.
         turns.retain(|turn| !has_rollout || turn.place.scope.format != Some(Format::CodexExec));
-        turns.sort_by_key(|turn| (turn.place.time, turn.place.line));
+        turns.sort_by_key(|turn| turn.place.moment());
         for Placed { fact: turn, place } in turns {
             let index = self.add_turn(turn.id.clone(), turn.state, place);
             self.turns[index].level = turn.level;

@@ -9,7 +9,7 @@ use crate::id;
 pub(super) fn add_turns(draft: &mut Draft<'_>) {
     let messages = draft.thread.messages.items();
     let mut order: Vec<usize> = (0..messages.len()).collect();
-    order.sort_by_key(|&index| (messages[index].place.time, messages[index].place.line));
+    order.sort_by_key(|&index| messages[index].place.moment());
     let order: Vec<usize> = (0..order.len())
         .filter(|&at| {
             let mut neighbours = order[at.saturating_sub(1)..].iter().take(3);

@@ -22,6 +22,7 @@ mod settle;
 mod state;
 mod tally;
 mod thread;
+mod window;
 
 pub(crate) use self::entry::Evidence;
 pub use self::entry::{Entry, EntryKind, Filter, Observation, Verdict};

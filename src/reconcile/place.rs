@@ -54,6 +54,11 @@ impl Place {
         (&self.scope.origin.path, self.line)
     }
 
+    /// Puts a thread's turns and messages in order.
+    pub(super) fn moment(&self) -> (Option<Time>, u64) {
+        (self.time, self.line)
+    }
+
     pub(super) fn line(&self) -> Option<u64> {
         Some(self.line).filter(|&line| line > 0)
     }

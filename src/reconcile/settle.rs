@@ -7,6 +7,7 @@ use super::entry::{Entry, EntryKind, Evidence, Filter, Observation, Verdict};
 use super::state::State;
 use super::tally::Tally;
 use super::thread::Thread;
+use super::window::Window;
 use crate::code::{Code, Error};
 use crate::summary::{Issue, Summary};
 
@@ -17,6 +18,16 @@ pub(super) struct Settled {
     duplicates: u64,
     /// The outer `None` means that it was not asked for: a live total needs no digest.
     digest: Option<Option<Hash>>,
+    pub(super) window: Option<Box<Window>>,
+}
+
+impl Settled {
+    /// Takes in that some of the thread's entries went from `before` to `after`.
+    pub(super) fn adjust(&mut self, before: &Tally, after: &Tally) {
+        self.tally.combine(before, -1);
+        self.tally.combine(after, 1);
+        self.digest = None;
+    }
 }
 
 impl State {
@@ -28,7 +39,8 @@ impl State {
         }
     }
 
-    /// The totals so far. The cost is that of the threads that changed since the last call.
+    /// The totals so far. The cost is that of the threads that changed since the last call. Under a
+    /// [live](Filter::live) filter it is usually that of their new facts alone.
     ///
     /// # Errors
     ///
@@ -100,7 +112,8 @@ impl State {
         Ok(())
     }
 
-    fn visit_all(&self, mut visit: impl FnMut(&Entry<'_>)) {
+    fn visit_all(&mut self, mut visit: impl FnMut(&Entry<'_>)) {
+        self.threads.iter_mut().for_each(Thread::sort);
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_by_key(|thread| &thread.key);
         for thread in threads {
@@ -116,15 +129,20 @@ impl State {
         self.threads.iter().filter_map(|thread| thread.settled.as_ref())
     }
 
-    pub(super) fn unsettle(&mut self, index: usize) {
-        if let Some(settled) = self.threads[index].settled.take() {
-            self.total.combine(&settled.tally, -1);
-            self.changed.push(index);
-        }
+    pub(super) fn unsettle(&mut self, index: usize) -> Option<Settled> {
+        let settled = self.threads[index].settled.take()?;
+        self.total.combine(&settled.tally, -1);
+        self.changed.push(index);
+        Some(settled)
+    }
+
+    /// If so, a change to one thread can move the work of its sub-agents in or out of the total.
+    pub(super) fn depends_on_bindings(&self) -> bool {
+        self.has_history || self.filter.task.is_some() || self.filter.attempt.is_some()
     }
 
     fn unsettle_all(&mut self) {
-        (0..self.threads.len()).for_each(|index| self.unsettle(index));
+        (0..self.threads.len()).for_each(|index| _ = self.unsettle(index));
     }
 
     pub(super) fn keep(&mut self, index: usize, settled: Settled) {
@@ -136,10 +154,7 @@ impl State {
         if let Some(conflict) = &self.conflict {
             return Err(conflict.clone());
         }
-        // A change to one thread can move the work of its sub-agents to another binding.
-        let by_binding =
-            self.has_history || self.filter.task.is_some() || self.filter.attempt.is_some();
-        if by_binding && !self.changed.is_empty() {
+        if self.depends_on_bindings() && !self.changed.is_empty() {
             self.unsettle_all();
         }
         for index in (0..self.threads.len()).take_while(|_| with_digests) {
@@ -148,7 +163,8 @@ impl State {
                 self.unsettle(index);
             }
         }
-        let changed = std::mem::take(&mut self.changed);
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.retain(|&index| self.threads[index].settled.is_none());
         changed.iter().for_each(|&index| self.threads[index].sort());
         for index in changed {
             if self.threads[index].settled.is_none() {
@@ -188,7 +204,7 @@ impl State {
     }
 
     /// Cites the entry with which the sum passes the limit.
-    fn overflow(&self) -> Error {
+    fn overflow(&mut self) -> Error {
         let (mut sum, mut error) = (Tally::default(), Error::new(Code::Overflow, "", None));
         self.visit_all(|entry| {
             if !sum.overflows() {

@@ -8,6 +8,7 @@ use super::links::Links;
 use super::place::{Place, Placed};
 use super::requests::Requests;
 use super::seen::{Seen, Slot};
+use super::settle::Settled;
 use super::tally::Tally;
 use super::thread::{Thread, ThreadKey};
 use crate::code::{Code, Error};
@@ -60,30 +61,38 @@ impl State {
         self.has_history |= other.has_history;
         let same_filter = self.filter == other.filter;
         for mut thread in other.threads {
-            let settled = thread.settled.take().filter(|_| same_filter);
-            let (known, repeats) = (self.threads.len(), self.repeats);
-            let index = self.touch(&thread.key);
-            let mut stands_alone = index == known;
-            for gap in thread.gaps.items() {
-                stands_alone &= !self.links.wait(index, &gap.fact);
-            }
-            for turn in thread.turns.items().iter().filter(|turn| turn.fact.review) {
-                self.add_review(&turn.fact.id);
-            }
-            let requests = if index == known {
-                let room = Requests::with_room_for(&thread.requests);
-                let requests = std::mem::replace(&mut thread.requests, room);
-                self.threads[index] = thread;
-                requests
-            } else {
-                self.threads[index].absorb(thread)
-            };
-            requests.drain(|request| self.add_request(index, request));
-            // A thread that met nothing here adds up to what it did on its own, on its worker.
-            if let Some(settled) = settled.filter(|_| stands_alone && self.repeats == repeats) {
-                self.keep(index, settled);
-            }
+            let alone = thread.settled.take().filter(|_| same_filter);
+            let foreseen = self.foresee(&thread);
+            let index = self.merge_thread(thread, alone);
+            foreseen.into_iter().for_each(|settled| self.keep(index, settled));
         }
+    }
+
+    /// Returns the thread's index. `alone` is what it added up to on its own, if that is known.
+    pub(super) fn merge_thread(&mut self, mut thread: Thread, alone: Option<Settled>) -> usize {
+        let (known, repeats) = (self.threads.len(), self.repeats);
+        let index = self.touch(&thread.key);
+        let mut stands_alone = index == known;
+        for gap in thread.gaps.items() {
+            stands_alone &= !self.links.wait(index, &gap.fact);
+        }
+        for turn in thread.turns.items().iter().filter(|turn| turn.fact.review) {
+            self.add_review(&turn.fact.id);
+        }
+        let requests = if index == known {
+            let room = Requests::with_room_for(&thread.requests);
+            let requests = std::mem::replace(&mut thread.requests, room);
+            self.threads[index] = thread;
+            requests
+        } else {
+            self.threads[index].absorb(thread)
+        };
+        requests.drain(|request| self.add_request(index, request));
+        // A thread that met nothing here adds up to what it did on its own, on its worker.
+        if let Some(settled) = alone.filter(|_| stands_alone && self.repeats == repeats) {
+            self.keep(index, settled);
+        }
+        index
     }
 
     /// Adds the record of a capture that was read, or skipped.
