@@ -7,7 +7,7 @@ mod common;
 mod live;
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -136,6 +136,30 @@ fn a_fault_in_the_stream_is_reported_and_does_not_lift_the_budget() {
     print(&mut run, &(exec_start("b") + &exec_end(101)));
     assert_eq!(run.end().0, 124);
     assert!(codes(&summary(home.path())).contains(&"mixed-interfaces"));
+}
+
+#[test]
+fn a_fault_in_a_rollout_is_reported_at_once_and_costs_only_its_line() {
+    let home = tempdir().unwrap();
+    let home = home.path();
+    let mut run = command(home, &RUN);
+    run.args(["--ledger", "--max-tokens", "100", "--", "cat"]);
+    let mut run = Running::start(run.stdin(Stdio::piped()).stderr(Stdio::piped()));
+    print(&mut run, &exec_start("own"));
+    let _stdin = run.child.stdin.take();
+    Rollout::new("stranger", None, FUTURE).spoil().write(home);
+    let mut own = Rollout::new("own", None, FUTURE);
+    own.begin(FUTURE).spend(60).spoil().write(home);
+    let mut stderr = BufReader::new(run.child.stderr.take().unwrap()).lines();
+    let fault = stderr.next().unwrap().unwrap();
+    assert!(fault.contains("mixed-interfaces") && fault.contains("own.jsonl:5"), "{fault}");
+    own.spend(30).spoil().spend(20).write(home);
+    assert_eq!(run.end().0, 124);
+    let recorded = common::json(&command(home, &["ledger", "show", "--json"]).output().unwrap());
+    for summary in [summary(home), recorded] {
+        assert_eq!(summary["usage"]["totalTokens"], 110);
+        assert_eq!(codes(&summary), ["unfinished-turn", "mixed-interfaces"]);
+    }
 }
 
 #[test]

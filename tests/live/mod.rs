@@ -168,6 +168,12 @@ impl Rollout {
         self.add("event_msg", &json!({"type": "token_count", "info": info}))
     }
 
+    /// Adds a line of another interface, which is an error.
+    pub fn spoil(&mut self) -> &mut Self {
+        self.text += "{\"type\":\"turn.started\"}\n";
+        self
+    }
+
     pub fn complete(&mut self) -> &mut Self {
         self.add("event_msg", &json!({"type": "task_complete", "turn_id": self.turn}))
     }

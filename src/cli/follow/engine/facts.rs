@@ -53,6 +53,17 @@ impl Facts {
         }
     }
 
+    /// Notes an error that was set aside, to be reported if its capture is the run's.
+    pub fn note_fault(&mut self, error: &Error) {
+        if let Some(own) = &mut self.own {
+            own.note_fault(error);
+        }
+    }
+
+    pub fn take_faults(&mut self) -> Vec<Error> {
+        self.own.as_mut().map(Own::take_faults).unwrap_or_default()
+    }
+
     /// Takes `thread` to be the run's own.
     pub fn claim_thread(&mut self, thread: &str) {
         if self.own.as_mut().is_some_and(|own| own.add_thread(thread)) {

@@ -155,7 +155,7 @@ impl Files {
         let present = stamp(path);
         let has_changed = std::mem::replace(known, present) != present;
         // Times are coarse, so an open file is checked by its text.
-        if has_changed || tail.is_open() {
+        if has_changed || tail.is_open() || tail.is_short() {
             tail.read(path, &self.options, facts, last)?;
             if tail.is_open() {
                 self.open.insert(path.to_owned());

@@ -5,6 +5,7 @@
 //!
 //! All reading and counting happens on the caller's thread. Other threads only send [`Event`]s.
 
+mod bad_lines;
 mod facts;
 mod files;
 mod journal;
@@ -213,9 +214,9 @@ impl Engine {
         self.last_input.elapsed()
     }
 
-    /// The errors that streams were set aside for, since the last call.
+    /// The first error of each of the run's captures, as far as they are new since the last call.
     pub fn faults(&mut self) -> Vec<Error> {
-        self.streams.iter_mut().filter_map(Stream::take_fault).collect()
+        self.facts.take_faults()
     }
 
     /// If the streams showed no thread, takes the one OpenCode session that was given a prompt

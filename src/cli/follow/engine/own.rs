@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use truetally::{Entry, EntryKind, Format, Origin, Runtime, State, Time};
+use truetally::{Entry, EntryKind, Error, Format, Origin, Runtime, State, Time};
 
 #[derive(Default)]
 pub struct Own {
@@ -16,6 +16,8 @@ pub struct Own {
     /// The names of the files that were there before the run, wherever and however they are kept.
     old_names: HashSet<String>,
     has_old_file: bool,
+    /// The first error of each capture, until it is reported.
+    faults: HashMap<String, Option<Error>>,
     first_in_stream: Option<Time>,
     first_in_rollouts: Option<Time>,
 }
@@ -83,6 +85,15 @@ impl Own {
 
     pub fn note_old_file(&mut self, path: &Path) {
         self.old_names.insert(name(path));
+    }
+
+    pub fn note_fault(&mut self, error: &Error) {
+        self.faults.entry(error.path.clone()).or_insert_with(|| Some(error.clone()));
+    }
+
+    pub fn take_faults(&mut self) -> Vec<Error> {
+        let own = self.faults.iter_mut().filter(|(path, _)| self.files.contains(*path));
+        own.filter_map(|(_, fault)| fault.take()).collect()
     }
 
     /// When the run began by the agent's clock, which may be behind ours, as far as that shows.

@@ -48,23 +48,13 @@ pub struct Stream {
     lines: u64,
     has_ended: bool,
     has_failed: bool,
-    /// The first error that was set aside, until it is reported.
-    fault: Option<Error>,
 }
 
 impl Stream {
     pub fn new(origin: Origin, options: &Options, facts: &mut Facts) -> Self {
         let journal = Journal::begin(None, &origin, options, facts);
         let capture = Some(Capture::new(origin.clone(), options));
-        Self {
-            origin,
-            capture,
-            journal,
-            lines: 0,
-            has_ended: false,
-            has_failed: false,
-            fault: None,
-        }
+        Self { origin, capture, journal, lines: 0, has_ended: false, has_failed: false }
     }
 
     pub fn feed(
@@ -117,9 +107,8 @@ impl Stream {
         let gap = set_aside(&self.origin, error.clone())?;
         self.journal.hold(&gap);
         facts.add_own(&self.origin, gap);
-        if !std::mem::replace(&mut self.has_failed, true) {
-            self.fault = Some(error);
-        }
+        facts.note_fault(&error);
+        self.has_failed = true;
         Ok(())
     }
 
@@ -129,9 +118,5 @@ impl Stream {
 
     pub fn has_ended(&self) -> bool {
         self.has_ended
-    }
-
-    pub fn take_fault(&mut self) -> Option<Error> {
-        self.fault.take()
     }
 }

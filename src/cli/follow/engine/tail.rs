@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use truetally::{Capture, Error, Options, Origin, State};
 
+use super::bad_lines::BadLines;
 use super::facts::{Facts, set_aside};
 use super::journal::Journal;
 use super::mark::Mark;
@@ -20,6 +21,9 @@ pub struct Tail {
     /// How far the present text has been read.
     mark: Mark,
     reading: Reading,
+    /// The file was too short to tell its kind, and is still to be read.
+    is_short: bool,
+    bad_lines: BadLines,
     journal: Journal,
     /// The ends of the texts that were here before.
     earlier: Vec<Ending>,
@@ -31,6 +35,13 @@ enum Reading {
     Open(Box<Plain>, Box<Capture>),
     /// What is to be added if the text ends here. If it goes on, it is read again from its start.
     Parked(Box<Result<State, Error>>),
+}
+
+/// What a file's first bytes show. A writer may add to them at once, so they are read only once.
+enum Kind {
+    Plain(Plain),
+    TooShort,
+    Other,
 }
 
 /// A file of plain UTF-8, the only kind that can be read on from the middle.
@@ -47,18 +58,20 @@ pub struct Ending {
     journal: Journal,
 }
 
-impl Plain {
-    /// `None` for anything else, and for a file that is too short to tell.
-    fn open(path: &Path) -> io::Result<Option<Self>> {
+impl Kind {
+    fn of(path: &Path) -> io::Result<Self> {
         let (file, mut magic) = (File::open(path)?, Vec::new());
         (&file).take(7).read_to_end(&mut magic)?;
         let text = magic.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&magic);
-        let is_plain = text.len() >= 4
-            && magic != b"SQLite "
-            && text[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
-        Ok(is_plain.then(|| Self { file, start: (magic.len() - text.len()) as u64 }))
+        let Some(first) = text.get(..4) else { return Ok(Self::TooShort) };
+        let is_plain = magic != b"SQLite "
+            && first.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+        let start = (magic.len() - text.len()) as u64;
+        Ok(if is_plain { Self::Plain(Plain { file, start }) } else { Self::Other })
     }
+}
 
+impl Plain {
     fn rewind(&self) -> io::Result<&File> {
         (&self.file).seek(SeekFrom::Start(self.start)).map(|_| &self.file)
     }
@@ -66,8 +79,20 @@ impl Plain {
 
 impl Tail {
     pub fn new(origin: Origin, walked: bool) -> Self {
-        let (mark, reading) = (Mark::default(), Reading::NotBegun);
-        Self { origin, walked, mark, reading, journal: Journal::default(), earlier: Vec::new() }
+        Self {
+            origin,
+            walked,
+            mark: Mark::default(),
+            reading: Reading::NotBegun,
+            is_short: false,
+            bad_lines: BadLines::default(),
+            journal: Journal::default(),
+            earlier: Vec::new(),
+        }
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.is_short
     }
 
     pub fn is_open(&self) -> bool {
@@ -90,36 +115,46 @@ impl Tail {
         facts: &mut Facts,
         last: bool,
     ) -> Result<(), Error> {
-        let error = match self.try_read(path, options, facts, last) {
-            Ok(()) => return Ok(()),
-            Err(Stop::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(Stop::Io(error)) => unreadable(&self.origin, &error),
-            Err(Stop::Capture(error)) => error,
-        };
-        set_aside(&self.origin, error.clone())?;
-        self.reading = Reading::Parked(Box::new(Err(error)));
-        Ok(())
+        loop {
+            let error = match self.try_read(path, Kind::of(path), options, facts, last) {
+                Ok(()) => return Ok(()),
+                Err(Stop::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                Err(Stop::Io(error)) => unreadable(&self.origin, &error),
+                Err(Stop::Capture(error)) => error,
+            };
+            let gap = set_aside(&self.origin, error.clone())?;
+            facts.note_fault(&error);
+            // A run's budget depends on the rest of the file.
+            if !(facts.is_one_run() && self.mark.is_in(path) && self.bad_lines.add(&error, &gap)) {
+                self.reading = Reading::Parked(Box::new(Err(error)));
+                return Ok(());
+            }
+            facts.add(&self.origin, gap);
+            self.reading = Reading::NotBegun;
+        }
     }
 
+    /// `present` is found out first, so that an old file is read after its writer has moved on.
     fn try_read(
         &mut self,
         path: &Path,
+        present: io::Result<Kind>,
         options: &Options,
         facts: &mut Facts,
         last: bool,
     ) -> Result<(), Stop> {
-        // In this order, the old file is read after its writer has moved on to the new one.
-        let present = Plain::open(path);
         let first_line = match &present {
-            Ok(Some(plain)) if self.is_open() && !self.mark.is_at(&plain.file, plain.start) => {
+            Ok(Kind::Plain(plain))
+                if self.is_open() && !self.mark.is_at(&plain.file, plain.start) =>
+            {
                 first_line(plain, options, last)?
             }
             _ => None,
         };
         self.read_on(facts)?;
-        let Some(plain) = present? else {
-            let is_refilling = self.is_open() && !last && path.metadata()?.len() < 8;
-            return if is_refilling { Ok(()) } else { self.read_whole(path, options, facts) };
+        self.is_short = matches!(present, Ok(Kind::TooShort)) && !last;
+        let Kind::Plain(plain) = present? else {
+            return if self.is_short { Ok(()) } else { self.read_whole(path, options, facts) };
         };
         if let Reading::Open(open, capture) = &mut self.reading {
             if self.mark.is_at(&plain.file, plain.start) {
@@ -135,15 +170,23 @@ impl Tail {
                 }
                 capture.number_next_line(1);
                 (**open, self.mark) = (plain, Mark::default());
+                self.bad_lines = BadLines::default();
                 return self.read_on(facts);
             }
         }
-        self.retire(path);
-        self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+        self.begin(path, options, facts);
         self.journal.saw_file(path, plain.start)?;
         let capture = Capture::new(self.origin.clone(), options);
         self.reading = Reading::Open(Box::new(plain), Box::new(capture));
         self.read_on(facts)
+    }
+
+    /// Prepares to read the text at `path` from its start.
+    fn begin(&mut self, path: &Path, options: &Options, facts: &mut Facts) {
+        self.bad_lines.rewind(|| self.mark.is_in(path));
+        self.retire(path);
+        self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+        self.bad_lines.gaps().inspect(|gaps| self.journal.hold(gaps));
     }
 
     /// Reads the open file to its end, unless what was read from it is no longer there.
@@ -152,7 +195,8 @@ impl Tail {
             && self.mark.is_at(&plain.file, plain.start)
         {
             let before = self.mark.len();
-            pump(capture, self.mark.extend_from(self.journal.watch(&plain.file)), &|_| {})?;
+            let text = self.mark.extend_from(self.journal.watch(&plain.file));
+            pump(capture, self.bad_lines.blank(text), &|_| {})?;
             if self.mark.len() > before && capture.source().events > 0 {
                 self.journal.take(capture, facts, Facts::add);
             }
@@ -173,11 +217,11 @@ impl Tail {
             Opened::Large(file, _) => Box::new(open::text(file)),
             Opened::Store(_) => Box::new(File::open(path)?),
         };
-        self.retire(path);
-        self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+        self.begin(path, options, facts);
         self.journal.saw_file(path, u64::MAX)?;
         let mut capture = Capture::new(self.origin.clone(), options);
-        let cut = match pump(&mut capture, self.mark.extend_from(text), &|_| {}) {
+        let text = self.bad_lines.blank(self.mark.extend_from(text));
+        let cut = match pump(&mut capture, text, &|_| {}) {
             Ok(()) => None,
             Err(Stop::Io(error)) => Some(error),
             Err(stop) => return Err(stop),
@@ -256,4 +300,38 @@ fn first_line(plain: &Plain, options: &Options, last: bool) -> io::Result<Option
 fn fits(line: &[u8], capture: &Capture, options: &Options) -> bool {
     let mut probe = Capture::new(Origin::default(), options);
     probe.feed(line).is_err() || probe.format().is_none_or(|own| Some(own) == capture.format())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use truetally::Filter;
+
+    use super::*;
+
+    #[test]
+    fn a_rotated_file_that_is_filled_just_after_it_was_found_empty_goes_on() {
+        let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus");
+        let text =
+            fs::read_to_string(corpus.join("opencode/1.0.185/multi_step/run-1.jsonl")).unwrap();
+        let (first, rest) = text.split_at(text.find("step_finish").unwrap());
+        let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
+        let path = folder.path().join("run.jsonl");
+        let mut facts = Facts::new(Filter::default(), false, None);
+        let mut tail = Tail::new(Origin::default(), false);
+        fs::write(&path, first).unwrap();
+        tail.read(&path, &options, &mut facts, false).unwrap();
+
+        fs::rename(&path, path.with_extension("old")).unwrap();
+        fs::write(&path, "").unwrap();
+        let found = Kind::of(&path);
+        fs::write(&path, rest).unwrap();
+        tail.try_read(&path, found, &options, &mut facts, false).unwrap();
+        tail.read(&path, &options, &mut facts, true).unwrap();
+
+        let mut whole = Capture::new(Origin::default(), &options);
+        whole.feed(text.as_bytes()).unwrap();
+        assert_eq!(facts.finish().summary().unwrap().usage, whole.summary().unwrap().usage);
+    }
 }
