@@ -201,6 +201,54 @@ fn outputs_are_checked_before_the_agent_starts() {
 }
 
 #[test]
+fn an_output_that_is_another_file_of_the_command_is_refused_and_harms_nothing() {
+    for (words, kept) in [
+        ("--summary /dev/stdout -- touch ran >> log", "log"),
+        ("--capture /dev/stderr -- touch ran 2>> log", "log"),
+        ("--capture log -- touch ran < log", "log"),
+        ("--summary log --capture link -- touch ran", "log"),
+        ("--summary log --binding log -- touch ran", "log"),
+        ("--summary l.db --ledger l.db -- touch ran", "l.db"),
+        ("--capture ./l.db --ledger l.db -- touch ran", "l.db"),
+        ("--capture dangling --ledger new.db -- touch ran", "l.db"),
+    ] {
+        let home = tempdir().unwrap();
+        let home = home.path();
+        command(home, &["run", "--ledger", "l.db", "--", "true"]).output().unwrap();
+        fs::write(home.join("log"), "earlier\n").unwrap();
+        fs::hard_link(home.join("log"), home.join("link")).unwrap();
+        std::os::unix::fs::symlink("new.db", home.join("dangling")).unwrap();
+        let before = fs::read(home.join(kept)).unwrap();
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &format!(r#""$0" run {words}"#), env!("CARGO_BIN_EXE_truetally")]);
+        shell.env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME").env("HOME", home);
+        assert_eq!(shell.current_dir(home).output().unwrap().status.code(), Some(2), "{words}");
+        assert!(fs::read(home.join(kept)).unwrap().starts_with(&before), "{words}");
+        assert!(!home.join("ran").exists(), "{words}");
+    }
+}
+
+#[test]
+fn a_child_that_is_left_writing_does_not_keep_the_run_alive() {
+    // Each of these ends when its pipe is closed.
+    for child in ["while echo; do sleep 0.05; done", "yes $(printf %04000d 0)"] {
+        let home = tempdir().unwrap();
+        let mut run = start(home.path(), &[], &["sh", "-c", &format!("cat; {child} &")]);
+        print(&mut run, &(exec_start("own") + &exec_end(10)));
+        assert_eq!(finish(run, home.path())["usage"]["totalTokens"], 10);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_real_time_signal_is_reported_by_its_number() {
+    let home = tempdir().unwrap();
+    assert_eq!(start(home.path(), &[], &["sh", "-c", "kill -40 $$"]).end().0, 168);
+    let outcome = json!({"exitCode": null, "signal": "SIG40", "stoppedBy": null});
+    assert_eq!(summary(home.path())["run"], outcome);
+}
+
+#[test]
 fn an_agent_that_cannot_start_leaves_no_stale_summary() {
     for (agent, status) in [("./missing", 127), ("./text", 126)] {
         let home = tempdir().unwrap();

@@ -6,11 +6,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::{ChildStdout, Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -30,11 +31,15 @@ const FORWARDED: [i32; 9] =
 /// A process that the agent left behind may keep its stdout open for ever. Once the agent has
 /// ended, this much silence ends the stream.
 const SILENCE_MILLIS: u16 = 200;
+/// If that process keeps writing, the stream ends this long after the agent.
+const LINGER: Duration = Duration::from_secs(1);
+/// The most that a pipe holds, and so the most of the agent's own output that is unread at its end.
+const PIPE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Exit {
     Code(i32),
-    Signal(Signal),
+    Signal(i32),
     /// The system would not say.
     Unknown,
 }
@@ -68,14 +73,14 @@ impl Agent {
                 send(group, signal);
             }
         });
-        let (exit, sender) = (agent.exit.clone(), engine.clone());
+        let (pipe, exit, sender) = (child.stdout.take(), agent.exit.clone(), engine.clone());
         thread::spawn(move || {
-            exit.get_or_init(|| wait(group));
+            exit.get_or_init(|| wait(group, child));
             let _ = sender.send(Event::Wake);
         });
-        let (pipe, exit) = (child.stdout.take(), agent.exit.clone());
+        let exit = agent.exit.clone();
         thread::spawn(move || {
-            let tee = |pipe| open::text(Tee { pipe, stdout, capture, exit });
+            let tee = |pipe| open::text(Tee { pipe, stdout, capture, exit, since_exit: None });
             engine::relay(
                 || pipe.map(tee).ok_or(io::ErrorKind::BrokenPipe.into()),
                 number,
@@ -119,7 +124,7 @@ fn send(group: Pid, signal: Signal) {
 ///
 /// The terminal is handed over only when the agent reaches for it, so that a pager further down
 /// the pipeline keeps it.
-fn wait(agent: Pid) -> Exit {
+fn wait(agent: Pid, mut child: Child) -> Exit {
     // Taking the terminal back is done from the background, which would otherwise stop us.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
     let terminal = File::open("/dev/tty").ok();
@@ -128,9 +133,13 @@ fn wait(agent: Pid) -> Exit {
         terminal.is_some_and(|terminal| tcsetpgrp(terminal, to).is_ok())
     };
     let exit = loop {
+        if ends_by_realtime_signal(agent) {
+            let signal = child.wait().ok().and_then(|status| status.signal());
+            break signal.map_or(Exit::Unknown, Exit::Signal);
+        }
         match waitpid(agent, Some(WaitPidFlag::WUNTRACED)) {
             Ok(WaitStatus::Exited(_, code)) => break Exit::Code(code),
-            Ok(WaitStatus::Signaled(_, signal, _)) => break Exit::Signal(signal),
+            Ok(WaitStatus::Signaled(_, signal, _)) => break Exit::Signal(signal as i32),
             Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU))
                 if hand(getpgrp(), agent) =>
             {
@@ -149,25 +158,52 @@ fn wait(agent: Pid) -> Exit {
     exit
 }
 
+/// Looks at the agent's next status without taking it. `waitpid` would take this one and fail,
+/// since `nix` has no name for the signal.
+#[cfg(target_os = "linux")]
+fn ends_by_realtime_signal(agent: Pid) -> bool {
+    use nix::sys::wait::{Id, waitid};
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOWAIT;
+    waitid(Id::Pid(agent), flags) == Err(Errno::EINVAL)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ends_by_realtime_signal(_: Pid) -> bool {
+    false
+}
+
 /// The agent's stdout, copied to ours and to the capture as it is read.
 struct Tee {
     pipe: ChildStdout,
     stdout: Option<File>,
     capture: Option<File>,
     exit: Arc<OnceLock<Exit>>,
+    /// When the agent was found to have ended, and how many bytes have come since.
+    since_exit: Option<(Instant, usize)>,
 }
 
 impl Read for Tee {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            let has_ended = self.exit.get().is_some();
-            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], SILENCE_MILLIS) {
-                Ok(0) if has_ended => return Ok(0),
+            if self.exit.get().is_some() {
+                self.since_exit.get_or_insert_with(|| (Instant::now(), 0));
+            }
+            // Time alone must not end it: behind a slow reader, the agent's last bytes still wait.
+            let patience = match self.since_exit.filter(|(exit, _)| exit.elapsed() >= LINGER) {
+                Some((_, PIPE_BYTES..)) => return Ok(0),
+                Some(_) => 0,
+                None => SILENCE_MILLIS,
+            };
+            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], patience) {
+                Ok(0) if self.since_exit.is_some() => return Ok(0),
                 Ok(0) | Err(Errno::EINTR) => {}
                 _ => break,
             }
         }
         let count = self.pipe.read(buffer)?;
+        if let Some((_, bytes)) = &mut self.since_exit {
+            *bytes = bytes.saturating_add(count);
+        }
         copy(&buffer[..count], &mut self.stdout, "stdout");
         copy(&buffer[..count], &mut self.capture, "the capture");
         Ok(count)

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use truetally::{Code, Options, Origin, Summary};
@@ -40,21 +40,19 @@ struct Report<'a> {
 #[serde(rename_all = "camelCase")]
 struct Outcome {
     exit_code: Option<i32>,
-    signal: Option<&'static str>,
+    signal: Option<String>,
     stopped_by: Option<&'static str>,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
     let (program, arguments) = args.command.split_first().context("no command")?;
+    outputs::check_distinct(args)?;
     let summary_file = args.summary.as_deref().map(SummaryFile::prepare).transpose()?;
     let mut template = Origin::default();
     template.binding = Arc::new(args.bindings.resolve()?);
     // No fault in a capture may end the counting, for the budget depends on it.
     template.keep_going = true;
     let capture = args.capture.as_deref().map(outputs::capture).transpose()?;
-    if let Some((summary, capture)) = summary_file.as_ref().zip(args.capture.as_ref()) {
-        ensure!(!summary.is_at(capture), "--summary and --capture name the same file");
-    }
     let (paths, options) = (find::local_paths(), Options::default());
     let mut engine = Engine::start(&paths, Extent::OwnRun, &args.watching, template, options)?;
     let name = args.capture.as_ref().map_or("stdout".into(), |path| path.to_string_lossy());
@@ -71,7 +69,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let (exit, was_stopped) = watch(&agent, &mut engine, &args.budget);
     let (exit_code, signal, status) = match exit {
         Exit::Code(code) => (Some(code), None, code as u8),
-        Exit::Signal(signal) => (None, Some(signal.as_str()), 128 + signal as u8),
+        Exit::Signal(signal) => (None, Some(signal_name(signal)), 128 + signal as u8),
         Exit::Unknown => (None, None, status::ERROR),
     };
     // A client that is attached to a server may print nothing at all for a quick reply.
@@ -118,6 +116,11 @@ fn watch(agent: &Agent, engine: &mut Engine, budget: &Budget) -> (Exit, bool) {
             interrupted = Some(Instant::now());
         }
     }
+}
+
+/// Real-time signals have only numbers.
+fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| format!("SIG{number}"), |signal| signal.to_string())
 }
 
 /// Whether `prompt` is some of the `arguments`, which OpenCode quotes and joins with spaces.
