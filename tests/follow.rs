@@ -8,6 +8,7 @@ mod live;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -120,6 +121,39 @@ fn new_files_and_folders_are_counted_as_they_are_written() {
 }
 
 #[test]
+fn changes_behind_links_are_noticed() {
+    let home = tempdir().unwrap();
+    let at = |name: &str| home.path().join(name);
+    let turn = |name: &str, total| {
+        append(&at(name), (exec_start(name) + &exec_end(total)).as_bytes(), 4096)
+    };
+    let link = |target: &str, name: &str| {
+        symlink(at(target), at("elsewhere/link")).unwrap();
+        fs::rename(at("elsewhere/link"), at(name)).unwrap();
+    };
+    for folder in ["runs", "elsewhere/folder", "links"] {
+        fs::create_dir_all(at(folder)).unwrap();
+    }
+    append(&at("elsewhere/a.jsonl"), exec_start("a").as_bytes(), 4096);
+    turn("elsewhere/first.jsonl", 1);
+    link("elsewhere/a.jsonl", "runs/a.jsonl");
+    link("elsewhere/first.jsonl", "links/latest.jsonl");
+    link("runs", "runs/loop");
+    let follow = Running::follow(home.path(), &["runs", "links/latest.jsonl"]);
+
+    append(&at("elsewhere/a.jsonl"), exec_end(20).as_bytes(), 4096);
+    follow.until_total(21);
+    turn("elsewhere/second.jsonl", 300);
+    link("elsewhere/second.jsonl", "links/latest.jsonl");
+    follow.until_total(321);
+    link("elsewhere/folder", "runs/folder");
+    settle(&follow, &at("runs"), 1);
+    turn("elsewhere/folder/b.jsonl", 4000);
+    follow.until_total(4321);
+    assert!(!follow.interrupt().1["sources"].to_string().contains("loop"));
+}
+
+#[test]
 fn every_scenario_ends_as_its_sum_does() {
     for scenario in common::scenarios() {
         let followed = common::run(&["follow", "--json", "--idle-exit", "0"], [&scenario]);
@@ -216,6 +250,16 @@ fn with_no_input_it_counts_the_local_folders_from_now() {
     let (status, summary) = follow.interrupt();
     assert_eq!((status, &summary["usage"]["totalTokens"]), (0, &20.into()));
     assert_eq!(summary["sources"].as_array().unwrap().len(), 1, "history is not opened");
+}
+
+#[test]
+fn local_folders_that_stay_quiet_spent_nothing_unless_they_hold_no_capture() {
+    let home = tempdir().unwrap();
+    let follow = || Running::follow(home.path(), &["--local", "--idle-exit", "0"]).end();
+    assert_eq!(codes(&follow().1), ["empty-capture"]);
+    Rollout::new("old", None, PAST).begin(PAST).spend(1000).complete().write(home.path());
+    let (status, summary) = follow();
+    assert_eq!((status, &summary["usage"]["totalTokens"], codes(&summary)), (0, &0.into(), vec![]));
 }
 
 #[test]

@@ -6,7 +6,9 @@ mod common;
 mod live;
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
+use std::process::Stdio;
 
 use common::{codes, corpus, json, result, sum};
 use live::{FUTURE, PAST, Rollout, Running, append, command, exec_end, exec_start};
@@ -90,10 +92,9 @@ fn run_records_each_attempt_with_its_own_spend_and_no_other_run() {
     let mut total = 1000;
     for (attempt, tokens) in [("1", 100), ("2", 30)] {
         let mut run = command(home, &["run", "--ledger", "--attempt", attempt, "--", "cat"]);
-        let mut agent = Running::start(run.stdin(std::process::Stdio::piped()));
+        let mut agent = Running::start(run.stdin(Stdio::piped()));
         let mut stdin = agent.child.stdin.take().unwrap();
-        let mut say =
-            |lines: String| std::io::Write::write_all(&mut stdin, lines.as_bytes()).unwrap();
+        let mut say = |lines: String| stdin.write_all(lines.as_bytes()).unwrap();
         say(exec_start("a"));
         agent.line();
         ours.begin(FUTURE).spend(tokens).complete().write(home);
@@ -126,4 +127,58 @@ fn a_ledger_that_cannot_be_opened_stops_a_run_before_it_starts() {
         .output()
         .unwrap();
     assert!(output.status.code() == Some(2) && !home.path().join("started").exists(), "{output:?}");
+}
+
+#[test]
+fn a_capture_is_not_taken_for_the_ledger() {
+    let home = tempfile::tempdir().unwrap();
+    let capture = home.path().join("run.jsonl");
+    fs::write(&capture, "").unwrap();
+    let words = ["follow", "--idle-exit=0", "--ledger", "run.jsonl"];
+    let output = command(home.path(), &words).output().unwrap();
+    assert_eq!((output.status.code(), capture.metadata().unwrap().len()), (Some(2), 0));
+}
+
+#[test]
+fn following_the_local_folders_charges_no_history_to_the_task() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    Rollout::new("old", None, PAST).begin(PAST).spend(1000).complete().write(home);
+    let mut resumed = Rollout::new("resumed", None, PAST);
+    resumed.begin(PAST).spend(200).complete().write(home);
+    let follower = Running::follow(home, &["--local", "--ledger", "--task", "today"]);
+    resumed.begin(FUTURE).spend(30).complete().write(home);
+    Rollout::new("new", None, FUTURE).begin(FUTURE).spend(4).complete().write(home);
+    follower.until_total(34);
+    assert_eq!(follower.interrupt().0, 0);
+    assert_eq!(show(home, &["--task", "today"])["usage"]["totalTokens"], 4);
+    assert_eq!(show(home, &[])["usage"]["totalTokens"], 1234);
+}
+
+#[test]
+fn a_locked_ledger_holds_up_neither_a_runs_output_nor_its_budget() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    let agent = "trap 'echo interrupted; exit' INT; cat";
+    let mut run = command(home, &["run", "--ledger", "--max-tokens=30000", "--"]);
+    let mut run = Running::start(run.args(["sh", "-c", agent]).stdin(Stdio::piped()));
+    let mut stdin = run.child.stdin.take().unwrap();
+    let mut say = |lines: &str| {
+        for line in lines.lines() {
+            writeln!(stdin, "{line}").unwrap();
+            assert_eq!(run.line(), line);
+        }
+    };
+    say("started");
+    let other = rusqlite::Connection::open(home.join(".local/share/truetally/ledger.db")).unwrap();
+    other.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let scenario = corpus("opencode/1.19.5/attach");
+    let stream = fs::read_to_string(scenario.join("run-1.jsonl")).unwrap();
+    say(&stream.lines().next().unwrap().replace("\"timestamp\":1", "\"timestamp\":11"));
+    say(&"noise\n".repeat(1000));
+    live::install_store(home, &scenario);
+    assert_eq!(run.line(), "interrupted");
+    drop(other);
+    assert_eq!(run.end().0, 124);
+    assert_eq!(show(home, &[])["usage"]["totalTokens"], 42_450);
 }

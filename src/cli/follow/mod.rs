@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
-use truetally::{Error, Origin, Turns, UsageSummary};
+use truetally::{Error, Origin, Summary, Turns, UsageSummary};
 
 use self::budget::Budget;
 use self::engine::{Engine, Extent, Reason, Watching};
@@ -54,6 +54,12 @@ pub struct Args {
     reading: Reading,
     #[command(flatten)]
     bindings: Bindings,
+}
+
+impl Args {
+    fn is_local(&self) -> bool {
+        self.local || self.paths.is_empty() && !stdin_is_piped()
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -144,7 +150,10 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     drop(screen);
     let (mut state, is_recorded) = engine.finish()?;
-    let summary = state.summary()?;
+    let mut summary = state.summary()?;
+    if args.is_local() {
+        zero_if_idle(&mut summary);
+    }
     output::to_stdout(|out| {
         if args.json { output::json_line(out, &summary) } else { view::summary(out, &summary) }
     })?;
@@ -156,6 +165,24 @@ pub fn run(args: &Args) -> Result<u8> {
         None if !is_recorded => status::ERROR,
         None => sum::exit_status(&summary, args.allow_partial),
     })
+}
+
+/// A time in which nothing happened is a true zero, as a window of `sum` is.
+fn zero_if_idle(summary: &mut Summary) {
+    let tokens = &mut summary.usage.tokens;
+    if tokens.total_tokens.is_none() && summary.issues.is_empty() {
+        for count in [
+            &mut tokens.total_tokens,
+            &mut tokens.input_tokens,
+            &mut tokens.output_tokens,
+            &mut tokens.cached_input_tokens,
+            &mut tokens.cache_write_input_tokens,
+            &mut tokens.reasoning_output_tokens,
+            &mut summary.requests,
+        ] {
+            *count = Some(0);
+        }
+    }
 }
 
 /// Whether the budget is passed.
@@ -171,15 +198,19 @@ pub fn is_over(engine: &mut Engine, budget: &Budget) -> Result<bool, Error> {
 fn start(args: &Args) -> Result<Engine> {
     let (template, options) =
         (args.reading.origin(args.bindings.resolve()?), args.reading.options());
-    if args.local || args.paths.is_empty() && !stdin_is_piped() {
+    if args.is_local() {
         let mut template = template;
         template.keep_going |= !options.strict;
         let paths = find::local_paths();
+        if !paths.iter().any(|path| path.exists()) {
+            let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+            complain(&anyhow!("nothing at {} yet. Is CODEX_HOME set?", places.join(", ")));
+        }
         let engine =
             Engine::start(&paths, Extent::FromNow, &args.watching, template.clone(), options)?;
         if let Some(ledger) = args.watching.ledger()? {
             // Whatever was written while nothing followed.
-            let mut inputs = Vec::new();
+            let (template, mut inputs) = (engine::unbound(&template), Vec::new());
             for path in paths.iter().filter(|path| path.exists()) {
                 find::add(path, &template, args.reading.strict, &mut inputs);
             }

@@ -12,6 +12,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use super::capture;
 use super::write::Writer;
+use crate::cli::input::find::has_capture_name;
 
 /// "tlly", which tells a ledger from any other database.
 const APPLICATION_ID: i32 = 0x746c_6c79;
@@ -26,6 +27,11 @@ const PATIENCE: Duration = Duration::from_secs(600);
 #[error("{0}")]
 pub struct Damage(pub String);
 
+/// Another process held the lock for longer than we would wait.
+#[derive(Debug, thiserror::Error)]
+#[error("another process keeps it locked. Try again when that has ended.")]
+pub struct Locked;
+
 pub struct Ledger {
     database: Connection,
     path: PathBuf,
@@ -34,6 +40,12 @@ pub struct Ledger {
 impl Ledger {
     /// Opens a ledger to add to it, and creates it if need be. A damaged one is refused.
     pub fn open(path: &Path) -> Result<Self> {
+        // In `follow --ledger run.jsonl` the path is the flag's, and an empty file would do as one.
+        ensure!(
+            !has_capture_name(path),
+            "ledger {}: that is a capture's name. Name captures before --ledger, or a ledger after it.",
+            path.display(),
+        );
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)
                 .with_context(|| format!("ledger {}: cannot make its folder", path.display()))?;
@@ -79,6 +91,11 @@ impl Ledger {
             Ok(Self { database, path: path.to_owned() })
         };
         connect().map_err(|error| explain(path, error))
+    }
+
+    /// Unless it `waits`, work that meets another process's lock fails at once, with [`Locked`].
+    pub fn wait_for_locks(&mut self, waits: bool) -> Result<()> {
+        Ok(self.database.busy_timeout(if waits { PATIENCE } else { Duration::ZERO })?)
     }
 
     /// Runs `work` on one snapshot.
@@ -153,7 +170,7 @@ fn explain(path: &Path, error: anyhow::Error) -> anyhow::Error {
             ("the disk is full or failing", "What it held is intact; make room and try again.")
         }
         Some(Some(ErrorCode::DatabaseBusy)) => {
-            ("another process keeps it locked", "Try again when that has ended.")
+            return anyhow!(Locked).context(format!("ledger {}", path.display()));
         }
         Some(Some(_)) => ("it cannot be used", "Check the path and its permissions."),
     };

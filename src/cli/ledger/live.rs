@@ -111,8 +111,8 @@ impl Recording {
     }
 
     /// Commits what [`finish`](truetally::Capture::finish) returned. The ledger is then as an
-    /// import of the capture would have left it.
-    pub fn finish(mut self, ledger: &mut Ledger, last: &State) -> Result<()> {
+    /// import of the capture would have left it. After an error, it may be called again.
+    pub fn finish(&mut self, ledger: &mut Ledger, last: &State) -> Result<()> {
         self.facts.merge(last.clone());
         let about = self.about(Status::Whole)?;
         match ledger.write(|writer| self.store(writer, about, Vec::new()))? {

@@ -57,6 +57,8 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut engine = Engine::start(&paths, Extent::OwnRun, &args.watching, template, options)?;
     let name = args.capture.as_ref().map_or("stdout".into(), |path| path.to_string_lossy());
     let stream = engine.add_stream(&name);
+    // Neither the agent's output nor its budget may depend on another process.
+    engine.never_wait_for_ledger();
     let agent = match Agent::start(program, arguments, capture, stream, engine.sender()) {
         Ok(agent) => agent,
         Err(error) => {

@@ -1,6 +1,7 @@
 //! Where the facts of all captures come together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::Path;
 
 use truetally::{Error, Filter, Origin, State, Time};
@@ -8,11 +9,30 @@ use truetally::{Error, Filter, Origin, State, Time};
 use super::journal::Book;
 use super::own::Own;
 
+/// The names of the files that were there before counting began, wherever and however they are kept.
+#[derive(Default)]
+pub struct History(HashSet<OsString>);
+
+impl History {
+    pub fn add(&mut self, path: &Path) {
+        self.0.extend(path.file_prefix().map(Into::into));
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        path.file_prefix().is_some_and(|name| self.0.contains(name))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 pub struct Facts {
     pub state: State,
     filter: Filter,
     /// Present if only one run counts.
     own: Option<Own>,
+    pub history: History,
     pub book: Option<Book>,
 }
 
@@ -20,7 +40,7 @@ impl Facts {
     pub fn new(filter: Filter, one_run: bool, book: Option<Book>) -> Self {
         let mut state = State::new();
         state.set_filter(filter.clone());
-        Self { state, filter, own: one_run.then(Own::default), book }
+        Self { state, filter, own: one_run.then(Own::default), history: History::default(), book }
     }
 
     pub fn is_one_run(&self) -> bool {
@@ -89,7 +109,7 @@ impl Facts {
     }
 
     fn release(&mut self) {
-        while let Some(batch) = self.own.as_mut().and_then(Own::release) {
+        while let Some(batch) = self.own.as_mut().and_then(|own| own.release(&self.history)) {
             self.state.merge(batch);
         }
         self.apply_filter();
@@ -99,13 +119,6 @@ impl Facts {
         let mut filter = self.filter.clone();
         filter.since = filter.since.into_iter().chain(self.own.as_ref().and_then(Own::began)).min();
         self.state.set_filter(filter);
-    }
-
-    /// Notes that the file at `path` was there before counting began.
-    pub fn note_old_file(&mut self, path: &Path) {
-        if let Some(own) = &mut self.own {
-            own.note_old_file(path);
-        }
     }
 
     /// When counting began by our clock, unless everything counts.

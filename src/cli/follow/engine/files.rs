@@ -69,9 +69,9 @@ impl Files {
     pub fn skip_history(&mut self, facts: &mut Facts) {
         let skip_rows = facts.own_sessions().is_none();
         for path in self.roots.clone().iter().flat_map(|root| self.find(root)).collect::<Vec<_>>() {
+            facts.history.add(&path);
             if let Some((known, _)) = self.tails.get_mut(&path) {
                 *known = stamp(&path);
-                facts.note_old_file(&path);
             } else if let Some(store) = self.stores.get_mut(&path).filter(|_| skip_rows) {
                 store.cursor = Cursor::at_end(&path);
             }

@@ -1,5 +1,6 @@
 //! Hands a capture's facts to the engine and, with `--ledger`, commits them as they come.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -10,18 +11,42 @@ use truetally::{Capture, Options, Origin, State};
 
 use super::facts::Facts;
 use crate::cli::complain;
-use crate::cli::ledger::file::Ledger;
+use crate::cli::ledger::file::{Ledger, Locked};
 use crate::cli::ledger::live::Recording;
 
 /// The ledger that all journals write to. A fault in it never stops the counting.
 pub struct Book {
     ledger: Ledger,
     has_failed: bool,
+    /// Another process's lock is waited for. If not, a later commit makes up for the one missed.
+    waits: bool,
+    /// The captures that have ended, with their last facts, until they are committed.
+    ended: VecDeque<(Box<Recording>, State)>,
 }
 
 impl Book {
     pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, has_failed: false }
+        Self { ledger, has_failed: false, waits: true, ended: VecDeque::new() }
+    }
+
+    pub fn wait_for_locks(&mut self, waits: bool) {
+        self.waits = waits;
+        self.attempt(|ledger| ledger.wait_for_locks(waits));
+        self.commit_ended();
+    }
+
+    fn commit_ended(&mut self) {
+        while let Some((mut recording, last)) = self.ended.pop_front() {
+            let result = recording.finish(&mut self.ledger, &last);
+            if result.as_ref().is_err_and(|error| self.is_delay(error)) {
+                return self.ended.push_front((recording, last));
+            }
+            self.attempt(|_| result);
+        }
+    }
+
+    fn is_delay(&self, error: &anyhow::Error) -> bool {
+        !self.waits && error.is::<Locked>()
     }
 
     pub fn has_failed(&self) -> bool {
@@ -33,11 +58,19 @@ impl Book {
             Ok(value) => return Some(value),
             Err(error) => error,
         };
-        if !std::mem::replace(&mut self.has_failed, true) {
+        if !self.is_delay(&error) && !std::mem::replace(&mut self.has_failed, true) {
             complain(&error.context("the ledger is missing some of this"));
         }
         None
     }
+}
+
+/// `origin`, charged to no task.
+pub fn unbound(origin: &Origin) -> Origin {
+    let mut origin = origin.clone();
+    let binding = Arc::make_mut(&mut origin.binding);
+    (binding.task_id, binding.attempt_id, binding.revision) = (None, None, None);
+    origin
 }
 
 /// One reading of a capture, from its first byte. Without a ledger it keeps nothing.
@@ -52,12 +85,9 @@ impl Journal {
         options: &Options,
         facts: &mut Facts,
     ) -> Self {
-        let mut origin = origin.clone();
-        if path.is_some() && facts.is_one_run() {
-            // The file may hold earlier invocations too. The stream claims this one's turns.
-            let binding = Arc::make_mut(&mut origin.binding);
-            (binding.task_id, binding.attempt_id, binding.revision) = (None, None, None);
-        }
+        // Such a file may hold earlier work too. In a run, the stream claims this one's turns.
+        let is_shared = path.is_some_and(|path| facts.is_one_run() || facts.history.has(path));
+        let origin = if is_shared { unbound(origin) } else { origin.clone() };
         let start = |ledger: &mut Ledger| Recording::start(ledger, path, &origin, options);
         Self(facts.book.as_mut().and_then(|book| book.attempt(start)).map(Box::new))
     }
@@ -116,7 +146,8 @@ impl Journal {
         let Some(recording) = recording else { return add(facts, origin, last) };
         add(facts, origin, last.clone());
         if let Some(book) = facts.book_for(origin) {
-            book.attempt(|ledger| recording.finish(ledger, &last));
+            book.ended.push_back((recording, last));
+            book.commit_ended();
         }
     }
 }

@@ -25,6 +25,7 @@ use truetally::{Error, Filter, Options, Origin, State, Time};
 use self::facts::Facts;
 use self::files::Files;
 use self::journal::Book;
+pub use self::journal::unbound;
 use self::stream::Stream;
 pub use self::stream::relay;
 use self::watch::Watch;
@@ -147,6 +148,11 @@ impl Engine {
         self.streams.len() - 1
     }
 
+    /// From now until [`finish`](Self::finish), puts a commit off if the ledger is locked.
+    pub fn never_wait_for_ledger(&mut self) {
+        self.facts.book.iter_mut().for_each(|book| book.wait_for_locks(false));
+    }
+
     /// Waits at most `patience` for something to happen, and takes in whatever has.
     ///
     /// An error is that of a capture which may not be set aside.
@@ -241,15 +247,16 @@ impl Engine {
     /// Reads what is left, ends every capture, and returns the state that `sum` would have.
     /// The flag is `false` if some write to the ledger failed.
     pub fn finish(mut self) -> Result<(State, bool), Error> {
+        self.facts.book.iter_mut().for_each(|book| book.wait_for_locks(true));
         for stream in &mut self.streams {
             stream.finish(&mut self.facts)?;
         }
         self.files.finish(&mut self.facts)?;
-        require_capture(
-            &mut self.facts.state,
-            &self.template,
-            &self.first_path.unwrap_or_default(),
-        );
+        // Captures that were there and did not change show that nothing was spent.
+        if self.facts.is_one_run() || self.facts.history.is_empty() {
+            let path = self.first_path.unwrap_or_default();
+            require_capture(&mut self.facts.state, &self.template, &path);
+        }
         let is_recorded = !self.facts.book.as_ref().is_some_and(Book::has_failed);
         Ok((self.facts.finish(), is_recorded))
     }

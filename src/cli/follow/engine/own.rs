@@ -1,9 +1,10 @@
 //! Tells one run's files from those of the other runs that share its folders.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
 
 use truetally::{Entry, EntryKind, Error, Format, Origin, Runtime, State, Time};
+
+use super::facts::History;
 
 #[derive(Default)]
 pub struct Own {
@@ -13,17 +14,11 @@ pub struct Own {
     files: HashSet<String>,
     /// A sub-agent may write before its parent does, so a file is never ruled out for good.
     held: HashMap<String, Held>,
-    /// The names of the files that were there before the run, wherever and however they are kept.
-    old_names: HashSet<String>,
     has_old_file: bool,
     /// The first error of each capture, until it is reported.
     faults: HashMap<String, Option<Error>>,
     first_in_stream: Option<Time>,
     first_in_rollouts: Option<Time>,
-}
-
-fn name(path: &Path) -> String {
-    path.file_prefix().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 #[derive(Default)]
@@ -83,10 +78,6 @@ impl Own {
         });
     }
 
-    pub fn note_old_file(&mut self, path: &Path) {
-        self.old_names.insert(name(path));
-    }
-
     pub fn note_fault(&mut self, error: &Error) {
         self.faults.entry(error.path.clone()).or_insert_with(|| Some(error.clone()));
     }
@@ -130,10 +121,10 @@ impl Own {
     }
 
     /// The facts of one held file that has turned out to be the run's.
-    pub fn release(&mut self) -> Option<State> {
+    pub fn release(&mut self, history: &History) -> Option<State> {
         let ours = &self.kin;
         let (path, mut held) = self.held.extract_if(|_, held| held.kin.belongs_to(ours)).next()?;
-        self.has_old_file |= self.old_names.contains(&name(path.as_ref()));
+        self.has_old_file |= history.has(path.as_ref());
         self.files.insert(path);
         self.learn(&mut held.facts);
         Some(held.facts)

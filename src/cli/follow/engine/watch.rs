@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use walkdir::WalkDir;
 
 use super::Event;
+use crate::cli::input::find::has_capture_name;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,25 +31,36 @@ struct Root {
     /// As the system reports it.
     real: PathBuf,
     is_file: bool,
+    /// A link on the way could be turned elsewhere, of which no watch would tell.
+    is_linked: bool,
 }
 
 pub struct Watch {
     roots: Vec<Root>,
     watcher: Option<RecommendedWatcher>,
     reports: Arc<Mutex<Reports>>,
-    /// When to look at everything, if notifications cannot be relied on.
-    next_poll: Option<Instant>,
+    /// Notifications cannot be relied on, so everything is polled.
+    is_polling: bool,
+    /// The links within the folders. What they lead to is not watched, so they are polled.
+    links: BTreeSet<PathBuf>,
+    next_poll: Instant,
 }
 
 impl Watch {
     pub fn new(paths: &[PathBuf], poll: bool, engine: SyncSender<Event>) -> Result<Self> {
-        let root =
-            |path: &PathBuf| Root { named: path.clone(), real: path.clone(), is_file: false };
+        let root = |path: &PathBuf| Root {
+            named: path.clone(),
+            real: path.clone(),
+            is_file: false,
+            is_linked: false,
+        };
         let mut watch = Self {
             roots: paths.iter().map(root).collect(),
             watcher: None,
             reports: Arc::default(),
-            next_poll: poll.then(|| Instant::now() + POLL_INTERVAL),
+            is_polling: poll,
+            links: BTreeSet::new(),
+            next_poll: Instant::now() + POLL_INTERVAL,
         };
         if poll || paths.is_empty() {
             return Ok(watch);
@@ -73,6 +86,7 @@ impl Watch {
                 watch.arm()
             });
         armed.context("cannot watch for changes (--poll needs no watches)")?;
+        watch.find_links(paths);
         Ok(watch)
     }
 
@@ -81,6 +95,7 @@ impl Watch {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
         for root in &mut self.roots {
             (root.real, root.is_file) = (resolve(&root.named), root.named.is_file());
+            root.is_linked = root.named.ancestors().any(Path::is_symlink);
         }
         let folders: Vec<_> = self.roots.iter().filter(|root| root.real.is_dir()).collect();
         for root in &self.roots {
@@ -95,8 +110,15 @@ impl Watch {
         folders.iter().try_for_each(|root| watcher.watch(&root.real, RecursiveMode::Recursive))
     }
 
+    fn find_links<'a>(&mut self, paths: impl IntoIterator<Item = &'a PathBuf>) {
+        let links = paths.into_iter().flat_map(|path| links_at(path));
+        // A root is watched where it leads.
+        self.links.extend(links.filter(|link| self.roots.iter().all(|root| root.named != *link)));
+    }
+
     pub fn due(&self) -> Option<Instant> {
-        self.next_poll
+        let has_links = !self.links.is_empty() || self.roots.iter().any(|root| root.is_linked);
+        (self.is_polling || has_links).then_some(self.next_poll)
     }
 
     /// The files and folders to look at, named as the user would name them.
@@ -114,6 +136,11 @@ impl Watch {
                 );
             }
         }
+        let now = Instant::now();
+        let mut is_due = self.due().is_some_and(|due| due <= now);
+        if self.watcher.is_some() && (is_due || !changed.is_empty()) {
+            is_stale |= self.roots.iter().any(|root| resolve(&root.named) != root.real);
+        }
         if is_stale {
             // Whatever is made while the watches are being set must be watched too.
             let present = |roots: &[Root]| -> Vec<_> {
@@ -126,16 +153,30 @@ impl Watch {
                 failed |= self.arm().is_err();
             }
         }
-        let now = Instant::now();
-        let is_due = failed || self.next_poll.is_some_and(|due| due <= now);
-        if is_due {
-            self.next_poll = Some(now + POLL_INTERVAL);
-        }
-        if is_due || is_stale {
+        self.is_polling |= failed;
+        is_due |= failed;
+        if is_stale || is_due && self.is_polling {
             changed.extend(self.roots.iter().map(|root| root.named.clone()));
+        }
+        if !self.is_polling {
+            self.find_links(&changed);
+        }
+        if is_due {
+            self.next_poll = now + POLL_INTERVAL;
+            self.links.retain(|link| link.is_symlink());
+            changed.extend(self.links.iter().cloned());
         }
         changed.into_iter().collect()
     }
+}
+
+/// The links at or under `path` that may lead to captures, and not back up to themselves.
+fn links_at(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = WalkDir::new(path).into_iter().flatten();
+    entries.filter(|entry| entry.path_is_symlink()).map(|entry| entry.into_path()).filter(|link| {
+        let is_loop = link.parent().is_some_and(|above| resolve(above).starts_with(resolve(link)));
+        (has_capture_name(link) || !link.is_file()) && !is_loop
+    })
 }
 
 /// The database, if `path` is its write-ahead log, and else `path`.

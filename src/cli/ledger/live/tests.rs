@@ -56,7 +56,7 @@ impl Bench {
         })
     }
 
-    fn finish(&mut self, Follower(capture, recording): Follower) {
+    fn finish(&mut self, Follower(capture, mut recording): Follower) {
         recording.finish(&mut self.ledger, &capture.finish().unwrap()).unwrap();
     }
 
