@@ -79,6 +79,45 @@ fn a_file_that_grows_from_any_point_ends_as_if_it_were_imported_once() {
 }
 
 #[test]
+fn a_capture_that_is_completed_and_moved_takes_its_old_end_back() {
+    let rollout = fs::read(files(&corpus(&format!("{RESUME}/sessions"))).remove(0)).unwrap();
+    let exec = fs::read(corpus("codex/0.55.0/resume/exec-1.jsonl")).unwrap();
+    for (bytes, cut, name) in [
+        (&rollout, rollout.len() - 300, "archive/run.jsonl"),
+        (&rollout, rollout.len() - 300, "archive/renamed.jsonl.zst"),
+        (&rollout, 50, "run.jsonl.zst"),
+        (&exec, exec.len() - 20, "renamed.jsonl"),
+        (&exec, exec.len(), "run.jsonl.zst"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.import([scratch.write("run.jsonl", &bytes[..cut])]);
+        fs::remove_file(scratch.path("run.jsonl")).unwrap();
+        let compressed = name.ends_with("zst").then(|| zstd::encode_all(&bytes[..], 1).unwrap());
+        let path = scratch.write(name, compressed.as_ref().unwrap_or(bytes));
+        assert_eq!(scratch.import([&path]), [0, 1, 0], "{name}");
+        assert_eq!(result(&scratch.show(&[])), result(&sum([path])), "{name}");
+        scratch.assert_sound();
+    }
+}
+
+#[test]
+fn a_capture_at_another_path_takes_nothing_back_from_one_that_may_be_its_own() {
+    // The first is still there, or holds only the lines with which every invocation starts.
+    for (lines, is_deleted) in [(3, false), (2, true)] {
+        let scratch = Scratch::new();
+        let killed = scratch.write("killed.jsonl", first_lines(&exec(2), lines));
+        let next = scratch.write("next.jsonl", exec(2));
+        let expected = sum([&killed, &next]);
+        scratch.import([&killed]);
+        if is_deleted {
+            fs::remove_file(killed).unwrap();
+        }
+        assert_eq!(scratch.import([next]), [1, 0, 0]);
+        assert_eq!(result(&scratch.show(&[])), result(&expected));
+    }
+}
+
+#[test]
 fn another_capture_at_the_same_path_takes_nothing_back() {
     let scratch = Scratch::new();
     // The two invocations share their first lines, and the first was killed after them.

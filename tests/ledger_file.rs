@@ -116,6 +116,18 @@ fn verify_names_what_disagrees() {
 }
 
 #[test]
+fn a_ledger_whose_index_is_damaged_lets_no_conflict_in() {
+    for edit in ["DELETE FROM identity", "UPDATE identity SET key = key / 2"] {
+        let scratch = scratch();
+        scratch.database().execute_batch(edit).unwrap();
+        let before = scratch.bytes();
+        scratch.write("new.jsonl", step("s", "a", 11));
+        assert_error(&scratch.run(IMPORT), "damaged");
+        assert!(scratch.bytes() == before && scratch.total(&[]) == 30, "{edit}");
+    }
+}
+
+#[test]
 fn verify_prints_the_total_and_the_digest_of_a_sound_ledger() {
     let scratch = scratch();
     let digest = scratch.show(&[])["digest"].as_str().unwrap().to_owned();

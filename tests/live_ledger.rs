@@ -130,6 +130,44 @@ fn a_ledger_that_cannot_be_opened_stops_a_run_before_it_starts() {
 }
 
 #[test]
+fn an_exec_stream_that_is_moved_is_one_invocation_and_a_copy_is_another() {
+    for change in [
+        "mv a.jsonl b.jsonl",
+        "gzip a.jsonl",
+        "cp a.jsonl b.jsonl",
+        "cp a.jsonl b.jsonl && rm a.jsonl",
+        r#"mv a.jsonl b.jsonl && cp "$0" a.jsonl"#,
+    ] {
+        let home = tempfile::tempdir().unwrap();
+        let (home, logs) = (home.path(), home.path().join("logs"));
+        let text = fs::read(corpus("codex/0.55.0/resume/exec-1.jsonl")).unwrap();
+        append(&logs.join("a.jsonl"), &text, 4096);
+        let follower = Running::follow(home, &["logs", "--ledger"]);
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", change]).arg(corpus("codex/0.177.3/resume/exec-1.jsonl"));
+        assert!(shell.current_dir(&logs).status().unwrap().success());
+        let expected = result(&sum([&logs]));
+        assert_eq!(result(&follower.interrupt().1), expected, "{change}");
+        assert_eq!(result(&show(home, &[])), expected, "{change}");
+    }
+}
+
+#[test]
+fn a_runs_stream_and_its_saved_copy_are_one_capture_in_either_order() {
+    let stream = corpus("codex/0.55.0/resume/exec-1.jsonl");
+    let run = ["run", "--ledger", "--attempt=1", "--capture=c.jsonl", "--", "cat", "in"];
+    let import = |name| ["ledger", "import", "--attempt=1", name];
+    for steps in [[&run[..], &import("c.jsonl")], [&import("in"), &run]] {
+        let home = tempfile::tempdir().unwrap();
+        fs::copy(&stream, home.path().join("in")).unwrap();
+        for words in steps {
+            assert!(command(home.path(), words).output().unwrap().status.success());
+        }
+        assert_eq!(result(&show(home.path(), &[])), result(&sum([&stream])), "{steps:?}");
+    }
+}
+
+#[test]
 fn a_capture_is_not_taken_for_the_ledger() {
     let home = tempfile::tempdir().unwrap();
     let capture = home.path().join("run.jsonl");

@@ -10,6 +10,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::cli::input::open::{self, Opened};
+
 /// The first `bytes` of a capture, as they lie on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
@@ -84,6 +86,20 @@ pub fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let longest = lengths.iter().copied().max().unwrap_or(0);
     io::copy(&mut File::open(path)?.take(longest), &mut hasher)?;
     Ok(hasher.prefixes)
+}
+
+/// What `whole` starts with at each of `lengths`, both as it lies on disk and as text. There is
+/// nothing if the file at `path` no longer has it.
+pub fn starts(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
+    let hasher = || Hasher::with_marks(lengths.iter().copied());
+    let (mut tap, mut text) = (Tap::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
+    if let Opened::Compressed(decoded) = open::bytes(tap.clone())? {
+        // What comes before any damage still counts.
+        let _ = io::copy(&mut decoded.take(lengths.iter().copied().max().unwrap_or(0)), &mut text);
+    }
+    io::copy(&mut tap, &mut io::sink())?;
+    let raw = tap.into_hasher();
+    Ok(if raw.extent() == *whole { [raw.prefixes, text.prefixes].concat() } else { Vec::new() })
 }
 
 /// A reader that hashes what passes through it. A clone keeps the hash in reach after a decoder

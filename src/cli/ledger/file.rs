@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-use super::capture;
+use super::moved::Relatives;
 use super::write::Writer;
+use super::{capture, part};
 use crate::cli::input::find::has_capture_name;
 
 /// "tlly", which tells a ledger from any other database.
@@ -35,6 +36,8 @@ pub struct Locked;
 pub struct Ledger {
     database: Connection,
     path: PathBuf,
+    /// `None` until the ledger is [surveyed](Self::survey).
+    relatives: Option<Relatives>,
 }
 
 impl Ledger {
@@ -88,7 +91,7 @@ impl Ledger {
             database.busy_timeout(PATIENCE)?;
             // In KiB: room for a batch, so that readers are shut out only while it is committed.
             database.pragma_update(None, "cache_size", -32 * 1024)?;
-            Ok(Self { database, path: path.to_owned() })
+            Ok(Self { database, path: path.to_owned(), relatives: None })
         };
         connect().map_err(|error| explain(path, error))
     }
@@ -103,13 +106,26 @@ impl Ledger {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
+    /// Decodes every record, once, to check the index that keeps conflicts out and to learn the
+    /// threads. Only a write needs that, so an import that finds nothing new is spared it.
+    pub fn survey(&mut self) -> Result<()> {
+        if self.relatives.is_none() {
+            self.relatives = Some(self.read(survey)?);
+        }
+        Ok(())
+    }
+
     /// Runs `work` as the only writer. Unless it succeeds, it changes nothing.
     pub(super) fn write<T>(&mut self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Immediate, |database| {
+        self.survey()?;
+        let mut relatives = self.relatives.take().unwrap_or_default();
+        let result = self.transact(TransactionBehavior::Immediate, |database| {
             // A newer release may have upgraded the file since it was opened.
             ensure!(!is_blank(database)?, Damage("it was emptied".into()));
-            work(&mut Writer::new(database)?)
-        })
+            work(&mut Writer::new(database, &mut relatives)?)
+        });
+        self.relatives = Some(relatives);
+        result
     }
 
     fn transact<T>(
@@ -125,6 +141,20 @@ impl Ledger {
         };
         transact().map_err(|error| explain(&self.path, error))
     }
+}
+
+fn survey(database: &Connection) -> Result<Relatives> {
+    let (mut relatives, mut index) = (Relatives::default(), Vec::new());
+    for row in capture::Stored::all(database)? {
+        let row = row?;
+        for part in row.parts(database)? {
+            let record = part.record()?;
+            relatives.add(row.id, &row.about, record.thread());
+            index.extend(part::keys(&record).into_iter().map(|key| (key, part.id)));
+        }
+    }
+    part::check_index(database, index)?;
+    Ok(relatives)
 }
 
 /// Whether the database is still empty. Anything but that or a ledger we know is an error.

@@ -144,7 +144,8 @@ fn import(
 }
 
 fn write(batch: Batch, ledger: &mut Ledger, receipt: &mut Receipt) -> Result<()> {
-    if batch.is_empty() {
+    if batch.iter().all(|(finding, _)| matches!(finding, Finding::NoCapture)) {
+        receipt.skipped += batch.len() as u64;
         return Ok(());
     }
     ledger.write(|writer| {

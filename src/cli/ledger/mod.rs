@@ -8,6 +8,7 @@ mod extent;
 pub mod file;
 pub mod import;
 pub mod live;
+mod moved;
 mod part;
 mod read;
 mod show;

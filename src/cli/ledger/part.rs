@@ -10,6 +10,7 @@ use super::file::Damage;
 /// A record, ready to be written. Making one is the costly part, and needs no lock.
 pub struct Part {
     facts: Vec<u8>,
+    pub thread: String,
     pub keys: Vec<i64>,
     pub stated_tokens: u64,
 }
@@ -18,7 +19,8 @@ impl Part {
     pub fn all_of(state: &State) -> Result<Vec<Self>> {
         let encode = |(_, record)| {
             let facts = zstd::bulk::compress(&serde_json::to_vec(&record)?, 1)?;
-            Ok(Self { facts, keys: keys(&record), stated_tokens: record.stated_tokens() })
+            let (keys, stated_tokens) = (keys(&record), record.stated_tokens());
+            Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
         };
         state.records().map(encode).collect()
     }
@@ -91,6 +93,16 @@ impl Stored {
 pub fn holders(database: &Connection, key: i64) -> Result<Vec<i64>> {
     let mut query = database.prepare_cached("SELECT record FROM identity WHERE key = ?")?;
     Ok(query.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// Compares the index with the `entries` that it should have, each a key and a record.
+pub fn check_index(database: &Connection, mut entries: Vec<(i64, i64)>) -> Result<()> {
+    entries.sort_unstable();
+    let mut query = database.prepare("SELECT key, record FROM identity ORDER BY key, record")?;
+    let found: Vec<(i64, i64)> =
+        query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    ensure!(found == entries, Damage("its index of ids does not match its records".into()));
+    Ok(())
 }
 
 /// The keys of a record's ids. A collision costs only a needless look at another record.

@@ -2,7 +2,7 @@
 //!
 //! A capture that has grown says all that it said before, except that it ended there. So its new
 //! facts replace the old, and a torn line or an unfinished turn at the old end goes with them.
-//! Nothing else is ever taken back.
+//! That holds too if it has [moved] meanwhile. Nothing else is ever taken back.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use truetally::{MAX_TOKENS, Origin, State};
 
 use super::capture::{self, About, Status, Stored};
 use super::extent::{self, Extent};
+use super::moved::{self, Relatives};
 use super::part::{self, Part};
 
 /// A capture that was read, and is not stored yet.
@@ -56,14 +57,16 @@ pub fn marks(database: &Connection, origin: &Origin) -> Result<Vec<u64>> {
 /// The ledger within a write transaction.
 pub struct Writer<'a> {
     database: &'a Connection,
+    relatives: &'a mut Relatives,
     /// At least the ledger's total.
     stated_tokens: f64,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(database: &'a Connection) -> Result<Self> {
+    pub fn new(database: &'a Connection, relatives: &'a mut Relatives) -> Result<Self> {
         let query = "SELECT total(stated_tokens) FROM capture";
-        Ok(Self { database, stated_tokens: database.query_one(query, [], |row| row.get(0))? })
+        let stated_tokens = database.query_one(query, [], |row| row.get(0))?;
+        Ok(Self { database, relatives, stated_tokens })
     }
 
     pub fn store(&mut self, incoming: Incoming) -> Result<Outcome> {
@@ -71,11 +74,23 @@ impl<'a> Writer<'a> {
         let namesakes = Stored::namesakes(self.database, about.origin())?;
         let (mut replaced, mut others): (Vec<_>, Vec<_>) =
             namesakes.into_iter().partition(|row| Some(row.id) == continues);
+        let mut elsewhere = Vec::new();
+        if !about.is_store() && about.status != Status::SetAside {
+            let relatives = self.relatives.of(self.database, &about, &parts)?;
+            match &bytes {
+                Bytes::File(file) => replaced.extend(moved::continued_by(&about, file, relatives)),
+                Bytes::Stream(_) => elsewhere = relatives,
+            }
+        }
         let prefixes = prefixes(&about, bytes, &others);
         replaced.extend(others.extract_if(.., |row| {
             !holds(&row.about, &about, &prefixes) && replaces(&about, &row.about, &prefixes)
         }));
 
+        // A stream has no name of its own, so an equal capture under any name is the same.
+        if about.status == Status::Whole {
+            others.extend(elsewhere);
+        }
         if let Some(known) = others.iter_mut().find(|row| holds(&row.about, &about, &prefixes)) {
             replaced.iter().try_for_each(|row| row.delete(self.database))?;
             let same = known.about.extent == about.extent;
@@ -108,9 +123,9 @@ impl<'a> Writer<'a> {
         about.set_order(first_order.map_or_else(|| self.next_order(), Ok)?);
         about.records = parts.len();
         replaced.iter().try_for_each(|row| row.delete(self.database))?;
-        let id = Stored::insert(self.database, about, stated_tokens(&parts))?.id;
+        let row = Stored::insert(self.database, about, stated_tokens(&parts))?;
         let grown = replaced.iter().any(|row| row.about.status != Status::SetAside);
-        Ok(Outcome::Stored { id, records: self.insert(id, &parts)?, grown })
+        Ok(Outcome::Stored { id: row.id, records: self.insert(&row, &parts)?, grown })
     }
 
     /// Adds `parts` to the live capture `id` and takes the records `retracted` away. Returns the
@@ -133,13 +148,15 @@ impl<'a> Writer<'a> {
         about.set_order(row.about.origin().order);
         about.records = row.about.records + parts.len() - retracted.len();
         row.stated_tokens = row.stated_tokens.saturating_add(stated_tokens(parts));
-        Stored { about, ..row }.update(self.database)?;
-        self.insert(id, parts).map(Some)
+        row.about = about;
+        row.update(self.database)?;
+        self.insert(&row, parts).map(Some)
     }
 
-    fn insert(&mut self, capture: i64, parts: &[Part]) -> Result<Vec<i64>> {
+    fn insert(&mut self, row: &Stored, parts: &[Part]) -> Result<Vec<i64>> {
         self.stated_tokens += stated_tokens(parts) as f64;
-        parts.iter().map(|part| part.insert(self.database, capture)).collect()
+        parts.iter().for_each(|part| self.relatives.add(row.id, &row.about, &part.thread));
+        parts.iter().map(|part| part.insert(self.database, row.id)).collect()
     }
 
     fn next_order(&self) -> Result<u32> {

@@ -1,10 +1,11 @@
 //! Where the facts of all captures come together.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
-use truetally::{Error, Filter, Origin, State, Time};
+use truetally::{Error, Filter, Format, Origin, State, Time};
 
 use super::journal::Book;
 use super::own::Own;
@@ -124,6 +125,40 @@ impl Facts {
     /// When counting began by our clock, unless everything counts.
     pub fn since(&self) -> Option<Time> {
         self.filter.since
+    }
+
+    /// The paths of the exec streams, whose turns have no ids and are told apart by capture.
+    pub fn exec_paths(&self) -> HashSet<String> {
+        let exec = self.state.sources().filter(|source| source.format == Some(Format::CodexExec));
+        exec.map(|source| source.origin.path.clone()).collect()
+    }
+
+    /// Makes each pair of captures one, under the name of the first.
+    pub fn join_captures<'a>(&mut self, pairs: Vec<[&'a Origin; 2]>) {
+        let mut joined = HashMap::<&str, &Origin>::new();
+        let root = |joined: &HashMap<_, &'a Origin>, mut origin: &'a Origin| {
+            while let Some(next) = joined.get(&*origin.path) {
+                origin = next;
+            }
+            origin
+        };
+        for pair in pairs {
+            let [old, new] = pair.map(|origin| root(&joined, origin));
+            if old.path != new.path {
+                joined.insert(&new.path, old);
+            }
+        }
+        // Records do not carry a conflict over.
+        if joined.is_empty() || self.state.conflict().is_some() {
+            return;
+        }
+        let mut state = State::new();
+        self.state.sources().for_each(|source| state.add_source(source.clone()));
+        for (own, record) in self.state.records() {
+            let first = joined.get(&*own.path).map(|origin| root(&joined, origin));
+            state.restore(&first.map_or(own, |first| Arc::new(first.clone())), record);
+        }
+        self.state = state;
     }
 
     /// The state once nothing is running any more.

@@ -8,6 +8,7 @@ use truetally::{Capture, Error, Format, Options, Origin};
 
 use super::facts::Facts;
 use super::journal::Journal;
+use super::mark::Mark;
 use super::tail::Tail;
 use crate::cli::input::open::{self, Opened};
 use crate::cli::input::store::changes::{Choice, Cursor};
@@ -196,15 +197,27 @@ impl Files {
             lost.extend(tail.finish(path, facts)?.into_iter().map(|ending| (path.clone(), ending)));
         }
         for (path, ending) in lost {
-            // A text that was moved, compressed or rewritten did not end: it goes on elsewhere.
-            let goes_on = self.tails.iter().any(|(other, (_, tail))| {
-                tail.mark().may_include(&ending.mark) && ending.mark.is_in(other)
-            });
-            if !goes_on {
+            if self.heir(&ending.mark).is_none() {
                 self.tails[&path].1.end(ending, facts)?;
             }
         }
+        // Only now can a move be told from a copy: a compressor removes its source last.
+        let exec_paths = facts.exec_paths();
+        let mut moves = Vec::new();
+        for (_, tail) in self.tails.values() {
+            if exec_paths.contains(&tail.origin().path) {
+                let heirs = tail.former().iter().filter_map(|mark| self.heir(mark));
+                moves.extend(heirs.map(|heir| [tail.origin(), heir.origin()]));
+            }
+        }
+        facts.join_captures(moves);
         Ok(())
+    }
+
+    /// Where a text that was moved, compressed or rewritten goes on.
+    fn heir(&self, mark: &Mark) -> Option<&Tail> {
+        let mut tails = self.tails.iter();
+        tails.find_map(|(path, (_, tail))| tail.continues(path, mark).then_some(tail))
     }
 }
 

@@ -25,8 +25,10 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, has_failed: false, waits: true, ended: VecDeque::new() }
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut ledger = Ledger::open(path)?;
+        ledger.survey()?;
+        Ok(Self { ledger, has_failed: false, waits: true, ended: VecDeque::new() })
     }
 
     pub fn wait_for_locks(&mut self, waits: bool) {

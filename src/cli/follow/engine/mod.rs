@@ -30,7 +30,7 @@ use self::stream::Stream;
 pub use self::stream::relay;
 use self::watch::Watch;
 use crate::cli::input::require_capture;
-use crate::cli::ledger::{self, file::Ledger};
+use crate::cli::ledger;
 
 /// A fast stream waits once this many of its chunks are unread, which bounds memory.
 const QUEUED_EVENTS: usize = 256;
@@ -105,7 +105,7 @@ impl Engine {
         template: Origin,
         mut options: Options,
     ) -> Result<Self> {
-        let book = watching.ledger()?.map(|path| Ledger::open(&path)).transpose()?.map(Book::new);
+        let book = watching.ledger()?.as_deref().map(Book::open).transpose()?;
         options.projects = book.is_some();
         let (sender, inbox) = mpsc::sync_channel(QUEUED_EVENTS);
         let mut filter = Filter::default();

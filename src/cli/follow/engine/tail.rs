@@ -27,6 +27,8 @@ pub struct Tail {
     journal: Journal,
     /// The ends of the texts that were here before.
     earlier: Vec<Ending>,
+    /// Those texts, whether or not their ends add anything.
+    former: Vec<Mark>,
 }
 
 enum Reading {
@@ -88,6 +90,7 @@ impl Tail {
             bad_lines: BadLines::default(),
             journal: Journal::default(),
             earlier: Vec::new(),
+            former: Vec::new(),
         }
     }
 
@@ -99,8 +102,17 @@ impl Tail {
         matches!(self.reading, Reading::Open(..))
     }
 
-    pub fn mark(&self) -> &Mark {
-        &self.mark
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    pub fn former(&self) -> &[Mark] {
+        &self.former
+    }
+
+    /// Whether the present text, which is at `path`, starts with that of `mark`.
+    pub fn continues(&self, path: &Path, mark: &Mark) -> bool {
+        self.mark.may_include(mark) && mark.is_in(path)
     }
 
     pub fn running(&self) -> Option<&str> {
@@ -169,7 +181,8 @@ impl Tail {
                     capture.feed(b"\n")?;
                 }
                 capture.number_next_line(1);
-                (**open, self.mark) = (plain, Mark::default());
+                **open = plain;
+                self.former.push(std::mem::take(&mut self.mark));
                 self.bad_lines = BadLines::default();
                 return self.read_on(facts);
             }
@@ -264,8 +277,10 @@ impl Tail {
             !outcome.as_ref().is_ok_and(|state| state.records().next().is_none())
         };
         let outcome = self.take_outcome().filter(adds);
-        let outcome = outcome.filter(|_| mark.len() > 0 && !mark.is_in(path));
-        self.earlier.extend(outcome.map(|outcome| Ending { mark, outcome, journal }));
+        if mark.len() > 0 && !mark.is_in(path) {
+            self.former.push(mark.clone());
+            self.earlier.extend(outcome.map(|outcome| Ending { mark, outcome, journal }));
+        }
     }
 
     /// Ends the text at `path`, and returns the ends of the texts that are no longer there.
