@@ -10,8 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-use super::capture;
+use super::moved::Relatives;
 use super::write::Writer;
+use super::{capture, part};
+use crate::cli::input::find::has_capture_name;
 
 /// "tlly", which tells a ledger from any other database.
 const APPLICATION_ID: i32 = 0x746c_6c79;
@@ -26,14 +28,27 @@ const PATIENCE: Duration = Duration::from_secs(600);
 #[error("{0}")]
 pub struct Damage(pub String);
 
+/// Another process held the lock for longer than we would wait.
+#[derive(Debug, thiserror::Error)]
+#[error("another process keeps it locked. Try again when that has ended.")]
+pub struct Locked;
+
 pub struct Ledger {
     database: Connection,
     path: PathBuf,
+    /// `None` until the ledger is [surveyed](Self::survey).
+    relatives: Option<Relatives>,
 }
 
 impl Ledger {
     /// Opens a ledger to add to it, and creates it if need be. A damaged one is refused.
     pub fn open(path: &Path) -> Result<Self> {
+        // In `follow --ledger run.jsonl` the path is the flag's, and an empty file would do as one.
+        ensure!(
+            !has_capture_name(path),
+            "ledger {}: that is a capture's name. Name captures before --ledger, or a ledger after it.",
+            path.display(),
+        );
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder)
                 .with_context(|| format!("ledger {}: cannot make its folder", path.display()))?;
@@ -76,9 +91,14 @@ impl Ledger {
             database.busy_timeout(PATIENCE)?;
             // In KiB: room for a batch, so that readers are shut out only while it is committed.
             database.pragma_update(None, "cache_size", -32 * 1024)?;
-            Ok(Self { database, path: path.to_owned() })
+            Ok(Self { database, path: path.to_owned(), relatives: None })
         };
         connect().map_err(|error| explain(path, error))
+    }
+
+    /// Unless it `waits`, work that meets another process's lock fails at once, with [`Locked`].
+    pub fn wait_for_locks(&mut self, waits: bool) -> Result<()> {
+        Ok(self.database.busy_timeout(if waits { PATIENCE } else { Duration::ZERO })?)
     }
 
     /// Runs `work` on one snapshot.
@@ -86,13 +106,26 @@ impl Ledger {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
+    /// Decodes every record, once, to check the index that keeps conflicts out and to learn the
+    /// threads. Only a write needs that, so an import that finds nothing new is spared it.
+    pub fn survey(&mut self) -> Result<()> {
+        if self.relatives.is_none() {
+            self.relatives = Some(self.read(survey)?);
+        }
+        Ok(())
+    }
+
     /// Runs `work` as the only writer. Unless it succeeds, it changes nothing.
     pub(super) fn write<T>(&mut self, work: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
-        self.transact(TransactionBehavior::Immediate, |database| {
+        self.survey()?;
+        let mut relatives = self.relatives.take().unwrap_or_default();
+        let result = self.transact(TransactionBehavior::Immediate, |database| {
             // A newer release may have upgraded the file since it was opened.
             ensure!(!is_blank(database)?, Damage("it was emptied".into()));
-            work(&mut Writer::new(database)?)
-        })
+            work(&mut Writer::new(database, &mut relatives)?)
+        });
+        self.relatives = Some(relatives);
+        result
     }
 
     fn transact<T>(
@@ -108,6 +141,20 @@ impl Ledger {
         };
         transact().map_err(|error| explain(&self.path, error))
     }
+}
+
+fn survey(database: &Connection) -> Result<Relatives> {
+    let (mut relatives, mut index) = (Relatives::default(), Vec::new());
+    for row in capture::Stored::all(database)? {
+        let row = row?;
+        for part in row.parts(database)? {
+            let record = part.record()?;
+            relatives.add(row.id, &row.about, record.thread());
+            index.extend(part::keys(&record).into_iter().map(|key| (key, part.id)));
+        }
+    }
+    part::check_index(database, index)?;
+    Ok(relatives)
 }
 
 /// Whether the database is still empty. Anything but that or a ledger we know is an error.
@@ -153,7 +200,7 @@ fn explain(path: &Path, error: anyhow::Error) -> anyhow::Error {
             ("the disk is full or failing", "What it held is intact; make room and try again.")
         }
         Some(Some(ErrorCode::DatabaseBusy)) => {
-            ("another process keeps it locked", "Try again when that has ended.")
+            return anyhow!(Locked).context(format!("ledger {}", path.display()));
         }
         Some(Some(_)) => ("it cannot be used", "Check the path and its permissions."),
     };

@@ -1,18 +1,39 @@
 //! Where the facts of all captures come together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
-use truetally::{Error, Filter, Origin, State, Time};
+use truetally::{Error, Filter, Format, Origin, State, Time};
 
 use super::journal::Book;
 use super::own::Own;
+
+/// The names of the files that were there before counting began, wherever and however they are kept.
+#[derive(Default)]
+pub struct History(HashSet<OsString>);
+
+impl History {
+    pub fn add(&mut self, path: &Path) {
+        self.0.extend(path.file_prefix().map(Into::into));
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        path.file_prefix().is_some_and(|name| self.0.contains(name))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 pub struct Facts {
     pub state: State,
     filter: Filter,
     /// Present if only one run counts.
     own: Option<Own>,
+    pub history: History,
     pub book: Option<Book>,
 }
 
@@ -20,7 +41,7 @@ impl Facts {
     pub fn new(filter: Filter, one_run: bool, book: Option<Book>) -> Self {
         let mut state = State::new();
         state.set_filter(filter.clone());
-        Self { state, filter, own: one_run.then(Own::default), book }
+        Self { state, filter, own: one_run.then(Own::default), history: History::default(), book }
     }
 
     pub fn is_one_run(&self) -> bool {
@@ -53,6 +74,17 @@ impl Facts {
         }
     }
 
+    /// Notes an error that was set aside, to be reported if its capture is the run's.
+    pub fn note_fault(&mut self, error: &Error) {
+        if let Some(own) = &mut self.own {
+            own.note_fault(error);
+        }
+    }
+
+    pub fn take_faults(&mut self) -> Vec<Error> {
+        self.own.as_mut().map(Own::take_faults).unwrap_or_default()
+    }
+
     /// Takes `thread` to be the run's own.
     pub fn claim_thread(&mut self, thread: &str) {
         if self.own.as_mut().is_some_and(|own| own.add_thread(thread)) {
@@ -78,7 +110,7 @@ impl Facts {
     }
 
     fn release(&mut self) {
-        while let Some(batch) = self.own.as_mut().and_then(Own::release) {
+        while let Some(batch) = self.own.as_mut().and_then(|own| own.release(&self.history)) {
             self.state.merge(batch);
         }
         self.apply_filter();
@@ -90,16 +122,43 @@ impl Facts {
         self.state.set_filter(filter);
     }
 
-    /// Notes that the file at `path` was there before counting began.
-    pub fn note_old_file(&mut self, path: &Path) {
-        if let Some(own) = &mut self.own {
-            own.note_old_file(path);
-        }
-    }
-
     /// When counting began by our clock, unless everything counts.
     pub fn since(&self) -> Option<Time> {
         self.filter.since
+    }
+
+    /// The paths of the exec streams, whose turns have no ids and are told apart by capture.
+    pub fn exec_paths(&self) -> HashSet<String> {
+        let exec = self.state.sources().filter(|source| source.format == Some(Format::CodexExec));
+        exec.map(|source| source.origin.path.clone()).collect()
+    }
+
+    /// Makes each pair of captures one, under the name of the first.
+    pub fn join_captures<'a>(&mut self, pairs: Vec<[&'a Origin; 2]>) {
+        let mut joined = HashMap::<&str, &Origin>::new();
+        let root = |joined: &HashMap<_, &'a Origin>, mut origin: &'a Origin| {
+            while let Some(next) = joined.get(&*origin.path) {
+                origin = next;
+            }
+            origin
+        };
+        for pair in pairs {
+            let [old, new] = pair.map(|origin| root(&joined, origin));
+            if old.path != new.path {
+                joined.insert(&new.path, old);
+            }
+        }
+        // Records do not carry a conflict over.
+        if joined.is_empty() || self.state.conflict().is_some() {
+            return;
+        }
+        let mut state = State::new();
+        self.state.sources().for_each(|source| state.add_source(source.clone()));
+        for (own, record) in self.state.records() {
+            let first = joined.get(&*own.path).map(|origin| root(&joined, origin));
+            state.restore(&first.map_or(own, |first| Arc::new(first.clone())), record);
+        }
+        self.state = state;
     }
 
     /// The state once nothing is running any more.

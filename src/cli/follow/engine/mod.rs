@@ -5,6 +5,7 @@
 //!
 //! All reading and counting happens on the caller's thread. Other threads only send [`Event`]s.
 
+mod bad_lines;
 mod facts;
 mod files;
 mod journal;
@@ -24,11 +25,12 @@ use truetally::{Error, Filter, Options, Origin, State, Time};
 use self::facts::Facts;
 use self::files::Files;
 use self::journal::Book;
+pub use self::journal::unbound;
 use self::stream::Stream;
 pub use self::stream::relay;
 use self::watch::Watch;
 use crate::cli::input::require_capture;
-use crate::cli::ledger::{self, file::Ledger};
+use crate::cli::ledger;
 
 /// A fast stream waits once this many of its chunks are unread, which bounds memory.
 const QUEUED_EVENTS: usize = 256;
@@ -103,7 +105,7 @@ impl Engine {
         template: Origin,
         mut options: Options,
     ) -> Result<Self> {
-        let book = watching.ledger()?.map(|path| Ledger::open(&path)).transpose()?.map(Book::new);
+        let book = watching.ledger()?.as_deref().map(Book::open).transpose()?;
         options.projects = book.is_some();
         let (sender, inbox) = mpsc::sync_channel(QUEUED_EVENTS);
         let mut filter = Filter::default();
@@ -144,6 +146,11 @@ impl Engine {
         origin.path = name.to_owned();
         self.streams.push(Stream::new(origin, &self.options, &mut self.facts));
         self.streams.len() - 1
+    }
+
+    /// From now until [`finish`](Self::finish), puts a commit off if the ledger is locked.
+    pub fn never_wait_for_ledger(&mut self) {
+        self.facts.book.iter_mut().for_each(|book| book.wait_for_locks(false));
     }
 
     /// Waits at most `patience` for something to happen, and takes in whatever has.
@@ -213,9 +220,9 @@ impl Engine {
         self.last_input.elapsed()
     }
 
-    /// The errors that streams were set aside for, since the last call.
+    /// The first error of each of the run's captures, as far as they are new since the last call.
     pub fn faults(&mut self) -> Vec<Error> {
-        self.streams.iter_mut().filter_map(Stream::take_fault).collect()
+        self.facts.take_faults()
     }
 
     /// If the streams showed no thread, takes the one OpenCode session that was given a prompt
@@ -240,15 +247,16 @@ impl Engine {
     /// Reads what is left, ends every capture, and returns the state that `sum` would have.
     /// The flag is `false` if some write to the ledger failed.
     pub fn finish(mut self) -> Result<(State, bool), Error> {
+        self.facts.book.iter_mut().for_each(|book| book.wait_for_locks(true));
         for stream in &mut self.streams {
             stream.finish(&mut self.facts)?;
         }
         self.files.finish(&mut self.facts)?;
-        require_capture(
-            &mut self.facts.state,
-            &self.template,
-            &self.first_path.unwrap_or_default(),
-        );
+        // Captures that were there and did not change show that nothing was spent.
+        if self.facts.is_one_run() || self.facts.history.is_empty() {
+            let path = self.first_path.unwrap_or_default();
+            require_capture(&mut self.facts.state, &self.template, &path);
+        }
         let is_recorded = !self.facts.book.as_ref().is_some_and(Book::has_failed);
         Ok((self.facts.finish(), is_recorded))
     }
