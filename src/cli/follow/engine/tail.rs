@@ -180,6 +180,11 @@ impl Tail {
                 if is_whole && line.starts_with(b"{") && !self.mark.ends_between_lines() {
                     capture.feed(b"\n")?;
                 }
+                // The ledger knows a moved exec stream by its bytes, so each has an entry of its own.
+                if self.mark.ends_between_lines() && opens_invocation(&line, options) {
+                    self.journal = Journal::begin(Some(path), &self.origin, options, facts);
+                    self.journal.saw_file(path, plain.start)?;
+                }
                 capture.number_next_line(1);
                 **open = plain;
                 self.former.push(std::mem::take(&mut self.mark));
@@ -315,6 +320,12 @@ fn first_line(plain: &Plain, options: &Options, last: bool) -> io::Result<Option
 fn fits(line: &[u8], capture: &Capture, options: &Options) -> bool {
     let mut probe = Capture::new(Origin::default(), options);
     probe.feed(line).is_err() || probe.format().is_none_or(|own| Some(own) == capture.format())
+}
+
+/// Whether `line` is the first of a `codex exec` stream.
+fn opens_invocation(line: &[u8], options: &Options) -> bool {
+    let mut probe = Capture::new(Origin::default(), options);
+    probe.feed(line).is_ok() && probe.running().is_some_and(|thread| !thread.is_empty())
 }
 
 #[cfg(test)]
