@@ -11,6 +11,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use common::{codes, corpus};
 use live::{FUTURE, PAST, Rollout, Running, command, exec_end, exec_start};
@@ -164,6 +165,8 @@ fn a_fault_in_a_rollout_is_reported_at_once_and_costs_only_its_line() {
 
 #[test]
 fn signals_are_forwarded() {
+    // If the tests run under `nohup`, children would ignore SIGHUP too. A handler is not inherited.
+    signal_hook::flag::register(Signal::SIGHUP as i32, Arc::default()).unwrap();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let home = tempdir().unwrap();
         let mut run = start(home.path(), &[], &["cat"]);
