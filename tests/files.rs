@@ -221,6 +221,14 @@ fn one_large_file_reads_alike_on_any_number_of_threads() {
     assert_eq!(one, four);
 }
 
+#[test]
+fn a_large_file_is_refused_at_its_first_bad_line() {
+    let text = ["a", "b", "c", "d"].map(|name| steps(name, 500, 9000) + "{\"cut\n").concat();
+    let folder = folder_of(&[("a.jsonl", text.as_bytes())]);
+    let output = run(&["sum", "--strict", "--jobs", "4"], [folder.path().join("a.jsonl")]);
+    assert_refused(&output, "a.jsonl:1001:");
+}
+
 /// A copy of the store in WAL mode, with one more step that is only in the log.
 fn live_store(folder: &Path) -> Connection {
     let path = folder.join("opencode.db");

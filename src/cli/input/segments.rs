@@ -1,18 +1,20 @@
 //! Reads one large file on several threads: runs of whole lines are decoded side by side, and
 //! folded in order.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
-use rayon::prelude::*;
+use rayon::ScopeFifo;
 use truetally::{Capture, Segment};
 
 use super::{Stop, pump};
 
 const SEGMENT_BYTES: u64 = 1 << 20;
 
-/// Segments in a batch for each thread. Two batches exist at a time.
+/// How far decoding may run ahead of folding.
 const SEGMENTS_PER_THREAD: usize = 4;
 
 /// A segment with more lines than this is read in line instead, so that memory stays bounded.
@@ -27,48 +29,90 @@ pub fn read(
     capture: &mut Capture,
     on_bytes: &(dyn Fn(usize) + Sync),
 ) -> Result<(), Stop> {
-    let mut position = 0;
-    let mut spares = Vec::new();
-    let mut decoded: Vec<Part> = Vec::new();
-    while position < len || !decoded.is_empty() {
-        let mut batch = Vec::new();
-        while position < len && batch.len() < SEGMENTS_PER_THREAD * rayon::current_num_threads() {
-            let end = line_end(file, position + SEGMENT_BYTES, len)?;
-            batch.push((position..end, spares.pop().or_else(|| capture.segment())));
-            position = end;
-        }
-        let fold = || {
-            decoded.drain(..).try_for_each(|(range, segment)| {
-                let Some(mut segment) = segment else {
-                    return pump(capture, Slice { file, range }, on_bytes);
-                };
-                capture.append(&mut segment)?;
-                on_bytes((range.end - range.start) as usize);
-                spares.push(segment);
-                Ok(())
-            })
-        };
-        let decode_all =
-            || batch.par_iter_mut().with_max_len(1).try_for_each(|part| decode(file, part));
-        let (folded, read) = rayon::join(fold, decode_all);
-        folded?;
-        read?;
-        decoded = batch;
-    }
-    Ok(())
+    let (decoded, spares) = Default::default();
+    let queue = Queue { file, capture, on_bytes, len, open: 0..0, count: 0, decoded, spares };
+    let shared = Mutex::new(Ok(queue));
+    rayon::scope_fifo(|scope| advance(scope, &shared, None));
+    shared.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
 }
 
-fn decode(file: &File, (range, slot): &mut Part) -> io::Result<()> {
-    let Some(mut segment) = slot.take() else { return Ok(()) };
-    let mut slice = Slice { file, range: range.clone() };
+/// Takes a part back, and starts on as many more as there is room for. No thread waits for a slow
+/// part: whoever brings the next one in order folds all that are ready.
+fn advance<'s>(
+    scope: &ScopeFifo<'s>,
+    shared: &'s Mutex<Result<Queue<'_>, Stop>>,
+    part: Option<Part>,
+) {
+    let Ok(mut state) = shared.lock() else { return };
+    let Ok(queue) = &mut *state else { return };
+    let file = queue.file;
+    let start = |(range, segment): Part| {
+        scope.spawn_fifo(move |scope| {
+            let segment = segment.and_then(|segment| decode(file, range.clone(), segment));
+            advance(scope, shared, Some((range, segment)));
+        });
+    };
+    if let Err(stop) = queue.fold(part).and_then(|()| queue.hand_out(start)) {
+        *state = Err(stop);
+    }
+}
+
+struct Queue<'a> {
+    file: &'a File,
+    capture: &'a mut Capture,
+    on_bytes: &'a (dyn Fn(usize) + Sync),
+    len: u64,
+    /// The bytes that were handed out and are not folded yet.
+    open: Range<u64>,
+    /// How many parts they make.
+    count: usize,
+    /// The parts that came back ahead of their turn, by their start.
+    decoded: BTreeMap<u64, Part>,
+    spares: Vec<Segment>,
+}
+
+impl Queue<'_> {
+    fn fold(&mut self, part: Option<Part>) -> Result<(), Stop> {
+        self.decoded.extend(part.map(|part| (part.0.start, part)));
+        while let Some((range, segment)) = self.decoded.remove(&self.open.start) {
+            (self.open.start, self.count) = (range.end, self.count - 1);
+            if let Some(mut segment) = segment {
+                self.capture.append(&mut segment)?;
+                (self.on_bytes)((range.end - range.start) as usize);
+                self.spares.push(segment);
+            } else {
+                pump(self.capture, Slice { file: self.file, range }, self.on_bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn hand_out(&mut self, start: impl Fn(Part)) -> Result<(), Stop> {
+        let most = SEGMENTS_PER_THREAD * rayon::current_num_threads();
+        while self.open.end < self.len && self.count < most {
+            let segment = self.spares.pop().or_else(|| self.capture.segment());
+            // There are no segments until the first part has shown the format.
+            if segment.is_none() && self.count > 0 {
+                break;
+            }
+            let end = line_end(self.file, self.open.end + SEGMENT_BYTES, self.len)?;
+            start((self.open.end..end, segment));
+            (self.open.end, self.count) = (end, self.count + 1);
+        }
+        Ok(())
+    }
+}
+
+/// `None` leaves the range to be read in line, which reports any error in its turn.
+fn decode(file: &File, range: Range<u64>, mut segment: Segment) -> Option<Segment> {
+    let mut slice = Slice { file, range };
     loop {
-        let count = slice.read(segment.spare())?;
+        let count = slice.read(segment.spare()).ok()?;
         if count == 0 {
-            *slot = segment.ends_between_lines().then_some(segment);
-            return Ok(());
+            return segment.ends_between_lines().then_some(segment);
         }
         if segment.commit(count) > MAX_SEGMENT_LINES {
-            return Ok(());
+            return None;
         }
     }
 }
