@@ -51,6 +51,7 @@ mod frame;
 mod id;
 mod origin;
 mod reconcile;
+pub mod report;
 mod source;
 pub mod steps;
 mod summary;

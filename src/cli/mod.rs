@@ -17,13 +17,13 @@ mod run;
 mod scan;
 mod steps;
 mod sum;
-mod text;
 mod view;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use truetally::report::text;
 
 /// The exit statuses that scripts rely on.
 mod status {

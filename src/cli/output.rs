@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+pub use truetally::report::text::json_line;
 use truetally::{Entry, State};
 
 /// Runs `write` on stdout. A reader that has gone away, as `head` does, is no error.
@@ -13,24 +13,6 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to stdout"),
     }
-}
-
-/// Writes `value` as one line of JSON.
-pub fn json_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    let json = serde_json::to_string(value)?;
-    // JSON lets some characters through that a terminal would act on.
-    for piece in json.split_inclusive(super::text::is_unsafe) {
-        match piece.chars().next_back().filter(|&last| super::text::is_unsafe(last)) {
-            Some(last) => write!(
-                out,
-                "{}\\u{:04x}",
-                &piece[..piece.len() - last.len_utf8()],
-                u32::from(last)
-            )?,
-            None => out.write_all(piece.as_bytes())?,
-        }
-    }
-    writeln!(out)
 }
 
 /// Writes what `render` makes of each entry of a state that has a summary.

@@ -1,57 +1,12 @@
-//! What the integration tests share.
+//! The corpus, as every test binary reads it.
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Output;
-
-use assert_cmd::Command;
-use serde_json::Value;
 
 /// A path under `corpus/`.
 pub fn corpus(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(path)
-}
-
-/// The binary under test, cut off from the real user's folders.
-pub fn truetally() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_truetally"));
-    command.env("HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-home"));
-    command.env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME");
-    command
-}
-
-/// Runs `truetally WORDS... PATHS...`.
-pub fn run(words: &[&str], paths: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Output {
-    truetally().args(words).args(paths).output().unwrap()
-}
-
-/// The JSON that a command printed.
-pub fn json(output: &Output) -> Value {
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output:?}"))
-}
-
-/// The JSON Lines that a command printed.
-pub fn json_lines(output: &Output) -> Vec<Value> {
-    let lines = str::from_utf8(&output.stdout).unwrap().lines();
-    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-/// The summary of `truetally sum --json PATHS...`.
-pub fn sum(paths: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Value {
-    json(&run(&["sum", "--json"], paths))
-}
-
-/// The parts of a summary that depend on nothing but the captures.
-pub fn result(summary: &Value) -> [Value; 3] {
-    ["usage", "turns", "digest"].map(|key| summary[key].clone())
-}
-
-/// The codes of a summary's issues.
-pub fn codes(summary: &Value) -> Vec<&str> {
-    let issues = summary["issues"].as_array().unwrap();
-    issues.iter().map(|issue| issue["code"].as_str().unwrap()).collect()
 }
 
 /// Every file under `folder`, in order of path.
@@ -86,13 +41,6 @@ pub fn streams(folder: &Path) -> Vec<PathBuf> {
             .is_some_and(|extension| extension != "json" && extension != "db" && extension != "md")
     };
     files(folder).into_iter().filter(is_stream).collect()
-}
-
-/// Writes `events` to `name` in `folder`, one to a line.
-pub fn write_events(folder: &Path, name: &str, events: &[Value]) -> PathBuf {
-    let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
-    std::fs::write(folder.join(name), lines).unwrap();
-    folder.join(name)
 }
 
 /// A proptest configuration that runs the same `cases` every time.

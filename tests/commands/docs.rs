@@ -1,0 +1,100 @@
+//! Keeps the manual true: its commands run, its links lead somewhere, and its lists are complete.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use crate::common;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn pages() -> Vec<PathBuf> {
+    let docs = common::files(&Path::new(ROOT).join("docs")).into_iter();
+    let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    pages.chain([Path::new(ROOT).join("README.md")]).collect()
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
+}
+
+/// The `sh` blocks of a page run in order, in a scratch folder with the corpus. Commands that need
+/// an agent or an install are fenced as `console`.
+#[test]
+fn every_sh_block_runs() {
+    let binaries = Path::new(env!("CARGO_BIN_EXE_truetally")).parent().unwrap();
+    let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
+    let mut blocks = 0;
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        let script: Vec<_> =
+            text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+        blocks += script.len();
+        let scratch = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(common::corpus(""), scratch.path().join("corpus")).unwrap();
+        let output = Command::new("bash")
+            .args(["-e", "-c", &script.concat()])
+            .current_dir(scratch.path())
+            .env_clear()
+            .env("PATH", &path)
+            .env("HOME", scratch.path())
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}: {output:?}", page.display());
+    }
+    assert!(blocks > 5);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_the_readme_lists_every_page() {
+    for path in pages() {
+        let text = fs::read_to_string(&path).unwrap();
+        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+        for target in targets.filter(|target| !target.starts_with("http")) {
+            assert!(path.parent().unwrap().join(target).exists(), "{}: {target}", path.display());
+        }
+        let name = path.strip_prefix(ROOT).unwrap().to_str().unwrap();
+        assert!(name == "README.md" || page("README.md").contains(&format!("]({name})")), "{name}");
+    }
+}
+
+#[test]
+fn every_code_is_listed_with_its_remedy() {
+    for code in truetally::Code::ALL {
+        let row = format!("| `{code}` | {} | {} |", code.meaning(), code.next());
+        assert!(page("docs/codes.md").contains(&row), "{row}");
+    }
+}
+
+#[test]
+fn the_architecture_page_names_every_module() {
+    for folder in ["src", "src/cli"] {
+        for entry in Path::new(ROOT).join(folder).read_dir().unwrap() {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            assert!(
+                name == "mod.rs" || page("docs/architecture.md").contains(&format!("`{name}")),
+                "{folder}/{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_digest_is_what_its_definition_says() {
+    use sha2::{Digest, Sha256};
+    let folder = tempfile::tempdir().unwrap();
+    let record = serde_json::json!({
+        "schemaVersion": 1, "eventId": "e", "attemptId": "a", "type": "usage", "counterId": "c",
+        "counterEpoch": "1", "basis": "delta", "usage": {"inputTokens": 5, "outputTokens": 2},
+    });
+    let counts = [7, 5, 2, u64::MAX, u64::MAX, u64::MAX].map(u64::to_be_bytes);
+    let entry = Sha256::digest(
+        [b"U\0\0\0\x07unknown\0\0\0\x01a\0\0\0\x03a/e", counts.as_flattened()].concat(),
+    );
+    let threads = Sha256::digest(Sha256::digest(entry));
+    let digest = Sha256::new_with_prefix("truetally-digest-1").chain_update(threads).finalize();
+    let hex: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    let summary = common::sum([common::write_events(folder.path(), "a.jsonl", &[record])]);
+    assert_eq!(summary["digest"], format!("sha256:{hex}"));
+}

@@ -1,0 +1,152 @@
+//! The ledger as a file: its format, damage to it, and a disk that fills.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::common::{corpus, json, result};
+use crate::ledger_support::{Scratch, assert_error, step};
+
+const IMPORT: &[&str] = &["import", "new.jsonl"];
+
+/// A ledger of two captures, and a third capture that is not in it.
+fn scratch() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.import([scratch.write("first.jsonl", step("s", "a", 10))]);
+    scratch.import([scratch.write("second.jsonl", step("t", "b", 20))]);
+    scratch.write("new.jsonl", step("u", "c", 30));
+    scratch
+}
+
+/// Never write this fixture again: it stands for the ledgers that users have.
+#[test]
+fn a_ledger_of_format_1_opens_and_takes_more() {
+    let scratch = Scratch::new();
+    scratch.write("ledger.db", include_bytes!("../fixtures/ledger-v1.db"));
+    let expected: Value = serde_json::from_str(include_str!("../fixtures/ledger-v1.json")).unwrap();
+    assert_eq!(result(&scratch.show(&[])), result(&expected));
+    assert_eq!(scratch.total(&["--task=resume", "--attempt=2"]), expected["secondAttemptTokens"]);
+    scratch.assert_sound();
+
+    // What today's reader makes of the same captures must be recognised, not counted again.
+    for name in expected["captures"].as_array().unwrap() {
+        scratch.import([corpus(name.as_str().unwrap())]);
+    }
+    scratch.import([scratch.write("new.jsonl", step("s", "a", 10))]);
+    assert_eq!(scratch.total(&[]), expected["usage"]["totalTokens"].as_u64().unwrap() + 10);
+    scratch.assert_sound();
+}
+
+#[test]
+fn a_file_that_cannot_be_used_gets_a_clear_error_and_no_write() {
+    type Harm = fn(&Scratch);
+    let cases: [(Harm, &str); 6] = [
+        (|it| it.database().execute_batch("PRAGMA user_version = 2").unwrap(), "format 2 is newer"),
+        (|it| it.database().execute_batch("DROP TABLE record").unwrap(), "damaged"),
+        (|it| _ = it.write("ledger.db", step("s", "a", 10)), "is not a ledger"),
+        (|it| _ = it.write("ledger.db", &it.bytes()[..10_000]), "damaged"),
+        (
+            |it| {
+                let mut bytes = it.bytes();
+                bytes[4096..].fill(0xa5);
+                it.write("ledger.db", bytes);
+            },
+            "damaged",
+        ),
+        (
+            |it| {
+                let store = corpus("opencode/1.19.5/revert/opencode.db");
+                it.write("ledger.db", fs::read(store).unwrap());
+            },
+            "is not a ledger",
+        ),
+    ];
+    for (harm, words) in cases {
+        let scratch = scratch();
+        harm(&scratch);
+        let before = scratch.bytes();
+        for command in [IMPORT, &["show"], &["verify"]] {
+            assert_error(&scratch.run(command), words);
+            assert!(scratch.bytes() == before, "{command:?} wrote");
+        }
+    }
+}
+
+#[test]
+fn verify_names_what_disagrees() {
+    // The last column says whether the total itself is in doubt.
+    let cases = [
+        (
+            "UPDATE record SET facts = x'00' WHERE capture = 2",
+            "second.jsonl: its observations fail",
+            true,
+        ),
+        ("DELETE FROM record WHERE capture = 1", "first.jsonl: it has 0 of 1 records", true),
+        (
+            "UPDATE capture SET about = replace(about, 'whole', 'live') WHERE id = 2",
+            "second.jsonl: its provenance",
+            true,
+        ),
+        ("DELETE FROM capture WHERE id = 1", "capture 1: its records are there", true),
+        (
+            "UPDATE capture SET stated_tokens = 9 WHERE id = 1",
+            "state 10 tokens, and its row 9",
+            false,
+        ),
+        ("DELETE FROM identity WHERE record = 2", "second.jsonl: one of its ids", false),
+        ("INSERT INTO identity VALUES (1, 1)", "the index has 3 ids, and the records 2", false),
+    ];
+    for (edit, words, is_fatal) in cases {
+        let scratch = scratch();
+        scratch.database().execute_batch(&format!("PRAGMA foreign_keys = OFF; {edit}")).unwrap();
+        let (before, output) = (scratch.bytes(), scratch.run(&["verify", "--json"]));
+        let found = &json(&output)["disagreements"];
+        assert_eq!((output.status.code(), found.as_array().unwrap().len()), (Some(1), 1), "{edit}");
+        assert!(found[0].as_str().unwrap().contains(words), "{found}");
+        if is_fatal {
+            assert_error(&scratch.run(&["show"]), "damaged");
+            assert_error(&scratch.run(IMPORT), "damaged");
+        }
+        assert!(scratch.bytes() == before, "{edit}");
+    }
+}
+
+#[test]
+fn a_ledger_whose_index_is_damaged_lets_no_conflict_in() {
+    for edit in ["DELETE FROM identity", "UPDATE identity SET key = key / 2"] {
+        let scratch = scratch();
+        scratch.database().execute_batch(edit).unwrap();
+        let before = scratch.bytes();
+        scratch.write("new.jsonl", step("s", "a", 11));
+        assert_error(&scratch.run(IMPORT), "damaged");
+        assert!(scratch.bytes() == before && scratch.total(&[]) == 30, "{edit}");
+    }
+}
+
+#[test]
+fn verify_prints_the_total_and_the_digest_of_a_sound_ledger() {
+    let scratch = scratch();
+    let digest = scratch.show(&[])["digest"].as_str().unwrap().to_owned();
+    let expected = format!("The ledger is sound: 2 captures, 30 tokens.\n{digest}\n");
+    scratch.command(&["verify"]).assert().success().stdout(expected);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_gets_a_clear_error_and_loses_nothing() {
+    let scratch = scratch();
+    let steps: String = (0..8000).map(|nth| step("u", &format!("part-{nth}"), 10)).collect();
+    let (large, before) = (scratch.write("large.jsonl", steps), scratch.bytes());
+    // Shells count this limit in blocks of 512 or 1,024 bytes. The import needs more than either.
+    let output = std::process::Command::new("sh")
+        .args(["-c", r#"trap '' XFSZ; ulimit -f 100; exec "$@""#, "sh"])
+        .args([env!("CARGO_BIN_EXE_truetally"), "ledger", "import", "--ledger"])
+        .args([&scratch.ledger, &large])
+        .output()
+        .unwrap();
+    assert_error(&output, "the disk is full");
+    scratch.assert_sound();
+    assert!(scratch.bytes() == before);
+    scratch.import([large]);
+    assert_eq!(scratch.total(&[]), 80_030);
+}

@@ -1,0 +1,33 @@
+//! Tests that run the binary. They share one test binary, because linking is most of the wait.
+
+mod common;
+mod ledger_support;
+#[cfg(unix)]
+mod live;
+#[path = "../common/mod.rs"]
+mod recordings;
+
+mod audit;
+mod cases;
+#[cfg(unix)]
+mod docs;
+mod files;
+#[cfg(unix)]
+mod follow;
+mod gate;
+mod help;
+mod ledger;
+mod ledger_crash;
+mod ledger_file;
+#[cfg(unix)]
+mod live_ledger;
+mod pins;
+#[cfg(unix)]
+mod privacy;
+mod qualify;
+mod report;
+mod report_window;
+#[cfg(unix)]
+mod run;
+mod scan;
+mod schema;

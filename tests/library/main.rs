@@ -1,0 +1,9 @@
+//! Tests of the layers without I/O. They also run with `--no-default-features`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod fast_paths;
+mod live_tally;
+mod properties;
+mod rules;
