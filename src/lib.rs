@@ -50,6 +50,8 @@ mod formats;
 mod frame;
 mod id;
 mod origin;
+#[cfg(feature = "read")]
+pub mod read;
 mod reconcile;
 pub mod report;
 mod source;

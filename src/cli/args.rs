@@ -1,5 +1,6 @@
 //! The flags that every command which reads captures shares.
 
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,9 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
-use truetally::{Basis, Binding, Format, MAX_EVENT_BYTES, OnReset, Options, Origin};
+use truetally::read::{self, Reader, Search};
+use truetally::{Basis, Binding, Format, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
 
-use super::input::open;
+use super::progress::Spinner;
 
 /// Below this, the head of a long line could not show its kind.
 const MIN_EVENT_BYTES: i64 = 256;
@@ -29,6 +31,29 @@ pub struct Inputs {
     /// Leave out what these earlier captures already spent; may be repeated
     #[arg(long, value_name = "PATH")]
     pub after: Vec<PathBuf>,
+}
+
+impl Inputs {
+    /// With nothing named, it is of stdin, or of the user's own folders if that is a terminal.
+    pub fn search(&self, template: Origin) -> Result<Search> {
+        let mut search = Search::new(&self.paths);
+        (search.after, search.local, search.template) = (self.after.clone(), self.local, template);
+        if let Some(list) = &self.files_from {
+            ensure!(
+                !(read::is_stdin(list) && self.paths.iter().any(|path| read::is_stdin(path))),
+                "stdin cannot be both the list and a capture"
+            );
+            let listed = read::listed_paths(list);
+            search
+                .paths
+                .extend(listed.with_context(|| format!("unreadable-input: {}", list.display()))?);
+            search.template.path = list.display().to_string();
+        } else if self.paths.is_empty() && !self.local {
+            search.local = io::stdin().is_terminal();
+            search.paths.extend((!search.local).then(|| "-".into()));
+        }
+        Ok(search)
+    }
 }
 
 /// How to read them.
@@ -74,6 +99,15 @@ impl Reading {
         options.strict = self.strict;
         options.skim = self.skim;
         options
+    }
+
+    pub fn reader(&self) -> Result<Reader> {
+        let reader = Reader::new(self.options()).with_threads(self.jobs)?;
+        Ok(if io::stderr().is_terminal() {
+            reader.with_progress(Spinner::default())
+        } else {
+            reader
+        })
     }
 
     /// What is declared about every capture. Its path is still to be filled in.
@@ -146,7 +180,7 @@ fn read_binding(path: &Path) -> Result<Binding> {
         #[serde(flatten)]
         binding: Binding,
     }
-    let text = std::io::BufReader::new(open::text(std::fs::File::open(path)?));
+    let text = std::io::BufReader::new(read::text(std::fs::File::open(path)?));
     let file: File = serde_json::from_reader(text)?;
     ensure!(file.schema_version == 1, "only schemaVersion 1 is known");
     Ok(file.binding)
@@ -161,4 +195,17 @@ pub struct Captures {
     pub reading: Reading,
     #[command(flatten)]
     pub bindings: Bindings,
+}
+
+impl Captures {
+    pub fn search(&self) -> Result<Search> {
+        self.inputs.search(self.reading.origin(self.bindings.resolve()?))
+    }
+
+    /// Finds and reads the captures. `adjust` may ask for more than the flags do.
+    pub fn read(&self, adjust: impl FnOnce(&mut Reader)) -> Result<State> {
+        let mut reader = self.reading.reader()?;
+        adjust(&mut reader);
+        Ok(reader.read(&self.search()?)?)
+    }
 }

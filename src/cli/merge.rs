@@ -7,11 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use truetally::{Code, Origin, State};
 use walkdir::WalkDir;
 
-use super::input::find::is_stdin;
-use super::input::open::{self, Opened};
-use super::input::require_capture;
 use super::scan::state_file;
 use super::{report, status};
+use truetally::read::{
+    is_stdin,
+    open::{self, Opened},
+    require_capture,
+};
 
 /// Add up the states that `scan` wrote, in any order and however often each is given
 ///
@@ -70,8 +72,8 @@ fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 
 fn read(path: &Path, state: &mut State) -> Result<()> {
     ensure!(!(is_stdin(path) && io::stdin().is_terminal()), "Name a state, or pipe one in.");
-    match if is_stdin(path) { open::stdin() } else { open::file(path) }? {
-        Opened::Text(text) | Opened::Compressed(text) => state_file::read(text, state),
+    match open::file_or_stdin(path)? {
+        Opened::Text(text) => state_file::read(text, state),
         Opened::Large(file, _) => state_file::read(open::text(file), state),
         Opened::Store(_) => bail!("This is a database. Make a state of it with `truetally scan`."),
     }

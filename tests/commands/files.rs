@@ -80,7 +80,7 @@ fn files_that_are_no_captures_are_listed_as_skipped() {
         ("run.jsonl", steps("a", 1, 0).as_bytes()),
         ("history.jsonl", b"{\"text\":\"hello\"}\n"),
         ("notes.jsonl", b"just words\n"),
-        ("opencode.db", b"\x00\x01\x02"),
+        ("other.jsonl", b"\x00\x01\x02"),
         ("README.md", b"never opened"),
     ]);
     let summary = sum([folder.path()]);

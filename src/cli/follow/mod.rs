@@ -18,9 +18,9 @@ use self::budget::Budget;
 use self::engine::{Engine, Extent, Reason, Watching};
 use self::screen::Screen;
 use super::args::{Bindings, Reading};
-use super::input::open::{self, Opened};
-use super::input::{find, unreadable};
 use super::{complain, ledger, output, status, sum, text, view};
+use truetally::read::open::{self, Opened};
+use truetally::read::{self as find, policy::unreadable};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///
@@ -212,7 +212,7 @@ fn start(args: &Args) -> Result<Engine> {
             // Whatever was written while nothing followed.
             let (template, mut inputs) = (engine::unbound(&template), Vec::new());
             for path in paths.iter().filter(|path| path.exists()) {
-                find::add(path, &template, args.reading.strict, &mut inputs);
+                inputs.extend(find::find(path, &template, args.reading.strict));
             }
             let receipt = ledger::import::captures(inputs, &args.reading, &ledger)?;
             receipt.refused.into_iter().for_each(|error| complain(&error.into()));
@@ -241,8 +241,8 @@ fn start(args: &Args) -> Result<Engine> {
 }
 
 fn open_pipe(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    match if find::is_stdin(path) { open::stdin() } else { open::file(path) }? {
-        Opened::Text(text) | Opened::Compressed(text) => Ok(text),
+    match open::file_or_stdin(path)? {
+        Opened::Text(text) => Ok(Box::new(text)),
         Opened::Large(..) | Opened::Store(_) => Err(io::Error::other("A store must be a file")),
     }
 }

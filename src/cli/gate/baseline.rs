@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::side::Side;
-use crate::cli::input::open;
 
 /// Tells a baseline from our other JSON, which has a `schemaVersion` too.
 const KIND: &str = "truetally-baseline";
@@ -33,7 +32,7 @@ pub fn write(out: &mut dyn Write, side: &Side) -> io::Result<()> {
 
 pub fn read(path: &Path) -> Result<Side> {
     const WRONG_FILE: &str = "neither a folder of tasks nor a file written by `gate --save`";
-    let text = BufReader::new(open::text(File::open(path)?));
+    let text = BufReader::new(truetally::read::text(File::open(path)?));
     let file: Value = serde_json::from_reader(text).context(WRONG_FILE)?;
     ensure!(file["kind"] == KIND, WRONG_FILE);
     ensure!(

@@ -10,7 +10,6 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::side::Metric;
-use crate::cli::input::open;
 
 /// Far more than the error of our arithmetic, and less than one token in any real run. Without it,
 /// a change of exactly the limit could land on either side.
@@ -116,7 +115,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, TaskLimits>> {
     }
     const EXAMPLE: &str = r#"Write [tasks."NAME"], then max-increase = "5%" or max-tokens = 500."#;
     let name = format!("limits {}", path.display());
-    let text = File::open(path).and_then(|file| io::read_to_string(open::text(file)));
+    let text = File::open(path).and_then(|file| io::read_to_string(truetally::read::text(file)));
     let text = text.with_context(|| name.clone())?;
     // The error's own rendering takes several lines, and ours are printed on one.
     let tables: Tables = toml::from_str(&text).map_err(|error| {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
+use truetally::read::{self, Input, Reader};
 use truetally::{Binding, Code, Summary};
 
 use crate::cli::args::Reading;
-use crate::cli::input::{Input, Reader, find};
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -105,9 +105,8 @@ impl Side {
 pub fn read_folder(folder: &Path, reading: &Reading, binding: Binding) -> Result<Side> {
     // Within the folder, what cannot be listed blocks one task. The folder itself is an error.
     folder.read_dir()?;
-    let reader = Reader::new(reading)?;
-    let mut inputs = Vec::new();
-    find::add(folder, &reading.origin(binding), reading.strict, &mut inputs);
+    let reader = reading.reader()?;
+    let inputs = read::find(folder, &reading.origin(binding), reading.strict);
 
     let mut side = Side::default();
     let mut entry_of = BTreeMap::new();
@@ -181,7 +180,7 @@ fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<Found> {
 /// Only a capture's extensions go, so `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.
 fn task_name(entry: &Path) -> String {
     let mut name = entry.file_name().map_or(entry, Path::new);
-    if !entry.is_dir() && find::has_capture_name(name) {
+    if !entry.is_dir() && read::has_capture_name(name) {
         let stem = |name| Path::new(Path::file_stem(name).unwrap_or(OsStr::new("")));
         let is_compressed = ["gz", "zst", "zstd"]
             .iter()

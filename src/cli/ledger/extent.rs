@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::cli::input::open::{self, Opened};
+use truetally::read::open;
 
 /// The first `bytes` of a capture, as they lie on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,7 +93,8 @@ pub fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
 pub fn starts(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let hasher = || Hasher::with_marks(lengths.iter().copied());
     let (mut tap, mut text) = (Tap::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
-    if let Opened::Compressed(decoded) = open::bytes(tap.clone())? {
+    let decoded = open::bytes(tap.clone())?;
+    if decoded.is_compressed {
         // What comes before any damage still counts.
         let _ = io::copy(&mut decoded.take(lengths.iter().copied().max().unwrap_or(0)), &mut text);
     }

@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use super::moved::Relatives;
 use super::write::Writer;
 use super::{capture, part};
-use crate::cli::input::find::has_capture_name;
+use truetally::read::has_capture_name;
 
 /// "tlly", which tells a ledger from any other database.
 const APPLICATION_ID: i32 = 0x746c_6c79;

@@ -13,10 +13,9 @@ use super::file::Ledger;
 use super::read::{Finding, Job};
 use super::write::Outcome;
 use crate::cli::args::{Bindings, Inputs, Reading};
-use crate::cli::input::progress::Progress;
-use crate::cli::input::{Input, Reader, find};
 use crate::cli::text::{count, number, plain};
 use crate::cli::{output, status};
+use truetally::read::{Input, Reader};
 
 /// A commit waits for the disk, so captures share one. A crash costs at most one batch's work.
 const MIN_BATCH: usize = 64;
@@ -74,8 +73,8 @@ pub fn run(args: &Args, path: &Path) -> Result<u8> {
         ..Inputs::default()
     };
     let template = args.reading.origin(args.bindings.resolve()?);
-    let found = find::inputs(&inputs, &template, args.reading.strict)?;
-    let receipt = captures(found.inputs, &args.reading, path)?;
+    let found = inputs.search(template)?.inputs(args.reading.strict)?;
+    let receipt = captures(found, &args.reading, path)?;
     output::to_stdout(|out| {
         if args.json { output::json_line(out, &receipt) } else { receipt.write(out) }
     })?;
@@ -84,7 +83,7 @@ pub fn run(args: &Args, path: &Path) -> Result<u8> {
 
 /// Imports `inputs` into the ledger at `path`.
 pub fn captures(inputs: Vec<Input>, reading: &Reading, path: &Path) -> Result<Receipt> {
-    let mut reader = Reader::new(reading)?;
+    let mut reader = reading.reader()?;
     reader.options.projects = true;
     let jobs = jobs(inputs);
     let mut ledger = Ledger::open(path)?;
@@ -100,7 +99,10 @@ pub fn captures(inputs: Vec<Input>, reading: &Reading, path: &Path) -> Result<Re
         }
         Ok(changed)
     })?;
-    reader.pool.install(|| import(jobs, &reader, &mut ledger, &mut receipt))?;
+    reader.progress.begin(jobs.len());
+    let imported = reader.install(|| import(jobs, &reader, &mut ledger, &mut receipt));
+    reader.progress.end();
+    imported?;
     Ok(receipt)
 }
 
@@ -120,11 +122,10 @@ fn import(
     ledger: &mut Ledger,
     receipt: &mut Receipt,
 ) -> Result<()> {
-    let progress = Progress::new(jobs.len());
     let read = |job: Job| {
         let keep_going = job.input.origin.keep_going;
-        let finding = job.read(reader, &|bytes| progress.add_bytes(bytes));
-        progress.add_file();
+        let finding = job.read(reader);
+        reader.progress.add_file();
         Ok((finding?, keep_going))
     };
     let size = MIN_BATCH.max(jobs.len().div_ceil(MAX_BATCHES));

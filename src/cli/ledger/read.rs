@@ -12,8 +12,12 @@ use super::capture::{About, Method, Status, Stored};
 use super::extent::{self, Hasher, Tap};
 use super::part::Part;
 use super::write::{self, Bytes, Incoming};
-use crate::cli::input::open::{self, Opened};
-use crate::cli::input::{Input, Location, Reader, triage, unreadable};
+use truetally::read::open::{self, Opened};
+use truetally::read::{
+    Input, Location, Reader,
+    policy::{triage, unreadable},
+    store,
+};
 
 /// An input, under the name that it has in the ledger.
 pub struct Job {
@@ -69,11 +73,11 @@ impl Job {
         Ok(!Stored::namesakes(database, origin)?.iter().any(is_current))
     }
 
-    pub fn read(self, reader: &Reader, on_bytes: &(dyn Fn(usize) + Sync)) -> Result<Finding> {
+    pub fn read(self, reader: &Reader) -> Result<Finding> {
         let origin = self.input.origin.clone();
         let mut hasher = Hasher::with_marks(self.marks.iter().copied());
         let result = self
-            .read_hashing(reader, &mut hasher, on_bytes)
+            .read_hashing(reader, &mut hasher)
             .unwrap_or_else(|error| Err(unreadable(&origin, &error)));
         let error = result.as_ref().err().cloned();
         let state = triage(result, &origin, self.input.walked)?;
@@ -93,16 +97,14 @@ impl Job {
         &self,
         reader: &Reader,
         hasher: &mut Hasher,
-        on_bytes: &(dyn Fn(usize) + Sync),
     ) -> io::Result<Result<State, Error>> {
         let origin = &self.input.origin;
         let source: Box<dyn Read + Send> = match (&self.file, &self.input.location) {
             (Some(path), _) if matches!(open::file(path)?, Opened::Store(_)) => {
-                io::copy(&mut File::open(path)?, hasher)?;
-                if let Ok(mut log) = File::open(write_ahead_log(path)) {
-                    io::copy(&mut log, hasher)?;
+                for file in store::files(path) {
+                    io::copy(&mut File::open(file)?, hasher)?;
                 }
-                let result = reader.read_opened(Ok(Opened::Store(path.clone())), origin, on_bytes);
+                let result = reader.read_opened(Ok(Opened::Store(path.clone())), origin);
                 return Ok(result.map(as_store));
             }
             (Some(path), _) => {
@@ -113,11 +115,10 @@ impl Job {
             }
             (None, Location::File(path)) => Box::new(File::open(path)?),
             (None, Location::Stdin) => Box::new(io::stdin()),
-            (None, Location::Unlisted(reason)) => return Err(io::Error::other(reason.clone())),
-            (None, Location::Skipped) => return Ok(reader.read(self.input.clone(), on_bytes)),
+            (None, _) => return Ok(reader.read_one(&self.input)),
         };
         let mut tap = Tap::new(source, std::mem::take(hasher));
-        let result = reader.read_opened(open::bytes(tap.clone()), origin, on_bytes);
+        let result = reader.read_opened(open::bytes(tap.clone()).map(Opened::Text), origin);
         if self.file.is_some() {
             // A decoder stops at damage, and the hash is to be that of the whole file.
             io::copy(&mut tap, &mut io::sink())?;

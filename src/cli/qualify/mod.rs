@@ -10,12 +10,12 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use truetally::read::{Input, Location, Reader};
 use truetally::{Format, State, Summary};
 
 use self::check::{Check, Outcome};
 use self::evidence::Evidence;
 use super::args::Captures;
-use super::input::{Input, Location, Reader, find};
 use super::text::{count, name, plain};
 use super::{output, status};
 
@@ -45,9 +45,8 @@ struct Qualification {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let Captures { inputs, reading, bindings } = &args.captures;
-    let template = reading.origin(bindings.resolve()?);
-    let mut inputs = find::inputs(inputs, &template, reading.strict)?.inputs;
+    let (search, reading) = (args.captures.search()?, &args.captures.reading);
+    let (mut inputs, template) = (search.inputs(reading.strict)?, search.template);
     for input in &inputs {
         ensure!(
             can_be_replayed(input),
@@ -55,7 +54,7 @@ pub fn run(args: &Args) -> Result<u8> {
             input.origin.path
         );
     }
-    let mut reader = Reader::new(reading)?;
+    let mut reader = reading.reader()?;
     reader.options.audit = true;
     let mut state = read(&reader, &mut inputs)?;
     let summary = state.summary()?;
@@ -88,7 +87,7 @@ fn can_be_replayed(input: &Input) -> bool {
     match &input.location {
         Location::Stdin => false,
         Location::File(path) => path.is_file() || !path.exists(),
-        Location::Unlisted(_) | Location::Skipped => true,
+        _ => true,
     }
 }
 
@@ -175,9 +174,8 @@ mod tests {
             let event = serde_json::json!({"type": "step_finish", "sessionID": "s", "part": part});
             std::fs::write(file.path(), event.to_string()).unwrap();
         };
-        let reader = Reader::new(&Flags::parse_from(["qualify"]).reading).unwrap();
-        let mut inputs = Vec::new();
-        find::add(file.path(), &truetally::Origin::default(), false, &mut inputs);
+        let reader = Flags::parse_from(["qualify"]).reading.reader().unwrap();
+        let mut inputs = truetally::read::find(file.path(), &truetally::Origin::default(), false);
         write(10);
         let first = read(&reader, &mut inputs).unwrap().summary().unwrap();
         assert_eq!(replay(&reader, &inputs, &first).state, Outcome::Passed);

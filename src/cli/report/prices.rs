@@ -10,8 +10,6 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 use serde_json::{Map, Value};
 use truetally::Usage;
 
-use crate::cli::input::open;
-
 /// LiteLLM's own file is under 2 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
@@ -90,7 +88,7 @@ impl Model {
 impl Prices {
     pub fn read(path: &Path) -> Result<Self> {
         let mut text = Vec::new();
-        open::text(File::open(path)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
+        truetally::read::text(File::open(path)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
         ensure!(text.len() as u64 <= MAX_FILE_BYTES, "over {} MiB", MAX_FILE_BYTES >> 20);
         let file: Value = serde_json::from_slice(&text).context("not JSON")?;
         // `sample_spec` documents the format, with prices of zero.

@@ -23,7 +23,7 @@ use signal_hook::iterator::Signals;
 
 use crate::cli::complain;
 use crate::cli::follow::engine::{self, Event};
-use crate::cli::input::open;
+use truetally::read::open;
 
 const FORWARDED: [i32; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];

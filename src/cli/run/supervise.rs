@@ -16,8 +16,8 @@ use super::outputs::{self, SummaryFile};
 use crate::cli::follow::budget::Budget;
 use crate::cli::follow::engine::{Engine, Extent};
 use crate::cli::follow::is_over;
-use crate::cli::input::find;
 use crate::cli::{complain, status, text, view};
+use truetally::read as find;
 
 /// The statuses of `timeout` and of shells.
 const OVER_BUDGET: u8 = 124;

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use truetally::OnReset;
 
 use super::args::Captures;
-use super::input::{Reader, find};
 use super::status;
 
 /// Reduce captures to a small, content-free state on stdout, for `merge` to add up
@@ -21,14 +20,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let Captures { inputs, reading, bindings } = &args.captures;
+    let reading = &args.captures.reading;
     ensure!(
         reading.on_reset != OnReset::NewEpoch,
         "--on-reset new-epoch depends on the order of all captures, and states have no order. \
          Use `truetally sum`, or add the rollouts."
     );
     // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
-    let found = find::inputs(inputs, &reading.origin(bindings.resolve()?), reading.strict)?;
-    state_file::print(&mut Reader::new(reading)?.read_all(found.inputs)?)?;
+    let inputs = args.captures.search()?.inputs(reading.strict)?;
+    state_file::print(&mut reading.reader()?.read_all(inputs)?)?;
     Ok(status::OK)
 }

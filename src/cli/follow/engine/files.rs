@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use truetally::{Capture, Error, Format, Options, Origin};
+use truetally::{Error, Options, Origin};
 
 use super::facts::Facts;
 use super::journal::Journal;
 use super::mark::Mark;
 use super::tail::Tail;
-use crate::cli::input::open::{self, Opened};
-use crate::cli::input::store::changes::{Choice, Cursor};
-use crate::cli::input::{Input, Location, find, store, triage};
+use truetally::read::open::{self, Opened};
+use truetally::read::store::{Choice, Cursor};
+use truetally::read::{self as find, Input, Location, policy::triage, store};
 
 /// Each open file costs a descriptor and a line buffer. The rest are parked.
 const MAX_OPEN: usize = 64;
@@ -117,17 +117,17 @@ impl Files {
         let is_named = self.roots.iter().any(|root| root == path);
         let mut inputs = Vec::new();
         if path.is_dir() || path.is_file() && (is_named || find::has_capture_name(path)) {
-            find::add(path, &self.template, self.options.strict, &mut inputs);
+            inputs = find::find(path, &self.template, self.options.strict);
         }
         // An open file that was moved away may have lines that are not read yet.
         let moved = self.open.iter().filter(|open| open.starts_with(path) && !open.exists());
         let mut found: Vec<_> = moved.cloned().collect();
-        for Input { location, mut origin, walked } in inputs {
+        for Input { location, mut origin, walked, .. } in inputs {
             let path = match location {
                 Location::File(path) => path,
                 // Reading it fails in turn, which leaves the gap.
-                Location::Unlisted(_) => PathBuf::from(&origin.path),
-                Location::Stdin | Location::Skipped => continue,
+                Location::Unreadable(_) => PathBuf::from(&origin.path),
+                _ => continue,
             };
             if !self.tails.contains_key(&path) && !self.stores.contains_key(&path) {
                 let walked = walked || !is_named;
@@ -235,21 +235,18 @@ impl Store {
             None if last => Choice::Known,
             None => Choice::Recent,
         };
-        let mut options = options.clone();
-        (options.format, options.pointer) = (Some(Format::OpenCodeStore), None);
-        let start = || Capture::new(self.origin.clone(), &options);
-        let capture = match self.cursor.advance(path, &self.origin, choice, start) {
+        let capture = match self.cursor.advance(path, &self.origin, options, choice) {
             Ok(None) => return Ok(false),
             Ok(Some(capture)) => Ok(capture),
             // A store that is being created or migrated is tried again at its next change.
             Err(_) if !last => return Ok(false),
             Err(_) if matches!(choice, Choice::Known) => {
-                store::read(path, &self.origin, options.strict, start)
+                store::read(path, &self.origin, options, &Default::default())
             }
             Err(error) => Err(error),
         };
-        let mut batch = triage(capture.and_then(Capture::finish), &self.origin, self.walked)?;
-        let mut journal = Journal::begin(Some(path), &self.origin, &options, facts);
+        let mut batch = triage(capture, &self.origin, self.walked)?;
+        let mut journal = Journal::begin(Some(path), &self.origin, options, facts);
         // Hashing the whole store at every change would cost too much. These rows' digest stands in.
         journal.saw(batch.summary()?.digest.as_bytes());
         journal.end(&self.origin, batch, facts, Facts::add_own);

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use crate::cli::input::open::{self, Opened};
+use truetally::read::open::{self, Opened};
 
 /// Enough to take in a time or an id at either end.
 const EDGE_BYTES: usize = 256;
@@ -48,7 +48,7 @@ impl Mark {
     /// Whether the capture at `path` has the marked end in its place, however it is encoded.
     pub fn is_in(&self, path: &Path) -> bool {
         let mut text: Box<dyn Read> = match open::file(path) {
-            Ok(Opened::Text(text) | Opened::Compressed(text)) => text,
+            Ok(Opened::Text(text)) => Box::new(text),
             Ok(Opened::Large(file, _)) => return self.is_at(&file, 0),
             Ok(Opened::Store(_)) | Err(_) => return false,
         };

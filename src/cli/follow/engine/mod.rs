@@ -29,8 +29,8 @@ pub use self::journal::unbound;
 use self::stream::Stream;
 pub use self::stream::relay;
 use self::watch::Watch;
-use crate::cli::input::require_capture;
 use crate::cli::ledger;
+use truetally::read::require_capture;
 
 /// A fast stream waits once this many of its chunks are unread, which bounds memory.
 const QUEUED_EVENTS: usize = 256;
@@ -235,7 +235,7 @@ impl Engine {
         let since = self.facts.since().map_or(i64::MIN, Time::millis);
         let mut sessions = Vec::new();
         for (path, origin) in self.files.stores() {
-            let found = crate::cli::input::store::changes::prompted(path, origin, since, &matches);
+            let found = truetally::read::store::prompted(path, origin, since, &matches);
             sessions.extend(found?);
         }
         if let [session] = sessions.as_slice() {

@@ -8,7 +8,7 @@ use truetally::{Capture, Error, Options, Origin};
 use super::Event;
 use super::facts::{Facts, set_aside};
 use super::journal::Journal;
-use crate::cli::input::unreadable;
+use truetally::read::policy::unreadable;
 
 /// What a pipe holds.
 const CHUNK_BYTES: usize = 64 << 10;

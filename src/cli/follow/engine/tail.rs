@@ -11,8 +11,11 @@ use super::bad_lines::BadLines;
 use super::facts::{Facts, set_aside};
 use super::journal::Journal;
 use super::mark::Mark;
-use crate::cli::input::open::{self, Opened};
-use crate::cli::input::{Stop, pump, triage, unreadable};
+use truetally::read::open;
+use truetally::read::{
+    policy::{Stop, triage, unreadable},
+    pump,
+};
 
 pub struct Tail {
     origin: Origin,
@@ -228,13 +231,8 @@ impl Tail {
         options: &Options,
         facts: &mut Facts,
     ) -> Result<(), Stop> {
-        let (opened, guarded) = (open::file(path)?, open::guarded(options));
-        let options = if matches!(opened, Opened::Compressed(_)) { &guarded } else { options };
-        let text: Box<dyn Read> = match opened {
-            Opened::Text(text) | Opened::Compressed(text) => text,
-            Opened::Large(file, _) => Box::new(open::text(file)),
-            Opened::Store(_) => Box::new(File::open(path)?),
-        };
+        let text = open::file(path)?.into_text()?;
+        let options = &text.options(options);
         self.begin(path, options, facts);
         self.journal.saw_file(path, u64::MAX)?;
         let mut capture = Capture::new(self.origin.clone(), options);

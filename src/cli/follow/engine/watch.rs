@@ -11,7 +11,7 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use walkdir::WalkDir;
 
 use super::Event;
-use crate::cli::input::find::has_capture_name;
+use truetally::read::has_capture_name;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 

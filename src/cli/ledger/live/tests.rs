@@ -8,7 +8,7 @@ use super::super::read::{Finding, Job};
 use super::super::{capture, verify};
 use super::*;
 use crate::cli::args::Reading;
-use crate::cli::input::{Input, Location, Reader};
+use truetally::read::find;
 
 const CAPTURES: [&str; 3] = [
     "codex/0.177.3/resume/exec-2.jsonl",
@@ -66,10 +66,9 @@ impl Bench {
             #[command(flatten)]
             reading: Reading,
         }
-        let reader = Reader::new(&<Flags as clap::Parser>::parse_from([""]).reading).unwrap();
-        let location = Location::File(self.path.clone());
-        let job = Job::new(Input { location, origin: Origin::default(), walked: false });
-        let Finding::Capture(incoming, None) = job.read(&reader, &|_| ()).unwrap() else {
+        let reader = <Flags as clap::Parser>::parse_from([""]).reading.reader().unwrap();
+        let job = Job::new(find(&self.path, &Origin::default(), false).remove(0));
+        let Finding::Capture(incoming, None) = job.read(&reader).unwrap() else {
             panic!("the capture was not read");
         };
         self.ledger.write(|writer| writer.store(*incoming)).unwrap();

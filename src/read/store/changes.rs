@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
+use crate::{Capture, Error, Options, Origin, State};
 use rusqlite::{Connection, OptionalExtension};
-use truetally::{Capture, Error, Origin};
 
-use super::{Access, SESSIONS, Stop, feed_sessions, with_snapshot};
+use super::sqlite::{Access, SESSIONS, Stop, feed_sessions, with_snapshot};
 
 /// How many of a table's last rows are remembered. A revert deletes rows and SQLite then reuses
 /// their `rowid`s, so one number would not do.
@@ -74,14 +74,14 @@ impl Cursor {
         Self { landmarks: newest.ok(), ..Self::default() }
     }
 
-    /// Feeds what has changed to a capture from `start`. After an error, the cursor is where it was.
+    /// The facts of what has changed, if anything has. If the store cannot be read, the cursor stays.
     pub fn advance(
         &mut self,
         path: &Path,
         origin: &Origin,
+        options: &Options,
         choice: Choice<'_>,
-        start: impl Fn() -> Capture,
-    ) -> Result<Option<Capture>, Error> {
+    ) -> Result<Option<State>, Error> {
         let read = consistently(path, |snapshot| {
             let (landmarks, candidates) = self.candidates(snapshot, choice)?;
             let (mut chosen, mut moved) = (Vec::new(), Vec::new());
@@ -98,7 +98,7 @@ impl Cursor {
                 chosen.push(Ok((session.clone(), known.map_or(i64::MIN, |known| known.from))));
                 moved.push((session, next));
             }
-            let mut capture = (!chosen.is_empty()).then(&start);
+            let mut capture = (!chosen.is_empty()).then(|| super::start(path, origin, options));
             if let Some(capture) = &mut capture {
                 feed_sessions(snapshot, chosen.into_iter(), capture)?;
             }
@@ -113,7 +113,7 @@ impl Cursor {
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_SESSIONS));
             self.sessions.insert(session, position);
         }
-        Ok(capture.filter(|capture| capture.source().events > 0))
+        capture.filter(|capture| capture.source().events > 0).map(Capture::finish).transpose()
     }
 
     fn candidates(

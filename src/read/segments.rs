@@ -7,10 +7,11 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use crate::{Capture, Segment};
 use rayon::ScopeFifo;
-use truetally::{Capture, Segment};
 
-use super::{Stop, pump};
+use super::policy::Stop;
+use super::pump;
 
 const SEGMENT_BYTES: u64 = 1 << 20;
 

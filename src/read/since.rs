@@ -11,10 +11,11 @@ use std::io::Read;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use truetally::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time};
+use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State};
 
+use super::names::thread_in_name;
 use super::open::{self, Opened};
-use super::{Input, Location, Reader, pump};
+use super::{Input, Location, Reader, pump, store};
 
 /// The coarsest file system, FAT, keeps times to two seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -29,8 +30,8 @@ pub struct Old {
 }
 
 /// Returns the inputs that must be read, and the others.
-pub fn split(inputs: Vec<Input>, since: Option<Time>) -> (Vec<Input>, Vec<Old>) {
-    let limit = since.and_then(|since| {
+pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
+    let limit = reader.filter.since.and_then(|since| {
         let since = Duration::from_millis(since.millis().try_into().ok()?);
         SystemTime::UNIX_EPOCH.checked_add(since.checked_sub(CLOCK_SLACK)?)
     });
@@ -44,13 +45,9 @@ pub fn split(inputs: Vec<Input>, since: Option<Time>) -> (Vec<Input>, Vec<Old>) 
 
 fn is_old(path: &Path, limit: SystemTime) -> bool {
     let is_old = |file: fs::Metadata| file.is_file() && file.modified().is_ok_and(|at| at < limit);
-    // SQLite writes to a log beside the real file, and may leave the database alone for days.
-    let has_recent_log = || {
-        let mut log = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()).into_os_string();
-        log.push("-wal");
-        fs::metadata(log).is_ok_and(|log| !is_old(log))
-    };
-    fs::metadata(path).is_ok_and(is_old) && (rollout_thread(path).is_some() || !has_recent_log())
+    let is_old = |path: &Path| fs::metadata(path).is_ok_and(is_old);
+    is_old(path)
+        && (thread_in_name(path).is_some() || store::files(path).iter().all(|file| is_old(file)))
 }
 
 /// Merges into `state` those of the `old` files on which its entries depend.
@@ -138,15 +135,14 @@ struct Head {
 
 impl Head {
     fn of(path: &Path, options: &Options) -> Option<Self> {
-        if let Some(thread) = rollout_thread(path) {
+        if let Some(thread) = thread_in_name(path) {
             return Some(Self { format: Format::CodexRollout, threads: vec![thread.to_owned()] });
         }
-        let text: Box<dyn Read> = match open::file(path).ok()? {
+        let text = match open::file(path).ok()? {
             Opened::Store(_) => {
                 return Some(Self { format: Format::OpenCodeStore, threads: Vec::new() });
             }
-            Opened::Text(text) | Opened::Compressed(text) => text,
-            Opened::Large(file, _) => Box::new(file),
+            opened => opened.into_text().ok()?,
         };
         let mut capture = Capture::new(Origin::default(), options);
         // Whatever came before a fault still tells what the file is.
@@ -172,12 +168,4 @@ impl Old {
         (self.input.origin.earlier, self.input.origin.keep_going) = (true, true);
         self.input
     }
-}
-
-/// The thread in a name such as `rollout-2026-09-01T10-00-00-THREAD.jsonl`.
-fn rollout_thread(path: &Path) -> Option<&str> {
-    const STAMP_LEN: usize = "2026-09-01T10-00-00-".len();
-    const UUID_LEN: usize = 36;
-    let rest = path.file_name()?.to_str()?.strip_prefix("rollout-")?.get(STAMP_LEN..)?;
-    rest.split(['.', '_']).next().filter(|thread| thread.len() == UUID_LEN)
 }

@@ -3,20 +3,18 @@
 //! The database is the user's live one, and it also holds credentials. It is opened read-only, no
 //! file is created beside it, and only the session, message, part and event tables are queried.
 
-pub mod changes;
-
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags, Row};
+use crate::{Capture, Code, Error, Origin};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 use serde_json::json;
-use truetally::{Capture, Code, Error, Origin};
 
-use super::unreadable;
+use crate::read::policy::unreadable;
 
-const SESSIONS: &str = "SELECT id FROM session ORDER BY id";
+pub const SESSIONS: &str = "SELECT id FROM session ORDER BY id";
 const SESSION: &str =
     "SELECT rowid, id, parent_id, version, directory, time_created FROM session WHERE id = ?1";
 const MESSAGES: &str = "SELECT rowid, id, data FROM message
@@ -32,21 +30,30 @@ const LOG_IF_REVERTED: &str = "SELECT rowid, type, data FROM event
     ORDER BY seq";
 
 #[derive(Debug, thiserror::Error)]
-enum Stop {
+pub enum Stop {
     #[error(transparent)]
     Database(#[from] rusqlite::Error),
     #[error(transparent)]
     Capture(#[from] Error),
     #[error("This database is not OpenCode's store.")]
     Foreign,
+    #[error("Its -wal, -shm or -journal is not a regular file")]
+    IrregularSideFile,
 }
 
 impl Stop {
-    fn explain(self, origin: &Origin) -> Error {
+    pub fn explain(self, origin: &Origin) -> Error {
         match self {
             Self::Capture(error) => error,
+            Self::IrregularSideFile => unreadable(origin, &self),
             Self::Foreign => {
                 Error::new(Code::UnrecognisedFormat, &origin.path, None).because(self.to_string())
+            }
+            Self::Database(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                unreadable(
+                    origin,
+                    &"Another process keeps it locked. Try again when that has ended",
+                )
             }
             Self::Database(error) => {
                 // SQLite's own message may quote the schema.
@@ -85,9 +92,16 @@ pub fn read(
     }
 }
 
+/// The file with this suffix that SQLite keeps beside the real file of the database at `path`.
+pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()).into_os_string();
+    name.push(suffix);
+    name.into()
+}
+
 /// How to open the database without writing anything, even in a read-only folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Access {
+pub enum Access {
     /// A writer may be there. Take part in SQLite's locking.
     Shared,
     /// A write-ahead log is there without its index, so nobody has it open. Index it in memory.
@@ -97,13 +111,9 @@ enum Access {
 }
 
 impl Access {
-    fn of(path: &Path) -> Self {
-        let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let has = |suffix: &str| {
-            let mut name = path.clone().into_os_string();
-            name.push(suffix);
-            PathBuf::from(name).exists()
-        };
+    pub fn of(path: &Path) -> Self {
+        // A pipe under such a name would block SQLite for ever.
+        let has = |suffix| side_file(path, suffix).is_file();
         match (has("-wal"), has("-shm")) {
             (true, false) => Self::OrphanedLog,
             (false, _) if !has("-journal") => Self::Quiet,
@@ -139,11 +149,16 @@ impl Access {
 }
 
 /// Runs `work` on one consistent view of the store.
-fn with_snapshot<T>(
+pub fn with_snapshot<T>(
     path: &Path,
     access: Access,
     work: impl FnOnce(&Connection) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
+    let is_irregular =
+        |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
+    if access != Access::Quiet && super::SIDE_FILES.into_iter().any(is_irregular) {
+        return Err(Stop::IrregularSideFile);
+    }
     let mut database = access.open(path)?;
     let snapshot = database.transaction()?;
     let has = |table| snapshot.table_exists(None, table);
@@ -162,7 +177,7 @@ fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Stop> 
 }
 
 /// Feeds each of the `chosen` sessions, with its messages from the given creation time on.
-fn feed_sessions(
+pub fn feed_sessions(
     snapshot: &Connection,
     chosen: impl Iterator<Item = rusqlite::Result<(String, i64)>>,
     capture: &mut Capture,

@@ -1,0 +1,115 @@
+//! Unpacks gzip and zstd.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::GzDecoder;
+
+/// The most of its own output that a zstd decoder keeps, as a power of two. It is zstd's default.
+const MAX_WINDOW_LOG: u32 = 27;
+
+/// The window of `zstd --long=31`, the largest there is.
+const LONGEST_WINDOW_LOG: u32 = 31;
+
+/// Compressed data that breaks off or is corrupt. What was unpacked before it is sound.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Damaged(io::Error);
+
+impl Damaged {
+    pub fn is_cause_of(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
+
+    fn wrap(error: io::Error) -> io::Error {
+        io::Error::new(error.kind(), Self(error))
+    }
+}
+
+/// Whether bytes that start with `magic` are compressed.
+pub fn is_compressed(magic: &[u8]) -> bool {
+    is_zstd(magic) || magic.starts_with(&[0x1f, 0x8b])
+}
+
+/// A zstd frame, or the skippable frame that parallel compressors put first.
+fn is_zstd(magic: &[u8]) -> bool {
+    matches!(magic, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
+/// Unpacks `bytes`, which start with `magic` and [are compressed](is_compressed).
+pub fn reader(magic: &[u8], bytes: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    if !is_zstd(magic) {
+        let bytes = BufReader::with_capacity(32 << 10, bytes);
+        return Ok(Box::new(Gzip(Some(GzDecoder::new(bytes)))));
+    }
+    let mut decoder = zstd::Decoder::new(bytes)?;
+    // A window takes memory only as it fills, so a long one is harmless in a short file.
+    let is_long = window_log(magic).is_some_and(|log| log > MAX_WINDOW_LOG);
+    if is_long {
+        decoder.window_log_max(LONGEST_WINDOW_LOG)?;
+    }
+    let room = if is_long { 1 << MAX_WINDOW_LOG } else { u64::MAX };
+    Ok(Box::new(Zstd { decoder, room }))
+}
+
+/// The window that the first frame declares (RFC 8878, section 3.1.1.1.2), if it declares one.
+fn window_log(magic: &[u8]) -> Option<u32> {
+    const SINGLE_SEGMENT: u8 = 1 << 5;
+    let [0x28, _, _, _, flags, window, ..] = *magic else { return None };
+    (flags & SINGLE_SEGMENT == 0).then_some(10 + u32::from(window >> 3))
+}
+
+struct Zstd<R> {
+    decoder: zstd::Decoder<'static, BufReader<R>>,
+    /// How many more bytes may come before the window holds too much.
+    room: u64,
+}
+
+impl<R: Read> Read for Zstd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let too_long = || {
+            io::Error::other("Its zstd window is over 128 MiB. Unpack it with `zstd -d --long=31`")
+        };
+        // zstd reports its errors only as text. Those about the window speak of memory.
+        let count = self.decoder.read(buffer).map_err(|error| {
+            if error.to_string().contains("memory") { too_long() } else { Damaged::wrap(error) }
+        })?;
+        self.room = self.room.checked_sub(count as u64).ok_or_else(too_long)?;
+        Ok(count)
+    }
+}
+
+/// Any number of gzip members. Zeros may follow them, as tapes and block copies leave.
+struct Gzip<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Gzip<R> {
+    fn unpack(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let has_more = skip_zeros(member.get_mut())?;
+            let ended = self.0.take().filter(|_| has_more);
+            self.0 = ended.map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+impl<R: BufRead> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.unpack(buffer).map_err(Damaged::wrap)
+    }
+}
+
+/// Returns whether anything but zeros follows.
+fn skip_zeros(bytes: &mut impl BufRead) -> io::Result<bool> {
+    loop {
+        let ahead = bytes.fill_buf()?;
+        let (zeros, len) = (ahead.iter().take_while(|&&byte| byte == 0).count(), ahead.len());
+        bytes.consume(zeros);
+        if zeros < len || len == 0 {
+            return Ok(len > 0);
+        }
+    }
+}

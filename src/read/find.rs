@@ -1,0 +1,232 @@
+//! Turns paths into a list of captures.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use super::{local, names, open, store};
+use crate::{Code, Error, Origin};
+
+/// One capture to read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Input {
+    /// Where it is.
+    pub location: Location,
+    /// Its name, and what is declared about it.
+    pub origin: Origin,
+    /// It was found in a folder, so it may well be no capture.
+    pub walked: bool,
+}
+
+/// Where an [`Input`] is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Location {
+    /// On stdin.
+    Stdin,
+    /// In a file or a pipe, or in the folder of a store.
+    File(PathBuf),
+    /// Out of reach for this reason, like a folder that may not be entered.
+    Unreadable(String),
+    /// In something that is not to be opened, such as a pipe in a folder or a loop of links.
+    Skipped,
+}
+
+/// Which captures to read.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Search {
+    /// Files and folders. `-` is stdin.
+    pub paths: Vec<PathBuf>,
+    /// Earlier captures, whose usage is left out.
+    pub after: Vec<PathBuf>,
+    /// Also read this user's own [agent folders](super::local_paths).
+    pub local: bool,
+    /// What is declared about every capture. Its path is cited if there is no capture at all.
+    pub template: Origin,
+}
+
+impl Search {
+    /// A search of these files and folders.
+    pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self { paths: paths.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// A search of this user's own agent folders.
+    pub fn local() -> Self {
+        Self { local: true, ..Self::default() }
+    }
+
+    /// The captures, each folder's in order of name. Unless the search is `strict`, an error in one
+    /// that was not named will be a gap.
+    ///
+    /// # Errors
+    ///
+    /// If only the user's own folders are searched, and none exists.
+    pub fn inputs(&self, strict: bool) -> Result<Vec<Input>, Error> {
+        let history = Origin { earlier: true, ..self.template.clone() };
+        let earlier = self.after.iter().flat_map(|path| find(path, &history, strict));
+        let named = self.paths.iter().flat_map(|path| find(path, &self.template, strict));
+        let mut inputs: Vec<_> = earlier.chain(named).collect();
+        if self.local {
+            inputs.extend(self.local_inputs(strict)?);
+        }
+        let mut stdin_taken = false;
+        inputs.retain(|input| {
+            !matches!(input.location, Location::Stdin) || !std::mem::replace(&mut stdin_taken, true)
+        });
+        for (order, input) in (0..).zip(&mut inputs) {
+            input.origin.order = order;
+        }
+        Ok(inputs)
+    }
+
+    fn local_inputs(&self, strict: bool) -> Result<Vec<Input>, Error> {
+        let places = local::places();
+        let mut template = self.template.clone();
+        template.keep_going |= !strict;
+        let mut inputs = local_faults(&template);
+        let present: Vec<_> = places.iter().filter(|place| place.path.exists()).collect();
+        if present.is_empty() && self.paths.is_empty() {
+            let fault = places.iter().find_map(local::Place::fault);
+            let paths: Vec<_> = places.iter().map(|place| place.path.to_string_lossy()).collect();
+            let (path, reason) = fault.map_or_else(
+                || (paths.join(", "), "Nothing is there. Name a capture, or set CODEX_HOME".into()),
+                |(path, reason)| (path.display().to_string(), reason),
+            );
+            return Err(Error::new(Code::UnreadableInput, &path, None).because(reason + "."));
+        }
+        inputs.extend(present.iter().flat_map(|place| find(&place.path, &template, strict)));
+        Ok(inputs)
+    }
+
+    /// What to cite if there is no capture at all.
+    pub(crate) fn first_path(&self) -> String {
+        let local = || self.local.then(local::local_paths)?.into_iter().find(|path| path.exists());
+        let first = self.paths.first().cloned().or_else(local);
+        first.map_or_else(|| self.template.path.clone(), |path| path.display().to_string())
+    }
+}
+
+/// An unreadable input for each of the user's own folders in which records may be hidden.
+pub(crate) fn local_faults(template: &Origin) -> Vec<Input> {
+    let places = local::places();
+    let mut faults: Vec<_> = places.iter().filter_map(local::Place::fault).collect();
+    faults.dedup();
+    let input = |(path, reason)| Input::new(path, Location::Unreadable(reason), template, false);
+    faults.into_iter().map(input).collect()
+}
+
+impl Input {
+    fn new(path: &Path, location: Location, template: &Origin, walked: bool) -> Self {
+        let origin = Origin { path: path.to_string_lossy().into_owned(), ..template.clone() };
+        Self { location, origin, walked }
+    }
+}
+
+/// Whether `path` is `-`.
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// The file at `path`, or the captures under it in order of name, each with a copy of `template`.
+///
+/// Each link is followed once, however many ways lead to it.
+pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
+    if is_stdin(path) {
+        return vec![Input::new(path, Location::Stdin, template, false)];
+    }
+    if !path.is_dir() || store::is_store(path) {
+        return vec![Input::new(path, Location::File(path.to_owned()), template, false)];
+    }
+    let (mut inputs, mut links) = (Vec::new(), FollowedLinks::default());
+    let mut entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    while let Some(entry) = entries.next() {
+        let (at, location) = match &entry {
+            Ok(entry) if entry.file_type().is_dir() => {
+                let is_store = store::is_store(entry.path());
+                if is_store || !links.is_first_visit(entry) {
+                    entries.skip_current_dir();
+                }
+                (entry.path(), is_store.then(|| Location::File(entry.path().to_owned())))
+            }
+            Ok(entry) => (entry.path(), locate(entry.path(), entry.file_type().is_file())),
+            Err(error) => {
+                let at = error.path().unwrap_or(path);
+                (at, Some(error.io_error().map_or(Location::Skipped, |why| out_of_reach(at, why))))
+            }
+        };
+        if let Some(location) = location {
+            let mut input = Input::new(at, location, template, at != path);
+            input.origin.keep_going |= input.walked && !strict;
+            inputs.push(input);
+        }
+    }
+    inputs
+}
+
+/// What to make of an entry of a folder that is no folder itself.
+fn locate(path: &Path, is_file: bool) -> Option<Location> {
+    if names::is_worth_opening(path) {
+        return Some(if is_file { Location::File(path.to_owned()) } else { Location::Skipped });
+    }
+    let is_orphan = store::owner(path).is_some_and(|store| !store.exists());
+    is_orphan.then(|| Location::Unreadable("The store that this belongs to is missing".into()))
+}
+
+/// A broken link hides something only if its name says so. What may not be looked at always can.
+fn out_of_reach(path: &Path, reason: &io::Error) -> Location {
+    let is_denied = reason.kind() == io::ErrorKind::PermissionDenied;
+    if is_denied || path.is_dir() || names::is_worth_opening(path) || names::is_record_folder(path)
+    {
+        Location::Unreadable(reason.to_string())
+    } else {
+        Location::Skipped
+    }
+}
+
+/// The links to folders that a walk has taken. Without this, a chain of folders that each have two
+/// links to the next would take exponential time.
+#[derive(Default)]
+pub(crate) struct FollowedLinks(HashSet<PathBuf>);
+
+impl FollowedLinks {
+    pub fn is_first_visit(&mut self, folder: &walkdir::DirEntry) -> bool {
+        let link = folder.path_is_symlink().then(|| folder.path().parent()?.canonicalize().ok());
+        link.flatten().is_none_or(|parent| self.0.insert(parent.join(folder.file_name())))
+    }
+}
+
+/// The paths in the file `list`, one per line or separated by NUL. `-` is stdin.
+///
+/// # Errors
+///
+/// If the list cannot be read, or is a capture that was given by mistake.
+pub fn listed_paths(list: &Path) -> io::Result<Vec<PathBuf>> {
+    let source: Box<dyn Read> =
+        if is_stdin(list) { Box::new(io::stdin()) } else { Box::new(fs::File::open(list)?) };
+    let mut text = Vec::new();
+    open::text(source).read_to_end(&mut text)?;
+    let separator = if text.contains(&0) { 0 } else { b'\n' };
+    let names =
+        text.split(|&byte| byte == separator).map(|name| name.strip_suffix(b"\r").unwrap_or(name));
+    // An entry is printed as a path, which a line of a capture must never be.
+    if let Some(index) = names.clone().position(|name| name.windows(2).any(|pair| pair == b"{\"")) {
+        return Err(io::Error::other(format!("entry {} is JSON, not a path", index + 1)));
+    }
+    Ok(names.filter(|name| !name.trim_ascii().is_empty()).map(path_from_bytes).collect())
+}
+
+#[cfg(unix)]
+fn path_from_bytes(name: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name).into()
+}
+
+#[cfg(not(unix))]
+fn path_from_bytes(name: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(name).into_owned().into()
+}

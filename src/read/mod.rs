@@ -1,0 +1,43 @@
+//! From paths to one [`State`](crate::State): finding captures, opening them and reading them on
+//! all cores.
+//!
+//! - A [`Search`] turns files, folders and this user's own agent folders into [`Input`]s.
+//! - A [`Reader`] reads those, however they are compressed or encoded, and merges what they hold.
+//!
+//! ```
+//! use truetally::Options;
+//! use truetally::read::{Reader, Search};
+//!
+//! let search = Search::new(["corpus/codex/0.177.3/resume"]);
+//! let mut state = Reader::new(Options::default()).read(&search)?;
+//! assert_eq!(state.summary()?.usage.tokens.total_tokens, Some(76_926));
+//! # Ok::<(), truetally::Error>(())
+//! ```
+//!
+//! A bad file that was named is an error. One that was found in a folder is a gap, and the others
+//! still count.
+
+mod decompress;
+mod find;
+mod local;
+pub(crate) mod names;
+#[doc(hidden)]
+pub mod open;
+mod outputs;
+#[doc(hidden)]
+pub mod policy;
+mod reader;
+mod segments;
+mod since;
+#[doc(hidden)]
+pub mod store;
+
+pub use self::find::{Input, Location, Search, find, is_stdin, listed_paths};
+pub use self::local::local_paths;
+pub use self::names::has_capture_name;
+pub use self::open::text;
+pub use self::outputs::{DistinctFiles, SameFile, check_writable, replace_file};
+pub use self::policy::require_capture;
+#[doc(hidden)]
+pub use self::reader::pump;
+pub use self::reader::{Progress, Reader};

@@ -1,0 +1,50 @@
+//! What the name of a file says about it.
+
+use std::path::Path;
+
+use super::store;
+
+const CAPTURE_SUFFIXES: [&str; 3] = [".jsonl", ".ndjson", ".sse"];
+
+/// The compression that is unpacked.
+const COMPRESSED_SUFFIXES: [&str; 3] = [".zst", ".zstd", ".gz"];
+
+/// The compression that is not. Such a file is opened all the same, so that the summary names it.
+const PACKED_SUFFIXES: [&str; 6] = [".xz", ".bz2", ".lz4", ".br", ".zip", ".7z"];
+
+/// Whether a file in a folder is named like a capture, such as `run.jsonl.gz`.
+pub fn has_capture_name(path: &Path) -> bool {
+    store::has_store_name(path) || has_suffixes(path, &COMPRESSED_SUFFIXES)
+}
+
+/// Whether a file in a folder may hold usage, even if it cannot be read as it is.
+pub(crate) fn is_worth_opening(path: &Path) -> bool {
+    has_capture_name(path) || has_suffixes(path, &PACKED_SUFFIXES) || store::looks_like_store(path)
+}
+
+fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let plain = compression.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
+    CAPTURE_SUFFIXES.iter().any(|suffix| plain.ends_with(suffix))
+}
+
+/// Whether a runtime named the file, so that it is a capture whatever has become of its bytes.
+pub(crate) fn is_named_by_runtime(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-2"))
+        || store::has_store_name(path)
+        || store::looks_like_store(path)
+}
+
+/// Whether runtimes keep their records in folders of this name, such as `sessions` or `2026`.
+pub(crate) fn is_record_folder(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.parse::<u16>().is_ok() || ["sessions", "archived_sessions", "opencode"].contains(&&*name)
+}
+
+/// The thread in a name such as `rollout-2026-09-01T10-00-00-THREAD.jsonl`.
+pub(crate) fn thread_in_name(path: &Path) -> Option<&str> {
+    const STAMP_LEN: usize = "2026-09-01T10-00-00-".len();
+    const UUID_LEN: usize = 36;
+    let rest = path.file_name()?.to_str()?.strip_prefix("rollout-")?.get(STAMP_LEN..)?;
+    rest.split(['.', '_']).next().filter(|thread| thread.len() == UUID_LEN)
+}

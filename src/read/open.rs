@@ -1,0 +1,113 @@
+//! Opens a capture as UTF-8 text, however it was compressed or encoded.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::{decompress, is_stdin, store};
+use crate::Options;
+
+/// From this size on, it pays to decode one file on several threads.
+const LARGE_BYTES: u64 = 16 << 20;
+
+/// Enough to tell the kinds apart, and fewer bytes than any event, so a live stream is not held up.
+const MAGIC_BYTES: u64 = 8;
+
+pub enum Opened {
+    Text(Text),
+    /// A large file of plain UTF-8, with its length.
+    Large(File, u64),
+    Store(PathBuf),
+}
+
+impl Opened {
+    /// The text, to be read from start to end. A store has none.
+    pub fn into_text(self) -> io::Result<Text> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Large(file, _) => Ok(Text { bytes: Box::new(file), is_compressed: false }),
+            Self::Store(_) => Err(io::Error::other("This is a database, not text")),
+        }
+    }
+}
+
+/// UTF-8 that can only be read from start to end.
+pub struct Text {
+    bytes: Box<dyn Read + Send>,
+    pub is_compressed: bool,
+}
+
+impl Text {
+    /// `options`, as they apply to this text.
+    pub fn options(&self, options: &Options) -> Options {
+        let guard_against_bombs = options.guard_against_bombs || self.is_compressed;
+        Options { guard_against_bombs, ..options.clone() }
+    }
+}
+
+impl Read for Text {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.bytes.read(buffer)
+    }
+}
+
+/// Opens the file at `path`, or stdin for `-`.
+pub fn file_or_stdin(path: &Path) -> io::Result<Opened> {
+    if is_stdin(path) { bytes(io::stdin()).map(Opened::Text) } else { file(path) }
+}
+
+/// Opens bytes that can only be read from start to end.
+pub fn bytes(mut source: impl Read + Send + 'static) -> io::Result<Text> {
+    stream(magic(&mut source)?, source)
+}
+
+pub fn file(path: &Path) -> io::Result<Opened> {
+    let opened = File::open(path).and_then(|mut file| Ok((magic(&mut file)?, file)));
+    let (magic, mut file) = match opened {
+        Err(_) if path.is_dir() && store::is_store(path) => return Ok(Opened::Store(path.into())),
+        opened => opened?,
+    };
+    let len = file.metadata()?.len();
+    match magic.as_slice() {
+        magic if store::has_store_magic(magic) => Ok(Opened::Store(path.to_owned())),
+        magic if len >= LARGE_BYTES && is_plain(magic) && !magic.starts_with(UTF8_MARK) => {
+            file.rewind()?;
+            Ok(Opened::Large(file, len))
+        }
+        _ => stream(magic, file).map(Opened::Text),
+    }
+}
+
+/// The byte-order mark of UTF-8.
+pub const UTF8_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Whether a file that starts with `magic` needs no decoding, beyond a [`UTF8_MARK`].
+pub fn is_plain(magic: &[u8]) -> bool {
+    let is_utf16 = matches!(magic, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    !(is_utf16 || decompress::is_compressed(magic) || store::has_store_magic(magic))
+}
+
+/// Strips a byte-order mark, and transcodes UTF-16. Plain UTF-8 passes through without a copy.
+pub fn text<R: Read>(bytes: R) -> impl Read + use<R> {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// The first bytes of `source`, which tell what kind of file it is.
+pub fn magic(source: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut magic = Vec::with_capacity(MAGIC_BYTES as usize);
+    source.take(MAGIC_BYTES).read_to_end(&mut magic)?;
+    Ok(magic)
+}
+
+fn stream(magic: Vec<u8>, rest: impl Read + Send + 'static) -> io::Result<Text> {
+    let is_compressed = decompress::is_compressed(&magic);
+    let bytes = Cursor::new(magic.clone()).chain(rest);
+    let bytes: Box<dyn Read + Send> = if is_compressed {
+        Box::new(text(decompress::reader(&magic, bytes)?))
+    } else {
+        Box::new(text(bytes))
+    };
+    Ok(Text { bytes, is_compressed })
+}

@@ -1,0 +1,159 @@
+//! Writing files without losing any.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// As many links in a row as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// Replaces the file at `path` with what `write` writes, whole or not at all.
+///
+/// A link stays and its target is replaced, with the permissions that it had. A device or a pipe,
+/// such as `/dev/stdout`, is written to as it is.
+///
+/// # Errors
+///
+/// Those of `write` and of the file system. The old file is then as it was.
+pub fn replace_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let write_to = |file: &File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let Some((draft, target)) = draft(path)? else {
+        return write_to(&File::options().write(true).open(path)?);
+    };
+    write_to(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(target).map(drop)?)
+}
+
+/// Checks that [`replace_file`] could write `path`, before the work that is to be saved there.
+///
+/// # Errors
+///
+/// If `path` is a folder or is read-only, or if no file can be made beside it.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    draft(path).map(drop)
+}
+
+/// An empty file, and the one beside it that it is to replace. A device or a pipe has none.
+fn draft(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+    let old = path.metadata().ok();
+    let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    match &old {
+        _ if names_folder || path.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+        Some(old) if !old.is_file() => return Ok(None),
+        // A rename would get around the file's own protection.
+        Some(_) => drop(File::options().write(true).open(path)?),
+        None => {}
+    }
+    let target = target(path)?;
+    let folder = target.parent().unwrap_or(&target);
+    // Unlike the library's own, this leaves a new file's mode to the umask.
+    let create = |path: &Path| File::create_new(path);
+    let draft = tempfile::Builder::new().prefix(".truetally-").make_in(folder, create)?;
+    if let Some(old) = old {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    Ok(Some((draft, target)))
+}
+
+/// Where the file at `path` really is, or would be made.
+fn target(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        let folder = path.parent().unwrap_or(&path).canonicalize()?;
+        match fs::read_link(&path) {
+            Ok(next) => path = folder.join(next),
+            Err(_) => return Ok(folder.join(path.file_name().unwrap_or_default())),
+        }
+    }
+    Err(io::Error::other("too many levels of links"))
+}
+
+/// An output would destroy another file of the same command.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{output} and {other} are the same file. Give {output} a file of its own.")]
+#[non_exhaustive]
+pub struct SameFile {
+    /// What the user calls the output.
+    pub output: String,
+    /// What the user calls the other file.
+    pub other: String,
+}
+
+/// Refuses outputs that name an input or each other, however the paths are spelt or linked.
+///
+/// Add the inputs first. Devices and pipes may be shared.
+#[derive(Debug, Default)]
+pub struct DistinctFiles(Vec<(String, FileId)>);
+
+impl DistinctFiles {
+    /// Notes a file that is read, under the `name` by which the user knows it, such as its flag.
+    pub fn input(&mut self, name: &str, path: &Path) {
+        self.0.extend(FileId::of_path(path).map(|file| (name.to_owned(), file)));
+    }
+
+    /// Notes the files to which stdin, stdout and stderr are redirected.
+    pub fn standard_streams(&mut self) {
+        #[cfg(unix)]
+        {
+            use std::os::fd::AsFd;
+            let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+            let streams = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+            for (name, stream) in ["stdin", "stdout", "stderr"].into_iter().zip(streams) {
+                let file = stream.try_clone_to_owned().and_then(|own| File::from(own).metadata());
+                let file = file.ok().and_then(|file| FileId::of_existing(&file, Path::new(name)));
+                self.0.extend(file.map(|file| (name.to_owned(), file)));
+            }
+        }
+    }
+
+    /// Notes a file that is written.
+    ///
+    /// # Errors
+    ///
+    /// If it is one of the files that were noted before.
+    pub fn output(&mut self, name: &str, path: &Path) -> Result<(), SameFile> {
+        let Some(file) = FileId::of_path(path) else { return Ok(()) };
+        if let Some((other, _)) = self.0.iter().find(|(_, other)| *other == file) {
+            return Err(SameFile { output: name.to_owned(), other: other.clone() });
+        }
+        self.0.push((name.to_owned(), file));
+        Ok(())
+    }
+}
+
+/// Tells regular files apart, however they are named.
+#[derive(Debug, PartialEq)]
+enum FileId {
+    #[cfg(unix)]
+    Inode(u64, u64),
+    Path(PathBuf),
+}
+
+impl FileId {
+    fn of_path(path: &Path) -> Option<Self> {
+        match path.metadata() {
+            Ok(file) => Self::of_existing(&file, path),
+            Err(_) => target(path).ok().map(Self::Path),
+        }
+    }
+
+    #[cfg(unix)]
+    fn of_existing(file: &Metadata, _: &Path) -> Option<Self> {
+        use std::os::unix::fs::MetadataExt;
+        file.is_file().then(|| Self::Inode(file.dev(), file.ino()))
+    }
+
+    #[cfg(not(unix))]
+    fn of_existing(file: &Metadata, path: &Path) -> Option<Self> {
+        path.canonicalize().ok().filter(|_| file.is_file()).map(Self::Path)
+    }
+}

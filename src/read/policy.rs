@@ -1,0 +1,69 @@
+//! What bad input costs. Batch reading, following and the ledger all decide it here.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use super::decompress::Damaged;
+use super::names;
+use crate::{Capture, Code, Error, Options, Origin, Source, State};
+
+/// Why reading stopped early.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Capture(#[from] Error),
+}
+
+/// Decides whether `capture` can be finished after its reading `ended` like this.
+///
+/// Compressed data that breaks off keeps what came before it, with a gap.
+pub fn end_of_text(
+    capture: &mut Capture,
+    ended: Result<(), Stop>,
+    options: &Options,
+) -> Result<(), Error> {
+    match ended {
+        Ok(()) => Ok(()),
+        Err(Stop::Io(error)) if Damaged::is_cause_of(&error) && !options.strict => {
+            capture.mark_incomplete();
+            Ok(())
+        }
+        Err(Stop::Io(error)) => Err(unreadable(&capture.source().origin, &error)),
+        Err(Stop::Capture(error)) => Err(error),
+    }
+}
+
+/// Skips a file in a folder that is no capture, or sets a bad one aside, where that is allowed.
+pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
+    let is_no_capture = match &result {
+        Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
+        Err(error) => error.is_no_capture(),
+    };
+    if walked && is_no_capture && !names::is_named_by_runtime(Path::new(&origin.path)) {
+        let mut skipped = Source::skipped(origin.clone());
+        skipped.noise = result.iter().flat_map(State::sources).map(|source| source.noise).sum();
+        let mut state = State::new();
+        state.add_source(skipped);
+        return Ok(state);
+    }
+    result.or_else(|error| set_aside(origin, error))
+}
+
+/// The gap that `error` leaves in a capture, or the error itself if that may not be set aside.
+pub fn set_aside(origin: &Origin, error: Error) -> Result<State, Error> {
+    if origin.keep_going { Ok(State::set_aside(origin.clone(), &error)) } else { Err(error) }
+}
+
+/// Gives `state` the gap `empty-capture` at `path` if it has no capture at all.
+pub fn require_capture(state: &mut State, template: &Origin, path: &str) {
+    if state.sources().all(|source| source.skipped || source.origin.earlier) {
+        let origin = Origin { path: path.to_owned(), ..template.clone() };
+        state.merge(State::set_aside(origin, &Error::new(Code::EmptyCapture, path, None)));
+    }
+}
+
+pub fn unreadable(origin: &Origin, reason: &dyn fmt::Display) -> Error {
+    Error::new(Code::UnreadableInput, &origin.path, None).because(format!("{reason}."))
+}

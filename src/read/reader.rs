@@ -1,0 +1,179 @@
+//! Reads many captures side by side, into one state.
+
+use std::cell::RefCell;
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rayon::prelude::*;
+
+use super::open::{self, Opened};
+use super::policy::{self, Stop, unreadable};
+use super::{Input, Location, Search, segments, since, store};
+use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
+
+thread_local! {
+    static BUFFERS: RefCell<Buffers> = RefCell::default();
+}
+
+/// Hears how a long read is getting on. Any worker thread may call it.
+pub trait Progress: Send + Sync {
+    /// This many files are about to be read.
+    fn begin(&self, _files: usize) {}
+    /// This many more bytes were read.
+    fn add_bytes(&self, _count: usize) {}
+    /// One more file was read.
+    fn add_file(&self) {}
+    /// The read is over.
+    fn end(&self) {}
+}
+
+impl Progress for () {}
+
+/// Reads captures into states, on all cores.
+#[derive(Clone)]
+pub struct Reader {
+    /// How to read each capture.
+    pub options: Options,
+    /// What counts. Files that are older than its `since` are not read unless they are needed.
+    pub filter: Filter,
+    #[doc(hidden)]
+    pub progress: Arc<dyn Progress>,
+    /// `None` is the pool of the whole process.
+    pool: Option<Arc<rayon::ThreadPool>>,
+}
+
+impl Reader {
+    /// A reader with one thread per core.
+    pub fn new(options: Options) -> Self {
+        Self { options, filter: Filter::default(), progress: Arc::new(()), pool: None }
+    }
+
+    /// Gives the reader `count` threads of its own, or one per core.
+    ///
+    /// # Errors
+    ///
+    /// If the system will not start them.
+    pub fn with_threads(self, count: Option<NonZeroUsize>) -> io::Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into));
+        Ok(Self { pool: Some(Arc::new(pool.build().map_err(io::Error::other)?)), ..self })
+    }
+
+    /// Tells `progress` how each read is getting on.
+    #[must_use]
+    pub fn with_progress(self, progress: impl Progress + 'static) -> Self {
+        Self { progress: Arc::new(progress), ..self }
+    }
+
+    /// Finds and reads captures. To find none is the gap `empty-capture`, not a zero.
+    ///
+    /// # Errors
+    ///
+    /// That of the first capture which has one and may not be set aside.
+    pub fn read(&self, search: &Search) -> Result<State, Error> {
+        let inputs = search.inputs(self.options.strict)?;
+        let (recent, old) = self.install(|| since::split(inputs, self));
+        let mut state = self.read_all(recent)?;
+        if old.is_empty() {
+            policy::require_capture(&mut state, &search.template, &search.first_path());
+        } else {
+            since::read_needed(old, self, &mut state)?;
+        }
+        Ok(state)
+    }
+
+    /// The merged state of exactly these `inputs`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read).
+    pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
+        let mut state = State::new();
+        state.set_filter(self.filter.clone());
+        let (state, first_failure) = (Mutex::new(state), AtomicU32::new(u32::MAX));
+        let read = |input: Input| {
+            let order = input.origin.order;
+            if order > first_failure.load(Ordering::Relaxed) {
+                return None;
+            }
+            let result = policy::triage(self.read_one(&input), &input.origin, input.walked);
+            self.progress.add_file();
+            let merge = |part| state.lock().unwrap_or_else(PoisonError::into_inner).merge(part);
+            let error = result.map(merge).err()?;
+            first_failure.fetch_min(order, Ordering::Relaxed);
+            Some((order, error))
+        };
+        self.progress.begin(inputs.len());
+        let failure = self.install(|| inputs.into_iter().par_bridge().filter_map(read).min());
+        self.progress.end();
+        let state = state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        failure.map_or(Ok(state), |(_, error)| Err(error))
+    }
+
+    /// Runs `work` where its parallel parts use this reader's threads.
+    #[doc(hidden)]
+    pub fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.pool {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    }
+
+    /// The state of one input, before any error is set aside.
+    #[doc(hidden)]
+    pub fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
+        let opened = match location {
+            Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
+            Location::File(path) => open::file(path),
+            Location::Unreadable(reason) => return Err(unreadable(origin, reason)),
+            Location::Skipped => {
+                return Err(Error::new(Code::UnrecognisedFormat, &origin.path, None));
+            }
+        };
+        self.read_opened(opened, origin)
+    }
+
+    #[doc(hidden)]
+    pub fn read_opened(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {
+        let start = |options: &Options| {
+            Capture::reusing(BUFFERS.take(), origin.clone(), options)
+                .with_filter(self.filter.clone())
+        };
+        let on_bytes = |count| self.progress.add_bytes(count);
+        let (ended, mut capture) = match opened.map_err(|error| unreadable(origin, &error))? {
+            Opened::Store(path) => return store::read(&path, origin, &self.options, &self.filter),
+            Opened::Large(file, len) if rayon::current_num_threads() > 1 => {
+                let mut capture = start(&self.options);
+                (segments::read(&file, len, &mut capture, &on_bytes), capture)
+            }
+            opened => {
+                let text = opened.into_text().map_err(|error| unreadable(origin, &error))?;
+                let mut capture = start(&text.options(&self.options));
+                (pump(&mut capture, text, &on_bytes), capture)
+            }
+        };
+        policy::end_of_text(&mut capture, ended, &self.options)?;
+        BUFFERS.with_borrow_mut(|buffers| capture.finish_into(buffers))
+    }
+}
+
+/// Reads `text` to its end, straight into the capture's own buffer.
+#[doc(hidden)]
+pub fn pump(
+    capture: &mut Capture,
+    mut text: impl Read,
+    on_bytes: &dyn Fn(usize),
+) -> Result<(), Stop> {
+    loop {
+        match text.read(capture.spare()) {
+            Ok(0) => return Ok(()),
+            Ok(count) => {
+                capture.commit(count)?;
+                on_bytes(count);
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
