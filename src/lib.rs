@@ -42,46 +42,32 @@
 #![forbid(unsafe_code)]
 
 mod capture;
-mod code;
-mod decode;
-mod export;
-mod fold;
-mod formats;
-mod frame;
-mod id;
-mod origin;
+mod json;
+mod model;
 #[cfg(feature = "read")]
 pub mod read;
 mod reconcile;
 pub mod report;
-mod source;
+mod runtimes;
 pub mod steps;
-mod summary;
-mod time;
-mod usage;
 
-pub use crate::capture::{Capture, Options, Segment};
-pub use crate::code::{Code, Error};
-pub use crate::decode::Buffers;
-pub use crate::export::Exported;
-pub use crate::formats::Format;
-pub use crate::formats::item::Item;
-pub use crate::frame::MAX_EVENT_BYTES;
-pub use crate::origin::{Basis, Binding, OnReset, Origin, Runtime, Version};
-pub use crate::reconcile::{
-    Coverage, Entry, EntryKind, Filter, Observation, Record, State, Tally, TurnState, Turns,
-    Verdict,
+pub use crate::capture::{Buffers, Capture, Options, Segment};
+pub use crate::json::MAX_EVENT_BYTES;
+pub use crate::model::{
+    Basis, Binding, Code, Error, Item, MAX_TOKENS, OnReset, Origin, Time, Tokens, TurnState, Usage,
+    Verdict, Version,
 };
-pub use crate::source::{Source, UnknownTypes};
-pub use crate::summary::{Issue, SourceSummary, Summary, UsageSummary};
-pub use crate::time::Time;
-pub use crate::usage::{MAX_TOKENS, Tokens, Usage};
+pub use crate::reconcile::{
+    Coverage, Entry, EntryKind, Filter, Issue, Observation, Record, Source, State, Tally, Turns,
+    UnknownTypes,
+};
+pub use crate::report::export::Exported;
+pub use crate::report::summary::{SourceSummary, Summary, UsageSummary};
+pub use crate::runtimes::{Format, Runtime};
 
 /// The splitter and the parser on their own, for this project's benchmarks, tests and fuzzers.
 /// They are not part of the stable interface.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::decode::json::{Parser, Value};
-    pub use crate::decode::shorten::Shortener;
-    pub use crate::frame::{Frame, Splitter};
+    pub use crate::json::{Frame, Parser, Shortener, Splitter, Value};
 }

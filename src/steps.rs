@@ -5,12 +5,10 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use serde::Serialize;
 
-use crate::decode::json::{Parser, Value, is_blank};
-use crate::frame::{Frame, MAX_EVENT_BYTES, PADDING, Splitter};
-use crate::id::{Fingerprint, Id};
-use crate::origin::Runtime;
-use crate::reconcile::{Fact, Place, Request, Scope, State, ThreadKey};
-use crate::usage::{MAX_TOKENS, Usage};
+use crate::json::{Frame, MAX_EVENT_BYTES, PADDING, Parser, Splitter, Value, is_blank};
+use crate::model::{Fact, Fingerprint, Id, MAX_TOKENS, Request, Usage};
+use crate::reconcile::State;
+use crate::runtimes::{Place, Runtime, Scope, ThreadKey};
 
 /// The most bytes of an envelope. Its events are bounded with it, since decoding only shortens them.
 pub const MAX_ENVELOPE_BYTES: usize = MAX_EVENT_BYTES;
@@ -120,7 +118,7 @@ impl Envelope {
         parser.inherit_marks(marked);
 
         let mut state = State::new();
-        let thread = ThreadKey { runtime: Runtime::OpenCode, id: Id::default() };
+        let thread = ThreadKey { runtime: Runtime::Unknown, id: Id::default() };
         let place =
             Place { scope: Arc::new(Scope::new(Arc::default(), None)), line: 0, time: None };
         let mut lines = Splitter::over(self.buffer, events);

@@ -2,14 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::entry::Verdict;
-use super::fact::{Gap, Reading};
-use super::place::{Place, Placed};
+use super::placed::Placed;
 use super::set::Set;
-use crate::code::Code;
-use crate::id::{Fingerprint, Id};
-use crate::origin::OnReset;
-use crate::usage::Usage;
+use crate::model::{Code, Fingerprint, Gap, Id, OnReset, Reading, Usage, Verdict};
+use crate::runtimes::Place;
 
 /// A reading and what becomes of it. A counted row's floor is the reading before it.
 #[derive(Debug)]
@@ -41,13 +37,6 @@ impl Row {
         let Reading { counter, epoch, .. } = &self.reading;
         let fact = Gap::new(code, Fingerprint::of(counter).and(&**epoch));
         Placed { fact, place: self.place.clone() }
-    }
-}
-
-impl Reading {
-    /// The identity under which the seen map holds the basis of a counter's epoch.
-    pub(crate) fn basis_id(counter: &str, epoch: &str) -> String {
-        format!("{counter}/{epoch}")
     }
 }
 

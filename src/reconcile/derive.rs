@@ -3,17 +3,12 @@
 use std::sync::Arc;
 
 use super::draft::Draft;
-use super::entry::{Entry, EntryKind, Evidence, Observation, Verdict};
-use super::fact::{Doubt, Gap, Note, Request, Role};
-use super::place::{Place, Placed, Scope};
+use super::entry::{Entry, EntryKind, Evidence, Observation};
+use super::placed::Placed;
 use super::state::State;
 use super::thread::Thread;
-use crate::code::Code;
-use crate::id::{Fingerprint, LOCAL};
-use crate::origin::{Runtime, Version};
-
-/// From this release on, OpenCode's fields without a total have one known meaning.
-const KNOWN_FIELDS_SINCE: Version = Version(1, 0, 62);
+use crate::model::{Code, Doubt, Fingerprint, Gap, LOCAL, Note, Request, Role, Verdict};
+use crate::runtimes::{Place, Scope};
 
 /// What all the entries of one thread share.
 struct Context<'a> {
@@ -111,11 +106,13 @@ fn flaw(thread: &Thread, request: &Request<&str>, place: &Place) -> Option<Code>
     if request.disputed {
         return Some(request.dispute());
     }
-    let version = || place.scope.origin.binding.version(Runtime::OpenCode).or(thread.about.version);
+    let runtime = thread.key.runtime;
+    let version = || place.scope.origin.binding.version(runtime).or(thread.about.version);
+    let known_since = runtime.spec().rules.fields_known_since;
     let doubtful = match request.doubt {
         Doubt::None => false,
-        Doubt::IfVersionIsOld => version().is_some_and(|version| version < KNOWN_FIELDS_SINCE),
-        Doubt::UnlessVersionIsRecent => version() < Some(KNOWN_FIELDS_SINCE),
+        Doubt::IfVersionIsOld => version().is_some() && version() < known_since,
+        Doubt::UnlessVersionIsRecent => version() < known_since,
         Doubt::Inconsistent => true,
     };
     doubtful.then_some(Code::AmbiguousBasis)
@@ -131,7 +128,7 @@ impl<'a> Context<'a> {
             verdict: if request.disputed { Verdict::Rejected } else { Verdict::Counted },
             may_include_earlier_usage: false,
         });
-        // An OpenCode step has its turn, and perhaps its model, from its message.
+        // A step has its turn, and perhaps its model, from its message.
         let messages = self.draft.thread.messages.items();
         let message =
             messages.binary_search_by_key(&request.check, |message| message.fact.key).ok();

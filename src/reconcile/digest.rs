@@ -5,7 +5,7 @@ use std::fmt::Write;
 use sha2::{Digest, Sha256};
 
 use super::entry::{Entry, EntryKind, Evidence, Observation};
-use super::fact::Reading;
+use crate::model::Reading;
 
 pub(super) type Hash = [u8; 32];
 

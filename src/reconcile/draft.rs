@@ -4,16 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::counter::{self, Row};
-use super::entry::Verdict;
-use super::fact::{Gap, TurnState};
-use super::place::{Place, Placed, Scope};
+use super::placed::Placed;
 use super::set::Set;
 use super::thread::Thread;
-use super::{exec, messages};
-use crate::code::Code;
-use crate::formats::Format;
-use crate::id::{Fingerprint, Id};
-use crate::origin::Runtime;
+use super::{messages, reports};
+use crate::model::{Code, Fingerprint, Gap, Id, TurnState, Verdict};
+use crate::runtimes::{Place, Reports, Scope};
 
 #[derive(Debug)]
 pub(super) struct TurnRow {
@@ -50,8 +46,8 @@ impl<'a> Draft<'a> {
         };
         draft.add_stated_turns();
         messages::add_turns(&mut draft);
-        exec::add_reports(&mut draft);
-        if draft.has_rollout() {
+        reports::add_reports(&mut draft);
+        if draft.has_record() {
             draft.check_readings();
         } else {
             for row in draft.rows.iter_mut().filter(|row| row.is_disputed(&is_disputed)) {
@@ -64,9 +60,9 @@ impl<'a> Draft<'a> {
         draft
     }
 
-    /// A rollout counts in place of the thread's streams, which then only check it.
-    pub(super) fn has_rollout(&self) -> bool {
-        self.thread.key.runtime == Runtime::Codex && self.thread.about.recorded
+    /// Whether the thread's own record, such as a rollout, counts in place of its streams.
+    pub(super) fn has_record(&self) -> bool {
+        self.thread.key.runtime.spec().rules.record_replaces_streams && self.thread.about.recorded
     }
 
     pub(super) fn covers(&self, total: u64) -> bool {
@@ -101,10 +97,13 @@ impl<'a> Draft<'a> {
     }
 
     fn add_stated_turns(&mut self) {
-        let has_rollout = self.has_rollout();
+        let has_record = self.has_record();
         let mut turns: Vec<_> = self.thread.turns.items().iter().collect();
-        // These are exported exec turns, whose local ids a rollout cannot match.
-        turns.retain(|turn| !has_rollout || turn.place.scope.format != Some(Format::CodexExec));
+        // An export gives local ids to turns that had none, and the record cannot match those.
+        turns.retain(|turn| {
+            let reports = turn.place.scope.format.map(|format| format.spec().reports);
+            !(has_record && matches!(reports, Some(Reports::Turns { .. })))
+        });
         turns.sort_by_key(|turn| turn.place.moment());
         for Placed { fact: turn, place } in turns {
             let index = self.add_turn(turn.id.clone(), turn.state, place);
@@ -112,7 +111,7 @@ impl<'a> Draft<'a> {
             if !turn.started {
                 self.add_gap(Code::UnmatchedTerminal, Fingerprint::of(&turn.id), place);
             }
-            if has_rollout && !turn.recorded {
+            if has_record && !turn.recorded {
                 self.add_gap(Code::SourceGap, Fingerprint::of(&turn.id), place);
             }
         }
@@ -172,7 +171,7 @@ impl<'a> Draft<'a> {
             gaps.insert(Placed { fact, place });
         }
         gaps.sort();
-        if !self.has_rollout() {
+        if !self.has_record() {
             self.gaps = gaps;
             return;
         }

@@ -1,16 +1,10 @@
 //! What the facts add up to, one row at a time. Totals, digests, reports and exports are all folds
 //! over these rows.
 
-use serde::Serialize;
-
-use super::fact::{Gap, Reading, Request, TurnState, Until};
-use crate::code::Code;
-use crate::formats::Format;
-use crate::formats::item::Item;
-use crate::id::LOCAL;
-use crate::origin::Runtime;
-use crate::time::Time;
-use crate::usage::Usage;
+use crate::model::{
+    Code, Gap, Item, LOCAL, Reading, Request, Time, TurnState, Until, Usage, Verdict,
+};
+use crate::runtimes::{Format, Runtime};
 
 /// One usage observation, turn, open gap or item, with everything known about it.
 #[derive(Clone, Copy, Debug)]
@@ -98,36 +92,6 @@ impl Observation<'_> {
     /// Whether we derived the id, because the source gives none.
     pub fn is_local(&self) -> bool {
         self.id.starts_with(LOCAL)
-    }
-}
-
-/// Why an observation does or does not count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// It is part of the total.
-    Counted,
-    /// The same usage is counted from another line.
-    Duplicate,
-    /// It was copied or carried over from another thread or an earlier invocation.
-    Inherited,
-    /// A source with better identities counts the same usage, and agrees with this one.
-    Superseded,
-    /// It cannot be trusted, or reports nothing.
-    Rejected,
-}
-
-impl Verdict {
-    /// The name that reports use.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Counted => "counted",
-            Self::Duplicate => "duplicate",
-            Self::Inherited => "inherited",
-            Self::Superseded => "superseded",
-            Self::Rejected => "rejected",
-        }
     }
 }
 

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::fact::{Gap, Until};
 use super::state::State;
-use super::thread::{Thread, ThreadKey};
-use crate::code::Code;
-use crate::id::Id;
+use super::thread::Thread;
+use crate::model::{Code, Gap, Id, Until};
+use crate::runtimes::ThreadKey;
 
 /// Codex nests sub-agents a few levels deep. The bound only ends a cycle in a forged capture.
 const MAX_DEPTH: usize = 64;

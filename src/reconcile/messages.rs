@@ -1,10 +1,8 @@
 //! Derives OpenCode's turns from its messages, since no source marks where a turn begins.
 
 use super::draft::Draft;
-use super::fact::{Message, Outcome, TurnState};
-use super::place::Placed;
-use crate::code::Code;
-use crate::id;
+use super::placed::Placed;
+use crate::model::{Code, Message, Outcome, TurnState, id};
 
 pub(super) fn add_turns(draft: &mut Draft<'_>) {
     let messages = draft.thread.messages.items();

@@ -4,14 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::Fact;
-use super::place::{Place, Scope};
 use super::state::State;
-use super::thread::ThreadKey;
-use crate::formats::Format;
-use crate::id::Id;
-use crate::origin::{Origin, Runtime};
-use crate::time::Time;
+use crate::model::{Fact, Id, Origin, Time};
+use crate::runtimes::{Format, Place, Runtime, Scope, ThreadKey};
 
 /// The content-free facts that one capture established about one thread, ready for serde.
 ///

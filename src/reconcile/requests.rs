@@ -1,7 +1,8 @@
 //! The requests of one thread. An archive holds millions, so their ids share one string.
 
-use super::fact::{Request, Role};
-use super::place::{Place, Placed};
+use super::placed::Placed;
+use crate::model::{Request, Role};
+use crate::runtimes::Place;
 
 /// Where an id ends in the string, which is where the next one starts. Five bytes reach a terabyte,
 /// and fit in a request's padding.

@@ -4,10 +4,9 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::fact::Request;
-use super::place::Place;
 use super::thread::Thread;
-use crate::origin::Runtime;
+use crate::model::Request;
+use crate::runtimes::{Place, Runtime};
 
 /// Where a request lies. The map holds only these, so that an id is stored once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

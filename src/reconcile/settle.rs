@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::digest::{self, Hash};
-use super::entry::{Entry, EntryKind, Evidence, Filter, Observation, Verdict};
+use super::entry::{Entry, EntryKind, Evidence, Filter, Observation};
+use super::issue::Issue;
+use super::recent::Recent;
 use super::state::State;
 use super::tally::Tally;
 use super::thread::Thread;
-use super::window::Window;
-use crate::code::{Code, Error};
-use crate::summary::{Issue, Summary};
+use crate::model::{Code, Error, Verdict};
+use crate::runtimes::Runtime;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settled {
@@ -18,7 +19,7 @@ pub(super) struct Settled {
     duplicates: u64,
     /// The outer `None` means that it was not asked for: a live total needs no digest.
     digest: Option<Option<Hash>>,
-    pub(super) window: Option<Box<Window>>,
+    pub(super) recent: Option<Box<Recent>>,
 }
 
 impl Settled {
@@ -77,27 +78,37 @@ impl State {
         Ok(issues.into_values().collect())
     }
 
-    /// The summary of everything so far.
-    ///
-    /// # Errors
-    ///
-    /// As for [`tally`](Self::tally).
-    pub fn summary(&mut self) -> Result<Summary, Error> {
-        self.settle(true)?;
+    /// Like [`issues`](Self::issues), for a final answer: captures that measure nothing at all must
+    /// not pass for a clean result.
+    pub(crate) fn final_issues(&mut self) -> Result<Vec<Issue>, Error> {
         let mut issues = self.issues()?;
         let unfiltered = self.filter == Filter::default() && !self.has_history;
         if unfiltered && issues.is_empty() && self.total.tokens().total_tokens.is_none() {
-            // Captures that measure nothing at all must not pass for a clean result.
             let first = self.sources.iter().find(|source| !source.skipped);
             issues.extend(
                 first.map(|source| Issue::new(Code::UsageNotReported, &source.origin.path, None)),
             );
         }
-        let duplicates =
-            self.repeats + self.settled().map(|settled| settled.duplicates).sum::<u64>();
-        let digest =
-            digest::of_threads(self.settled().filter_map(|settled| settled.digest?).collect());
-        Ok(Summary::new(&self.total, issues, duplicates, &self.sources, digest))
+        Ok(issues)
+    }
+
+    pub(crate) fn digest(&mut self) -> Result<String, Error> {
+        self.settle(true)?;
+        Ok(digest::of_threads(self.settled().filter_map(|settled| settled.digest?).collect()))
+    }
+
+    /// How many observations repeated another. The state must be settled.
+    pub(crate) fn duplicates(&self) -> u64 {
+        self.repeats + self.settled().map(|settled| settled.duplicates).sum::<u64>()
+    }
+
+    /// Whether a counter of `runtime` may have started before the captures did. The state must be
+    /// settled.
+    pub(crate) fn may_include_earlier_usage(&self, runtime: Runtime) -> bool {
+        let mut threads = self.threads.iter().filter(|thread| thread.key.runtime == runtime);
+        threads.any(|thread| {
+            thread.settled.as_ref().is_some_and(|settled| settled.tally.may_include_earlier_usage())
+        })
     }
 
     /// Calls `visit` with every entry, one thread after another. The counted amounts add up to the

@@ -2,18 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::entry::{Filter, Verdict};
-use super::fact::{About, Fact, Note, Request, Role, Until};
+use super::entry::Filter;
 use super::links::Links;
-use super::place::{Place, Placed};
+use super::placed::Placed;
 use super::requests::Requests;
 use super::seen::{Seen, Slot};
 use super::settle::Settled;
+use super::source::{Source, Sources};
 use super::tally::Tally;
-use super::thread::{Thread, ThreadKey};
-use crate::code::{Code, Error};
-use crate::origin::Runtime;
-use crate::source::{Source, Sources};
+use super::thread::Thread;
+use crate::model::{About, Code, Error, Fact, Id, Note, Request, Role, Until, Verdict};
+use crate::runtimes::{Place, ThreadKey};
 
 /// Everything known from any number of captures.
 ///
@@ -35,7 +34,7 @@ pub struct State {
     requested: u64,
     /// Keep a note of everything that does not count.
     pub(crate) audit: bool,
-    /// Some capture is history or is bound, so it matters which capture a fact is charged to.
+    /// Some capture is history or names a task or an attempt, so it matters which capture a fact is charged to.
     pub(super) has_claims: bool,
     pub(super) has_history: bool,
     pub(super) filter: Filter,
@@ -62,9 +61,9 @@ impl State {
         let same_filter = self.filter == other.filter;
         for mut thread in other.threads {
             let alone = thread.settled.take().filter(|_| same_filter);
-            let foreseen = self.foresee(&thread);
+            let updated = self.settle_by_difference(&thread);
             let index = self.merge_thread(thread, alone);
-            foreseen.into_iter().for_each(|settled| self.keep(index, settled));
+            updated.into_iter().for_each(|settled| self.keep(index, settled));
         }
     }
 
@@ -88,7 +87,8 @@ impl State {
             self.threads[index].absorb(thread)
         };
         requests.drain(|request| self.add_request(index, request));
-        // A thread that met nothing here adds up to what it did on its own, on its worker.
+        // The thread is new, shares no request and waits for no other. So the sum that its own
+        // capture worked out still holds, and need not be worked out again under the merge's lock.
         if let Some(settled) = alone.filter(|_| stands_alone && self.repeats == repeats) {
             self.keep(index, settled);
         }
@@ -101,14 +101,14 @@ impl State {
     }
 
     /// The captures that were read or skipped, in order of path.
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub fn sources(&self) -> impl Iterator<Item = &Source> + Clone {
         self.sources.iter()
     }
 
     pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
         let origin = &place.scope.origin;
         self.has_history |= origin.earlier;
-        self.has_claims |= origin.earlier || origin.binding.is_bound();
+        self.has_claims |= origin.earlier || origin.binding.names_work();
         let index = self.touch(key);
         let thread = &mut self.threads[index];
         match fact {
@@ -184,7 +184,7 @@ impl State {
         }
     }
 
-    fn add_review(&mut self, turn: &crate::id::Id) {
+    fn add_review(&mut self, turn: &Id) {
         self.links.add_review(turn);
         self.wake(&Until::Review(turn.clone()));
     }
@@ -214,9 +214,8 @@ impl State {
         let (home, guest) = (&self.threads[slot.thread()], &self.threads[thread]);
         let (fact, place) = slot.get(&self.threads);
         let first = Placed { fact: fact.with_id(repeat.fact.id), place: place.clone() };
-        // Codex copies and relays requests between threads. Elsewhere an id has one thread.
         let same_scope = first.fact.check == repeat.fact.check
-            && (thread == slot.thread() || home.key.runtime == Runtime::Codex);
+            && (thread == slot.thread() || home.key.runtime.spec().rules.shares_requests);
         let usage = first.fact.usage.agreed_with(repeat.fact.usage).filter(|_| same_scope);
         let agree = usage.is_some();
         if !agree {

@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, EntryKind, Evidence, Observation};
-use super::fact::TurnState;
-use crate::formats::Format;
-use crate::usage::{MAX_TOKENS, Tokens};
+use crate::model::{MAX_TOKENS, Tokens, TurnState};
+use crate::runtimes::Reports;
 
 /// Whether a total is whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +76,7 @@ impl Tally {
                     self.unknown[index] += u32::from(part.is_none());
                 }
                 let one_request = matches!(entry.evidence, Evidence::Request(_))
-                    || entry.format == Some(Format::CodexAppServer);
+                    || entry.format.is_some_and(|format| format.spec().reports == Reports::Counter);
                 self.counts[Count::Rows as usize] += 1;
                 self.counts[Count::TurnRows as usize] += u32::from(!one_request);
                 self.counts[Count::MayIncludeEarlier as usize] +=

@@ -1,19 +1,11 @@
 //! The facts of one thread.
 
-use super::fact::{About, Fact, Gap, Message, Note, Reading, Report, Turn};
-use super::place::{Place, Placed};
+use super::placed::Placed;
 use super::requests::Requests;
 use super::set::Set;
 use super::settle::Settled;
-use crate::id::Id;
-use crate::origin::Runtime;
-
-/// The empty id holds what no known thread can: the gaps of a capture that names none.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ThreadKey {
-    pub(crate) runtime: Runtime,
-    pub(crate) id: Id,
-}
+use crate::model::{About, Fact, Gap, Message, Note, Reading, Report, Turn};
+use crate::runtimes::{Place, ThreadKey};
 
 #[derive(Clone, Debug)]
 pub(super) struct Thread {

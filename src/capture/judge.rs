@@ -1,0 +1,282 @@
+//! Takes a capture's lines in order: gives events to their translator, and decides what damage means.
+//!
+//! This is the one policy for bad lines, whichever command is reading.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Options;
+use super::line::{Line, LineKind};
+use crate::model::{Code, Error, Fact, Fingerprint, Gap, Id, Origin, Verdict, id};
+use crate::reconcile::{Source, State};
+use crate::runtimes::{AnyEvent, AnyTranslator, Decoded, Emitter, Format, Statement};
+
+/// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
+const MAX_LISTED_DAMAGE: u64 = 1000;
+
+/// These take about 100 MB to reconcile.
+const MAX_UNNAMED_FACTS: u64 = 100_000;
+
+const NOT_TEXT: &str = "This is not UTF-8 text. Only zstd and gzip are unpacked, UTF-16 needs a \
+    byte-order mark, and opencode.db must be a plain file.";
+
+#[derive(Clone, Debug)]
+pub(super) struct Judge {
+    pub(super) state: State,
+    pub(super) source: Source,
+    /// The first error that was passed over, until the caller takes it.
+    pub(super) fault: Option<Error>,
+    out: Emitter,
+    /// There is one from the first event on.
+    translator: Option<AnyTranslator>,
+    pass_over_bad_lines: bool,
+    strict: bool,
+    guard_against_bombs: bool,
+    /// How many lines of each kind were damaged, and the identity of the last gap for them.
+    damage: HashMap<Code, (u64, Fingerprint)>,
+    /// The line of a lone brace before any event, which the next line will explain.
+    brace: Option<u64>,
+    /// The first line of JSON that is no event, or of bytes that are no text.
+    foreign: Option<u64>,
+    /// That line was no text.
+    binary: bool,
+    /// Whether the last known event had a log prefix.
+    prefixed: bool,
+}
+
+impl Judge {
+    pub(super) fn new(origin: Origin, options: &Options) -> Self {
+        let (mut state, mut source) = (State::new(), Source::new(Arc::new(origin)));
+        (state.audit, source.skimmed) = (options.audit, options.skim);
+        Self {
+            out: Emitter::new(source.origin.clone(), options.audit, options.projects),
+            state,
+            source,
+            fault: None,
+            translator: None,
+            pass_over_bad_lines: options.pass_over_bad_lines,
+            strict: options.strict,
+            guard_against_bombs: options.guard_against_bombs,
+            damage: HashMap::new(),
+            brace: None,
+            foreign: None,
+            binary: false,
+            prefixed: false,
+        }
+    }
+
+    pub(super) fn error(&self, code: Code) -> Error {
+        Error::new(code, &self.source.origin.path, Some(self.out.line).filter(|&line| line > 0))
+    }
+
+    pub(super) fn refuse_long_line(&mut self, line: u64) -> Error {
+        self.out.line = line;
+        self.error(Code::OversizedEvent).because("A line is over the size bound.")
+    }
+
+    /// The thread of an exec turn that has started and is not a fact yet.
+    pub(super) fn running(&self) -> Option<&Id> {
+        self.translator.as_ref()?.has_unstated_turn().then_some(&self.out.thread.id)
+    }
+
+    #[inline]
+    pub(super) fn line(&mut self, line: Line, format: Option<Format>) -> Result<(), Error> {
+        match self.try_line(line, format) {
+            Err(error) if self.pass_over_bad_lines && self.state.conflict().is_none() => {
+                self.add_damage(error.code, error.line);
+                self.fault.get_or_insert(error);
+                Ok(())
+            }
+            judged => judged,
+        }
+    }
+
+    #[inline]
+    fn try_line(&mut self, line: Line, format: Option<Format>) -> Result<(), Error> {
+        if self.brace.is_some() {
+            self.explain_brace(
+                matches!(line.kind, LineKind::Quoted | LineKind::Malformed) && line.prefixed,
+            )?;
+        }
+        self.out.line = line.number;
+        if line.oversized {
+            self.source.oversized += 1;
+            if self.strict {
+                return Err(self.refuse_long_line(line.number));
+            }
+        }
+        let started = self.source.events > 0;
+        match line.kind {
+            LineKind::Event(event) => {
+                self.event(event, line.prefixed, format)?;
+                if self.guard_against_bombs && self.out.unnamed > MAX_UNNAMED_FACTS {
+                    return Err(self.error(Code::Overflow).because(
+                        "A compressed capture may hold at most 100,000 stream turns, readings and gaps. Decompress it first.",
+                    ));
+                }
+                // Checked line by line, so that the first error does not depend on the chunks.
+                return self.state.conflict().cloned().map_or(Ok(()), Err);
+            }
+            LineKind::Malformed => return self.damaged(Code::MalformedLine),
+            LineKind::Unread => return self.damaged(Code::OversizedEvent),
+            LineKind::OtherFormat(other) => {
+                let code = if started { Code::MixedInterfaces } else { Code::UnrecognisedFormat };
+                let own = format.map_or("another format", Format::name);
+                let error = Error { foreign: false, ..self.error(code) };
+                return Err(error.because(format!("This line is {other}, not {own}.")));
+            }
+            LineKind::Brace if started => return self.damaged(Code::MalformedLine),
+            LineKind::Brace => self.brace = Some(line.number),
+            LineKind::Foreign { carries_usage } if carries_usage || !line.prefixed => {
+                self.foreign.get_or_insert(line.number);
+                self.source.noise += 1;
+                if carries_usage {
+                    return self.damaged(Code::UnknownEvent);
+                }
+            }
+            LineKind::Binary => {
+                self.binary |= self.foreign.is_none();
+                self.foreign.get_or_insert(line.number);
+                self.source.noise += 1;
+            }
+            LineKind::Text | LineKind::Quoted | LineKind::Foreign { .. } => self.source.noise += 1,
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain_brace(&mut self, member_follows: bool) -> Result<(), Error> {
+        let Some(line) = self.brace.take() else { return Ok(()) };
+        self.out.line = line;
+        if member_follows {
+            Err(self.error(Code::NotLineDelimited))
+        } else {
+            self.damaged(Code::MalformedLine)
+        }
+    }
+
+    #[inline]
+    fn event(
+        &mut self,
+        event: Decoded<AnyEvent>,
+        prefixed: bool,
+        format: Option<Format>,
+    ) -> Result<(), Error> {
+        let could_be_anyones = || match &event {
+            Decoded::Event(event) => event.could_be_anyones(),
+            Decoded::Unknown { carries_usage, .. } => !carries_usage,
+            Decoded::Ignored | Decoded::Invalid(_) => false,
+        };
+        if prefixed && !self.prefixed && could_be_anyones() {
+            // A line of stderr that quotes some JSON.
+            self.source.noise += 1;
+            return Ok(());
+        }
+        if let Some(format) = format.filter(|_| self.source.format != format) {
+            (self.source.format, self.translator) =
+                (Some(format), Some(AnyTranslator::new(format)));
+            self.out.set_format(format);
+        }
+        self.source.events += 1;
+        self.prefixed = prefixed;
+        match event {
+            Decoded::Ignored => {}
+            Decoded::Unknown { name, carries_usage } => {
+                self.source.unknown.add(&name);
+                if carries_usage || format.is_some_and(|format| format.spec().has_fixed_types) {
+                    return self.damaged(Code::UnknownEvent);
+                }
+            }
+            Decoded::Invalid(Code::UnrecognisedFormat) => {
+                let error = Error { foreign: false, ..self.error(Code::UnrecognisedFormat) };
+                return Err(error.because("Only schemaVersion 1 is known."));
+            }
+            Decoded::Invalid(code) => return self.damaged(code),
+            Decoded::Event(event) => {
+                let folded = self
+                    .translator
+                    .as_mut()
+                    .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
+                self.source.version = self.out.version;
+                self.take_stated();
+                return folded.or_else(|code| self.damaged(code));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports damage at the current line, as an error if the options or the format demand that.
+    fn damaged(&mut self, code: Code) -> Result<(), Error> {
+        let fatal = match code {
+            Code::InvalidUsage => {
+                self.strict
+                    || self.source.format.is_some_and(|format| format.spec().refuses_invalid_usage)
+            }
+            Code::MalformedLine => self.strict,
+            _ => false,
+        };
+        if fatal {
+            return Err(self.error(code));
+        }
+        if code == Code::InvalidUsage {
+            self.out.uncounted(Verdict::Rejected, None, || id::local("invalid"));
+        }
+        self.add_damage(code, Some(self.out.line));
+        Ok(())
+    }
+
+    /// Reports a gap in this copy of the capture, at `line` or in the whole of it.
+    pub(super) fn add_damage(&mut self, code: Code, line: Option<u64>) {
+        self.out.line = line.unwrap_or(0);
+        let (count, copy) = self.damage.entry(code).or_default();
+        *count += 1;
+        if *count <= MAX_LISTED_DAMAGE {
+            let Origin { path, binding, .. } = &*self.source.origin;
+            let work = [&binding.task_id, &binding.attempt_id].into_iter().flatten();
+            *copy = work.fold(Fingerprint::of(path), Fingerprint::and).and_number(self.out.line);
+        }
+        let key = Fingerprint::from_number((*count).min(MAX_LISTED_DAMAGE));
+        let count = count.saturating_sub(MAX_LISTED_DAMAGE) + 1;
+        self.out.fact(Fact::Gap(Gap { copy: *copy, count, ..Gap::new(code, key) }));
+        self.take_stated();
+    }
+
+    fn take_stated(&mut self) {
+        for (thread, place, statement) in self.out.stated.drain(..) {
+            match statement {
+                Statement::Fact(fact) => self.state.insert(&thread, place, fact),
+                Statement::Note(note) => self.state.note(&thread, place, note),
+            }
+        }
+    }
+
+    /// Whether the events so far have named a thread, which a stray line of output does not.
+    pub(super) fn has_thread(&self) -> bool {
+        !self.out.thread.id.is_empty()
+    }
+
+    /// Reports that the capture ends inside its array.
+    pub(super) fn cut_short(&mut self, line: u64) -> Result<(), Error> {
+        self.out.line = line;
+        self.damaged(Code::MalformedLine)
+    }
+
+    /// States what the end of the capture shows.
+    pub(super) fn close(&mut self) -> Result<(), Error> {
+        self.explain_brace(false)?;
+        self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
+        self.take_stated();
+        let source = &self.source;
+        // Unknown types alone do not show that a declared format is the right one.
+        if source.events > source.unknown.count {
+            return Ok(());
+        }
+        if self.foreign.is_some() || source.events > 0 {
+            self.out.line = self.foreign.unwrap_or(0);
+            let error = self.error(Code::UnrecognisedFormat);
+            return Err(if self.binary { error.because(NOT_TEXT) } else { error });
+        }
+        self.add_damage(Code::EmptyCapture, None);
+        Ok(())
+    }
+}

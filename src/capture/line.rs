@@ -1,0 +1,224 @@
+//! Says what one line is: an event, noise or damage.
+
+use super::{Options, markers};
+use crate::json::head::{self, HEAD_BYTES};
+use crate::json::{PADDING, Parser, Shortener, Value, is_blank};
+use crate::runtimes::{AnyEvent, Decoded, Format};
+
+/// A line that is not blank.
+#[derive(Debug)]
+pub(super) struct Line {
+    pub(super) number: u64,
+    pub(super) kind: LineKind,
+    /// Text came before the JSON.
+    pub(super) prefixed: bool,
+    /// The line was over the bound, so only its head was read.
+    pub(super) oversized: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum LineKind {
+    Event(Decoded<AnyEvent>),
+    /// Plain text, such as stderr.
+    Text,
+    /// Bytes that are not text.
+    Binary,
+    /// JSON that is no event of any format.
+    Foreign {
+        carries_usage: bool,
+    },
+    /// An event of a format other than the capture's.
+    OtherFormat(Format),
+    /// A lone `{`, with which pretty-printed JSON starts.
+    Brace,
+    /// Text that starts with a quote, as the second line of pretty-printed JSON does.
+    Quoted,
+    /// An event that is cut or damaged.
+    Malformed,
+    /// A line over the bound that has no readable kind, or usage in the part that was not read.
+    Unread,
+}
+
+/// What is known of a long line while the rest of it streams past.
+#[derive(Debug)]
+pub(super) struct LongLine {
+    head: LineKind,
+    prefixed: bool,
+    holds_usage: bool,
+    ends_in_brace: bool,
+}
+
+/// Decodes lines. Its only state is the format, which the first recognised event sets.
+#[derive(Debug)]
+pub(super) struct Decoder {
+    pub(super) parser: Parser,
+    pub(super) format: Option<Format>,
+    pub(super) is_format_in_doubt: bool,
+    shortener: Shortener,
+    pointer: Vec<String>,
+    bound: usize,
+    skim: bool,
+    /// Holds the head of a long line.
+    head: Vec<u8>,
+    /// Holds an event that a recorder wrapped as a string.
+    scratch: Vec<u8>,
+}
+
+impl Decoder {
+    pub(super) fn new(options: &Options) -> Self {
+        let steps = options.pointer.iter().flat_map(|pointer| pointer.split('/').skip(1));
+        Self {
+            parser: Parser::default(),
+            format: options.format,
+            is_format_in_doubt: false,
+            shortener: Shortener::default(),
+            pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
+            bound: options.max_event_bytes,
+            skim: options.skim && options.pointer.is_none(),
+            head: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// The kind of `padded[..len]` and whether it has a prefix, or `None` if it is blank.
+    pub(super) fn line(&mut self, padded: &mut [u8], len: usize) -> Option<(LineKind, bool)> {
+        let text = padded[..len].trim_ascii_start();
+        let indent = len - text.len();
+        let text = text.trim_ascii_end();
+        let size = text.len();
+        if *text.first()? != b'{' {
+            return self.prefixed(&mut padded[indent..], size);
+        }
+        if let Some(event) = self.skimmed(text) {
+            return Some((LineKind::Event(event), false));
+        }
+        let kind = self.json(&mut padded[indent..], size);
+        let fallback = if size == 1 { LineKind::Brace } else { LineKind::Malformed };
+        Some((kind.unwrap_or(fallback), false))
+    }
+
+    /// The event of a line that can be told from its first bytes, and hides nothing after them.
+    fn skimmed(&self, text: &[u8]) -> Option<Decoded<AnyEvent>> {
+        let format = self.format.filter(|_| self.skim && text.ends_with(b"}"))?;
+        let (event, unread) = format.skim(text)?;
+        (!markers::hold_usage(unread, Some(format))).then_some(event)
+    }
+
+    /// A line that starts with text: a log prefix before an event, or noise.
+    fn prefixed(&mut self, padded: &mut [u8], len: usize) -> Option<(LineKind, bool)> {
+        let text = &padded[..len];
+        let start = object_start(text);
+        let plain = match str::from_utf8(text) {
+            _ if is_blank(text) => return None,
+            _ if markers::hold_usage(text, self.format) || markers::start_a_thread(text) => {
+                LineKind::Malformed
+            }
+            _ if start.is_some_and(|start| markers::open_an_event(&text[start..])) => {
+                LineKind::Malformed
+            }
+            _ if text.starts_with(b"\"") => LineKind::Quoted,
+            Ok(text) if !text.contains('\0') => LineKind::Text,
+            _ => LineKind::Binary,
+        };
+        let parsed = start.and_then(|start| self.json(&mut padded[start..], len - start));
+        Some((parsed.unwrap_or(plain), true))
+    }
+
+    /// `None` if the text is not JSON.
+    fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
+        let Self { parser, format, is_format_in_doubt, shortener, pointer, scratch, .. } = self;
+        let shortens =
+            pointer.is_empty() && format.is_some_and(|format| !format.spec().reads_long_text);
+        let len = if shortens { shortener.shorten(&mut padded[..len]) } else { len };
+        let kind = parser.parse(padded, len, |root| {
+            let value = pointer.iter().fold(root, |value, step| descend(value, step));
+            let Some(wrapped) = value.str() else {
+                if *is_format_in_doubt {
+                    *format = Format::recognise(value).or(*format);
+                }
+                return Some(translate(value, format));
+            };
+            scratch.clear();
+            scratch.extend_from_slice(wrapped.as_bytes());
+            None
+        })?;
+        Some(kind.unwrap_or_else(|| self.wrapped_line()))
+    }
+
+    /// Decodes the line that a recorder stored as a string, as Docker's `json-file` driver does.
+    fn wrapped_line(&mut self) -> LineKind {
+        let (mut text, pointer) =
+            (std::mem::take(&mut self.scratch), std::mem::take(&mut self.pointer));
+        let len = text.len();
+        text.resize(len + PADDING, 0);
+        let line = self.line(&mut text, len);
+        (self.scratch, self.pointer) = (text, pointer);
+        line.map_or(LineKind::Text, |(kind, _)| kind)
+    }
+
+    /// Reads the kind of a long line from its first piece.
+    pub(super) fn begin_long(&mut self, piece: &[u8]) -> LongLine {
+        let text = piece[..self.bound.min(HEAD_BYTES)].trim_ascii_start();
+        let start = object_start(text);
+        let prefixed = start != Some(0);
+        let mut head = std::mem::take(&mut self.head);
+        head.clear();
+        head.extend_from_slice(&text[start.unwrap_or(text.len())..]);
+        head::close(&mut head);
+        let len = head.len();
+        head.resize(len + PADDING, 0);
+        let kind = self.json(&mut head, len).unwrap_or(LineKind::Unread);
+        self.head = head;
+        LongLine { head: kind, prefixed, holds_usage: false, ends_in_brace: false }
+    }
+
+    pub(super) fn continue_long(&self, line: &mut LongLine, piece: &[u8]) {
+        line.holds_usage = line.holds_usage || markers::hold_usage(piece, self.format);
+        if let Some(&last) = piece.trim_ascii_end().last() {
+            line.ends_in_brace = last == b'}';
+        }
+    }
+}
+
+impl LongLine {
+    pub(super) fn finish(self, number: u64) -> Line {
+        let kind = match self.head {
+            LineKind::OtherFormat(format) => LineKind::OtherFormat(format),
+            LineKind::Event(Decoded::Unknown { .. } | Decoded::Invalid(_)) => LineKind::Unread,
+            LineKind::Event(_) if self.holds_usage => LineKind::Unread,
+            LineKind::Event(_) if !self.ends_in_brace => LineKind::Malformed,
+            LineKind::Event(event) => LineKind::Event(event),
+            _ => LineKind::Unread,
+        };
+        Line { number, kind, prefixed: self.prefixed, oversized: true }
+    }
+}
+
+fn translate(value: Value<'_>, format: &mut Option<Format>) -> LineKind {
+    let foreign = || LineKind::Foreign { carries_usage: value.carries_token_counts() };
+    let Some(own) = format.or_else(|| Format::recognise(value)) else {
+        // Any agent may start with a complaint, so that does not show the file to be no capture.
+        let is_complaint =
+            value.get("type").str() == Some("error") && !value.carries_token_counts();
+        return if is_complaint { LineKind::Text } else { foreign() };
+    };
+    *format = Some(own);
+    let event = own.decode(value);
+    if matches!(event, None | Some(Decoded::Unknown { .. }))
+        && let Some(other) = Format::recognise(value).filter(|&other| other != own)
+    {
+        return LineKind::OtherFormat(other);
+    }
+    event.map_or_else(foreign, LineKind::Event)
+}
+
+/// One step of a JSON Pointer.
+fn descend<'a>(value: Value<'a>, step: &str) -> Value<'a> {
+    let element = step.parse().ok().and_then(|index| value.elements().nth(index));
+    element.unwrap_or_else(|| value.get(step))
+}
+
+/// The first brace that opens a JSON object with a member.
+fn object_start(text: &[u8]) -> Option<usize> {
+    memchr::memchr_iter(b'{', text).find(|&at| text[at + 1..].trim_ascii_start().starts_with(b"\""))
+}

@@ -1,0 +1,55 @@
+//! Finds the signs of an event in bytes that are not parsed. Each format's spec lists its own.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::{self, Finder};
+
+use crate::runtimes::{Format, FormatSpec, Marker};
+
+/// A marker, ready to be searched for.
+struct Search(Finder<'static>, &'static [&'static str]);
+
+impl Search {
+    fn occurs_in(&self, bytes: &[u8]) -> bool {
+        let Self(stem, endings) = self;
+        stem.find_iter(bytes).any(|at| {
+            let rest = &bytes[at + stem.needle().len()..];
+            endings.iter().any(|ending| rest.starts_with(ending.as_bytes()))
+        })
+    }
+}
+
+/// The usage markers of each format, by its number.
+static SEARCHES: LazyLock<Vec<Vec<Search>>> = LazyLock::new(|| {
+    let mut searches = Vec::new();
+    for &format in Format::ALL {
+        searches.resize_with(format as usize, Vec::new);
+        let search = |&Marker(stem, endings)| Search(Finder::new(stem), endings);
+        searches.push(format.spec().usage_markers.iter().map(search).collect());
+    }
+    searches
+});
+
+fn specs() -> impl Iterator<Item = &'static FormatSpec> {
+    Format::ALL.iter().map(|format| format.spec())
+}
+
+/// Whether `bytes` hold a usage event of `format`, or of any format if it is not known yet.
+pub(super) fn hold_usage(bytes: &[u8], format: Option<Format>) -> bool {
+    match format {
+        Some(format) => SEARCHES[format as usize].iter().any(|search| search.occurs_in(bytes)),
+        None => SEARCHES.iter().flatten().any(|search| search.occurs_in(bytes)),
+    }
+}
+
+/// Whether `bytes` hold what is left of a line that said whose the next lines are.
+pub(super) fn start_a_thread(bytes: &[u8]) -> bool {
+    let mut markers = specs().flat_map(|spec| spec.thread_markers);
+    markers.any(|marker| memmem::find(bytes, marker.as_bytes()).is_some())
+}
+
+/// Whether `object` opens with a key that some format writes first.
+pub(super) fn open_an_event(object: &[u8]) -> bool {
+    let members = object[1..].trim_ascii_start();
+    specs().flat_map(|spec| spec.openings).any(|key| members.starts_with(key.as_bytes()))
+}

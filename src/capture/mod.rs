@@ -1,0 +1,277 @@
+//! One capture, from its first byte to its last: bytes in, facts out.
+//!
+//! The [scanner] splits and decodes lines, and needs no state but the format. The [judge] takes them
+//! in order, decides what damage means, and hands each event to its format's translator.
+
+mod judge;
+mod line;
+mod markers;
+mod options;
+mod scanner;
+
+use self::judge::Judge;
+use self::line::Line;
+pub use self::options::Options;
+pub use self::scanner::Buffers;
+use self::scanner::Scanner;
+use crate::model::{Code, Error, Origin};
+use crate::reconcile::{Filter, Source, State};
+use crate::runtimes::Format;
+
+/// Reads one capture in chunks of any size, and gathers its facts in a [`State`].
+///
+/// After an error the capture is spent, and every later call returns the same error.
+#[derive(Debug)]
+pub struct Capture {
+    scanner: Scanner,
+    judge: Judge,
+    options: Options,
+    filter: Filter,
+    failure: Option<Error>,
+}
+
+impl Capture {
+    /// Starts on the capture that `origin` describes.
+    pub fn new(origin: Origin, options: &Options) -> Self {
+        // An audit lists the items that skimming would pass over.
+        let options = Options { skim: options.skim && !options.audit, ..options.clone() };
+        let (scanner, judge) = (Scanner::new(&options), Judge::new(origin, &options));
+        Self { scanner, judge, options, filter: Filter::default(), failure: None }
+    }
+
+    /// Like [`new`](Self::new), in the memory that [`finish_into`](Self::finish_into) gave back.
+    pub fn reusing(mut buffers: Buffers, origin: Origin, options: &Options) -> Self {
+        let mut capture = Self::new(origin, options);
+        capture.scanner.swap_buffers(&mut buffers);
+        capture
+    }
+
+    /// Adds the capture up under `filter`, so that a state with the same filter need not do it again.
+    #[must_use]
+    pub fn with_filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
+    /// Takes in the next bytes, by copying them once. A reader can avoid even that with
+    /// [`spare`](Self::spare).
+    ///
+    /// # Errors
+    ///
+    /// If these bytes show that the capture cannot be trusted at all.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            let spare = self.spare();
+            let (now, later) = rest.split_at(rest.len().min(spare.len()));
+            spare[..now.len()].copy_from_slice(now);
+            self.commit(now.len())?;
+            rest = later;
+        }
+        Ok(())
+    }
+
+    /// Room for the next bytes, in the buffer where they will be decoded.
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.scanner.spare()
+    }
+
+    /// Takes in the first `count` bytes of [`spare`](Self::spare).
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed).
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than there was room for.
+    pub fn commit(&mut self, count: usize) -> Result<(), Error> {
+        self.guarded(|capture| {
+            let accepted = capture.scanner.commit(count);
+            accepted.map_err(|why| capture.judge.error(Code::NotLineDelimited).because(why))?;
+            capture.judge_lines()
+        })
+    }
+
+    /// The format, once it is declared or an event has shown it.
+    pub fn format(&self) -> Option<Format> {
+        self.scanner.format()
+    }
+
+    /// What the capture has turned out to be so far.
+    pub fn source(&self) -> &Source {
+        &self.judge.source
+    }
+
+    /// Gives the next line this number, for a source whose records have numbers of their own.
+    pub fn number_next_line(&mut self, number: u64) {
+        self.scanner.lines = number.saturating_sub(1);
+    }
+
+    /// Reports that the input broke off here, as a damaged compressed file does.
+    pub fn mark_incomplete(&mut self) {
+        self.judge.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
+    }
+
+    /// The thread of a running `codex exec` turn, which is in no state until it ends.
+    pub fn running(&self) -> Option<&str> {
+        self.judge.running().map(|thread| &**thread)
+    }
+
+    /// The first error that was [passed over](Options::pass_over_bad_lines) since the last call.
+    pub fn take_fault(&mut self) -> Option<Error> {
+        self.judge.fault.take()
+    }
+
+    /// Hands over the facts gathered since the last call, to be merged into a live state.
+    ///
+    /// They hold whatever comes later. Only [`finish`](Self::finish) adds facts that depend on the
+    /// capture ending where it does.
+    pub fn take(&mut self) -> State {
+        let mut state = std::mem::take(&mut self.judge.state);
+        self.judge.state.audit = state.audit;
+        state.add_source(self.judge.source.clone());
+        state
+    }
+
+    /// What [`finish`](Self::finish) would return if the capture ended with its last whole line.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn ending(&self) -> Result<State, Error> {
+        self.failure.clone().map_or_else(|| close(self.judge.clone(), &self.filter), Err)
+    }
+
+    /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum overflows.
+    pub fn finish(self) -> Result<State, Error> {
+        self.finish_into(&mut Buffers::default())
+    }
+
+    /// Like [`finish`](Self::finish), and leaves the capture's memory in `buffers`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn finish_into(mut self, buffers: &mut Buffers) -> Result<State, Error> {
+        self.guarded(|capture| {
+            let is_whole = capture.scanner.close();
+            capture.judge_lines()?;
+            if is_whole { Ok(()) } else { capture.judge.cut_short(capture.scanner.lines) }
+        })?;
+        self.scanner.swap_buffers(buffers);
+        close(self.judge, &self.filter)
+    }
+
+    /// A decoder for a later run of whole lines, which may work on another thread.
+    ///
+    /// There is none until the format is known, or for a capture that is one JSON array.
+    pub fn segment(&self) -> Option<Segment> {
+        Some(Segment { scanner: self.scanner.fork(&self.options)?, lines: Vec::new() })
+    }
+
+    /// Takes in the lines of `segment` as the next lines of the capture.
+    ///
+    /// # Errors
+    ///
+    /// As for [`feed`](Self::feed).
+    ///
+    /// # Panics
+    ///
+    /// If the capture or the segment ends in the middle of a line.
+    pub fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
+        self.guarded(|capture| {
+            let whole = capture.scanner.is_between_lines() && segment.scanner.is_between_lines();
+            assert!(whole, "a segment must start and end between lines");
+            let (before, format) = (capture.scanner.lines, capture.format());
+            capture.scanner.lines += std::mem::take(&mut segment.scanner.lines);
+            let mut lines = segment.lines.drain(..);
+            lines.try_for_each(|line| {
+                capture.judge.line(Line { number: before + line.number, ..line }, format)
+            })
+        })
+    }
+
+    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        if self.failure.is_none() {
+            self.failure = work(self).err();
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn judge_lines(&mut self) -> Result<(), Error> {
+        while let Some(line) = self.scanner.next_line() {
+            let format = self.scanner.format();
+            if self.scanner.is_array()
+                && format
+                    .is_some_and(|format| format.spec().role != crate::runtimes::SourceRole::Export)
+            {
+                return Err(self.judge.error(Code::NotLineDelimited));
+            }
+            self.judge.line(line, format)?;
+            if self.options.pass_over_bad_lines && self.options.format.is_none() {
+                self.scanner.doubt_format(!self.judge.has_thread());
+            }
+        }
+        // A line that is over the bound may never end.
+        if self.options.strict && self.scanner.is_in_long_line() {
+            return Err(self.judge.refuse_long_line(self.scanner.lines + 1));
+        }
+        Ok(())
+    }
+}
+
+fn close(mut judge: Judge, filter: &Filter) -> Result<State, Error> {
+    judge.close()?;
+    let mut state = judge.state;
+    state.add_source(judge.source);
+    state.set_filter(filter.clone());
+    state.compact();
+    state.settle(true)?;
+    Ok(state)
+}
+
+/// A run of whole lines that is decoded apart from its [`Capture`]. Appending empties it for reuse.
+#[derive(Debug)]
+pub struct Segment {
+    scanner: Scanner,
+    lines: Vec<Line>,
+}
+
+impl Segment {
+    /// Room for the next bytes.
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.scanner.spare()
+    }
+
+    /// Decodes the first `count` bytes of [`spare`](Self::spare). Returns how many decoded lines
+    /// the segment now holds, so that the caller can bound its memory.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is more than there was room for.
+    pub fn commit(&mut self, count: usize) -> usize {
+        // Only an array is ever refused, and a capture that is one has no segments.
+        let _ = self.scanner.commit(count);
+        self.lines.extend(std::iter::from_fn(|| self.scanner.next_line()));
+        self.lines.len()
+    }
+
+    /// Whether the bytes so far end with a whole line.
+    pub fn ends_between_lines(&mut self) -> bool {
+        self.scanner.is_between_lines()
+    }
+}
+
+impl State {
+    /// The state of a capture that is set aside: it knows nothing but the gap that `error` leaves.
+    pub fn set_aside(origin: Origin, error: &Error) -> Self {
+        let mut judge = Judge::new(origin, &Options::default());
+        judge.add_damage(error.code, error.line);
+        judge.state.add_source(judge.source);
+        judge.state
+    }
+}

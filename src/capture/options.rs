@@ -1,0 +1,49 @@
+//! What the caller chooses about reading.
+
+use crate::json::MAX_EVENT_BYTES;
+use crate::runtimes::Format;
+
+/// How to read a capture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The format. Without one, the first recognised event decides.
+    pub format: Option<Format>,
+    /// A JSON Pointer to the event within each line, for captures that a recorder wrapped.
+    pub pointer: Option<String>,
+    /// The most bytes of one event that are held or decoded.
+    pub max_event_bytes: usize,
+    /// Make malformed lines, oversized lines and invalid usage errors instead of gaps.
+    pub strict: bool,
+    /// Decode only the lines that can matter. The others are not validated.
+    pub skim: bool,
+    /// Keep items, and every observation that does not count, for [`State::entries`](crate::State::entries).
+    pub audit: bool,
+    /// Keep each thread's git remote or folder.
+    pub projects: bool,
+    /// Refuse the capture once it has 100,000 turns, readings or gaps without an id of their own.
+    /// Each takes memory, and a small compressed file can hold any number of them.
+    pub guard_against_bombs: bool,
+    /// Make a line that would be an error a gap, and go on with the next. A budget depends on this:
+    /// no line that an agent's tools print may end the counting. [`Capture::take_fault`] gives the
+    /// error.
+    ///
+    /// [`Capture::take_fault`]: crate::Capture::take_fault
+    pub pass_over_bad_lines: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            format: None,
+            pointer: None,
+            max_event_bytes: MAX_EVENT_BYTES,
+            strict: false,
+            skim: false,
+            audit: false,
+            projects: false,
+            guard_against_bombs: false,
+            pass_over_bad_lines: false,
+        }
+    }
+}

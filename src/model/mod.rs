@@ -1,0 +1,20 @@
+//! The vocabulary that every other layer shares: counts, ids, times, codes and facts.
+
+mod code;
+mod fact;
+pub(crate) mod id;
+mod item;
+mod origin;
+mod time;
+mod usage;
+
+pub use self::code::{Code, Error};
+pub(crate) use self::fact::{
+    About, Doubt, Fact, Gap, Message, Note, Outcome, Reading, Report, Request, Role, Turn, Until,
+};
+pub use self::fact::{TurnState, Verdict};
+pub(crate) use self::id::{Fingerprint, Id, LOCAL};
+pub use self::item::Item;
+pub use self::origin::{Basis, Binding, OnReset, Origin, Version};
+pub use self::time::Time;
+pub use self::usage::{MAX_TOKENS, Tokens, Usage};

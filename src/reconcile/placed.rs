@@ -1,0 +1,83 @@
+//! Facts with their places, and how two sightings of one fact join.
+
+use std::cmp::Ordering;
+
+use super::set::Join;
+use crate::model::{Gap, Message, Reading, Report, Turn};
+use crate::runtimes::Place;
+
+/// A fact with its place.
+#[derive(Clone, Debug)]
+pub(super) struct Placed<T> {
+    pub(super) fact: T,
+    pub(super) place: Place,
+}
+
+impl Join for Placed<Turn> {
+    fn order(&self, other: &Self) -> Ordering {
+        self.fact.id.cmp(&other.fact.id)
+    }
+
+    fn join(&mut self, other: &Self) {
+        let (ours, theirs) = (&mut self.fact, &other.fact);
+        (ours.step, ours.state, ours.level) =
+            (ours.step, ours.state, ours.level).max((theirs.step, theirs.state, theirs.level));
+        ours.started |= theirs.started;
+        ours.recorded |= theirs.recorded;
+        ours.review |= theirs.review;
+        self.place.join(&other.place);
+    }
+}
+
+impl Join for Placed<Message> {
+    fn order(&self, other: &Self) -> Ordering {
+        self.fact.key.cmp(&other.fact.key)
+    }
+
+    fn join(&mut self, other: &Self) {
+        let (ours, theirs) = (&mut self.fact, &other.fact);
+        ours.outcome = ours.outcome.max(theirs.outcome);
+        ours.starts = ours.starts.max(theirs.starts);
+        ours.finishes = ours.finishes.max(theirs.finishes);
+        ours.followed |= theirs.followed;
+        ours.settled |= theirs.settled;
+        self.place.join(&other.place);
+    }
+}
+
+impl Join for Placed<Gap> {
+    fn order(&self, other: &Self) -> Ordering {
+        let identity = |gap: &Gap| (gap.code, gap.key, gap.copy);
+        identity(&self.fact).cmp(&identity(&other.fact))
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.fact.count = self.fact.count.max(other.fact.count);
+        self.fact.until = self.fact.until.clone().max(other.fact.until.clone());
+        self.place.join(&other.place);
+    }
+}
+
+// Readings and reports keep every sighting: whether two of them are the same usage depends on the
+// basis and on their bindings.
+impl Join for Placed<Reading> {
+    fn order(&self, other: &Self) -> Ordering {
+        fn identity(Placed { fact, place }: &Placed<Reading>) -> impl Ord + '_ {
+            (&fact.counter, &fact.epoch, fact.usage, fact.floor, fact.fallen, place.rank())
+        }
+        identity(self).cmp(&identity(other))
+    }
+
+    fn join(&mut self, _: &Self) {}
+}
+
+impl Join for Placed<Report> {
+    fn order(&self, other: &Self) -> Ordering {
+        fn identity(Placed { fact, place }: &Placed<Report>) -> impl Ord + '_ {
+            (fact.key, place.rank(), fact.epoch, fact.fallen)
+        }
+        identity(self).cmp(&identity(other))
+    }
+
+    fn join(&mut self, _: &Self) {}
+}

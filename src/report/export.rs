@@ -1,0 +1,161 @@
+//! Entries as normalized records.
+//!
+//! Any reader can add up the `usage` records, which are all deltas. The `source` member keeps each
+//! record's identity in the capture that it came from, so that truetally counts an export and its
+//! source once.
+
+use serde::Serialize;
+
+use crate::model::{Basis, Code, Fingerprint, Item, Role, Tokens, TurnState, Until};
+use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
+use crate::runtimes::{Format, Runtime};
+
+/// One content-free normalized record, ready for serde. `docs/normalized.md` describes it.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exported<'a> {
+    schema_version: u32,
+    event_id: String,
+    attempt_id: &'a str,
+    #[serde(flatten)]
+    body: Body,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thread_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turn_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<String>,
+    source: Source<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+enum Body {
+    TurnStarted,
+    TurnCompleted,
+    TurnFailed,
+    TurnInterrupted,
+    Item(Item),
+    Gap { code: Code, count: u64 },
+    Usage { counter_id: Fingerprint, counter_epoch: &'static str, basis: Basis, usage: Tokens },
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Source<'a> {
+    exported_from: Option<Runtime>,
+    format: Option<Format>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    copy: Option<Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counter: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    epoch: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    floor: Option<Tokens>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    level: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    relayed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    may_include_earlier_usage: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<&'a Until>,
+}
+
+impl<'a> Entry<'a> {
+    /// The normalized records of this entry: two for a turn that ended, and none for usage that
+    /// does not count.
+    pub fn export(&self) -> impl Iterator<Item = Exported<'a>> + use<'a> {
+        let thread = Fingerprint::of(self.runtime.name()).and(self.thread.unwrap_or_default());
+        let (bodies, name) = match self.kind {
+            EntryKind::Usage(Observation { counted: None, .. }) => ([None, None], ""),
+            EntryKind::Usage(Observation { id, counted: Some(usage), .. }) => {
+                let (basis, usage) = (Basis::Delta, usage.tokens());
+                (
+                    [
+                        Some(Body::Usage { counter_id: thread, counter_epoch: "0", basis, usage }),
+                        None,
+                    ],
+                    id,
+                )
+            }
+            EntryKind::Turn(state) => {
+                let end = match state {
+                    TurnState::Unfinished => None,
+                    TurnState::Completed => Some(Body::TurnCompleted),
+                    TurnState::Interrupted => Some(Body::TurnInterrupted),
+                    TurnState::Failed => Some(Body::TurnFailed),
+                };
+                ([Some(Body::TurnStarted), end], self.turn.unwrap_or_default())
+            }
+            EntryKind::Gap { code, count } => {
+                ([Some(Body::Gap { code, count }), None], code.name())
+            }
+            EntryKind::Item(item) => ([Some(Body::Item(item)), None], self.path),
+        };
+        let (entry, source) = (*self, self.source());
+        let position = self.line.filter(|_| matches!(self.kind, EntryKind::Item(_)));
+        let keys = [source.key, source.copy].into_iter().flatten().map(Fingerprint::bits);
+        let floor = source.floor.and_then(|floor| floor.total_tokens);
+        // An exec turn and its usage share their id, so the kind of record is part of the event's.
+        let named = thread.and(name).and([u8::from(source.id.is_some())]);
+        let key = keys.chain(position).chain(floor).fold(named, Fingerprint::and_number);
+        bodies.into_iter().flatten().enumerate().map(move |(nth, body)| Exported {
+            schema_version: 1,
+            event_id: format!("{thread}-{key}-{nth}"),
+            attempt_id: entry.attempt.or(entry.run).unwrap_or("unknown"),
+            body,
+            thread_id: entry.thread,
+            turn_id: entry.turn,
+            model: entry.model,
+            time: entry.time.and_then(|time| time.to_rfc3339()),
+            source: source.clone(),
+        })
+    }
+
+    fn source(&self) -> Source<'a> {
+        let stated = |key| Some(key).filter(|&key| key != Fingerprint::default());
+        let source = Source {
+            exported_from: Some(self.runtime),
+            format: self.format,
+            attempt: self.attempt,
+            parent: self.parent,
+            ..Source::default()
+        };
+        match self.evidence {
+            Evidence::None => source,
+            Evidence::Request(request) => Source {
+                id: Some(request.id),
+                key: stated(request.check),
+                relayed: request.role == Role::Relayed,
+                ..source
+            },
+            Evidence::Reading(reading) => Source {
+                id: Some(&reading.id),
+                counter: Some(&reading.counter),
+                epoch: Some(&reading.epoch),
+                floor: reading.floor.map(Tokens::from),
+                may_include_earlier_usage: reading.may_include_earlier,
+                ..source
+            },
+            Evidence::Turn { level } => Source { level, ..source },
+            Evidence::Gap(gap) => Source {
+                key: stated(gap.key),
+                copy: stated(gap.copy),
+                until: Some(&gap.until).filter(|until| **until != Until::Never),
+                ..source
+            },
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The summary: the total, and what is missing from it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::capture::Capture;
+use crate::model::{Binding, Error, Tokens};
+use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
+use crate::runtimes::{Format, Runtime};
+
+/// A summary stays small however many files were read.
+const MAX_LISTED: usize = 50;
+
+/// What `truetally sum --json` prints. `docs/summary.md` describes every field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Summary {
+    /// Always 1.
+    pub schema_version: u32,
+    /// Coverage is `reported`, and no turn failed or was interrupted.
+    pub ok: bool,
+    /// Always `not-evaluated`: a completed turn is not accepted work.
+    pub acceptance: &'static str,
+    /// Each field of the binding on which all captures agree.
+    pub binding: Binding,
+    /// The tokens, and whether they are all there.
+    pub usage: UsageSummary,
+    /// How many requests were counted, unless some source reports only whole turns.
+    pub requests: Option<u64>,
+    /// How the turns ended.
+    pub turns: Turns,
+    /// Repeated observations, which counted once.
+    pub duplicates: u64,
+    /// A counter may have started before the captures did, so the total may be too high.
+    pub may_include_earlier_usage: bool,
+    /// The open gaps, one issue per code.
+    pub issues: Vec<Issue>,
+    /// The first 50 captures.
+    pub sources: Vec<SourceSummary>,
+    /// How many more captures were read.
+    pub more_sources: u64,
+    /// The first 50 files that are no captures.
+    pub skipped: Vec<String>,
+    /// How many more were skipped.
+    pub more_skipped: u64,
+    /// Events of types that this release does not know.
+    pub unknown_events: UnknownTypes,
+    /// Lines that cannot matter were not validated.
+    pub skimmed: bool,
+    /// What these sources cannot show at all.
+    pub limits: Vec<&'static str>,
+    /// A hash of the counted usage, the turns and the open gaps.
+    pub digest: String,
+}
+
+/// Tokens with their coverage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct UsageSummary {
+    /// Whether a gap is open.
+    pub coverage: Coverage,
+    /// The counts.
+    #[serde(flatten)]
+    pub tokens: Tokens,
+}
+
+impl From<&Tally> for UsageSummary {
+    fn from(tally: &Tally) -> Self {
+        Self { coverage: tally.coverage(), tokens: tally.tokens() }
+    }
+}
+
+/// One capture, as the summary lists it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SourceSummary {
+    /// Its name.
+    pub path: String,
+    /// Its format, if any event was recognised.
+    pub format: Option<Format>,
+    /// The release that it names, or else the one that was declared.
+    pub runtime_version: Option<String>,
+    /// Lines that were events.
+    pub events: u64,
+    /// Lines that were something else, such as stderr.
+    pub noise: u64,
+    /// Lines over the size bound.
+    pub oversized: u64,
+}
+
+impl From<&Source> for SourceSummary {
+    fn from(source: &Source) -> Self {
+        let runtime = source.format.map_or(Runtime::Unknown, Format::runtime);
+        let version = source.version.or_else(|| source.origin.binding.version(runtime));
+        Self {
+            path: source.origin.path.clone(),
+            format: source.format,
+            runtime_version: version.map(|version| version.to_string()),
+            events: source.events,
+            noise: source.noise,
+            oversized: source.oversized,
+        }
+    }
+}
+
+impl Capture {
+    /// The summary of the whole lines so far, less whatever was [taken](Self::take).
+    ///
+    /// It copies the facts. To follow a long capture, merge [`take`](Self::take) into a state.
+    ///
+    /// # Errors
+    ///
+    /// As for [`finish`](Self::finish).
+    pub fn summary(&self) -> Result<Summary, Error> {
+        self.ending()?.summary()
+    }
+}
+
+impl State {
+    /// The summary of everything so far.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn summary(&mut self) -> Result<Summary, Error> {
+        let (digest, issues, tally) =
+            (self.digest()?, self.final_issues()?, &self.tally()?.clone());
+        let current = self.sources().filter(|source| !source.origin.earlier);
+        let read = current.clone().filter(|source| !source.skipped);
+        let skipped = current.filter(|source| source.skipped);
+        let mut unknown_events = UnknownTypes::default();
+        read.clone().for_each(|source| unknown_events.merge(&source.unknown));
+        let skimmed = read.clone().any(|source| source.skimmed);
+        let turns = tally.turns();
+        let coverage = if issues.is_empty() { Coverage::Reported } else { Coverage::Partial };
+        Ok(Summary {
+            schema_version: 1,
+            ok: issues.is_empty() && turns.failed + turns.interrupted == 0,
+            acceptance: "not-evaluated",
+            binding: common_binding(read.clone()),
+            usage: UsageSummary { coverage, tokens: tally.tokens() },
+            requests: tally.requests(),
+            turns,
+            duplicates: self.duplicates(),
+            may_include_earlier_usage: tally.may_include_earlier_usage(),
+            issues,
+            sources: read.clone().take(MAX_LISTED).map(SourceSummary::from).collect(),
+            more_sources: read.clone().skip(MAX_LISTED).count() as u64,
+            skipped: skipped
+                .clone()
+                .take(MAX_LISTED)
+                .map(|source| source.origin.path.clone())
+                .collect(),
+            more_skipped: skipped.skip(MAX_LISTED).count() as u64,
+            unknown_events,
+            skimmed,
+            limits: limits(self, read),
+            digest,
+        })
+    }
+}
+
+fn common_binding<'a>(sources: impl Iterator<Item = &'a Source> + Clone) -> Binding {
+    let common = |field: fn(&Binding) -> &Option<String>| {
+        let mut values = sources.clone().map(|source| field(&source.origin.binding));
+        values.next().filter(|&first| values.all(|value| value == first)).cloned().flatten()
+    };
+    Binding {
+        task_id: common(|binding| &binding.task_id),
+        attempt_id: common(|binding| &binding.attempt_id),
+        revision: common(|binding| &binding.revision),
+        runtime_version: common(|binding| &binding.runtime_version),
+    }
+}
+
+/// What the captures that were `read` cannot show at all.
+fn limits<'a>(state: &State, read: impl Iterator<Item = &'a Source> + Clone) -> Vec<&'static str> {
+    let formats: BTreeSet<_> = read.clone().filter_map(|source| source.format).collect();
+    let any = |wanted: &[Format]| wanted.iter().any(|format| formats.contains(format));
+    let mut limits = Vec::new();
+    for &runtime in Runtime::ALL {
+        let spec = runtime.spec();
+        limits.extend(state.may_include_earlier_usage(runtime).then_some(spec.earlier_usage));
+        let stated = spec.limits.iter().filter(|limit| any(limit.with) && !any(limit.unless));
+        limits.extend(stated.map(|limit| limit.text));
+    }
+    if read.clone().any(|source| source.skimmed) {
+        limits.push("With --skim, lines that cannot hold usage were not validated.");
+    }
+    limits
+}

@@ -1,0 +1,175 @@
+//! Folds app-server notifications into readings of one counter per turn.
+
+use std::collections::HashMap;
+
+use super::decode::{Change, Notification};
+use crate::model::{
+    About, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState, Until,
+    Usage, Verdict, id,
+};
+use crate::runtimes::Emitter;
+use crate::runtimes::codex::shared::Snapshot;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CodexAppServer {
+    threads: HashMap<Id, Thread>,
+    /// The thread of each turn, for replies that name only a turn.
+    turn_threads: HashMap<Id, Id>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Thread {
+    model: Option<Id>,
+    /// Where the counter stands, or `None` until a baseline is known.
+    level: Option<Usage>,
+    fallen: bool,
+    /// The last turn that started.
+    turn: Option<Id>,
+    progress: Progress,
+}
+
+/// What the current turn has shown.
+#[derive(Clone, Copy, Debug, Default)]
+struct Progress {
+    open: bool,
+    has_model_item: bool,
+    /// The model has written something since the counter last rose.
+    unreported: bool,
+    reported: bool,
+    epoch: u32,
+}
+
+impl CodexAppServer {
+    pub(super) fn event(
+        &mut self,
+        Notification { thread, turn, time, kind }: Notification,
+        out: &mut Emitter,
+    ) {
+        out.at(time);
+        if let Change::Initialized(version) = kind {
+            out.version = out.version.max(version);
+            return self.threads.clear();
+        }
+        let thread = thread.or_else(|| self.turn_threads.get(turn.as_ref()?).cloned());
+        out.thread.id = thread.unwrap_or(out.thread.id.clone());
+        let thread = self.threads.entry(out.thread.id.clone()).or_default();
+        out.scope.turn = turn.or(thread.turn.clone());
+        out.scope.model.clone_from(&thread.model);
+        match kind {
+            Change::Initialized(_) => {}
+            Change::Thread(about) => {
+                if about.is_new {
+                    *thread = Thread {
+                        level: Some(Usage::ZERO),
+                        model: thread.model.take(),
+                        ..Thread::default()
+                    };
+                }
+                thread.model = about.model.or(thread.model.take());
+                out.about(About {
+                    parent: about.parent,
+                    project: about.project,
+                    ..About::default()
+                });
+            }
+            Change::Reverted => {
+                *thread = Thread { model: thread.model.take(), ..Thread::default() }
+            }
+            Change::TurnStarted => {
+                thread.turn.clone_from(&out.scope.turn);
+                thread.progress = Progress { open: true, ..Progress::default() };
+                if let Some(turn) = thread.turn.clone() {
+                    self.turn_threads.insert(turn.clone(), out.thread.id.clone());
+                    out.fact(Fact::Turn(Turn::new(turn, TurnState::Unfinished)));
+                }
+            }
+            Change::TurnEnded(state) => thread.end_turn(state, out),
+            Change::ModelItem { streamed } => {
+                thread.progress.has_model_item = true;
+                thread.progress.unreported |= streamed;
+            }
+            Change::Item(ended) => ended.state(out),
+            Change::ApprovalReview => {
+                let turn = out.scope.turn.clone().unwrap_or_default();
+                out.fact(Fact::Gap(Gap::child(&format!("approval/{turn}"), Until::Recorded)));
+            }
+            Change::Retry => thread.lose(out),
+            Change::Update(snapshot) => thread.update(*snapshot, out),
+            Change::Sample(sample) => out.fact(Fact::Request(Request::new(sample.0, sample.1))),
+        }
+    }
+}
+
+fn turn_key(out: &Emitter) -> Fingerprint {
+    Fingerprint::of(out.scope.turn.as_deref().unwrap_or_default())
+}
+
+impl Thread {
+    fn end_turn(&mut self, state: TurnState, out: &mut Emitter) {
+        let Progress { open, unreported, reported, .. } = self.progress;
+        if let Some(review) = self.turn.clone().filter(|_| open && self.turn != out.scope.turn) {
+            // A review starts under its child's turn id, and reports no usage here.
+            out.scope.turn = Some(review.clone());
+            out.fact(Fact::Gap(Gap::child(&review, Until::Review(review.clone()))));
+        } else if state == TurnState::Failed {
+            out.gap(Code::FailedTurn, turn_key(out));
+        } else if state == TurnState::Interrupted && (unreported || !reported) {
+            self.lose(out);
+        } else if !reported && !self.fallen && open {
+            out.gap(Code::UsageNotReported, turn_key(out));
+        }
+        if let Some(turn) = out.scope.turn.clone() {
+            out.fact(Fact::Turn(Turn::new(turn, state)));
+        }
+        self.progress = Progress { epoch: self.progress.epoch, ..Progress::default() };
+    }
+
+    /// A retry notice and a repeated total at the same level are signs of the same loss.
+    fn lose(&mut self, out: &mut Emitter) {
+        (self.progress.unreported, self.progress.reported) = (false, true);
+        out.gap(Code::LostRequest, turn_key(out).and_number(self.level.map_or(0, Usage::total)));
+    }
+
+    fn update(&mut self, Snapshot { total, last }: Snapshot, out: &mut Emitter) {
+        let counter = out.scope.turn.clone().unwrap_or_default();
+        let id = || id::local(format_args!("{counter}-{}", total.total()));
+        if total.total() == 0 {
+            // A context-window error, which proves that the counter starts over.
+            self.progress.epoch += u32::from(self.level.is_some_and(|level| level.total() > 0));
+            (self.level, self.fallen) = (Some(total), false);
+            return;
+        }
+        let known =
+            self.level.or_else(|| total.since(last).filter(|_| self.progress.has_model_item));
+        let Some(mut floor) = known else {
+            self.level = Some(total);
+            return out.uncounted(Verdict::Inherited, Some(total), id);
+        };
+        match total.since(floor).map(Usage::total) {
+            Some(0) if !self.fallen => {
+                self.level = Some(total);
+                if self.progress.unreported {
+                    self.lose(out);
+                }
+                return out.uncounted(Verdict::Duplicate, Some(total), id);
+            }
+            None if out.scope.origin.on_reset == OnReset::NewEpoch => {
+                self.progress.epoch += 1;
+                floor = Usage::ZERO;
+            }
+            None => self.fallen = true,
+            Some(_) => {}
+        }
+        self.level = Some(total);
+        (self.progress.unreported, self.progress.reported) = (false, true);
+        out.fact(Fact::Reading(Reading {
+            id: id(),
+            epoch: self.progress.epoch.to_string().into(),
+            counter,
+            usage: total,
+            floor: Some(floor),
+            fallen: self.fallen,
+            may_include_earlier: false,
+        }));
+    }
+}

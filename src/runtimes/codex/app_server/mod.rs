@@ -1,0 +1,40 @@
+//! The JSON-RPC output of `codex app-server`.
+
+mod decode;
+mod fold;
+
+use self::decode::Notification;
+pub(crate) use self::fold::CodexAppServer;
+use crate::json::Value;
+use crate::model::Code;
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, Reports, SourceRole, Translator};
+
+impl Translator for CodexAppServer {
+    const SPEC: FormatSpec = FormatSpec {
+        reports: Reports::Counter,
+        usage_markers: &[Marker("tokenUsage", &["/updated\"", "\\/updated\""])],
+        openings: &["\"method\""],
+        ..FormatSpec::lines("codex-app-server", SourceRole::Stream)
+    };
+    type Event = Notification;
+
+    fn recognise(event: Value<'_>) -> bool {
+        decode::recognise(event)
+    }
+
+    #[inline]
+    fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
+        decode::decode(event)
+    }
+
+    #[inline]
+    fn skim(line: &[u8]) -> Option<(Decoded<Notification>, &[u8])> {
+        Some((decode::skim(line)?, line))
+    }
+
+    #[inline]
+    fn fold(&mut self, event: Notification, out: &mut Emitter) -> Result<(), Code> {
+        self.event(event, out);
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The Codex CLI. `docs/formats.md` says what each of its formats shows.
+
+mod app_server;
+mod exec;
+mod rollout;
+mod shared;
+
+use std::path::Path;
+
+pub(super) use self::app_server::CodexAppServer;
+pub(super) use self::exec::CodexExec;
+pub(super) use self::rollout::CodexRollout;
+use super::{Command, Files, Format, Limit, Rules, RuntimeSpec};
+use crate::model::{Basis, Version};
+
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    name: "codex",
+    qualified: Version(0, 177, 3),
+    files: Files {
+        variable: Some("CODEX_HOME"),
+        defaults: &[".codex"],
+        entries: &["sessions", "archived_sessions"],
+        format_by_name,
+        thread_by_name,
+        ..Files::NONE
+    },
+    commands: &[
+        Command { words: &["codex", "exec"], prints: Format::CodexExec, client_flags: &[] },
+        Command {
+            words: &["codex", "app-server"],
+            prints: Format::CodexAppServer,
+            client_flags: &[],
+        },
+    ],
+    rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
+    limits: &[
+        Limit {
+            with: &[Format::CodexExec],
+            unless: &[Format::CodexRollout],
+            text: "An exec stream shows neither remote compactions nor approval reviews.",
+        },
+        Limit {
+            with: &[Format::CodexAppServer],
+            unless: &[Format::CodexRollout],
+            text: "An app-server stream does not show the usage of remote compactions.",
+        },
+        Limit {
+            with: &[Format::CodexRollout],
+            unless: &[],
+            text: "Rollouts record no usage for thread/sample requests or ephemeral threads.",
+        },
+    ],
+    earlier_usage: "An exec stream cannot show whether its first reading includes earlier turns or a fork's parent.",
+};
+
+fn format_by_name(path: &Path) -> Option<Format> {
+    path.file_name()?.as_encoded_bytes().starts_with(b"rollout-2").then_some(Format::CodexRollout)
+}
+
+/// The thread in a name such as `rollout-2026-09-01T10-00-00-THREAD.jsonl`.
+fn thread_by_name(path: &Path) -> Option<&str> {
+    const STAMP_LEN: usize = "2026-09-01T10-00-00-".len();
+    const UUID_LEN: usize = 36;
+    let rest = path.file_name()?.to_str()?.strip_prefix("rollout-")?.get(STAMP_LEN..)?;
+    rest.split(['.', '_']).next().filter(|thread| thread.len() == UUID_LEN)
+}
+
+impl Basis {
+    /// The basis of the `codex exec` readings of a release.
+    pub fn of_codex_exec(version: Version) -> Self {
+        Format::CodexExec.spec().reports.basis(version)
+    }
+}

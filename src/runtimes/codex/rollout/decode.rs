@@ -1,0 +1,234 @@
+//! Decodes the lines of a rollout.
+
+use crate::json::Value;
+use crate::model::{Fingerprint, Id, Item, Time, TurnState, Usage, Version};
+use crate::runtimes::codex::shared::{self, EndedItem, SNAKE_CASE, Snapshot};
+use crate::runtimes::{Decoded, nested_usage, string_after};
+
+#[derive(Debug)]
+pub(crate) struct RolloutEvent {
+    /// Read only for the kinds that become facts.
+    pub(crate) time: Option<Time>,
+    pub(crate) kind: Payload,
+}
+
+#[derive(Debug)]
+pub(crate) enum Payload {
+    Session(Box<Session>),
+    TurnStarted(Option<Id>),
+    TurnEnded(Option<Id>, TurnState),
+    /// The user spoke. Before turns had ids, this is the only sign of a new one.
+    Prompt,
+    Context {
+        model: Option<Id>,
+    },
+    /// The model wrote something, so a response was under way.
+    Output,
+    /// The model asked for a sub-agent, in the call with this id.
+    Spawn(Fingerprint),
+    /// A tool answered. The answer to a spawn names the child.
+    ToolOutput(Option<(Fingerprint, Id)>),
+    Item(EndedItem),
+    Compacted,
+    Count(Option<Box<Snapshot>>),
+    Record(Box<Record>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) id: Id,
+    pub(crate) version: Option<Version>,
+    pub(crate) forked_from: Option<Id>,
+    pub(crate) parent: Option<Id>,
+    pub(crate) project: Option<Id>,
+    /// The history, and with it the counter, continues from another file.
+    pub(crate) continues: bool,
+    pub(crate) is_review: bool,
+}
+
+/// One response's usage, under the provider's id.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) response: Box<str>,
+    pub(crate) usage: Usage,
+    /// `None` for a response that is only relayed here, as an approval reviewer's is.
+    pub(crate) thread: Option<Id>,
+    pub(crate) model: Option<Id>,
+}
+
+pub(super) fn recognise(event: Value<'_>) -> bool {
+    let [kind, payload] = event.pick(["type", "payload"]);
+    payload.is_object()
+        && matches!(
+            kind.str(),
+            Some(
+                "session_meta"
+                    | "event_msg"
+                    | "response_item"
+                    | "turn_context"
+                    | "compacted"
+                    | "token_usage_record"
+            )
+        )
+}
+
+pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
+    let [name, payload, timestamp] = event.pick(["type", "payload", "timestamp"]);
+    let timed =
+        |kind| Decoded::Event(RolloutEvent { time: timestamp.str().and_then(Time::parse), kind });
+    let name = name.str()?;
+    Some(match name {
+        "response_item" | "event_msg" => {
+            let inner = payload.get("type").str()?;
+            let known = if name == "event_msg" {
+                event_msg(inner, payload, timed)
+            } else {
+                response_item(inner, payload)
+            };
+            known.unwrap_or_else(|| Decoded::unknown(&[name, "/", inner], event))
+        }
+        "session_meta" => session(payload).map_or(Decoded::MALFORMED, timed),
+        "token_usage_record" => {
+            let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
+            let record = thread.id().and_then(|id| record(payload, usage, Some(id), model));
+            record.map_or(Decoded::BAD_USAGE, timed)
+        }
+        "turn_context" => untimed(Payload::Context { model: payload.get("model").id() }),
+        "compacted" => timed(Payload::Compacted),
+        "world_state" | "inter_agent_communication_metadata" => Decoded::Ignored,
+        _ => Decoded::unknown(&[name], event),
+    })
+}
+
+pub(super) fn untimed(kind: Payload) -> Decoded<RolloutEvent> {
+    Decoded::Event(RolloutEvent { time: None, kind })
+}
+
+fn session(payload: Value<'_>) -> Option<Payload> {
+    let role = payload.get("source").get("subagent");
+    let spawner = role.get("thread_spawn").get("parent_thread_id");
+    Some(Payload::Session(Box::new(Session {
+        id: payload.get("id").id()?,
+        version: payload.get("cli_version").str().and_then(Version::parse),
+        forked_from: payload.get("forked_from_id").id(),
+        parent: payload.get("parent_thread_id").id().or_else(|| spawner.id()),
+        project: shared::project(payload.get("git").get("repository_url"), payload.get("cwd")),
+        continues: payload.get("history_base").is_object(),
+        is_review: role.str() == Some("review"),
+    })))
+}
+
+fn record(
+    payload: Value<'_>,
+    usage: Value<'_>,
+    thread: Option<Id>,
+    model: Value<'_>,
+) -> Option<Payload> {
+    let response = payload.get("response_id").id_str()?.into();
+    let usage = nested_usage(usage, SNAKE_CASE)?;
+    Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.id() })))
+}
+
+fn event_msg(
+    name: &str,
+    payload: Value<'_>,
+    timed: impl Fn(Payload) -> Decoded<RolloutEvent>,
+) -> Option<Decoded<RolloutEvent>> {
+    let turn = || payload.get("turn_id").id();
+    Some(match name {
+        "token_count" => match payload.get("info") {
+            info if info.is_nothing() => timed(Payload::Count(None)),
+            info => {
+                Snapshot::read(info.pick(["total_token_usage", "last_token_usage"]), SNAKE_CASE)
+                    .map_or(Decoded::BAD_USAGE, |snapshot| timed(Payload::Count(Some(snapshot))))
+            }
+        },
+        "task_started" | "turn_started" => timed(Payload::TurnStarted(turn())),
+        "task_complete" | "turn_complete" => {
+            let failed = !payload.get("error").is_nothing();
+            timed(Payload::TurnEnded(
+                turn(),
+                if failed { TurnState::Failed } else { TurnState::Completed },
+            ))
+        }
+        "turn_aborted" => timed(Payload::TurnEnded(turn(), TurnState::Interrupted)),
+        "user_message" => timed(Payload::Prompt),
+        "raw_response_completed" => match payload.get("token_usage") {
+            usage if usage.is_nothing() => Decoded::Ignored,
+            usage => record(payload, usage, None, payload.get("guardian").get("model"))
+                .map_or(Decoded::BAD_USAGE, timed),
+        },
+        "item_completed" => untimed(Payload::Item(shared::ended_item(payload.get("item")))),
+        "exec_command_end" => {
+            let item = Item::new(
+                "command",
+                payload.get("status").str(),
+                payload.get("exit_code").integer(),
+            );
+            untimed(Payload::Item(EndedItem { item, children: Vec::new() }))
+        }
+        "collab_agent_spawn_end" => {
+            let children = payload.get("new_thread_id").id().into_iter().collect();
+            untimed(Payload::Item(EndedItem { item: Item::of("sub-agent"), children }))
+        }
+        _ => return plain_event_msg(name.as_bytes()),
+    })
+}
+
+/// The `event_msg` types whose name says all that matters.
+pub(super) fn plain_event_msg(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
+    let item =
+        |kind| untimed(Payload::Item(EndedItem { item: Item::of(kind), children: Vec::new() }));
+    match name {
+        b"agent_message" => Some(item("message")),
+        b"agent_reasoning" => Some(item("reasoning")),
+        b"patch_apply_end" => Some(item("file-change")),
+        b"mcp_tool_call_end" | b"web_search_end" => Some(item("tool")),
+        b"agent_reasoning_raw_content"
+        | b"context_compacted"
+        | b"entered_review_mode"
+        | b"error"
+        | b"exited_review_mode"
+        | b"thread_name_updated"
+        | b"thread_rolled_back"
+        | b"thread_settings_applied" => Some(Decoded::Ignored),
+        _ => None,
+    }
+}
+
+fn response_item(name: &str, payload: Value<'_>) -> Option<Decoded<RolloutEvent>> {
+    let call = || payload.get("call_id").id_str().map(Fingerprint::of);
+    Some(match name {
+        "message" => message(payload.get("role").str().unwrap_or_default().as_bytes()),
+        "function_call" if payload.get("name").str() == Some("spawn_agent") => {
+            untimed(call().map_or(Payload::Output, Payload::Spawn))
+        }
+        "function_call" => untimed(Payload::Output),
+        "function_call_output" => {
+            let answer = payload.get("output").str().unwrap_or_default();
+            let child = string_after(answer.as_bytes(), r#"{"agent_id":""#);
+            untimed(Payload::ToolOutput(
+                child.and_then(|(child, _)| Some((call()?, str::from_utf8(child).ok()?.into()))),
+            ))
+        }
+        _ => return plain_response_item(name.as_bytes()),
+    })
+}
+
+pub(super) fn message(role: &[u8]) -> Decoded<RolloutEvent> {
+    if role == b"assistant" { untimed(Payload::Output) } else { Decoded::Ignored }
+}
+
+/// The `response_item` types whose name says all that matters.
+pub(super) fn plain_response_item(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
+    match name {
+        b"reasoning" | b"custom_tool_call" | b"local_shell_call" | b"web_search_call" => {
+            Some(untimed(Payload::Output))
+        }
+        b"custom_tool_call_output" => Some(untimed(Payload::ToolOutput(None))),
+        b"additional_tools" | b"agent_message" | b"compaction" | b"ghost_snapshot" => {
+            Some(Decoded::Ignored)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,43 @@
+//! The files in which Codex records its threads.
+
+mod counter;
+mod decode;
+mod fold;
+mod skim;
+mod skim_usage;
+
+use self::decode::RolloutEvent;
+pub(crate) use self::fold::CodexRollout;
+use crate::json::Value;
+use crate::model::Code;
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
+
+impl Translator for CodexRollout {
+    const SPEC: FormatSpec = FormatSpec {
+        usage_markers: &[Marker("\"token_", &["count\"", "usage_record\"", "usage\""])],
+        thread_markers: &["\"session_meta\""],
+        openings: &["\"timestamp\""],
+        ..FormatSpec::lines("codex-rollout", SourceRole::Record)
+    };
+    type Event = RolloutEvent;
+
+    fn recognise(event: Value<'_>) -> bool {
+        decode::recognise(event)
+    }
+
+    #[inline]
+    fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
+        decode::decode(event)
+    }
+
+    #[inline]
+    fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
+        skim::skim(line)
+    }
+
+    #[inline]
+    fn fold(&mut self, event: RolloutEvent, out: &mut Emitter) -> Result<(), Code> {
+        self.event(event, out);
+        Ok(())
+    }
+}

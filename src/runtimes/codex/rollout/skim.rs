@@ -1,0 +1,74 @@
+//! Tells the common lines of a rollout from their first bytes.
+
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use super::decode::{self, Payload, RolloutEvent, plain_event_msg, plain_response_item, untimed};
+use super::skim_usage;
+use crate::model::Time;
+use crate::runtimes::codex::shared;
+use crate::runtimes::{Decoded, string_after};
+
+static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
+
+#[inline]
+pub(super) fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
+    let (time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
+    if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
+        rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
+    }
+    let (name, rest) = string_after(rest, r#","type":""#)?;
+    let payload = || string_after(rest, r#","payload":{"type":""#);
+    let timed = |(kind, unread)| {
+        let time = Time::parse(str::from_utf8(time).ok()?);
+        Some((Decoded::Event(RolloutEvent { time, kind }), unread))
+    };
+    let event = match name {
+        b"response_item" => response_item(payload()?)?,
+        b"event_msg" => match payload()? {
+            (b"token_count", rest) => return timed(skim_usage::token_count(rest)?),
+            other => event_msg(other)?,
+        },
+        b"token_usage_record" => return timed(skim_usage::record(rest)?),
+        b"turn_context" => {
+            let (model, _) = string_after(&rest[MODEL.find(rest)?..], r#","model":""#)?;
+            let model = str::from_utf8(model).ok().filter(|model| !model.is_empty())?;
+            untimed(Payload::Context { model: Some(model.into()) })
+        }
+        b"world_state" => Decoded::Ignored,
+        _ => return None,
+    };
+    Some((event, line))
+}
+
+fn response_item((name, rest): (&[u8], &[u8])) -> Option<Decoded<RolloutEvent>> {
+    let rest = string_after(rest, r#","id":""#).map_or(rest, |(_id, rest)| rest);
+    match name {
+        b"message" => Some(decode::message(string_after(rest, r#","role":""#)?.0)),
+        b"function_call" => {
+            let (tool, _) = string_after(rest, r#","name":""#)?;
+            (tool != b"spawn_agent").then(|| untimed(Payload::Output))
+        }
+        b"function_call_output" => {
+            let (_call, rest) = string_after(rest, r#","call_id":""#)?;
+            let answer = rest.strip_prefix(br#","output":"#)?;
+            (!answer.starts_with(br#""{\"agent_id"#)).then(|| untimed(Payload::ToolOutput(None)))
+        }
+        _ => plain_response_item(name),
+    }
+}
+
+fn event_msg((name, rest): (&[u8], &[u8])) -> Option<Decoded<RolloutEvent>> {
+    match name {
+        b"exec_command_end" => Some(Decoded::Ignored),
+        b"item_completed" => {
+            let (_thread, rest) = string_after(rest, r#","thread_id":""#)?;
+            let (_turn, rest) = string_after(rest, r#","turn_id":""#)?;
+            let (item, _) = string_after(rest, r#","item":{"type":""#)?;
+            (shared::item_kind(str::from_utf8(item).ok()?) != "sub-agent")
+                .then_some(Decoded::Ignored)
+        }
+        _ => plain_event_msg(name),
+    }
+}

@@ -1,0 +1,104 @@
+//! What Codex's three interfaces share, in their three spellings.
+
+use crate::json::Value;
+use crate::model::{Fact, Gap, Id, Item, Usage};
+use crate::runtimes::{Emitter, nested_usage};
+
+/// The keys of a usage object: input, output, cached, cache-write and reasoning.
+///
+/// Its own total is never used: after a context-window error or a compaction Codex puts the
+/// window's size or an estimate there.
+pub(super) type Keys = [&'static str; 5];
+
+pub(super) const SNAKE_CASE: Keys = [
+    "input_tokens",
+    "output_tokens",
+    "cached_input_tokens",
+    "cache_write_input_tokens",
+    "reasoning_output_tokens",
+];
+
+pub(super) const CAMEL_CASE: Keys = [
+    "inputTokens",
+    "outputTokens",
+    "cachedInputTokens",
+    "cacheWriteInputTokens",
+    "reasoningOutputTokens",
+];
+
+/// A thread's running counter, and the last request that went into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Snapshot {
+    pub(crate) total: Usage,
+    pub(crate) last: Usage,
+}
+
+impl Snapshot {
+    #[inline(always)]
+    pub(super) fn read([total, last]: [Value<'_>; 2], keys: Keys) -> Option<Box<Self>> {
+        Some(Box::new(Self { total: nested_usage(total, keys)?, last: nested_usage(last, keys)? }))
+    }
+}
+
+/// An item that has ended, with any sub-agents that it started.
+#[derive(Debug)]
+pub(crate) struct EndedItem {
+    pub(crate) item: Item,
+    pub(crate) children: Vec<Id>,
+}
+
+impl EndedItem {
+    pub(super) fn state(self, out: &mut Emitter) {
+        out.item(self.item);
+        self.children.into_iter().for_each(|child| out.fact(Fact::Gap(Gap::sub_agent(child))));
+    }
+}
+
+pub(super) fn item_kind(name: &str) -> &'static str {
+    match name {
+        "agent_message" | "agentMessage" | "AgentMessage" => "message",
+        "reasoning" | "Reasoning" => "reasoning",
+        "command_execution" | "commandExecution" | "CommandExecution" => "command",
+        "file_change" | "fileChange" | "FileChange" => "file-change",
+        "mcp_tool_call" | "mcpToolCall" | "McpToolCall" => "tool",
+        "web_search" | "webSearch" | "WebSearch" => "tool",
+        "collab_tool_call" | "collabAgentToolCall" | "CollabAgentToolCall" => "sub-agent",
+        "subAgentActivity" | "SubAgentActivity" => "sub-agent",
+        "error" => "error",
+        _ => "other",
+    }
+}
+
+pub(super) fn ended_item(item: Value<'_>) -> EndedItem {
+    let [name, status, snake_code, camel_code] =
+        item.pick(["type", "status", "exit_code", "exitCode"]);
+    let kind = item_kind(name.str().unwrap_or_default());
+    let exit_code = if snake_code.exists() { snake_code } else { camel_code };
+    let children = if kind == "sub-agent" { spawned(item) } else { Vec::new() };
+    EndedItem { item: Item::new(kind, status.str(), exit_code.integer()), children }
+}
+
+/// Only a spawn names a child for certain: the other calls may name a parent or a mistyped id.
+fn spawned(item: Value<'_>) -> Vec<Id> {
+    let [tool, kind] = item.pick(["tool", "kind"]).map(Value::str);
+    match (tool, kind) {
+        (Some("spawn_agent" | "spawnAgent"), _) => {
+            let lists = item.pick(["receiver_thread_ids", "receiverThreadIds"]);
+            lists.into_iter().flat_map(Value::elements).filter_map(Value::id).collect()
+        }
+        (_, Some("started")) => item
+            .pick(["agent_thread_id", "agentThreadId"])
+            .into_iter()
+            .filter_map(Value::id)
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The project of a thread: its git remote without any credentials, or else its folder.
+pub(super) fn project(remote: Value<'_>, folder: Value<'_>) -> Option<Id> {
+    let Some(url) = remote.id_str() else { return folder.id() };
+    let Some((scheme, rest)) = url.split_once("://") else { return Some(url.into()) };
+    let rest = rest.rsplit('@').next()?.split('?').next()?;
+    Some(format!("{scheme}://{rest}").into())
+}

@@ -1,0 +1,117 @@
+//! The cursor through which a fold states its facts.
+
+use std::sync::Arc;
+
+use super::{Format, Place, Runtime, Scope, ThreadKey};
+use crate::model::{
+    About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Time, Usage, Verdict,
+    Version,
+};
+
+/// What a fold says.
+#[derive(Clone, Debug)]
+pub(crate) enum Statement {
+    Fact(Fact),
+    Note(Note),
+}
+
+/// A fold sets the public fields as it goes; each fact is placed where they then point.
+#[derive(Clone, Debug)]
+pub(crate) struct Emitter {
+    /// What the current event has stated. The capture moves it into its state.
+    pub(crate) stated: Vec<(ThreadKey, Place, Statement)>,
+    /// The newest release that the capture names.
+    pub(crate) version: Option<Version>,
+    pub(crate) thread: ThreadKey,
+    pub(crate) scope: Scope,
+    pub(crate) line: u64,
+    pub(crate) time: Option<Time>,
+    /// How many facts had no id of their own. A line with one takes more memory each time it comes.
+    pub(crate) unnamed: u64,
+    /// The last scope that a fact was given, for the next to share.
+    shared: Arc<Scope>,
+    keep_projects: bool,
+    audit: bool,
+}
+
+impl Emitter {
+    pub(crate) fn new(origin: Arc<Origin>, audit: bool, keep_projects: bool) -> Self {
+        let scope = Scope::new(origin, None);
+        Self {
+            stated: Vec::new(),
+            version: None,
+            thread: ThreadKey { runtime: Runtime::Unknown, id: Id::default() },
+            shared: Arc::new(scope.clone()),
+            scope,
+            line: 0,
+            time: None,
+            unnamed: 0,
+            keep_projects,
+            audit,
+        }
+    }
+
+    pub(crate) fn set_format(&mut self, format: Format) {
+        self.scope.format = Some(format);
+        self.thread.runtime = format.runtime();
+    }
+
+    /// Moves the clock, if the event says when it happened.
+    pub(crate) fn at(&mut self, time: Option<Time>) {
+        self.time = time.or(self.time);
+    }
+
+    fn place(&mut self) -> Place {
+        if *self.shared != self.scope {
+            self.shared = Arc::new(self.scope.clone());
+        }
+        Place { scope: self.shared.clone(), line: self.line, time: self.time }
+    }
+
+    pub(crate) fn fact(&mut self, fact: Fact) {
+        self.unnamed += u64::from(match &fact {
+            Fact::Report(_) | Fact::Reading(_) => true,
+            Fact::Gap(gap) => gap.code == Code::LostRequest,
+            Fact::Turn(turn) => turn.step <= 1 && turn.id.starts_with(LOCAL),
+            Fact::About(_) | Fact::Request(_) | Fact::Levels(_) | Fact::Message(_) => false,
+        });
+        self.state(Statement::Fact(fact));
+    }
+
+    pub(crate) fn about(&mut self, mut about: About) {
+        about.project = about.project.filter(|_| self.keep_projects);
+        self.version = self.version.max(about.version);
+        self.fact(Fact::About(about));
+    }
+
+    pub(crate) fn gap(&mut self, code: Code, key: Fingerprint) {
+        self.fact(Fact::Gap(Gap::new(code, key)));
+    }
+
+    /// Notes usage that does not count. `id` runs only in an audit.
+    pub(crate) fn uncounted(
+        &mut self,
+        verdict: Verdict,
+        reading: Option<Usage>,
+        id: impl FnOnce() -> Id,
+    ) {
+        if self.audit {
+            self.note(Note::Observation { id: id(), reading, verdict });
+        }
+    }
+
+    pub(crate) fn item(&mut self, item: Item) {
+        if self.audit {
+            self.note(Note::Item(item));
+        }
+    }
+
+    fn note(&mut self, note: Note) {
+        self.state(Statement::Note(note));
+    }
+
+    fn state(&mut self, statement: Statement) {
+        let place = self.place();
+        self.stated.push((self.thread.clone(), place, statement));
+    }
+}

@@ -1,0 +1,155 @@
+//! Decodes normalized records.
+
+use crate::json::Value;
+use crate::model::{Basis, Code, Fingerprint, Id, Time, TurnState, Until, Usage};
+use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
+
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) event: Id,
+    pub(crate) attempt: Id,
+    pub(crate) thread: Option<Id>,
+    pub(crate) turn: Option<Id>,
+    pub(crate) model: Option<Id>,
+    pub(crate) time: Option<Time>,
+    pub(crate) kind: Body,
+    pub(crate) source: Option<Source>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Turn(TurnState),
+    Item,
+    Gap { code: Code, count: u64 },
+    Usage { counter: Id, epoch: Id, basis: Basis, usage: Usage },
+}
+
+/// An exported record's identity in the capture that it came from.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) runtime: Runtime,
+    pub(crate) format: Option<Format>,
+    pub(crate) attempt: Option<Id>,
+    pub(crate) parent: Option<Id>,
+    /// The id of a request or of a reading.
+    pub(crate) id: Option<Id>,
+    /// A request's message, or a gap's key.
+    pub(crate) key: Fingerprint,
+    pub(crate) copy: Fingerprint,
+    /// Where the counter stood before a reading.
+    pub(crate) floor: Option<Usage>,
+    /// Where the counter stood at the end of a turn.
+    pub(crate) level: Option<u64>,
+    pub(crate) relayed: bool,
+    pub(crate) may_include_earlier: bool,
+    pub(crate) until: Until,
+}
+
+pub(super) fn recognise(event: Value<'_>) -> bool {
+    event.pick(["schemaVersion", "eventId"]).iter().all(|member| member.exists())
+}
+
+pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
+    let name = event.get("type").str()?;
+    if event.get("schemaVersion").count()? != 1 {
+        return Some(Decoded::Invalid(Code::UnrecognisedFormat));
+    }
+    let turn = |state| event.get("turnId").str().map(|_| Body::Turn(state));
+    let kind = match name {
+        "turn-started" => turn(TurnState::Unfinished),
+        "turn-completed" => turn(TurnState::Completed),
+        "turn-failed" => turn(TurnState::Failed),
+        "turn-interrupted" => turn(TurnState::Interrupted),
+        "item" => Some(Body::Item),
+        "gap" => Some(Body::Gap {
+            code: event.get("code").str().and_then(Code::from_name).unwrap_or(Code::SourceGap),
+            count: event.get("count").count().unwrap_or(1).clamp(1, u32::MAX.into()),
+        }),
+        "usage" => usage_kind(event),
+        _ => return Some(Decoded::unknown(&[name], event)),
+    };
+    let invalid = if name == "usage" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };
+    Some(kind.and_then(|kind| record(event, kind)).map_or(invalid, Decoded::Event))
+}
+
+fn record(event: Value<'_>, kind: Body) -> Option<Box<Record>> {
+    let source = source(event.get("source"));
+    let turn =
+        if source.is_some() { derived_id(event.get("turnId")) } else { event.get("turnId").id() };
+    if matches!(kind, Body::Turn(_)) && turn.is_none() {
+        return None;
+    }
+    Some(Box::new(Record {
+        event: event.get("eventId").id()?,
+        attempt: event.get("attemptId").id()?,
+        thread: event.get("threadId").id(),
+        turn,
+        model: event.get("model").id(),
+        time: event.get("time").str().and_then(Time::parse),
+        kind,
+        source,
+    }))
+}
+
+fn usage_kind(event: Value<'_>) -> Option<Body> {
+    let [counter, epoch, source] = event.pick(["counterId", "counterEpoch", "source"]);
+    Some(Body::Usage {
+        counter: derived_id(source.get("counter")).or_else(|| counter.id())?,
+        epoch: derived_id(source.get("epoch"))
+            .or_else(|| epoch.id())
+            .or_else(|| Some(epoch.count()?.to_string().into()))?,
+        basis: match event.get("basis").str()? {
+            "delta" => Basis::Delta,
+            "cumulative" => Basis::Cumulative,
+            _ => return None,
+        },
+        usage: usage(event.get("usage"))?,
+    })
+}
+
+fn usage(object: Value<'_>) -> Option<Usage> {
+    let [input, output, total] = object.pick(["inputTokens", "outputTokens", "totalTokens"]);
+    if input.is_nothing() && output.is_nothing() {
+        return Usage::from_total(total.count()?);
+    }
+    nested_usage(
+        object,
+        [
+            "inputTokens",
+            "outputTokens",
+            "cachedInputTokens",
+            "cacheWriteInputTokens",
+            "reasoningOutputTokens",
+        ],
+    )
+}
+
+/// An id that we made of up to two of a source's own, escaped.
+fn derived_id(value: Value<'_>) -> Option<Id> {
+    value.str().filter(|id| id.len() <= 2048).map(Id::from)
+}
+
+fn source(source: Value<'_>) -> Option<Source> {
+    let fingerprint = |key| source.get(key).str().and_then(Fingerprint::parse).unwrap_or_default();
+    let until = source.get("until");
+    let runtime = source.get("exportedFrom").str()?;
+    Some(Source {
+        runtime: Runtime::from_name(runtime)?,
+        format: source.get("format").str().and_then(Format::from_name),
+        attempt: source.get("attempt").id(),
+        parent: source.get("parent").id(),
+        id: derived_id(source.get("id")),
+        key: fingerprint("key"),
+        copy: fingerprint("copy"),
+        floor: usage(source.get("floor")),
+        level: source.get("level").count(),
+        relayed: source.get("relayed").is_true(),
+        may_include_earlier: source.get("mayIncludeEarlierUsage").is_true(),
+        until: match (until.str(), until.get("thread").id(), until.get("review").id()) {
+            (Some("recorded"), ..) => Until::Recorded,
+            (_, Some(thread), _) => Until::Thread(thread),
+            (_, _, Some(turn)) => Until::Review(turn),
+            _ => Until::Never,
+        },
+    })
+}

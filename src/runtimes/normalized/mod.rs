@@ -1,0 +1,47 @@
+//! truetally's own records, which `export` writes and any other program may write too.
+
+mod decode;
+mod fold;
+
+use self::decode::Record;
+pub(crate) use self::fold::Normalized;
+use crate::json::Value;
+use crate::model::{Code, Version};
+use crate::runtimes::{
+    Decoded, Emitter, Files, FormatSpec, Marker, Rules, RuntimeSpec, SourceRole, Translator,
+};
+
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    name: "unknown",
+    qualified: Version(1, 0, 0),
+    files: Files::NONE,
+    commands: &[],
+    rules: Rules::PLAIN,
+    limits: &[],
+    earlier_usage: "A counter may have started before the records did.",
+};
+
+impl Translator for Normalized {
+    const SPEC: FormatSpec = FormatSpec {
+        refuses_invalid_usage: true,
+        reads_long_text: true,
+        usage_markers: &[Marker("\"counterId", &["\""])],
+        openings: &["\"schemaVersion\""],
+        ..FormatSpec::lines("normalized", SourceRole::Export)
+    };
+    type Event = Box<Record>;
+
+    fn recognise(event: Value<'_>) -> bool {
+        decode::recognise(event)
+    }
+
+    #[inline]
+    fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
+        decode::decode(event)
+    }
+
+    #[inline]
+    fn fold(&mut self, event: Box<Record>, out: &mut Emitter) -> Result<(), Code> {
+        self.record(*event, out)
+    }
+}

@@ -1,0 +1,36 @@
+//! The `tokens` of a step, whose fields overlap differently from version to version.
+
+use crate::json::Value;
+use crate::model::{Doubt, Tokens, Usage};
+
+/// `None` if the counts make no sense.
+pub(super) fn read(tokens: Value<'_>) -> Option<(Usage, Doubt)> {
+    let [total, input, output, reasoning, cache] =
+        tokens.pick(["total", "input", "output", "reasoning", "cache"]);
+    let total = total.optional_count()?;
+    if input.is_nothing() && output.is_nothing() {
+        return Some((Usage::from_total(total?)?, Doubt::None));
+    }
+    let (uncached, visible) = (input.count()?, output.count()?);
+    let reasoning = reasoning.optional_count()?;
+    let (read, write) = (cache.get("read").optional_count()?, cache.get("write").optional_count()?);
+    let thought = reasoning.unwrap_or(0);
+    let input = uncached + read.unwrap_or(0) + write.unwrap_or(0);
+
+    let (output, doubt) = match total {
+        Some(total) if total == input + visible + thought => (visible + thought, Doubt::None),
+        Some(total) if total == input + visible && thought <= visible => (visible, Doubt::None),
+        Some(total) => match total.checked_sub(input) {
+            Some(output) => (output, Doubt::Inconsistent),
+            None => return Some((Usage::from_total(total)?, Doubt::Inconsistent)),
+        },
+        // Output cannot include more reasoning than itself.
+        None if thought > visible => (visible + thought, Doubt::None),
+        None if thought > 0 => (visible, Doubt::UnlessVersionIsRecent),
+        None if (1..=uncached).contains(&read.unwrap_or(0)) => (visible, Doubt::IfVersionIsOld),
+        None => (visible, Doubt::None),
+    };
+    let reasoning = reasoning.filter(|&reasoning| reasoning <= output);
+    let fields = [None, Some(input), Some(output), read, write, reasoning];
+    Some((Usage::new(Tokens::from_fields(fields))?, doubt))
+}

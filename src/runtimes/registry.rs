@@ -1,0 +1,251 @@
+//! Makes [`Runtime`], [`Format`] and the dispatch to each format out of the list of runtimes.
+//!
+//! The dispatch is a `match` on an enum, so every call on the hot path is static.
+
+use std::fmt;
+
+use super::{Format, FormatSpec, Runtime, RuntimeSpec};
+use crate::model::{Binding, Version};
+
+/// Each runtime's module must have a `SPEC`, and a [`Translator`](super::Translator) named after
+/// each of its formats.
+macro_rules! registry {
+    ($(
+        $(#[doc = $about:literal])* $(#[cfg($only:meta)])? $runtime:ident = $rank:literal in $module:ident {
+            $($(#[doc = $format_about:literal])* $format:ident = $format_rank:literal,)*
+        }
+    )*) => {
+        $crate::runtimes::registry::registry! { @each
+            [$($(#[doc = $about])* #[cfg(all($($only)?))] $runtime = $rank in $module,)*]
+            $(#[cfg(all($($only)?))] $runtime in $module {
+                $($(#[doc = $format_about])* $format = $format_rank,)*
+            })*
+        }
+    };
+    (@each
+        [$($(#[$attribute:meta])* $listed:ident = $rank:literal in $folder:ident,)*]
+        $(#[$only:meta] $runtime:ident in $module:ident {
+            $($(#[$format_about:meta])* $format:ident = $format_rank:literal,)*
+        })*
+    ) => {
+        /// The agent that wrote a capture.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[serde(into = "&'static str", try_from = "String")]
+        #[non_exhaustive]
+        pub enum Runtime {
+            $($(#[$attribute])* $listed = $rank,)*
+        }
+
+        /// An interface through which a runtime reports.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[serde(into = "&'static str", try_from = "String")]
+        #[non_exhaustive]
+        pub enum Format {
+            $($(#[$only] $(#[$format_about])* $format = $format_rank,)*)*
+        }
+
+        impl Runtime {
+            /// Every runtime, in sort order.
+            pub const ALL: &[Self] = &$crate::runtimes::registry::sorted!([$(#[$only] Self::$runtime),*]);
+
+            pub(crate) const fn spec(self) -> &'static RuntimeSpec {
+                match self { $(#[$only] Self::$runtime => &$module::SPEC,)* }
+            }
+        }
+
+        impl Format {
+            /// Every format.
+            pub const ALL: &[Self] = &$crate::runtimes::registry::sorted!([$($(#[$only] Self::$format,)*)*]);
+
+            /// The runtime that writes it.
+            pub const fn runtime(self) -> Runtime {
+                match self { $($(#[$only] Self::$format => Runtime::$runtime,)*)* }
+            }
+
+            pub(crate) const fn spec(self) -> &'static FormatSpec {
+                match self { $($(#[$only] Self::$format => &<$module::$format>::SPEC,)*)* }
+            }
+
+            /// The format of which `event` is evidence.
+            pub(crate) fn recognise(event: $crate::json::Value<'_>) -> Option<Self> {
+                $($(#[$only] if <$module::$format>::recognise(event) {
+                    return Some(Self::$format);
+                })*)*
+                None
+            }
+
+            /// See [`Translator::decode`].
+            #[inline]
+            pub(crate) fn decode(self, event: $crate::json::Value<'_>) -> Option<Decoded<AnyEvent>> {
+                Some(match self {
+                    $($(#[$only] Self::$format => <$module::$format>::decode(event)?.map(AnyEvent::$format),)*)*
+                })
+            }
+
+            /// See [`Translator::skim`].
+            #[inline]
+            pub(crate) fn skim(self, line: &[u8]) -> Option<(Decoded<AnyEvent>, &[u8])> {
+                match self {
+                    $($(#[$only] Self::$format => <$module::$format>::skim(line)
+                        .map(|(event, unread)| (event.map(AnyEvent::$format), unread)),)*)*
+                }
+            }
+        }
+
+        /// An event of any format.
+        #[derive(Debug)]
+        pub(crate) enum AnyEvent {
+            $($(#[$only] $format(<$module::$format as Translator>::Event),)*)*
+        }
+
+        impl AnyEvent {
+            /// See [`Translator::could_be_anyones`].
+            pub(crate) fn could_be_anyones(&self) -> bool {
+                match self { $($(#[$only] Self::$format(event) => <$module::$format>::could_be_anyones(event),)*)* }
+            }
+        }
+
+        /// The translator of any format.
+        #[derive(Clone, Debug)]
+        pub(crate) enum AnyTranslator {
+            $($(#[$only] $format(Box<$module::$format>),)*)*
+        }
+
+        impl AnyTranslator {
+            pub(crate) fn new(format: Format) -> Self {
+                match format { $($(#[$only] Format::$format => Self::$format(Box::default()),)*)* }
+            }
+
+            /// See [`Translator::fold`].
+            #[inline]
+            pub(crate) fn fold(&mut self, event: AnyEvent, out: &mut Emitter) -> Result<(), $crate::model::Code> {
+                match (self, event) {
+                    $($(#[$only] (Self::$format(translator), AnyEvent::$format(event)) => translator.fold(event, out),)*)*
+                    _ => Err($crate::model::Code::MixedInterfaces),
+                }
+            }
+
+            /// See [`Translator::close`].
+            pub(crate) fn close(&mut self, out: &mut Emitter) {
+                match self { $($(#[$only] Self::$format(translator) => translator.close(out),)*)* }
+            }
+
+            /// See [`Translator::has_unstated_turn`].
+            pub(crate) fn has_unstated_turn(&self) -> bool {
+                match self { $($(#[$only] Self::$format(translator) => translator.has_unstated_turn(),)*)* }
+            }
+        }
+    };
+}
+
+/// Sorts an array of an enum's variants at compile time.
+macro_rules! sorted {
+    ($variants:expr) => {{
+        let (mut variants, mut at) = ($variants, 1);
+        while at < variants.len() {
+            if at > 0 && (variants[at] as u8) < variants[at - 1] as u8 {
+                variants.swap(at, at - 1);
+                at -= 1;
+            } else {
+                at += 1;
+            }
+        }
+        variants
+    }};
+}
+
+pub(super) use {registry, sorted};
+
+impl Runtime {
+    /// The name that reports use.
+    pub fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    /// The runtime with that [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|runtime| runtime.name() == name)
+    }
+
+    /// The formats that it writes.
+    pub fn formats(self) -> impl Iterator<Item = Format> + Clone {
+        Format::ALL.iter().copied().filter(move |format| format.runtime() == self)
+    }
+
+    /// The specs of the real agents, which leaves out the writer of normalized records.
+    pub(crate) fn agents() -> impl Iterator<Item = &'static RuntimeSpec> + Clone {
+        Self::ALL.iter().filter(|&&runtime| runtime != Self::Unknown).map(|runtime| runtime.spec())
+    }
+}
+
+impl Format {
+    /// The name that `--format` takes, such as `codex-exec`.
+    pub fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    /// The format with that [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|format| format.name() == name)
+    }
+
+    /// Whether it is the output of one invocation, rather than the runtime's own record.
+    pub fn is_stream(self) -> bool {
+        self.spec().role == super::SourceRole::Stream
+    }
+
+    /// What else is known about its runtime.
+    pub(crate) fn runtime_spec(self) -> &'static RuntimeSpec {
+        self.runtime().spec()
+    }
+}
+
+impl FormatSpec {
+    /// Whether the runtime keeps it for itself, as Codex does its rollouts.
+    pub(crate) fn is_record(&self) -> bool {
+        self.role == super::SourceRole::Record
+    }
+}
+
+impl Binding {
+    /// The version declared for `runtime`. A label that is no version declares nothing.
+    pub fn version(&self, runtime: Runtime) -> Option<Version> {
+        self.version_of(runtime.name())
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl From<Runtime> for &'static str {
+    fn from(runtime: Runtime) -> Self {
+        runtime.name()
+    }
+}
+
+impl TryFrom<String> for Runtime {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        Self::from_name(&name).ok_or("an unknown runtime")
+    }
+}
+
+impl From<Format> for &'static str {
+    fn from(format: Format) -> Self {
+        format.name()
+    }
+}
+
+impl TryFrom<String> for Format {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        Self::from_name(&name).ok_or("an unknown format")
+    }
+}

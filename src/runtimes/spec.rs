@@ -1,0 +1,185 @@
+//! What a runtime says about itself and its formats. The other layers act on this, and never on
+//! which runtime it is.
+
+use std::path::Path;
+
+use super::Format;
+use crate::model::{Basis, Version};
+
+/// One agent.
+#[derive(Debug)]
+pub(crate) struct RuntimeSpec {
+    /// In reports, stored facts and `--runtime-version NAME=V`. It may never change.
+    pub(crate) name: &'static str,
+    /// The newest release whose captures were checked against a bill.
+    pub(crate) qualified: Version,
+    pub(crate) files: Files,
+    pub(crate) commands: &'static [Command],
+    pub(crate) rules: Rules,
+    pub(crate) limits: &'static [Limit],
+    /// The limit to state when a total may include usage from before its captures.
+    pub(crate) earlier_usage: &'static str,
+}
+
+/// Where a runtime keeps its own records, and what it calls them.
+#[derive(Debug)]
+pub(crate) struct Files {
+    /// The environment variable that names the folder. It replaces `defaults`.
+    pub(crate) variable: Option<&'static str>,
+    /// Other programs use that variable too, so its folder need not hold this runtime's files.
+    pub(crate) is_variable_shared: bool,
+    /// The folders to use without it, under the user's home.
+    pub(crate) defaults: &'static [&'static str],
+    /// The files and folders to read within the folder. A `*` in the last part stands for any text.
+    pub(crate) entries: &'static [&'static str],
+    /// A variable that names one more file, and the entry to which a relative name is relative.
+    pub(crate) file_variable: Option<(&'static str, &'static str)>,
+    /// The format of a file that is named as only this runtime names its files. Such a file is a
+    /// capture whatever has become of its bytes.
+    pub(crate) format_by_name: fn(&Path) -> Option<Format>,
+    /// The thread that a file is about, where its name says so.
+    pub(crate) thread_by_name: fn(&Path) -> Option<&str>,
+}
+
+impl Files {
+    /// For a runtime that keeps no files.
+    pub(crate) const NONE: Self = Self {
+        variable: None,
+        is_variable_shared: false,
+        defaults: &[],
+        entries: &[],
+        file_variable: None,
+        format_by_name: |_| None,
+        thread_by_name: |_| None,
+    };
+}
+
+/// A command line on which the runtime prints events.
+#[derive(Debug)]
+pub(crate) struct Command {
+    /// The program's name, and then words that are somewhere among its arguments.
+    pub(crate) words: &'static [&'static str],
+    pub(crate) prints: Format,
+    /// With one of these flags the program is only a client of a server, and may print nothing.
+    pub(crate) client_flags: &'static [&'static str],
+}
+
+/// How the sources of one runtime combine.
+#[derive(Debug)]
+pub(crate) struct Rules {
+    /// Where a thread's own record is captured, it counts and the thread's streams only check it.
+    /// Otherwise the streams name their requests as the record does, and all of them count.
+    pub(crate) record_replaces_streams: bool,
+    /// A request may be copied or relayed into another thread under its id. Otherwise that is a
+    /// conflict.
+    pub(crate) shares_requests: bool,
+    /// Before this release, the fields of a request that states no total had no one meaning.
+    pub(crate) fields_known_since: Option<Version>,
+}
+
+impl Rules {
+    /// Every source names its requests, and each request has one thread.
+    pub(crate) const PLAIN: Self =
+        Self { record_replaces_streams: false, shares_requests: false, fields_known_since: None };
+}
+
+/// Something that some sources cannot show at all.
+#[derive(Debug)]
+pub(crate) struct Limit {
+    /// It is stated if any of these was read,
+    pub(crate) with: &'static [Format],
+    /// and none of these.
+    pub(crate) unless: &'static [Format],
+    pub(crate) text: &'static str,
+}
+
+/// One interface of a runtime.
+#[derive(Debug)]
+pub(crate) struct FormatSpec {
+    /// For `--format`, and in stored facts. It may never change.
+    pub(crate) name: &'static str,
+    pub(crate) role: SourceRole,
+    pub(crate) container: Container,
+    pub(crate) reports: Reports,
+    /// Its types are few and fixed, so any unknown one is a gap. Otherwise only one with counts is.
+    pub(crate) has_fixed_types: bool,
+    /// Invalid usage is an error rather than a gap.
+    pub(crate) refuses_invalid_usage: bool,
+    /// Decoding looks at more than the first 128 bytes of a string that is too long for an id, so
+    /// long strings may not be shortened first.
+    pub(crate) reads_long_text: bool,
+    /// What shows, in bytes that are not parsed, that usage is among them.
+    pub(crate) usage_markers: &'static [Marker],
+    /// The same for an event that says whose the next ones are.
+    pub(crate) thread_markers: &'static [&'static str],
+    /// What its events start with, after their brace. Text that does so and is no JSON is damage.
+    pub(crate) openings: &'static [&'static str],
+}
+
+impl FormatSpec {
+    /// Lines of events that each name one request. A format states only how it differs from this.
+    pub(crate) const fn lines(name: &'static str, role: SourceRole) -> Self {
+        Self {
+            name,
+            role,
+            container: Container::Lines,
+            reports: Reports::Requests,
+            has_fixed_types: false,
+            refuses_invalid_usage: false,
+            reads_long_text: false,
+            usage_markers: &[],
+            thread_markers: &[],
+            openings: &["\"type\""],
+        }
+    }
+}
+
+/// What a capture covers, which ranks it among the runtime's sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SourceRole {
+    /// The output of one invocation. What it shows is charged to its task and attempt.
+    Stream,
+    /// Whatever any number of threads did while somebody listened.
+    Feed,
+    /// The runtime's own record of whole threads.
+    Record,
+    /// Normalized records, which are not the runtime's words.
+    Export,
+}
+
+/// What holds the events.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Container {
+    /// Text with one event after another.
+    Lines,
+    /// An SQLite database.
+    Database,
+}
+
+/// What one report of usage stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reports {
+    /// One request, under an id.
+    Requests,
+    /// The thread's running counter, after each request.
+    Counter,
+    /// A whole turn that has no id. From this release on it is the thread's running counter.
+    Turns { cumulative_since: Version },
+}
+
+impl Reports {
+    /// The basis of these reports in a release.
+    pub(crate) fn basis(self, version: Version) -> Basis {
+        match self {
+            Self::Counter => Basis::Cumulative,
+            Self::Turns { cumulative_since } if version >= cumulative_since => Basis::Cumulative,
+            Self::Turns { .. } | Self::Requests => Basis::Delta,
+        }
+    }
+}
+
+/// An event's type or a key with its quotes, as a stem and its possible endings.
+///
+/// Inside a JSON string quotes are escaped, so text that merely mentions an event does not match.
+#[derive(Debug)]
+pub(crate) struct Marker(pub(crate) &'static str, pub(crate) &'static [&'static str]);

@@ -1,0 +1,121 @@
+//! What each format implements.
+
+use std::fmt::Debug;
+
+use arrayvec::ArrayString;
+
+use super::{Emitter, FormatSpec};
+use crate::json::Value;
+use crate::model::{Code, Tokens, Usage};
+
+/// Turns the events of one format into facts, in two steps.
+///
+/// [`decode`](Self::decode) has no state, so the parts of one file can be decoded on different
+/// threads. [`fold`](Self::fold) then sees the events in order, and `Self` is what it remembers.
+/// Neither counts anything.
+pub(crate) trait Translator: Clone + Debug + Default {
+    const SPEC: FormatSpec;
+
+    /// What matters of one event. It holds no content.
+    type Event: Debug;
+
+    /// Whether only this format has events like `event`. A shape that other programs log too, such
+    /// as `{"type":"error"}`, is no evidence.
+    fn recognise(event: Value<'_>) -> bool;
+
+    /// `None` if `event` does not have the shape of this format's events.
+    fn decode(event: Value<'_>) -> Option<Decoded<Self::Event>>;
+
+    /// What [`decode`](Self::decode) would make of `line`, where its first bytes are enough to
+    /// tell, and the part of it that was not looked at.
+    ///
+    /// It need only match the runtime's own spelling. Any other line is simply decoded.
+    fn skim(_line: &[u8]) -> Option<(Decoded<Self::Event>, &[u8])> {
+        None
+    }
+
+    /// Whether a line of stderr might quote JSON that decodes to `event`.
+    fn could_be_anyones(_event: &Self::Event) -> bool {
+        false
+    }
+
+    /// States the facts that `event` establishes, or returns the code of what is wrong with it.
+    ///
+    /// A fact must hold whatever comes later in the capture.
+    fn fold(&mut self, event: Self::Event, out: &mut Emitter) -> Result<(), Code>;
+
+    /// States the facts that depend on the capture ending here.
+    fn close(&mut self, _out: &mut Emitter) {}
+
+    /// Whether a turn is running of which no fact tells yet.
+    fn has_unstated_turn(&self) -> bool {
+        false
+    }
+}
+
+/// The name of an unknown event type, cut to a length that needs no allocation.
+type TypeName = ArrayString<64>;
+
+/// What an event of the right shape turned out to be.
+#[derive(Debug)]
+pub(crate) enum Decoded<E> {
+    Event(E),
+    /// A known event that has no bearing on usage.
+    Ignored,
+    Unknown {
+        name: TypeName,
+        carries_usage: bool,
+    },
+    /// A known event that lacks what it must have.
+    Invalid(Code),
+}
+
+impl<E> Decoded<E> {
+    pub(crate) const BAD_USAGE: Self = Self::Invalid(Code::InvalidUsage);
+    pub(crate) const MALFORMED: Self = Self::Invalid(Code::MalformedLine);
+
+    /// An event of the type whose name is made of `name_parts`.
+    pub(crate) fn unknown(name_parts: &[&str], event: Value<'_>) -> Self {
+        let mut name = TypeName::new();
+        for letter in name_parts.iter().flat_map(|part| part.chars()) {
+            if name.try_push(letter).is_err() {
+                break;
+            }
+        }
+        Self::Unknown { name, carries_usage: event.carries_token_counts() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn map<F>(self, wrap: impl FnOnce(E) -> F) -> Decoded<F> {
+        match self {
+            Self::Event(event) => Decoded::Event(wrap(event)),
+            Self::Ignored => Decoded::Ignored,
+            Self::Unknown { name, carries_usage } => Decoded::Unknown { name, carries_usage },
+            Self::Invalid(code) => Decoded::Invalid(code),
+        }
+    }
+}
+
+/// If `text` starts with `opening` and then a short string without escapes: that string, and what
+/// follows its closing quote.
+#[inline(always)]
+pub(crate) fn string_after<'a>(text: &'a [u8], opening: &str) -> Option<(&'a [u8], &'a [u8])> {
+    let rest = text.strip_prefix(opening.as_bytes())?;
+    let end = memchr::memchr2(b'"', b'\\', &rest[..rest.len().min(80)])?;
+    Some((&rest[..end], rest[end..].strip_prefix(b"\"")?))
+}
+
+/// Reads a usage object in which input includes the cache and output includes reasoning. The `keys`
+/// are those of input, output, cached, cache-write and reasoning.
+#[inline(always)]
+pub(crate) fn nested_usage(object: Value<'_>, keys: [&str; 5]) -> Option<Usage> {
+    let [input, output, cached, cache_write, reasoning] = object.pick(keys);
+    Usage::new(Tokens::from_fields([
+        None,
+        Some(input.count()?),
+        Some(output.count()?),
+        cached.optional_count()?,
+        cache_write.optional_count()?,
+        reasoning.optional_count()?,
+    ]))
+}
