@@ -44,6 +44,8 @@
 mod capture;
 mod json;
 mod model;
+#[cfg(feature = "qualify")]
+pub mod qualify;
 #[cfg(feature = "read")]
 pub mod read;
 mod reconcile;

@@ -4,6 +4,8 @@ use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::runtimes::{Files, Runtime};
+
 /// One file or folder in which a runtime may keep records.
 pub(crate) struct Place {
     pub path: PathBuf,
@@ -33,22 +35,44 @@ pub fn local_paths() -> Vec<PathBuf> {
 }
 
 pub(crate) fn places() -> Vec<Place> {
+    Runtime::agents().flat_map(|runtime| places_of(&runtime.files)).collect()
+}
+
+fn places_of(files: &Files) -> Vec<Place> {
+    let chosen = |name: &'static str| Some((name, variable(name)?));
+    let chosen_folder = files.variable.and_then(chosen);
+    let folders: Vec<_> = match &chosen_folder {
+        Some((_, folder)) => vec![folder.clone()],
+        None => {
+            files.defaults.iter().filter_map(|name| Some(env::home_dir()?.join(name))).collect()
+        }
+    };
+    let chosen_by = chosen_folder.filter(|_| !files.is_variable_shared);
     let mut places = Vec::new();
-    let chosen = variable("CODEX_HOME");
-    if let Some(home) = chosen.clone().or_else(|| Some(env::home_dir()?.join(".codex"))) {
-        places.extend(["sessions", "archived_sessions"].map(|name| Place {
-            path: home.join(name),
-            chosen_by: chosen.clone().map(|value| ("CODEX_HOME", value)),
-        }));
+    for folder in &folders {
+        let paths = files.entries.iter().flat_map(|entry| matching(folder.join(entry)));
+        places.extend(paths.map(|path| Place { path, chosen_by: chosen_by.clone() }));
+        if let Some((name, base)) = files.file_variable
+            && let Some((name, value)) = chosen(name)
+        {
+            let path = folder.join(base).join(value);
+            places.retain(|place| place.path != path);
+            places.push(Place { chosen_by: Some((name, path.clone())), path });
+        }
     }
-    let store = data_home().map(|data| data.join("opencode/opencode.db"));
-    places.extend(store.map(|path| Place { path, chosen_by: None }));
     places
 }
 
-/// `$XDG_DATA_HOME`, or its default.
-fn data_home() -> Option<PathBuf> {
-    variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")))
+/// `path` itself, or if its name has a `*`, the files there that match it.
+fn matching(path: PathBuf) -> Vec<PathBuf> {
+    let pattern = path.file_name().and_then(|name| name.to_str()?.split_once('*'));
+    let Some(((start, end), folder)) = pattern.zip(path.parent()) else { return vec![path] };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let matches = |name: &str| name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
+    let found = entries.filter(|entry| entry.file_name().to_str().is_some_and(matches));
+    let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

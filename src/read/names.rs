@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::store;
+use crate::runtimes::{Format, Runtime};
 
 const CAPTURE_SUFFIXES: [&str; 3] = [".jsonl", ".ndjson", ".sse"];
 
@@ -30,21 +31,23 @@ fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
 
 /// Whether a runtime named the file, so that it is a capture whatever has become of its bytes.
 pub(crate) fn is_named_by_runtime(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rollout-2"))
-        || store::has_store_name(path)
-        || store::looks_like_store(path)
+    format_by_name(path).is_some() || store::looks_like_store(path)
+}
+
+/// The format of a file that is named as only one runtime names its files.
+pub(crate) fn format_by_name(path: &Path) -> Option<Format> {
+    Runtime::agents().find_map(|runtime| (runtime.files.format_by_name)(path))
 }
 
 /// Whether runtimes keep their records in folders of this name, such as `sessions` or `2026`.
 pub(crate) fn is_record_folder(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.parse::<u16>().is_ok() || ["sessions", "archived_sessions", "opencode"].contains(&&*name)
+    let entries = Runtime::agents().flat_map(|runtime| runtime.files.entries);
+    name.parse::<u16>().is_ok()
+        || entries.flat_map(|entry| entry.split('/')).any(|part| part == name)
 }
 
 /// The thread in a name such as `rollout-2026-09-01T10-00-00-THREAD.jsonl`.
 pub(crate) fn thread_in_name(path: &Path) -> Option<&str> {
-    const STAMP_LEN: usize = "2026-09-01T10-00-00-".len();
-    const UUID_LEN: usize = 36;
-    let rest = path.file_name()?.to_str()?.strip_prefix("rollout-")?.get(STAMP_LEN..)?;
-    rest.split(['.', '_']).next().filter(|thread| thread.len() == UUID_LEN)
+    Runtime::agents().find_map(|runtime| (runtime.files.thread_by_name)(path))
 }

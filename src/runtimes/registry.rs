@@ -175,6 +175,7 @@ impl Runtime {
     }
 
     /// The specs of the real agents, which leaves out the writer of normalized records.
+    #[cfg(feature = "read")]
     pub(crate) fn agents() -> impl Iterator<Item = &'static RuntimeSpec> + Clone {
         Self::ALL.iter().filter(|&&runtime| runtime != Self::Unknown).map(|runtime| runtime.spec())
     }

@@ -8,6 +8,7 @@ use crate::model::{Basis, Version};
 
 /// One agent.
 #[derive(Debug)]
+#[allow(dead_code, reason = "the layers with I/O read some fields, and may be switched off")]
 pub(crate) struct RuntimeSpec {
     /// In reports, stored facts and `--runtime-version NAME=V`. It may never change.
     pub(crate) name: &'static str,
@@ -23,6 +24,7 @@ pub(crate) struct RuntimeSpec {
 
 /// Where a runtime keeps its own records, and what it calls them.
 #[derive(Debug)]
+#[cfg_attr(not(feature = "read"), expect(dead_code))]
 pub(crate) struct Files {
     /// The environment variable that names the folder. It replaces `defaults`.
     pub(crate) variable: Option<&'static str>,
@@ -56,6 +58,7 @@ impl Files {
 
 /// A command line on which the runtime prints events.
 #[derive(Debug)]
+#[allow(dead_code, reason = "only `run` reads it, which may be switched off")]
 pub(crate) struct Command {
     /// The program's name, and then words that are somewhere among its arguments.
     pub(crate) words: &'static [&'static str],
@@ -99,6 +102,7 @@ pub(crate) struct FormatSpec {
     /// For `--format`, and in stored facts. It may never change.
     pub(crate) name: &'static str,
     pub(crate) role: SourceRole,
+    #[cfg_attr(not(feature = "read"), expect(dead_code))]
     pub(crate) container: Container,
     pub(crate) reports: Reports,
     /// Its types are few and fixed, so any unknown one is a gap. Otherwise only one with counts is.

@@ -31,7 +31,7 @@ pub fn has_store_magic(magic: &[u8]) -> bool {
 
 /// Whether a runtime gives its store this name.
 pub fn has_store_name(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("opencode.db"))
+    super::names::format_by_name(path).is_some_and(is_store_format)
 }
 
 /// Whether the name is that of a renamed or packed store, such as `opencode.db.bak`.
@@ -62,7 +62,7 @@ pub fn format(_: &Path) -> Format {
 
 /// Whether captures of this format are stores.
 pub fn is_store_format(format: Format) -> bool {
-    format == Format::OpenCodeStore
+    !matches!(format.spec().container, crate::runtimes::Container::Lines)
 }
 
 /// Reads the whole store.

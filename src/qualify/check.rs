@@ -16,6 +16,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The name that reports use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Passed => "passed",
@@ -32,26 +33,33 @@ impl Serialize for Outcome {
     }
 }
 
+/// One question about the captures, and its answer.
 #[derive(Debug, Serialize)]
+#[non_exhaustive]
 pub struct Check {
+    /// Its name, such as `basis`.
     pub check: &'static str,
+    /// How it ended.
     pub state: Outcome,
+    /// The evidence.
     pub seen: String,
+    /// What the evidence leaves open.
     pub unknown: Option<String>,
+    /// What to do, unless it passed.
     pub next: Option<&'static str>,
 }
 
 /// A check with no outcome yet. Every outcome but a pass needs a next step.
 #[derive(Clone, Copy)]
-pub struct Pending(&'static str);
+pub(super) struct Pending(&'static str);
 
 impl Check {
-    pub fn named(name: &'static str) -> Pending {
+    pub(super) fn named(name: &'static str) -> Pending {
         Pending(name)
     }
 
     /// Says what the evidence leaves open.
-    pub fn unknown(self, unknown: impl Into<String>) -> Self {
+    pub(super) fn unknown(self, unknown: impl Into<String>) -> Self {
         Self { unknown: Some(unknown.into()), ..self }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use truetally::{Basis, Code, Format, Runtime, Usage};
+use crate::runtimes::Reports;
+use crate::{Basis, Code, Format, Runtime, Usage, Version};
 
 use super::check::{Check, Pending};
 use super::evidence::{Evidence, Sighting, Thread};
-use crate::cli::text::{count, number};
+use crate::report::text::{count, number};
 
 const OPEN: &str = "Whether a report includes the ones before it.";
 
@@ -18,10 +19,10 @@ pub fn check(evidence: &Evidence) -> Check {
             let next = "Pass --runtime-version, and the captures of one runtime.";
             check.blocked("There is no one version whose basis to test.", next).unknown(OPEN)
         }
-        (Some(Runtime::Codex), Some(version)) => {
-            codex(check, evidence, evidence.declared_basis.unwrap_or(Basis::of_codex_exec(version)))
+        (Some(&runtime), Some(version)) if counters_of(runtime).next().is_some() => {
+            counters(check, evidence, runtime, version)
         }
-        (Some(_), Some(_)) => opencode(check, evidence),
+        (Some(_), Some(_)) => steps(check, evidence),
     }
 }
 
@@ -32,11 +33,20 @@ fn name(basis: Basis) -> &'static str {
     }
 }
 
-fn codex(check: Pending, evidence: &Evidence, of_exec: Basis) -> Check {
+/// The formats in which `runtime` reports a counter rather than requests.
+fn counters_of(runtime: Runtime) -> impl Iterator<Item = Format> {
+    runtime.formats().filter(|format| format.spec().reports != Reports::Requests)
+}
+
+fn reports_turns(format: Format) -> bool {
+    matches!(format.spec().reports, Reports::Turns { .. })
+}
+
+fn counters(check: Pending, evidence: &Evidence, runtime: Runtime, version: Version) -> Check {
     let mut shown = Vec::new();
-    for (format, expected) in
-        [(Format::CodexExec, of_exec), (Format::CodexAppServer, Basis::Cumulative)]
-    {
+    for format in counters_of(runtime) {
+        let declared = evidence.declared_basis.filter(|_| reports_turns(format));
+        let expected = declared.unwrap_or(format.spec().reports.basis(version));
         if !evidence.sources.iter().any(|source| source.format == Some(format)) {
             continue;
         }
@@ -71,9 +81,9 @@ fn codex(check: Pending, evidence: &Evidence, of_exec: Basis) -> Check {
 /// The readings in `format` that only one basis explains, given the requests in the rollout.
 fn proofs(thread: &Thread, format: Format) -> Vec<(Basis, &Sighting)> {
     let requests: Vec<_> =
-        thread.requests().filter(|seen| seen.format == Format::CodexRollout).collect();
+        thread.requests().filter(|seen| seen.format.spec().is_record()).collect();
     // An exec stream reports once per turn, and an app-server once per request.
-    let reports = requests.chunk_by(|a, b| format == Format::CodexExec && a.turn == b.turn);
+    let reports = requests.chunk_by(|a, b| reports_turns(format) && a.turn == b.turn);
     // What a delta could read, and what a running total could.
     let (mut amounts, mut levels) = (HashSet::new(), HashSet::new());
     let (mut level, mut since_failure, mut failures) = (0, 0, 0);
@@ -101,7 +111,7 @@ fn proofs(thread: &Thread, format: Format) -> Vec<(Basis, &Sighting)> {
         .collect()
 }
 
-fn opencode(check: Pending, evidence: &Evidence) -> Check {
+fn steps(check: Pending, evidence: &Evidence) -> Check {
     if let Some(place) = evidence.gaps.get(&Code::AmbiguousBasis) {
         return check
             .failed(

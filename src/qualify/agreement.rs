@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use truetally::{Code, Format, Verdict};
+use crate::{Code, Verdict};
 
 use super::check::Check;
 use super::evidence::{Evidence, Sighting, Thread};
-use crate::cli::text::{count, number};
+use crate::report::text::{count, number};
 
 pub fn check(evidence: &Evidence) -> Check {
     let check = Check::named("agreement");
@@ -50,13 +50,12 @@ pub fn check(evidence: &Evidence) -> Check {
 
 /// Each report in a stream, and whether the thread's rollout or store has it, if there is one.
 fn compare(thread: &Thread) -> impl Iterator<Item = (&Sighting, Option<bool>)> {
-    let is_record =
-        |seen: &&Sighting| matches!(seen.format, Format::CodexRollout | Format::OpenCodeStore);
+    let is_record = |seen: &&Sighting| seen.format.spec().is_record();
     let recorded: HashSet<_> =
         thread.sightings.iter().filter(is_record).map(|seen| &seen.id).collect();
     let is_streamed = |seen: &&Sighting| {
-        let is_step = matches!(seen.format, Format::OpenCodeRun | Format::OpenCodeServer);
-        seen.is_reading || is_step && seen.verdict != Verdict::Inherited
+        let is_request = !seen.format.spec().is_record();
+        seen.is_reading || is_request && seen.verdict != Verdict::Inherited
     };
     thread.sightings.iter().filter(is_streamed).map(move |seen| {
         // The reconciler supersedes a reading exactly if the rollout's counter stood there.

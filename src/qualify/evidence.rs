@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use truetally::{
+use crate::{
     Basis, Code, Entry, EntryKind, Error, Format, Origin, Runtime, Source, State, Time, TurnState,
     Usage, Verdict, Version,
 };
@@ -27,7 +27,7 @@ pub struct Place(String, Option<u64>);
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::cli::text::location(&self.0, self.1))
+        f.write_str(&crate::report::text::location(&self.0, self.1))
     }
 }
 

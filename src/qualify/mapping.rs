@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use truetally::{Code, Summary, Tokens};
+use crate::{Code, Summary, Tokens};
 
 use super::check::Check;
 use super::evidence::Evidence;
-use crate::cli::text::{count, name, number, plain};
+use crate::report::text::{count, name, number, plain};
 
 const REPORT_IT: &str = "Update truetally, or report this with the runtime's version.";
 

@@ -1,0 +1,36 @@
+//! `truetally qualify`.
+
+use anyhow::Result;
+use truetally::qualify::{Outcome, Qualification};
+
+use super::args::Captures;
+use super::{output, status};
+
+/// Check the captures of one runtime version against truetally's mappings
+///
+/// Declare the version with --runtime-version. A check that had no evidence is never passed.
+///
+/// Exit status: 0 if every check passed, 1 if any failed, 3 otherwise, 2 on an error.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  truetally qualify --runtime-version 0.177.3 first.jsonl resumed.jsonl sessions/"
+)]
+pub struct Args {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    captures: Captures,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let result = Qualification::of(&args.captures.search()?, args.captures.reading.reader()?)?;
+    output::to_stdout(|out| {
+        if args.json { output::json_line(out, &result) } else { result.write_table(out) }
+    })?;
+    Ok(match result.state {
+        Outcome::Passed => status::OK,
+        Outcome::Failed => status::FAILED,
+        Outcome::NotRun | Outcome::Blocked => status::PARTIAL,
+    })
+}
