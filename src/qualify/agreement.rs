@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crate::runtimes::Reports;
 use crate::{Code, Verdict};
 
 use super::check::Check;
@@ -54,7 +55,8 @@ fn compare(thread: &Thread) -> impl Iterator<Item = (&Sighting, Option<bool>)> {
     let recorded: HashSet<_> =
         thread.sightings.iter().filter(is_record).map(|seen| &seen.id).collect();
     let is_streamed = |seen: &&Sighting| {
-        let is_request = !seen.format.spec().is_record();
+        let is_request =
+            seen.format.spec().reports == Reports::Requests && !seen.format.spec().is_record();
         seen.is_reading || is_request && seen.verdict != Verdict::Inherited
     };
     thread.sightings.iter().filter(is_streamed).map(move |seen| {

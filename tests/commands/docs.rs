@@ -69,14 +69,9 @@ fn every_code_is_listed_with_its_remedy() {
 
 #[test]
 fn the_architecture_page_names_every_module() {
-    for folder in ["src", "src/cli"] {
-        for entry in Path::new(ROOT).join(folder).read_dir().unwrap() {
-            let name = entry.unwrap().file_name().into_string().unwrap();
-            assert!(
-                name == "mod.rs" || page("docs/architecture.md").contains(&format!("`{name}")),
-                "{folder}/{name}"
-            );
-        }
+    for entry in Path::new(ROOT).join("src").read_dir().unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(page("docs/architecture.md").contains(&format!("`{name}")), "{name}");
     }
 }
 
