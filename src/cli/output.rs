@@ -3,8 +3,9 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
+use truetally::report::Terminal;
+pub use truetally::report::by_thread;
 pub use truetally::report::text::json_line;
-use truetally::{Entry, State};
 
 /// Runs `write` on stdout. A reader that has gone away, as `head` does, is no error.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -15,34 +16,12 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
     }
 }
 
-/// Writes what `render` makes of each entry of a state that has a summary.
-///
-/// A thread's entries come in no fixed order, so they are sorted by time, path and line. The same
-/// inputs then always give the same output.
-pub fn by_thread(
-    state: &mut State,
-    out: &mut dyn Write,
-    mut render: impl FnMut(&Entry<'_>) -> io::Result<Vec<u8>>,
-) -> io::Result<()> {
-    let mut rows: Vec<(_, Vec<u8>)> = Vec::new();
-    let mut flush = |rows: &mut Vec<(_, Vec<u8>)>| {
-        rows.sort();
-        rows.drain(..).try_for_each(|(_, text)| out.write_all(&text))
-    };
-    let (mut thread, mut written) = (None, Ok(()));
-    let mut add = |entry: &Entry<'_>| {
-        if thread.as_deref() != entry.thread {
-            flush(&mut rows)?;
-            thread = entry.thread.map(str::to_owned);
-        }
-        rows.push(((entry.time, entry.path.to_owned(), entry.line), render(entry)?));
-        Ok(())
-    };
-    let visited = state.entries(|entry| {
-        if written.is_ok() {
-            written = add(entry);
-        }
-    });
-    visited.map_err(io::Error::other).and(written)?;
-    flush(&mut rows)
+/// The width and colours of stdout. `COLUMNS` overrides the width.
+pub fn terminal() -> Terminal {
+    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = || Some(console::Term::stdout().size_checked()?.1.into());
+    let mut terminal = Terminal::default();
+    terminal.width = stated.filter(|&width| width > 0).or_else(measured);
+    terminal.colour = console::colors_enabled();
+    terminal
 }

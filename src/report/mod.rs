@@ -1,6 +1,38 @@
 //! What a state adds up to, as data and as text.
+//!
+//! With the feature `report`, a `Query` splits a total into groups, limits it in time and prices
+//! it, and its `Report` writes itself as a table, JSON or CSV. Nothing here opens a file.
 
 pub(crate) mod export;
 pub(crate) mod summary;
 #[cfg(feature = "report")]
+mod by_thread;
+#[cfg(feature = "report")]
+mod csv;
+#[cfg(feature = "report")]
+mod group;
+#[cfg(feature = "report")]
+mod prices;
+#[cfg(feature = "report")]
+mod query;
+#[cfg(feature = "report")]
+mod render;
+#[cfg(feature = "report")]
+mod table;
+#[cfg(feature = "report")]
 pub mod text;
+#[cfg(feature = "report")]
+mod view;
+#[cfg(feature = "report")]
+mod window;
+
+#[cfg(feature = "report")]
+pub use self::{
+    by_thread::by_thread,
+    group::{Group, Key},
+    prices::{Estimate, Prices, PricesError},
+    query::{Label, Query, Report},
+    table::Terminal,
+    view::{headline, write_summary},
+    window::{TimeWindow, When, WindowError, parse_zone},
+};

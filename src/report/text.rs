@@ -48,6 +48,16 @@ pub fn number(count: u64) -> String {
     text
 }
 
+/// `$1,234.50`. A small sum gets more decimals, so that it does not look free.
+pub fn dollars(usd: f64) -> String {
+    let cents = (usd * 100.0).round() as u64;
+    match usd {
+        0.0 | 0.1.. => format!("${}.{:02}", number(cents / 100), cents % 100),
+        0.0001.. => format!("${usd:.4}"),
+        _ => format!("${usd:.8}"),
+    }
+}
+
 /// `1 turn` or `3,400 turns`.
 pub fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use console::{Alignment, Term, measure_text_width, pad_str, style};
+use console::{Alignment, measure_text_width, pad_str, style};
 
 const GUTTER: &str = "  ";
 const MIN_BAR: usize = 6;
@@ -12,7 +12,7 @@ const MIN_NAME: usize = 10;
 
 /// What a column is for, which decides what becomes of it when room is short.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub(super) enum Role {
     /// It may be shortened.
     Name,
     /// It may be left out.
@@ -21,7 +21,7 @@ pub enum Role {
     Figure,
 }
 
-pub struct Column {
+pub(super) struct Column {
     role: Role,
     /// The heading, one cell per row, and the footer.
     cells: Vec<String>,
@@ -41,21 +41,26 @@ impl Column {
     }
 }
 
-pub struct Table {
+pub(super) struct Table {
     pub columns: Vec<Column>,
     /// What each row's bar stands for.
     pub weights: Vec<u64>,
 }
 
-/// The width to fit, or `None` in a pipe, where nothing need be cut.
-pub fn terminal_width() -> Option<usize> {
-    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-    stated.filter(|&width| width > 0).or_else(|| Some(Term::stdout().size_checked()?.1.into()))
+/// Where text for people is going. The default is a pipe or a file.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Terminal {
+    /// The columns to fit, or `None` if nothing need be cut.
+    pub width: Option<usize>,
+    /// Whether to write colour codes.
+    pub colour: bool,
 }
 
 impl Table {
-    pub fn write(mut self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        let room = width.map_or(MAX_BAR, |width| self.fit(width));
+    pub fn write(mut self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
+        let style = |text| style(text).force_styling(terminal.colour);
+        let room = terminal.width.map_or(MAX_BAR, |width| self.fit(width));
         let heaviest = self.weights.iter().copied().max().unwrap_or(0);
         let text = |line| {
             let cells: Vec<_> = self.columns.iter().map(|column| column.cell(line)).collect();

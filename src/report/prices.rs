@@ -1,14 +1,12 @@
 //! List prices from a file in the format of LiteLLM's `model_prices_and_context_window.json`.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io::{self, Read};
 
-use anyhow::{Context, Result, ensure};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 use serde_json::{Map, Value};
-use truetally::Usage;
+
+use crate::{Entry, Tally, Usage};
 
 /// LiteLLM's own file is under 2 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -23,6 +21,27 @@ const MAX_UNPRICED_NAMES: usize = 32;
 type Money = u128;
 const DOLLAR: f64 = 1e15;
 
+/// Why a file gives no [`Prices`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PricesError {
+    /// It cannot be read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// It is far larger than any price list.
+    #[error("over {} MiB", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    /// It is not JSON.
+    #[error("not JSON")]
+    NotJson(#[source] io::Error),
+    /// It is JSON of another kind.
+    #[error(
+        "no model has numbers for input_cost_per_token and output_cost_per_token, as in LiteLLM's format"
+    )]
+    NoModels,
+}
+
+/// The list prices of models.
 #[derive(Debug)]
 pub struct Prices(HashMap<String, Model>);
 
@@ -86,22 +105,21 @@ impl Model {
 }
 
 impl Prices {
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Reads UTF-8 text in the format of LiteLLM's `model_prices_and_context_window.json`.
+    pub fn from_json(json: impl Read) -> Result<Self, PricesError> {
         let mut text = Vec::new();
-        truetally::read::text(File::open(path)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
-        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "over {} MiB", MAX_FILE_BYTES >> 20);
-        let file: Value = serde_json::from_slice(&text).context("not JSON")?;
+        if json.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)? as u64 > MAX_FILE_BYTES {
+            return Err(PricesError::TooLarge);
+        }
+        let file: Value =
+            serde_json::from_slice(&text).map_err(|error| PricesError::NotJson(error.into()))?;
         // `sample_spec` documents the format, with prices of zero.
         let entries =
             file.as_object().into_iter().flatten().filter(|(name, _)| *name != "sample_spec");
         let models: HashMap<_, _> = entries
             .filter_map(|(name, fields)| Some((name.clone(), Model::read(fields.as_object()?)?)))
             .collect();
-        ensure!(
-            !models.is_empty(),
-            "no model has numbers for input_cost_per_token and output_cost_per_token, as in LiteLLM's format"
-        );
-        Ok(Self(models))
+        if models.is_empty() { Err(PricesError::NoModels) } else { Ok(Self(models)) }
     }
 
     /// The model of exactly this name, or of `provider/name`. A similar name is another model.
@@ -113,11 +131,16 @@ impl Prices {
     }
 
     /// What `usage` costs, if its model is listed and its input and output are known.
-    pub fn cost(&self, model: Option<&str>, usage: Usage, is_one_request: bool) -> Option<Money> {
+    pub(crate) fn cost(
+        &self,
+        model: Option<&str>,
+        usage: Usage,
+        entry: &Entry<'_>,
+    ) -> Option<Money> {
         let (model, tokens) = (self.find(model?)?, usage.tokens());
         let (input, output) = (tokens.input_tokens?, tokens.output_tokens?);
         // The input of a whole turn says nothing about the size of its requests.
-        let context = if is_one_request { input } else { 0 };
+        let context = if is_one_request(entry) { input } else { 0 };
         // Each part that has a rate of its own is taken out of its whole, so nothing is paid twice.
         let price = |whole: u64, rate: &Rate, parts: &[(Option<u64>, &Option<Rate>)]| {
             let (mut rest, mut cost) = (whole, 0);
@@ -136,17 +159,24 @@ impl Prices {
     }
 }
 
+fn is_one_request(entry: &Entry<'_>) -> bool {
+    let mut alone = Tally::default();
+    alone.add(entry);
+    alone.requests().is_some()
+}
+
 /// The list price of some usage, and the part of it that has none.
 #[derive(Debug, Default)]
 pub struct Estimate {
     cost: Option<Money>,
+    /// The tokens that have no price, which is not a price of zero.
     pub unpriced_tokens: u64,
-    /// The first in sort order.
+    /// The models of those tokens: the first 32 in sort order.
     pub unpriced_models: BTreeSet<String>,
 }
 
 impl Estimate {
-    pub fn add(&mut self, model: Option<&str>, usage: Usage, cost: Option<Money>) {
+    pub(crate) fn add(&mut self, model: Option<&str>, usage: Usage, cost: Option<Money>) {
         if let Some(cost) = cost {
             *self.cost.get_or_insert(0) += cost;
             return;

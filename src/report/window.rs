@@ -1,26 +1,52 @@
-//! The stretch of time that `--since` and `--until` choose.
+//! The stretch of time that a report covers.
 
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::Serialize;
-use truetally::{Filter, Summary, Time};
+
+use crate::{Filter, Summary, Time};
+
+/// Why there is no [`TimeWindow`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WindowError {
+    /// The text is no [`When`].
+    #[error("expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)")]
+    NotATime,
+    /// The text is no time zone.
+    #[error("expected a zone that this system knows (Europe/Paris, UTC) or an offset (+05:30)")]
+    NotAZone,
+    /// The start is outside the calendar.
+    #[error("--since")]
+    Since(#[source] jiff::Error),
+    /// The end is outside the calendar.
+    #[error("--until")]
+    Until(#[source] jiff::Error),
+    /// The window would hold no time.
+    #[error("--since must come before --until")]
+    Empty,
+}
 
 /// One end of a window, as it was typed.
 #[derive(Clone, Debug)]
-pub enum Bound {
+#[non_exhaustive]
+pub enum When {
+    /// A whole day, in the window's zone.
     Day(Date),
+    /// A time in the window's zone.
     Local(DateTime),
+    /// A time with its own offset.
     Instant(Timestamp),
+    /// This long before now.
     Ago(Box<Span>),
 }
 
-impl FromStr for Bound {
-    type Err = &'static str;
+impl FromStr for When {
+    type Err = WindowError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // The parser of dates would accept a time too, and drop it.
@@ -31,13 +57,11 @@ impl FromStr for Bound {
         };
         // The parser of spans would take a time of day for that many hours.
         let age = || text.parse::<Span>().ok().filter(|_| !text.contains(':'));
-        absolute.ok().or_else(|| Some(Self::Ago(age()?.abs().into()))).ok_or(
-            "expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)",
-        )
+        absolute.ok().or_else(|| Some(Self::Ago(age()?.abs().into()))).ok_or(WindowError::NotATime)
     }
 }
 
-impl Bound {
+impl When {
     fn start(&self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
         match *self {
             Self::Day(date) => zone.to_timestamp(date.into()),
@@ -59,55 +83,62 @@ impl Bound {
     }
 }
 
-/// Reads the value of `--timezone`.
-pub fn zone(text: &str) -> Result<TimeZone, &'static str> {
-    let zone = DateTimeParser::new().parse_time_zone(text);
-    zone.map_err(
-        |_| "expected a zone that this system knows (Europe/Paris, UTC) or an offset (+05:30)",
-    )
+/// Reads a zone's name, such as `Europe/Paris`, or an offset.
+pub fn parse_zone(text: &str) -> Result<TimeZone, WindowError> {
+    DateTimeParser::new().parse_time_zone(text).map_err(|_| WindowError::NotAZone)
 }
 
-/// From `since` up to, but not including, `until`.
-#[derive(Debug, Serialize)]
-pub struct Window {
+/// From `since` up to, but not including, `until`. The default is all time, in UTC.
+#[derive(Clone, Debug, Serialize)]
+pub struct TimeWindow {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
     #[serde(skip)]
-    pub zone: TimeZone,
+    pub(super) zone: TimeZone,
 }
 
-impl Window {
+impl Default for TimeWindow {
+    fn default() -> Self {
+        Self { since: None, until: None, zone: TimeZone::UTC }
+    }
+}
+
+impl TimeWindow {
+    /// A window whose days are those of `zone`, and whose ages count back from `now`.
     pub fn new(
-        since: Option<&Bound>,
-        until: Option<&Bound>,
+        since: Option<&When>,
+        until: Option<&When>,
         zone: TimeZone,
         now: Timestamp,
-    ) -> Result<Self> {
-        let now = Timestamp::from_millisecond(now.as_millisecond())?;
-        let since = since.map(|since| since.start(&zone, now)).transpose().context("--since")?;
-        let until = until.map(|until| until.end(&zone, now)).transpose().context("--until")?;
-        ensure!(
-            since.zip(until).is_none_or(|(since, until)| since < until),
-            "--since must come before --until"
-        );
+    ) -> Result<Self, WindowError> {
+        // Captures are dated in milliseconds.
+        let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+        let since =
+            since.map(|since| since.start(&zone, now)).transpose().map_err(WindowError::Since)?;
+        let until =
+            until.map(|until| until.end(&zone, now)).transpose().map_err(WindowError::Until)?;
+        if since.zip(until).is_some_and(|(since, until)| since >= until) {
+            return Err(WindowError::Empty);
+        }
         Ok(Self { since, until, zone })
     }
 
-    pub fn is_bounded(&self) -> bool {
+    pub(super) fn is_limited(&self) -> bool {
         self.since.is_some() || self.until.is_some()
     }
 
+    /// The filter to read captures with, so that a state reports on this window alone.
     pub fn filter(&self) -> Filter {
         // Zero is no `Time`, and no capture is older than that.
-        let time = |bound: Option<Timestamp>| Time::from_millis(bound?.as_millisecond().max(1));
+        let time = |end: Option<Timestamp>| Time::from_millis(end?.as_millisecond().max(1));
         let mut filter = Filter::default();
         (filter.since, filter.until) = (time(self.since), time(self.until));
         filter
     }
 
     /// Adds to `summary` what only the window can tell.
-    pub fn amend(&self, summary: &mut Summary, has_untimed_usage: bool) {
-        if !self.is_bounded() {
+    pub(super) fn amend(&self, summary: &mut Summary, has_untimed_usage: bool) {
+        if !self.is_limited() {
             return;
         }
         if has_untimed_usage {
@@ -132,8 +163,8 @@ impl Window {
         }
     }
 
-    /// The window in words, if it has a bound.
-    pub fn describe(&self) -> Option<String> {
+    /// The window in words, unless it is all time.
+    pub(super) fn describe(&self) -> Option<String> {
         let local = |time: Timestamp| {
             time.to_zoned_datetime(self.zone.clone()).strftime("%F %R %Z").to_string()
         };

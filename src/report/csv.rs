@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
-use truetally::{Coverage, UsageSummary};
-
 use super::Report;
 use super::prices::Estimate;
-use crate::cli::text::plain;
+use super::text::plain;
+use crate::{Coverage, UsageSummary};
 
 const USAGE_COLUMNS: [&str; 7] = [
     "coverage",
@@ -20,18 +19,18 @@ const USAGE_COLUMNS: [&str; 7] = [
 const PRICE_COLUMNS: [&str; 2] = ["listPriceEstimateUsd", "unpricedTokens"];
 
 /// One row per group and none for the total, so that a column can be summed.
-pub fn write(
+pub(super) fn write(
     out: &mut dyn Write,
-    Report { summary, keys, groups, .. }: &Report<'_>,
+    Report { summary, keys, groups, estimate, .. }: &Report,
 ) -> io::Result<()> {
     // The writer's own errors would hide a closed pipe.
     let mut csv = csv::Writer::from_writer(Vec::new());
-    let prices = PRICE_COLUMNS.into_iter().filter(|_| groups.estimate.is_some());
+    let prices = PRICE_COLUMNS.into_iter().filter(|_| estimate.is_some());
     csv.write_record(keys.iter().map(|key| key.name()).chain(USAGE_COLUMNS).chain(prices))?;
     if keys.is_empty() {
-        csv.write_record(figures(summary.usage, groups.estimate.as_ref()))?;
+        csv.write_record(figures(summary.usage, estimate.as_ref()))?;
     } else {
-        for group in &groups.rows {
+        for group in groups {
             let values =
                 group.values.iter().map(|value| inert(value.as_deref().unwrap_or("unknown")));
             csv.write_record(

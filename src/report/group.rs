@@ -3,28 +3,56 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use truetally::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time};
 
-use super::prices::{Estimate, Prices};
+use super::prices::Estimate;
+use super::query::Query;
+use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time};
 
-/// What `--by` can split a total by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// What a total can be split by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Key {
+    /// The date, as `2026-09-01`.
     Day,
+    /// The ISO week, as `2026-W36`.
     Week,
+    /// The month, as `2026-09`.
     Month,
+    /// The model.
     Model,
+    /// The agent program.
     Runtime,
+    /// The git remote or folder, if [`Options::projects`](crate::Options) kept it.
     Project,
+    /// The thread.
     Thread,
+    /// A thread with its sub-agents.
     Run,
+    /// The turn. It brings the key `Thread` with it.
     Turn,
+    /// The task that the usage is charged to.
     Task,
+    /// The attempt that the usage is charged to.
     Attempt,
 }
 
 impl Key {
+    /// Every key.
+    pub const ALL: &[Self] = &[
+        Self::Day,
+        Self::Week,
+        Self::Month,
+        Self::Model,
+        Self::Runtime,
+        Self::Project,
+        Self::Thread,
+        Self::Run,
+        Self::Turn,
+        Self::Task,
+        Self::Attempt,
+    ];
+
+    /// The name that flags and reports use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Day => "day",
@@ -42,7 +70,7 @@ impl Key {
     }
 
     /// The keys `asked` for, each once. A turn's id means something only beside its thread's.
-    pub fn complete(asked: &[Self]) -> Vec<Self> {
+    pub(super) fn complete(asked: &[Self]) -> Vec<Self> {
         let mut keys = Vec::new();
         for &key in asked {
             for key in (key == Self::Turn).then_some(Self::Thread).into_iter().chain([key]) {
@@ -60,13 +88,15 @@ impl Key {
 pub struct Group {
     /// One value for each key, or `None` where it is unknown.
     pub values: Vec<Option<String>>,
+    /// What the entries add up to.
     pub tally: Tally,
+    /// Their list price, if there are prices.
     pub estimate: Option<Estimate>,
     first: Option<Time>,
 }
 
 #[derive(Debug, Default)]
-pub struct Groups {
+pub(super) struct Groups {
     /// In order of their keys, with the unknown last.
     pub rows: Vec<Group>,
     /// The estimate for all of them, if there are prices.
@@ -74,18 +104,16 @@ pub struct Groups {
     pub has_untimed_usage: bool,
 }
 
-/// How to group and price entries.
-pub struct Grouping<'a> {
+pub(super) struct Grouping<'a> {
+    /// The query's keys, [completed](Key::complete).
     pub keys: &'a [Key],
-    pub zone: &'a TimeZone,
-    /// The model of entries that name none.
-    pub model: Option<&'a str>,
-    pub prices: Option<&'a Prices>,
+    pub query: &'a Query,
 }
 
 impl Grouping<'_> {
     pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
-        let estimate = || self.prices.map(|_| Estimate::default());
+        let prices = self.query.prices.as_ref();
+        let estimate = || prices.map(|_| Estimate::default());
         let mut all = Groups { estimate: estimate(), ..Groups::default() };
         let mut groups: HashMap<Vec<Option<String>>, Group> = HashMap::new();
         let mut models = TurnModels::default();
@@ -98,15 +126,15 @@ impl Grouping<'_> {
                 EntryKind::Gap { .. } => (None, entry.model.or_else(|| models.of(entry))),
                 _ => return,
             };
-            let model = model.or(self.model);
+            let model = model.or(self.query.model.as_deref());
             let values = self.keys.iter().map(|&key| self.value(key, entry, model)).collect();
             let new = || Group { estimate: estimate(), ..Group::default() };
             let group = groups.entry(values).or_insert_with(new);
             group.tally.add(entry);
             group.first = group.first.into_iter().chain(entry.time).min();
             all.has_untimed_usage |= usage.is_some() && entry.time.is_none();
-            if let Some((prices, usage)) = self.prices.zip(usage) {
-                let cost = prices.cost(model, usage, is_one_request(entry));
+            if let Some((prices, usage)) = prices.zip(usage) {
+                let cost = prices.cost(model, usage, entry);
                 for estimate in group.estimate.iter_mut().chain(&mut all.estimate) {
                     estimate.add(model, usage, cost);
                 }
@@ -120,8 +148,9 @@ impl Grouping<'_> {
     fn value(&self, key: Key, entry: &Entry<'_>, model: Option<&str>) -> Option<String> {
         let date = |pattern| {
             let time = Timestamp::from_millisecond(entry.time?.millis()).ok()?;
-            Some(self.zone.to_datetime(time).strftime(pattern).to_string())
+            Some(self.query.window.zone.to_datetime(time).strftime(pattern).to_string())
         };
+        let label = || self.query.labels.get(entry.path).filter(|_| entry.task.is_none());
         let name = match key {
             Key::Day => return date("%F"),
             Key::Week => return date("%G-W%V"),
@@ -132,8 +161,8 @@ impl Grouping<'_> {
             Key::Thread => entry.thread,
             Key::Run => entry.run,
             Key::Turn => entry.turn,
-            Key::Task => entry.task,
-            Key::Attempt => entry.attempt,
+            Key::Task => entry.task.or_else(|| Some(&label()?.task)),
+            Key::Attempt => entry.attempt.or_else(|| Some(&label()?.attempt)),
         };
         name.map(str::to_owned)
     }
@@ -146,12 +175,6 @@ impl Grouping<'_> {
             (value.is_none(), time, digits, value)
         })
     }
-}
-
-fn is_one_request(entry: &Entry<'_>) -> bool {
-    let mut alone = Tally::default();
-    alone.add(entry);
-    alone.requests().is_some()
 }
 
 /// The model of each turn of the current thread. A gap often names none, yet it must make partial

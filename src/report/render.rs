@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
-use truetally::{Coverage, Summary, Tokens, UsageSummary};
 
 use super::Report;
 use super::prices::Estimate;
-use super::table::{self, Column, Role, Table};
-use super::window::Window;
-use crate::cli::text::{count, name, number};
-use crate::cli::{output, view};
+use super::table::{Column, Role, Table, Terminal};
+use super::text::{count, dollars, json_line, name, number};
+use super::view;
+use super::window::TimeWindow;
+use crate::{Coverage, Summary, Tokens, UsageSummary};
 
 /// The summary, with a field more for each flag that asks for one.
 #[derive(Serialize)]
@@ -20,7 +20,7 @@ struct Json<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
-    window: Option<&'a Window>,
+    window: Option<&'a TimeWindow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     list_price_estimate: Option<&'a Estimate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,52 +36,51 @@ struct JsonGroup<'a> {
     list_price_estimate: Option<&'a Estimate>,
 }
 
-pub fn json(
+pub(super) fn json(
     out: &mut dyn Write,
-    Report { summary, window, keys, groups }: &Report<'_>,
+    Report { summary, window, keys, groups, estimate }: &Report,
 ) -> io::Result<()> {
-    let rows = groups.rows.iter().map(|group| JsonGroup {
+    let rows = groups.iter().map(|group| JsonGroup {
         key: keys.iter().map(|key| key.name()).zip(&group.values).collect(),
         usage: (&group.tally).into(),
         list_price_estimate: group.estimate.as_ref(),
     });
     let json = Json {
         summary,
-        window: window.is_bounded().then_some(window),
-        list_price_estimate: groups.estimate.as_ref(),
+        window: window.is_limited().then_some(window),
+        list_price_estimate: estimate.as_ref(),
         groups: (!keys.is_empty()).then(|| rows.collect()),
     };
-    output::json_line(out, &json)
+    json_line(out, &json)
 }
 
-pub fn text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
-    let Report { summary, window, keys, groups } = report;
-    if keys.is_empty() && groups.estimate.is_none() && !window.is_bounded() {
-        return view::summary(out, summary);
+pub(super) fn text(out: &mut dyn Write, report: &Report, terminal: Terminal) -> io::Result<()> {
+    let Report { summary, window, keys, groups, estimate } = report;
+    if keys.is_empty() && estimate.is_none() && !window.is_limited() {
+        return view::write_summary(out, summary);
     }
     writeln!(out, "{}", view::headline(summary))?;
     window.describe().iter().try_for_each(|window| writeln!(out, "{window}"))?;
     writeln!(out)?;
-    if keys.is_empty() || groups.rows.is_empty() {
+    if keys.is_empty() || groups.is_empty() {
         view::breakdown(out, summary)?;
     } else {
-        table(report).write(out, table::terminal_width())?;
+        table(report).write(out, terminal)?;
         if summary.usage.coverage == Coverage::Partial {
             writeln!(out, "* partial: some usage is missing")?;
         }
         writeln!(out)?;
     }
-    groups.estimate.iter().try_for_each(|estimate| price_note(out, estimate))?;
+    estimate.iter().try_for_each(|estimate| price_note(out, estimate))?;
     view::details(out, summary)
 }
 
-fn table(Report { summary, keys, groups, .. }: &Report<'_>) -> Table {
-    let rows = groups.rows.iter().map(|group| ((&group.tally).into(), group.estimate.as_ref()));
-    let rows: Vec<(UsageSummary, _)> =
-        rows.chain([(summary.usage, groups.estimate.as_ref())]).collect();
+fn table(Report { summary, keys, groups, estimate, .. }: &Report) -> Table {
+    let rows = groups.iter().map(|group| ((&group.tally).into(), group.estimate.as_ref()));
+    let rows: Vec<(UsageSummary, _)> = rows.chain([(summary.usage, estimate.as_ref())]).collect();
     let mut columns = Vec::new();
     for (index, key) in keys.iter().enumerate() {
-        let values = groups.rows.iter().map(|group| group.values[index].as_deref());
+        let values = groups.iter().map(|group| group.values[index].as_deref());
         let cells = values.map(|value| value.map_or("(unknown)".into(), name));
         let footer = if index == 0 { "Total" } else { "" };
         columns.push(Column::new(Role::Name, key.name(), cells.chain([footer.into()])));
@@ -102,24 +101,18 @@ fn table(Report { summary, keys, groups, .. }: &Report<'_>) -> Table {
         format!("{mark}{}", figure(usage.tokens.total_tokens))
     });
     columns.push(Column::new(Role::Figure, "tokens", totals));
-    if groups.estimate.is_some() {
+    if estimate.is_some() {
         let prices = rows.iter().filter_map(|(_, estimate)| estimate.map(price));
         columns.push(Column::new(Role::Figure, "list est.", prices));
     }
-    let weights = groups.rows.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
+    let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
     Table { columns, weights: weights.collect() }
 }
 
 fn price(estimate: &Estimate) -> String {
     let is_whole = estimate.unpriced_tokens == 0;
     let Some(usd) = estimate.usd() else { return if is_whole { "-" } else { "unpriced" }.into() };
-    let (bound, cents) = (if is_whole { "" } else { "≥" }, (usd * 100.0).round() as u64);
-    // Small sums must not look free.
-    match usd {
-        0.0 | 0.1.. => format!("{bound}${}.{:02}", number(cents / 100), cents % 100),
-        0.0001.. => format!("{bound}${usd:.4}"),
-        _ => format!("{bound}${usd:.8}"),
-    }
+    format!("{}{}", if is_whole { "" } else { "≥" }, dollars(usd))
 }
 
 fn price_note(out: &mut dyn Write, estimate: &Estimate) -> io::Result<()> {

@@ -1,0 +1,98 @@
+//! The summary for people: the total first, then what is missing and what to do about it.
+
+use std::io::{self, Write};
+
+use super::text::{count, location, number, plain};
+use crate::{Coverage, Summary};
+
+/// The total and how far it can be trusted, in one line.
+pub fn headline(summary: &Summary) -> String {
+    let Some(total) = summary.usage.tokens.total_tokens else {
+        return "No usage was measured".into();
+    };
+    let total = count(total, "token");
+    match (summary.usage.coverage, summary.may_include_earlier_usage) {
+        (Coverage::Reported, false) => format!("{total}, with nothing missing"),
+        (Coverage::Reported, true) => format!("{total}, which may include earlier turns"),
+        (Coverage::Partial, false) => format!("At least {total}: some usage is missing"),
+        (Coverage::Partial, true) => {
+            format!("{total}: some usage is missing, and earlier turns may be included")
+        }
+    }
+}
+
+/// Writes a summary for people.
+pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    writeln!(out, "{}\n", headline(summary))?;
+    breakdown(out, summary)?;
+    details(out, summary)
+}
+
+/// Everything that follows the figures: the turns, the sources and what is missing.
+pub(super) fn details(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
+    if !summary.issues.is_empty() {
+        writeln!(out, "\nMissing")?;
+    }
+    for issue in &summary.issues {
+        let first = if issue.count > 1 {
+            format!(", {} times, first", number(issue.count))
+        } else {
+            String::new()
+        };
+        writeln!(out, "  {}{first} at {}", issue.code, location(&issue.source, issue.line))?;
+        writeln!(out, "    {}\n    Next: {}", issue.code.meaning(), issue.next)?;
+    }
+    if !summary.limits.is_empty() {
+        writeln!(out, "\nWhat these sources cannot show")?;
+    }
+    summary.limits.iter().try_for_each(|limit| writeln!(out, "  {limit}"))
+}
+
+/// The parts of the total, if there is one.
+pub(super) fn breakdown(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    let tokens = summary.usage.tokens;
+    if tokens.total_tokens.is_none() {
+        return Ok(());
+    }
+    let rows = [
+        ("Input", tokens.input_tokens),
+        ("  cached", tokens.cached_input_tokens),
+        ("  cache write", tokens.cache_write_input_tokens),
+        ("Output", tokens.output_tokens),
+        ("  reasoning", tokens.reasoning_output_tokens),
+    ];
+    let rows = rows.map(|(label, tokens)| (label, tokens.map_or("unknown".into(), number)));
+    let width = rows.iter().map(|(_, tokens)| tokens.len()).max().unwrap_or(0);
+    rows.iter().try_for_each(|(label, tokens)| writeln!(out, "  {label:<15}{tokens:>width$}"))?;
+    writeln!(out)
+}
+
+fn turns(summary: &Summary) -> String {
+    let turns = summary.turns;
+    let (all, incomplete) = (count(turns.total(), "turn"), turns.total() - turns.completed);
+    if incomplete == 0 {
+        return format!("{all} completed.");
+    }
+    let kinds = [
+        (turns.unfinished, "unfinished"),
+        (turns.failed, "failed"),
+        (turns.interrupted, "interrupted"),
+    ];
+    let kinds = kinds.iter().filter(|(turns, _)| *turns > 0);
+    let kinds: Vec<_> = kinds.map(|(turns, kind)| format!("{} {kind}", number(*turns))).collect();
+    format!("{} of {all} incomplete: {}.", number(incomplete), kinds.join(", "))
+}
+
+fn sources(summary: &Summary) -> String {
+    let mut text =
+        format!("{} read", count(summary.sources.len() as u64 + summary.more_sources, "capture"));
+    if summary.duplicates > 0 {
+        text += &format!("; {} counted once", count(summary.duplicates, "repeat"));
+    }
+    if let Some(first) = summary.skipped.first() {
+        let skipped = count(summary.skipped.len() as u64 + summary.more_skipped, "other file");
+        text += &format!("; {skipped} skipped, such as {}", plain(first));
+    }
+    text + "."
+}
