@@ -42,6 +42,8 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+#[cfg(feature = "gate")]
+pub mod gate;
 mod json;
 mod model;
 #[cfg(feature = "qualify")]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 use truetally::report::{self, Key, Prices, Query, TimeWindow, When};
-use truetally::{Filter, State};
+use truetally::{Filter, State, gate};
 
 use super::{output, sum};
 
@@ -76,7 +76,16 @@ impl Args {
 
     /// Prints the report, and returns the exit status.
     pub fn print(&self, state: &mut State) -> Result<u8> {
-        let report = self.query()?.run(state)?;
+        self.print_suites(state, &[])
+    }
+
+    /// The same, and `--by task` reads each of `folders` as the gate does.
+    pub fn print_suites(&self, state: &mut State, folders: &[PathBuf]) -> Result<u8> {
+        let mut query = self.query()?.clone();
+        if self.by.contains(&Key::Task) {
+            query.labels.extend(folders.iter().flat_map(|folder| gate::labels(folder, state)));
+        }
+        let report = query.run(state)?;
         output::to_stdout(|out| match (self.json, self.csv) {
             (true, _) => report.write_json(out),
             (_, true) => report.write_csv(out),

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<u8> {
         reader.filter = filter;
         reader.options.projects = args.report.wants_projects();
     })?;
-    let status = args.report.print(&mut state);
+    let status = args.report.print_suites(&mut state, &args.captures.inputs.paths);
     // The process is about to end, and freeing an archive's facts one by one takes time.
     std::mem::forget(state);
     status

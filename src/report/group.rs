@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::prices::Estimate;
+use super::prices::{Estimate, context_size};
 use super::query::Query;
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time};
 
@@ -134,7 +134,9 @@ impl Grouping<'_> {
             group.first = group.first.into_iter().chain(entry.time).min();
             all.has_untimed_usage |= usage.is_some() && entry.time.is_none();
             if let Some((prices, usage)) = prices.zip(usage) {
-                let cost = prices.cost(model, usage, entry);
+                let cost = model.and_then(|model| {
+                    prices.cost(model, usage.tokens(), context_size(entry, usage))
+                });
                 for estimate in group.estimate.iter_mut().chain(&mut all.estimate) {
                     estimate.add(model, usage, cost);
                 }

@@ -3,12 +3,11 @@
 //! With the feature `report`, a `Query` splits a total into groups, limits it in time and prices
 //! it, and its `Report` writes itself as a table, JSON or CSV. Nothing here opens a file.
 
-pub(crate) mod export;
-pub(crate) mod summary;
 #[cfg(feature = "report")]
 mod by_thread;
 #[cfg(feature = "report")]
 mod csv;
+pub(crate) mod export;
 #[cfg(feature = "report")]
 mod group;
 #[cfg(feature = "report")]
@@ -17,6 +16,7 @@ mod prices;
 mod query;
 #[cfg(feature = "report")]
 mod render;
+pub(crate) mod summary;
 #[cfg(feature = "report")]
 mod table;
 #[cfg(feature = "report")]
@@ -26,6 +26,8 @@ mod view;
 #[cfg(feature = "report")]
 mod window;
 
+#[cfg(feature = "gate")]
+pub(crate) use self::prices::context_size;
 #[cfg(feature = "report")]
 pub use self::{
     by_thread::by_thread,

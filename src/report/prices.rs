@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 use serde_json::{Map, Value};
 
-use crate::{Entry, Tally, Usage};
+use crate::{Entry, Tally, Tokens, Usage};
 
 /// LiteLLM's own file is under 2 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -130,17 +130,15 @@ impl Prices {
         })
     }
 
-    /// What `usage` costs, if its model is listed and its input and output are known.
-    pub(crate) fn cost(
-        &self,
-        model: Option<&str>,
-        usage: Usage,
-        entry: &Entry<'_>,
-    ) -> Option<Money> {
-        let (model, tokens) = (self.find(model?)?, usage.tokens());
+    /// What `tokens` cost in US dollars, if `model` is listed and the input and output are known.
+    /// `context` is the input of each request, which decides whether long-context rates apply.
+    pub fn usd(&self, model: &str, tokens: Tokens, context: u64) -> Option<f64> {
+        Some(self.cost(model, tokens, context)? as f64 / DOLLAR)
+    }
+
+    pub(super) fn cost(&self, model: &str, tokens: Tokens, context: u64) -> Option<Money> {
+        let model = self.find(model)?;
         let (input, output) = (tokens.input_tokens?, tokens.output_tokens?);
-        // The input of a whole turn says nothing about the size of its requests.
-        let context = if is_one_request(entry) { input } else { 0 };
         // Each part that has a rate of its own is taken out of its whole, so nothing is paid twice.
         let price = |whole: u64, rate: &Rate, parts: &[(Option<u64>, &Option<Rate>)]| {
             let (mut rest, mut cost) = (whole, 0);
@@ -159,10 +157,11 @@ impl Prices {
     }
 }
 
-fn is_one_request(entry: &Entry<'_>) -> bool {
+/// The input of `entry` if it is one request. That of a whole turn says nothing about their size.
+pub(crate) fn context_size(entry: &Entry<'_>, usage: Usage) -> u64 {
     let mut alone = Tally::default();
     alone.add(entry);
-    alone.requests().is_some()
+    alone.requests().and(usage.tokens().input_tokens).unwrap_or(0)
 }
 
 /// The list price of some usage, and the part of it that has none.

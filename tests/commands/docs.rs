@@ -18,32 +18,87 @@ fn page(name: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
 }
 
-/// The `sh` blocks of a page run in order, in a scratch folder with the corpus. Commands that need
-/// an agent or an install are fenced as `console`.
-#[test]
-fn every_sh_block_runs() {
+/// An `sh` block, with the `text` block that directly follows it.
+struct Example<'a> {
+    commands: &'a str,
+    shown: Option<&'a str>,
+}
+
+fn examples(page: &str) -> Vec<Example<'_>> {
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap());
+    let examples = blocks.map(|(commands, rest)| Example {
+        commands,
+        shown: rest.strip_prefix("\n\n```text\n").and_then(|text| text.split("```").next()),
+    });
+    examples.collect()
+}
+
+/// Whether `printed` is `shown`, in which a line `...` stands for any lines.
+fn matches(shown: &[&str], printed: &[&str]) -> bool {
+    match shown {
+        [] => printed.is_empty(),
+        ["...", rest @ ..] => (0..=printed.len()).any(|skip| matches(rest, &printed[skip..])),
+        [line, rest @ ..] => printed.first() == Some(line) && matches(rest, &printed[1..]),
+    }
+}
+
+/// What each example prints on stdout and stderr, when they run in order beside the corpus.
+fn run_examples(page: &Path, examples: &[Example<'_>]) -> Vec<String> {
     let binaries = Path::new(env!("CARGO_BIN_EXE_truetally")).parent().unwrap();
-    let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
-    let mut blocks = 0;
+    let script: String =
+        examples.iter().map(|one| format!("{}printf '\\0'\n", one.commands)).collect();
+    let scratch = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(common::corpus(""), scratch.path().join("corpus")).unwrap();
+    let output = Command::new("bash")
+        .args(["-e", "-c", &format!("exec 2>&1\n{script}")])
+        .current_dir(scratch.path())
+        .env_clear()
+        .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()))
+        .env("HOME", scratch.path())
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success(),
+        "{}: {}",
+        page.display(),
+        printed.rsplit('\0').next().unwrap()
+    );
+    printed.split('\0').map(str::to_owned).collect()
+}
+
+/// Commands that need an agent or an install are fenced as `console`, and do not run. With
+/// `WRITE_DOCS=1`, a page that shows something else gets what was printed.
+#[test]
+fn every_sh_block_runs_and_prints_what_its_page_shows() {
+    fn lines(text: &str) -> Vec<&str> {
+        text.lines().map(str::trim_end).collect()
+    }
+    let (mut compared, mut faults) = (0, String::new());
     for page in pages() {
         let text = fs::read_to_string(&page).unwrap();
-        let script: Vec<_> =
-            text.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-        blocks += script.len();
-        let scratch = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink(common::corpus(""), scratch.path().join("corpus")).unwrap();
-        let output = Command::new("bash")
-            .args(["-e", "-c", &script.concat()])
-            .current_dir(scratch.path())
-            .env_clear()
-            .env("PATH", &path)
-            .env("HOME", scratch.path())
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}: {output:?}", page.display());
+        let (examples, mut mended) = (examples(&text), text.clone());
+        for (Example { commands, shown }, printed) in
+            examples.iter().zip(run_examples(&page, &examples))
+        {
+            let Some(shown) = shown else { continue };
+            compared += 1;
+            if !matches(&lines(shown), &lines(&printed)) {
+                faults += &format!(
+                    "\n{}:\n{commands}--- shows\n{shown}--- prints\n{printed}",
+                    page.display()
+                );
+                let block = |output: &str| format!("{commands}```\n\n```text\n{output}```");
+                mended = mended.replacen(&block(shown), &block(&printed), 1);
+            }
+        }
+        if mended != text && env::var_os("WRITE_DOCS").is_some() {
+            fs::write(&page, mended).unwrap();
+        }
     }
-    assert!(blocks > 5);
+    assert!(faults.is_empty(), "{faults}");
+    assert!(compared > 5);
 }
 
 #[test]

@@ -8,6 +8,23 @@ use crate::common::corpus;
 /// Saved by the first release from [`recorded`]. It must never be edited.
 const BASELINE_V1: &str = include_str!("../../fixtures/baseline-v1.json");
 
+/// The same with the fields that later releases add. It must never be edited either.
+const BASELINE_WITH_PARTS: &str = include_str!("../../fixtures/baseline-v1-parts.json");
+
+/// `json` without the fields of these names, at any depth.
+fn without(mut json: Value, names: &[&str]) -> Value {
+    let strip = |inner: &mut Value| *inner = without(inner.take(), names);
+    match &mut json {
+        Value::Object(fields) => {
+            fields.retain(|name, _| !names.contains(&name.as_str()));
+            fields.values_mut().for_each(strip);
+        }
+        Value::Array(items) => items.iter_mut().for_each(strip),
+        _ => {}
+    }
+    json
+}
+
 fn recorded() -> Suite {
     let suite = Suite::of(&[], &[]);
     for (scenario, attempt) in [
@@ -30,7 +47,8 @@ fn a_version_1_baseline_gives_the_same_report_as_its_folder() {
     suite.put("v1.json", BASELINE_V1);
     for metric in ["total", "input", "uncached", "output", "requests"] {
         let against = |baseline| {
-            suite.json(&format!("--candidate new --metric {metric} --baseline {baseline}"))
+            let flags = format!("--candidate new --metric {metric} --baseline {baseline}");
+            without(suite.json(&flags), &["partialAttempts", "circumstances"])
         };
         assert_eq!(against("v1.json"), against("new"), "{metric}");
     }
@@ -41,8 +59,11 @@ fn a_saved_file_holds_only_counts_and_says_if_some_are_partial() {
     let suite = recorded();
     assert_eq!(suite.json("--candidate new --save saved.json")["state"], "blocked");
     let parsed = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    assert_eq!(parsed(&suite.get("saved.json")), parsed(BASELINE_V1));
-    assert_eq!(suite.json("--candidate saved.json"), suite.json("--candidate new"));
+    let saved = parsed(&suite.get("saved.json"));
+    assert_eq!(saved, parsed(BASELINE_WITH_PARTS));
+    assert_eq!(without(saved, &["name", "runtimes", "parts"]), parsed(BASELINE_V1));
+    let report = |path| without(suite.json(&format!("--candidate {path}")), &["path"]);
+    assert_eq!(report("saved.json"), report("new"));
 }
 
 #[test]
@@ -133,6 +154,8 @@ fn bad_input_is_an_error_that_names_its_cause_and_saves_nothing() {
         ("--max-increase NaN%", "expected a percentage"),
         ("--max-increase=-5%", "expected a percentage"),
         ("--json --junit -", "only one of"),
+        ("--metric cost", "needs --prices"),
+        ("--min-attempts 0", "--min-attempts"),
     ] {
         let output = suite.run(&format!("--candidate new --save saved.json {flags}"));
         let message = String::from_utf8_lossy(&output.stderr);
@@ -154,4 +177,57 @@ fn a_task_that_holds_the_runtimes_own_record_is_one_attempt() {
     let suite = Suite::of(&[], &[]);
     suite.copy(&corpus("codex/0.177.3/resume"), "new/task");
     assert_eq!(suite.json("--candidate new")["tasks"][0]["candidate"]["attempts"], json!([76_926]));
+}
+
+#[test]
+fn what_a_version_1_baseline_lacks_is_unknown() {
+    let suite = recorded();
+    suite.put("v1.json", BASELINE_V1).put("prices.json", super::causes::PRICES);
+    let text = |flags| {
+        String::from_utf8(suite.run(&format!("--candidate new --baseline v1.json {flags}")).stdout)
+            .unwrap()
+    };
+    assert!(
+        text("").contains("and the baseline's is unknown") && !text("").contains("changed from")
+    );
+    assert!(text("--metric cost --prices prices.json").contains("save it again from the runs"));
+}
+
+#[test]
+fn a_save_names_what_it_removed_and_an_update_keeps_it() {
+    let suite = Suite::of(&[&[1000], &[2000], &[3000, 3001]], &[&[1500]]);
+    let save =
+        |flags| String::from_utf8(suite.run(&format!("--save b.json {flags}")).stderr).unwrap();
+    assert_eq!(save("--candidate base --update"), "");
+    let before = suite.get("b.json");
+    assert!(save("--candidate new --update").contains("kept 2 tasks in b.json: t1, t2."));
+    let after = suite.get("b.json");
+    let changed: Vec<_> =
+        before.lines().zip(after.lines()).filter(|(old, new)| old != new).collect();
+    assert!(changed.len() == 1 && changed[0].1.contains("\"total\":1500"), "{after}");
+    assert!(save("--candidate new").contains("removed 2 tasks from b.json: t1, t2."));
+    assert_eq!(states(&suite.json("--candidate b.json")), [("t0", "passed")]);
+
+    suite.put("b.json", "notes");
+    assert!(save("--candidate new --update").contains("nor a file written by"));
+    assert_eq!(suite.get("b.json"), "notes");
+}
+
+#[test]
+fn sum_groups_by_the_same_layout() {
+    let suite = Suite::of(&[], &[]);
+    suite.copy(&corpus("codex/0.177.3/resume"), "new/fix/2");
+    suite.copy(&corpus("codex/0.120.0/review"), "new/review");
+    let groups = |folder| {
+        let output =
+            crate::common::run(&["sum", "--json", "--by=task,attempt"], [suite.path(folder)]);
+        let groups = crate::common::json(&output)["groups"].as_array().unwrap().clone();
+        Value::from_iter(groups.iter().map(|group| {
+            json!([group["key"]["task"], group["key"]["attempt"], group["usage"]["totalTokens"]])
+        }))
+    };
+    assert_eq!(groups("new"), json!([["fix", "2", 76_926], ["review", "1", 51_771]]));
+    for one_run in ["new/review", "new/review/sessions"] {
+        assert_eq!(groups(one_run), json!([[null, null, 51_771]]), "{one_run}");
+    }
 }

@@ -1,5 +1,7 @@
-//! `truetally gate`: its verdicts here, its inputs and outputs in the two modules.
+//! `truetally gate`: its verdicts here, and the rest in the modules.
 
+mod causes;
+mod each_task;
 mod inputs;
 mod outputs;
 mod suite;

@@ -66,18 +66,67 @@ fn task_names_stay_text() {
     assert_eq!(super::suite::states(&report), names.map(|name| (name, "blocked")));
 }
 
+#[test]
+fn a_junit_failure_has_a_body() {
+    let xml = mixed().text(&format!("{BUDGET} --junit -"));
+    let bodies = xml.split("<failure ").skip(1).map(|rest| rest.split_once("\">").unwrap().1);
+    let bodies: Vec<_> = bodies.map(|rest| rest.split_once("</failure>").unwrap().0).collect();
+    assert!(bodies.len() == 2 && bodies[1].contains("an attempt used 1,234,567"), "{xml}");
+}
+
+#[test]
+fn the_report_fits_a_narrow_terminal_and_keeps_each_number_whole() {
+    let suite = mixed();
+    for width in [80, 60, 40] {
+        let mut command = crate::common::truetally();
+        command.current_dir(suite.path("")).env("COLUMNS", width.to_string());
+        let output = command.args(["gate", "--baseline=base", "--candidate=new"]).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.lines().all(|line| line.chars().count() <= width), "{text}");
+        assert!(
+            text.lines().any(|line| line.starts_with("t1 ") && line.contains("+23.8%")),
+            "{text}"
+        );
+        assert_eq!(text.contains("Baseline"), width == 80, "{text}");
+    }
+}
+
+#[test]
+fn an_output_never_replaces_an_input_or_another_output() {
+    let suite = Suite::of(&[&[1000]], &[&[1000]]);
+    suite.run("--candidate base --save b.json");
+    suite.put("limits.toml", "[tasks]");
+    let inputs = || ["b.json", "limits.toml", "new/t0/0.jsonl"].map(|file| suite.get(file));
+    let before = inputs();
+    for (flags, cause) in [
+        ("--markdown b.json", "the same file"),
+        ("--junit new/../b.json", "the same file"),
+        ("--save limits.toml", "the same file"),
+        ("--save new/t0/0.jsonl", "the same file"),
+        ("--markdown out --junit ./out", "the same file"),
+        ("--save out --junit out", "the same file"),
+        ("--save out --junit no/such/folder", "cannot write no/such/folder"),
+    ] {
+        let output =
+            suite.run(&format!("--baseline b.json --candidate new --limits limits.toml {flags}"));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{flags}: {output:?}");
+        assert_eq!(output.status.code(), Some(2), "{flags}");
+        assert!(inputs() == before && !suite.path("out").exists(), "{flags}");
+    }
+    assert_eq!(suite.json("--baseline b.json --candidate new --save b.json")["state"], "passed");
+}
+
 #[cfg(unix)]
 #[test]
-fn the_walk_through_prints_what_the_docs_show() {
-    let blocks = |fence| -> String {
-        let blocks = include_str!("../../../docs/gate.md").split("```");
-        blocks.filter_map(|block| block.strip_prefix(fence)).collect()
-    };
-    let suite = Suite::of(&[], &[]);
-    std::os::unix::fs::symlink(crate::common::corpus(""), suite.path("corpus")).unwrap();
-    let script = format!("truetally() {{ \"$0\" \"$@\"; }}\n{}", blocks("sh\n"));
-    let mut bash = assert_cmd::Command::new("bash");
-    bash.current_dir(suite.path("")).env_remove("CLICOLOR_FORCE");
-    bash.args(["-ec", &script, env!("CARGO_BIN_EXE_truetally")]);
-    bash.assert().success().stdout(blocks("text\n"));
+fn a_write_that_fails_halfway_leaves_the_old_file() {
+    let suite = Suite::of(&[], &[&[1000_u64][..]; 60]);
+    for flag in ["--save", "--markdown", "--junit"] {
+        suite.put("out", "old");
+        let script =
+            format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" gate --candidate new {flag} out");
+        let mut bash = assert_cmd::Command::new("bash");
+        bash.current_dir(suite.path("")).args(["-c", &script, env!("CARGO_BIN_EXE_truetally")]);
+        bash.assert().code(2);
+        assert_eq!(suite.get("out"), "old", "{flag}");
+    }
 }

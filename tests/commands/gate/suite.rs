@@ -50,7 +50,7 @@ impl Suite {
 
     pub fn run(&self, flags: &str) -> Output {
         let mut command = common::truetally();
-        command.current_dir(&self.0).env_remove("CLICOLOR_FORCE");
+        command.current_dir(&self.0).env_remove("CLICOLOR_FORCE").env_remove("COLUMNS");
         command.arg("gate").args(flags.split_whitespace()).output().unwrap()
     }
 

@@ -1,16 +1,17 @@
-//! The report as JUnit XML: one case for the suite, and one for each task.
+//! The report as JUnit XML: one case for the suite, and one for each task in each metric.
 //!
 //! CI servers go red on any failure or error, so there is one only if the exit status is not 0.
 
 use std::io::{self, Write};
 
-use super::suite::Report;
-use super::task::{State, Task};
+use super::metric::Metric;
+use super::suite::GateReport;
+use super::task::{Outcome, Task};
 use super::words::FIGURES;
-use crate::cli::text::plain;
+use crate::report::text::plain;
 
 struct Case<'a> {
-    class: &'static str,
+    class: String,
     name: &'a str,
     /// The element that says why the case has not passed.
     outcome: Option<&'static str>,
@@ -18,8 +19,10 @@ struct Case<'a> {
     details: Vec<String>,
 }
 
-pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let tasks = report.tasks.iter().map(task_case);
+pub fn write(out: &mut dyn Write, report: &GateReport) -> io::Result<()> {
+    let tasks = report
+        .metrics()
+        .flat_map(|part| part.tasks.iter().map(|task| task_case(report, task, part.metric)));
     let cases: Vec<_> = [suite_case(report)].into_iter().chain(tasks).collect();
     let [failures, errors, skipped] = ["failure", "error", "skipped"]
         .map(|outcome| cases.iter().filter(|case| case.outcome == Some(outcome)).count());
@@ -32,38 +35,44 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     )?;
     for Case { class, name, outcome, message, details } in cases {
         writeln!(out, r#"    <testcase classname="{class}" name="{}">"#, escaped(name))?;
+        let lines: Vec<_> =
+            [&message].into_iter().chain(&details).map(|line| escaped(line)).collect();
+        let (message, body) = (&lines[0], lines.join("\n"));
         if let Some(outcome) = outcome {
-            writeln!(out, r#"      <{outcome} message="{}"/>"#, escaped(&message))?;
+            // GitLab shows the body, not the message.
+            writeln!(out, r#"      <{outcome} message="{message}">{body}</{outcome}>"#)?;
         }
-        let lines: Vec<_> = [message].iter().chain(&details).map(|line| escaped(line)).collect();
-        writeln!(out, "      <system-out>{}</system-out>\n    </testcase>", lines.join("\n"))?;
+        writeln!(out, "      <system-out>{body}</system-out>\n    </testcase>")?;
     }
     writeln!(out, "  </testsuite>\n</testsuites>")
 }
 
-fn suite_case(report: &Report) -> Case<'static> {
+fn suite_case(report: &GateReport) -> Case<'static> {
     Case {
-        class: "truetally.gate",
+        class: "truetally.gate".into(),
         name: "suite",
-        outcome: match report.state {
-            State::Passed => None,
-            State::Failed => Some("failure"),
-            State::Blocked | State::NotRun => Some("error"),
+        outcome: match report.outcome() {
+            Outcome::Passed => None,
+            Outcome::Failed => Some("failure"),
+            Outcome::Blocked | Outcome::NotRun => Some("error"),
         },
         message: report.headline(),
-        details: report.findings().into_iter().chain(report.skipped_note(plain)).collect(),
+        details: report.findings(plain),
     }
 }
 
-fn task_case(task: &Task) -> Case<'_> {
-    let figures = FIGURES.iter().zip(task.figures());
+fn task_case<'a>(report: &GateReport, task: &'a Task, metric: Metric) -> Case<'a> {
+    let figures = FIGURES.iter().zip(task.figures(metric));
+    let figures = figures.map(|(heading, figure)| format!("{heading}: {figure}"));
+    // The first metric keeps its class when others are added, and so its history on a CI server.
+    let suffix = (metric != report.first.metric).then(|| format!(".{}", metric.name()));
     let reason = task.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     Case {
-        class: "truetally.gate.task",
+        class: format!("truetally.gate.task{}", suffix.unwrap_or_default()),
         name: &task.name,
         outcome: task.fails_suite.then_some("failure").or(task.left_out.then_some("skipped")),
-        message: format!("{}{reason}", task.state),
-        details: figures.map(|(heading, figure)| format!("{heading}: {figure}")).collect(),
+        message: format!("{}{reason}", task.outcome),
+        details: figures.chain(report.notes(task, metric, plain)).collect(),
     }
 }
 

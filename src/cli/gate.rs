@@ -1,0 +1,211 @@
+//! `truetally gate`.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use truetally::gate::{GateError, GateReport, Limits, Metric, Outcome, Percent, Saved, Side};
+use truetally::read::{self, DistinctFiles};
+use truetally::report::text::{count, plain};
+
+use super::args::{Bindings, Reading};
+use super::{output, report, status};
+
+/// Fail when a suite of agent tasks uses more tokens than its baseline or its budget
+///
+/// In a folder, each entry that holds a capture is a task. A task that is a folder holds one entry
+/// per attempt, and an attempt may be a folder of several sources.
+///
+/// Exit status: 0 if the suite passed, 1 if it failed, 3 if the gate cannot tell, 2 on an error.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally gate --candidate runs/main --save tokens.json\n  \
+    truetally gate --candidate runs/pr --baseline tokens.json --max-task-increase 10%")]
+pub struct Args {
+    /// The runs to judge: a folder of tasks, or a file written by --save
+    #[arg(long, value_name = "PATH")]
+    candidate: PathBuf,
+    /// The runs to compare them with, in either form
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
+    /// What to compare, separated by commas; --max-tokens counts the first that is not cost
+    #[arg(long, default_value = "total", value_delimiter = ',', value_parser = metric_parser())]
+    metric: Vec<Metric>,
+    /// Fail if any task rises by more than this, and beyond what noise explains
+    #[arg(long, value_name = "PERCENT")]
+    max_task_increase: Option<Percent>,
+    /// How far the suite may rise over the baseline
+    #[arg(long, value_name = "PERCENT", default_value = "10%")]
+    max_increase: Percent,
+    /// Fail if any attempt at any task uses more than N
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// How many tasks may be left out because they did not run or were not measured fully
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_blocked: usize,
+    /// Set a task's partial attempts aside if at least N whole ones remain
+    #[arg(long, value_name = "N")]
+    min_attempts: Option<NonZeroUsize>,
+    /// Fail if any single task rises by more than --max-increase, whatever its noise
+    #[arg(long)]
+    each: bool,
+    /// Take limits for single tasks from a TOML file
+    #[arg(long, value_name = "FILE")]
+    limits: Option<PathBuf>,
+    /// Take the prices for --metric cost from a file in LiteLLM's format
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
+    /// The model to price usage with whose source names none
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Write the candidate's counts to FILE, for use as a baseline
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// With --save, keep the tasks in FILE that the candidate does not have
+    #[arg(long, requires = "save")]
+    update: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the report as Markdown to FILE; - is stdout
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write the report as JUnit XML to FILE; - is stdout
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+    /// The runtime's release: V, codex=V or opencode=V; may be repeated
+    #[arg(long, value_name = "V")]
+    runtime_version: Vec<String>,
+}
+
+fn metric_parser() -> impl TypedValueParser<Value = Metric> {
+    PossibleValuesParser::new(Metric::ALL.iter().map(|metric| metric.name())).try_map(|name| {
+        Metric::ALL.iter().copied().find(|metric| metric.name() == name).ok_or("no such metric")
+    })
+}
+
+type Render = fn(&GateReport, &mut dyn Write) -> io::Result<()>;
+
+pub fn run(args: &Args) -> Result<u8> {
+    let (printed, files) = args.outputs()?;
+    let limits = args.limits()?;
+    let baseline = args.baseline.as_deref().map(|path| args.read("baseline", path, false));
+    let baseline = baseline.transpose()?;
+    // Against a baseline, an empty candidate is a result: no task was run.
+    let may_be_empty = baseline.is_some() && args.save.is_none();
+    let candidate = args.read("candidate", &args.candidate, may_be_empty)?;
+    args.check_files(baseline.iter().chain([&candidate]).flat_map(Side::captures))?;
+
+    let report = GateReport::new(baseline.as_ref(), &candidate, &limits);
+    if let Some(path) = &args.save {
+        let saved = if args.update { candidate.update(path) } else { candidate.save(path) };
+        announce(&saved.with_context(|| cannot_write(path))?, path);
+    }
+    for (path, render) in files {
+        read::replace_file(path, |out| render(&report, out)).with_context(|| cannot_write(path))?;
+    }
+    output::to_stdout(|out| printed(&report, out))?;
+    Ok(match report.outcome() {
+        Outcome::Passed => status::OK,
+        Outcome::Failed => status::FAILED,
+        _ => status::PARTIAL,
+    })
+}
+
+impl Args {
+    fn limits(&self) -> Result<Limits> {
+        let mut limits = Limits::default();
+        limits.metrics.clone_from(&self.metric);
+        (limits.max_increase, limits.max_task_increase) =
+            (self.max_increase, self.max_task_increase);
+        (limits.max_tokens, limits.max_blocked) = (self.max_tokens, self.max_blocked);
+        (limits.min_attempts, limits.each) = (self.min_attempts, self.each);
+        limits.model.clone_from(&self.model);
+        limits.prices = report::prices(self.prices.as_deref())?.map(Into::into);
+        ensure!(
+            limits.prices.is_some() || !self.metric.contains(&Metric::Cost),
+            "--metric cost needs --prices FILE"
+        );
+        if let Some(path) = &self.limits {
+            limits.read_tasks(path).map_err(|error| match error {
+                GateError::BadLimits { line, .. } => {
+                    anyhow!("limits {}:{line}: {error}", path.display())
+                }
+                _ => anyhow!("limits {}: {error}", path.display()),
+            })?;
+        }
+        Ok(limits)
+    }
+
+    /// What goes to stdout, and what goes to files.
+    fn outputs(&self) -> Result<(Render, Vec<(&Path, Render)>)> {
+        ensure!(!self.save.as_deref().is_some_and(read::is_stdin), "--save needs a file");
+        let outputs: [(Option<&Path>, Render); 3] = [
+            (self.json.then_some(Path::new("-")), GateReport::write_json),
+            (self.markdown.as_deref(), GateReport::write_markdown),
+            (self.junit.as_deref(), GateReport::write_junit),
+        ];
+        let wanted = outputs.into_iter().filter_map(|(path, render)| Some((path?, render)));
+        let (printed, files): (Vec<_>, _) = wanted.partition(|(path, _)| read::is_stdin(path));
+        ensure!(printed.len() <= 1, "only one of --json, --markdown and --junit can use stdout");
+        let table: Render = |report, out| report.write_text(out, output::terminal());
+        Ok((printed.first().map_or(table, |&(_, render)| render), files))
+    }
+
+    /// Refuses, before anything is written, an output that is an input, is another output, or
+    /// cannot be written.
+    fn check_files<'a>(&self, captures: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+        let mut files = DistinctFiles::default();
+        files.standard_streams();
+        captures.for_each(|path| files.input(&format!("the capture {}", path.display()), path));
+        for (flag, path) in [("--limits", &self.limits), ("--prices", &self.prices)] {
+            path.iter().for_each(|path| files.input(flag, path));
+        }
+        let add_output = |files: &mut DistinctFiles, flag, path: &Option<PathBuf>| {
+            let Some(path) = path.as_deref().filter(|path| !read::is_stdin(path)) else {
+                return Ok(());
+            };
+            files.output(flag, path)?;
+            read::check_writable(path).with_context(|| cannot_write(path))
+        };
+        // To compare with a baseline and then move it on is what `--save` is for.
+        add_output(&mut files, "--save", &self.save)?;
+        files.input("--candidate", &self.candidate);
+        self.baseline.iter().for_each(|path| files.input("--baseline", path));
+        add_output(&mut files, "--markdown", &self.markdown)?;
+        add_output(&mut files, "--junit", &self.junit)
+    }
+
+    fn read(&self, role: &str, path: &Path, may_be_empty: bool) -> Result<Side> {
+        let runtime_version = self.runtime_version.clone();
+        let binding = Bindings { runtime_version, ..Bindings::default() }.resolve()?;
+        let name = || format!("{role} {}", path.display());
+        let side = Side::read(path, &self.reading.reader()?, &self.reading.origin(binding));
+        let side = side.with_context(name)?;
+        ensure!(may_be_empty || !side.is_empty(), "{}: no entry holds a capture", name());
+        Ok(side)
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// Says what a save did to the tasks that the candidate lacks.
+fn announce(saved: &Saved, path: &Path) {
+    let hint = " To keep them, restore the file and save with --update.";
+    for (tasks, verb, place, hint) in
+        [(&saved.removed, "removed", "from", hint), (&saved.kept, "kept", "in", "")]
+    {
+        if !tasks.is_empty() {
+            let (path, number) = (path.display(), count(tasks.len() as u64, "task"));
+            let line =
+                format!("--save {verb} {number} {place} {path}: {}.{hint}", tasks.join(", "));
+            // The baseline is saved, whether or not anyone reads this.
+            let _ = writeln!(io::stderr(), "truetally: {}", plain(&line));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What one try at a task used. Its serialized form is a line of a baseline file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::Limits;
+use super::metric::Metric;
+use crate::{Code, EntryKind, Error, Observation, State, Summary, Tally, Tokens};
+
+/// The sizes of input at which price lists change their rates. An attempt keeps its requests apart
+/// by these, so that a saved one can be priced later, with the same list as the other side.
+const CONTEXT_STEPS: [u64; 6] = [32_000, 128_000, 200_000, 256_000, 272_000, 512_000];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    /// Its entry in the task's folder, unless it is the task's own entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub total: Option<u64>,
+    pub input: Option<u64>,
+    pub uncached: Option<u64>,
+    pub output: Option<u64>,
+    pub requests: Option<u64>,
+    pub gaps: Vec<Code>,
+    /// Turns that failed or were interrupted.
+    pub stopped_turns: u64,
+    pub may_include_earlier_usage: bool,
+    /// Such as `codex 0.177.3`. Empty if no release is known.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub runtimes: BTreeSet<String>,
+    /// They add up to the counts above. A baseline from release 0.1.0 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Vec<Part>>,
+    /// Where it was read, unless it comes from a baseline file.
+    #[serde(skip)]
+    pub path: Option<String>,
+}
+
+/// The usage of an attempt that has one price and one role.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Part {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sub_agent: bool,
+    /// The highest of [`CONTEXT_STEPS`] that the input of each of its requests is over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub context_over: u64,
+    pub requests: Option<u64>,
+    pub input: Option<u64>,
+    pub cached: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write: u64,
+    pub output: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reasoning: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Attempt {
+    pub fn new(summary: &Summary, state: &mut State) -> Result<Self, Error> {
+        let tokens = summary.usage.tokens;
+        let runtimes = summary.sources.iter().filter_map(|source| {
+            let (runtime, version) = (source.format?.runtime(), source.runtime_version.as_ref()?);
+            Some(format!("{} {version}", runtime.name()))
+        });
+        Ok(Self {
+            total: tokens.total_tokens,
+            input: tokens.input_tokens,
+            uncached: tokens.uncached_tokens(),
+            output: tokens.output_tokens,
+            requests: summary.requests,
+            gaps: summary.issues.iter().map(|issue| issue.code).collect(),
+            stopped_turns: summary.turns.failed + summary.turns.interrupted,
+            may_include_earlier_usage: summary.may_include_earlier_usage,
+            runtimes: runtimes.collect(),
+            parts: Some(Part::split(state)?),
+            ..Self::default()
+        })
+    }
+
+    pub fn unreadable(code: Code) -> Self {
+        Self { gaps: vec![code], ..Self::default() }
+    }
+
+    pub fn value(&self, metric: Metric, limits: &Limits) -> Option<f64> {
+        let count = match metric {
+            Metric::Total => self.total,
+            Metric::Input => self.input,
+            Metric::Uncached => self.uncached,
+            Metric::Output => self.output,
+            Metric::Requests => self.requests,
+            Metric::Cost => {
+                let parts = self.parts.as_ref().filter(|_| self.total.is_some())?;
+                return parts.iter().try_fold(0.0, |sum, part| Some(sum + part.cost(limits)?));
+            }
+        };
+        count.map(|count| count as f64)
+    }
+
+    /// Whether the run went to its end, and nothing of it is missing.
+    pub fn is_whole(&self) -> bool {
+        self.gaps.is_empty() && self.stopped_turns == 0
+    }
+
+    /// The least that the attempt can be charged with.
+    pub fn floor(&self, metric: Metric, limits: &Limits) -> f64 {
+        let is_all_its_own = self.is_whole() || !self.may_include_earlier_usage;
+        self.value(metric, limits).filter(|_| is_all_its_own).unwrap_or(0.0)
+    }
+
+    /// The whole attempt as one part, for when it has no others.
+    pub fn as_one_part(&self) -> Part {
+        let cached = self.total.zip(self.uncached).map(|(all, rest)| all.saturating_sub(rest));
+        let Self { requests, input, output, .. } = *self;
+        Part { requests, input, cached, output, ..Part::default() }
+    }
+}
+
+impl Part {
+    fn split(state: &mut State) -> Result<Vec<Self>, Error> {
+        let mut parts: BTreeMap<_, (Tally, Self)> = BTreeMap::new();
+        state.entries(|entry| {
+            let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind else {
+                return;
+            };
+            let (tokens, context) = (usage.tokens(), crate::report::context_size(entry, usage));
+            let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
+            // A request that does not say what was cached is priced as uncached, apart from the rest.
+            let key = (
+                entry.run != entry.thread,
+                entry.model.map(str::to_owned),
+                step,
+                tokens.cached_input_tokens.is_none(),
+            );
+            let (tally, part) = parts.entry(key).or_default();
+            tally.add(entry);
+            part.cache_write += tokens.cache_write_input_tokens.unwrap_or(0);
+            part.reasoning += tokens.reasoning_output_tokens.unwrap_or(0);
+        })?;
+        let parts =
+            parts.into_iter().map(|((sub_agent, model, context_over, _), (tally, part))| {
+                let (tokens, requests) = (tally.tokens(), tally.requests());
+                let (input, cached, output) =
+                    (tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens);
+                Self { model, sub_agent, context_over, requests, input, cached, output, ..part }
+            });
+        Ok(parts.collect())
+    }
+
+    pub fn model<'a>(&'a self, limits: &'a Limits) -> Option<&'a str> {
+        self.model.as_deref().or(limits.model.as_deref())
+    }
+
+    pub fn cost(&self, limits: &Limits) -> Option<f64> {
+        let tokens = Tokens {
+            input_tokens: self.input,
+            cached_input_tokens: self.cached,
+            cache_write_input_tokens: Some(self.cache_write),
+            output_tokens: self.output,
+            reasoning_output_tokens: Some(self.reasoning),
+            ..Tokens::default()
+        };
+        let context = self.context_over.saturating_add(1);
+        limits.prices.as_ref()?.usd(self.model(limits)?, tokens, context)
+    }
+}

@@ -1,0 +1,77 @@
+//! Which task and attempt a capture belongs to, by its place in a suite's folder.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::read::{self, store};
+use crate::report::Label;
+use crate::{Runtime, State};
+
+/// Items by their task's entry, and then by their attempt's. That is empty for a task whose own
+/// entry is its one attempt.
+pub type Layout<T> = BTreeMap<PathBuf, BTreeMap<PathBuf, Vec<T>>>;
+
+/// Sorts the `items` whose `path` is under `folder`.
+pub fn sort<T>(folder: &Path, items: impl Iterator<Item = T>, path: fn(&T) -> &str) -> Layout<T> {
+    // The paths of captures are text, with a stand-in for any byte that is not UTF-8.
+    let folder = folder.to_string_lossy();
+    let mut tasks = Layout::new();
+    for item in items {
+        let Ok(below) = Path::new(path(&item)).strip_prefix(&*folder) else { continue };
+        let mut entries = below.iter().map(PathBuf::from);
+        let [task, attempt] = [entries.next(), entries.next()].map(Option::unwrap_or_default);
+        tasks.entry(task).or_default().entry(attempt).or_default().push(item);
+    }
+    // A runtime's own record is never one attempt among others: its folder is that of a single run.
+    for attempts in tasks.values_mut() {
+        if attempts.keys().any(|entry| is_runtime_record(entry)) {
+            let items = std::mem::take(attempts).into_values().flatten().collect();
+            attempts.insert(PathBuf::new(), items);
+        }
+    }
+    tasks
+}
+
+/// Whether a runtime keeps its own record of runs under this name, as Codex does under `sessions`.
+fn is_runtime_record(name: &Path) -> bool {
+    let mut entries = Runtime::agents().flat_map(|runtime| runtime.files.entries);
+    store::has_store_name(name)
+        || entries.any(|entry| Path::new(entry).file_name() == Some(name.as_os_str()))
+}
+
+/// The task and attempt of each capture of `state` that lies under `folder`, as the gate would
+/// read them. A runtime's own folder, and the folder of a single run, hold no tasks.
+pub fn labels(folder: &Path, state: &State) -> HashMap<String, Label> {
+    let tasks = sort(folder, state.sources(), |source| &source.origin.path);
+    let is_date = |name: &&OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+    let above_dates = folder.iter().rfind(|name| !is_date(name)).map(Path::new);
+    let mut entries = tasks.keys().map(PathBuf::as_path).chain(above_dates);
+    if !folder.is_dir() || entries.any(is_runtime_record) {
+        return HashMap::new();
+    }
+    let mut labels = HashMap::new();
+    for (task, attempts) in tasks {
+        let task = folder.join(task);
+        for (attempt, sources) in attempts {
+            let is_only = attempt.as_os_str().is_empty();
+            let attempt = if is_only { "1".into() } else { entry_name(&task.join(attempt)) };
+            let label = Label { task: entry_name(&task), attempt };
+            labels.extend(sources.iter().map(|source| (source.origin.path.clone(), label.clone())));
+        }
+    }
+    labels
+}
+
+/// Only a capture's extensions go, so `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.
+pub fn entry_name(entry: &Path) -> String {
+    let mut name = entry.file_name().map_or(entry, Path::new);
+    if !entry.is_dir() && read::has_capture_name(name) {
+        let stem = |name| Path::new(Path::file_stem(name).unwrap_or(OsStr::new("")));
+        let is_compressed = ["gz", "zst", "zstd"]
+            .iter()
+            .any(|suffix| name.extension().is_some_and(|last| last.eq_ignore_ascii_case(suffix)));
+        name = if is_compressed { stem(stem(name)) } else { stem(name) };
+    }
+    name.to_string_lossy().into_owned()
+}

@@ -1,0 +1,35 @@
+//! The report for a pull request or a job summary, in GitHub's Markdown.
+
+use std::io::{self, Write};
+
+use super::suite::GateReport;
+use super::words::FIGURES;
+use crate::report::text::plain;
+
+pub fn write(out: &mut dyn Write, report: &GateReport) -> io::Result<()> {
+    writeln!(out, "### {}\n", report.headline())?;
+    report.findings(code).iter().try_for_each(|finding| writeln!(out, "- {finding}"))?;
+    for part in report.metrics() {
+        report.heading(part).iter().try_for_each(|heading| writeln!(out, "\n#### {heading}"))?;
+        writeln!(out, "\n| Task | State | {} | Reason |", FIGURES.join(" | "))?;
+        writeln!(out, "|---|---|{}---|", "--:|".repeat(FIGURES.len()))?;
+        for task in &part.tasks {
+            let reason = task.reason.iter().map(|reason| format!("{reason}."));
+            let reason: Vec<_> = reason.chain(report.notes(task, part.metric, code)).collect();
+            // A table is cut into cells before code spans are read.
+            let [name, reason] =
+                [code(&task.name), reason.join(" ")].map(|cell| cell.replace('|', "\\|"));
+            let figures = task.figures(part.metric).join(" | ");
+            writeln!(out, "| {name} | {} | {figures} | {reason} |", task.outcome)?;
+        }
+    }
+    Ok(())
+}
+
+/// `text` as a code span, the one place where GitHub makes no links, mentions or emoji of it.
+fn code(text: &str) -> String {
+    let text = plain(text);
+    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let (fence, space) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    format!("{fence}{space}{text}{space}{fence}")
+}

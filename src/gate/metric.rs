@@ -1,0 +1,69 @@
+//! What is compared.
+
+use serde::Serialize;
+
+use crate::report::text::{dollars, number};
+
+/// What is compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Metric {
+    /// Input plus output tokens.
+    Total,
+    /// Input tokens, cached or not.
+    Input,
+    /// The total without cached input.
+    Uncached,
+    /// Output tokens, reasoning included.
+    Output,
+    /// Requests to the model.
+    Requests,
+    /// US dollars at the [list prices](super::Limits::prices).
+    Cost,
+}
+
+impl Metric {
+    /// Every metric.
+    pub const ALL: &[Self] =
+        &[Self::Total, Self::Input, Self::Uncached, Self::Output, Self::Requests, Self::Cost];
+
+    /// The name that flags and reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Total => "total",
+            Self::Input => "input",
+            Self::Uncached => "uncached",
+            Self::Output => "output",
+            Self::Requests => "requests",
+            Self::Cost => "cost",
+        }
+    }
+
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Total => "token",
+            Self::Input => "input token",
+            Self::Uncached => "uncached token",
+            Self::Output => "output token",
+            Self::Requests => "request",
+            Self::Cost => "list-price dollar",
+        }
+    }
+
+    /// The least amount that differs from nothing.
+    pub(super) fn unit(self) -> f64 {
+        if self == Self::Cost { 1e-6 } else { 1.0 }
+    }
+
+    /// A mean for people. Its fraction matters only where it is small, as a number of requests is.
+    pub(super) fn amount(self, mean: f64) -> String {
+        if self == Self::Cost {
+            dollars(mean)
+        } else if mean < 100.0 && mean.fract() != 0.0 {
+            format!("{mean:.1}")
+        } else {
+            number(mean.round() as u64)
+        }
+    }
+}

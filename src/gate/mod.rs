@@ -1,0 +1,61 @@
+//! Holds a suite of agent tasks to a baseline and to budgets, and says what caused a change.
+//!
+//! - A [`Side`] is a suite's attempts, from a folder of runs or from a saved baseline.
+//! - [`Limits`] say what is compared, and how far it may rise.
+//! - A [`GateReport`] has the [`Outcome`], and writes itself as a table, JSON, Markdown or JUnit.
+//!
+//! ```
+//! use truetally::gate::{GateReport, Limits, Outcome, Side};
+//! use truetally::read::Reader;
+//! use truetally::{Options, Origin};
+//!
+//! // In this folder, each of the two files is a task with one attempt.
+//! let runs = tempfile::tempdir()?;
+//! for task in ["login.jsonl", "search.jsonl"] {
+//!     std::fs::copy("corpus/codex/0.177.3/resume/exec-1.jsonl", runs.path().join(task))?;
+//! }
+//! let reader = Reader::new(Options::default());
+//! let side = Side::read(runs.path(), &reader, &Origin::default())?;
+//!
+//! let mut limits = Limits::default();
+//! limits.max_task_increase = Some("10%".parse()?);
+//! assert_eq!(GateReport::new(Some(&side), &side, &limits).outcome(), Outcome::Passed);
+//!
+//! limits.max_tokens = Some(1000);
+//! let report = GateReport::new(Some(&side), &side, &limits);
+//! assert_eq!(report.outcome(), Outcome::Failed);
+//! report.write_markdown(&mut std::io::stdout())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod attempt;
+mod baseline;
+mod causes;
+mod circumstances;
+mod error;
+mod findings;
+mod junit;
+mod layout;
+mod limits;
+mod markdown;
+mod measure;
+mod metric;
+mod noise;
+mod notes;
+mod side;
+#[cfg(test)]
+mod simulation;
+mod stats;
+mod suite;
+mod table;
+mod task;
+mod words;
+
+pub use self::baseline::Saved;
+pub use self::error::GateError;
+pub use self::layout::labels;
+pub use self::limits::{Limits, Percent, TaskLimits};
+pub use self::metric::Metric;
+pub use self::side::Side;
+pub use self::suite::GateReport;
+pub use self::task::Outcome;

@@ -1,0 +1,122 @@
+//! One side of the comparison: tasks, their attempts, and how a folder is read into them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::attempt::Attempt;
+use super::error::GateError;
+use super::{baseline, layout};
+use crate::read::{self, Input, Reader};
+use crate::{Code, Origin};
+
+/// The attempts at each task of a suite.
+#[derive(Clone, Debug, Default)]
+pub struct Side {
+    /// Each task has at least one attempt.
+    pub(super) tasks: BTreeMap<String, Vec<Attempt>>,
+    /// Entries that are named like captures and hold none. Only the other side can show whether
+    /// one is a ruined task or somebody else's file.
+    pub(super) skipped: BTreeSet<String>,
+    /// The folder or the baseline file.
+    pub(super) path: PathBuf,
+    pub(super) captures: Vec<PathBuf>,
+}
+
+impl Side {
+    /// Reads a folder of tasks, or a file that [`save`](Self::save) wrote. Each attempt is
+    /// reconciled on its own, with what `template` declares.
+    pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Self, GateError> {
+        if path.is_dir() { read_folder(path, reader, template) } else { baseline::read(path) }
+    }
+
+    /// Whether there is no task.
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
+    /// The captures that were read, which no output may replace. A baseline file has none.
+    pub fn captures(&self) -> &[PathBuf] {
+        &self.captures
+    }
+
+    /// The attempts at a task that is known to exist, so that a skipped entry is its ruined capture.
+    pub(super) fn attempts(&self, task: &str) -> Option<Vec<Attempt>> {
+        let ruined = || {
+            let is_it = |path: &&PathBuf| {
+                path.parent() == Some(&self.path) && layout::entry_name(path) == task
+            };
+            let path = self.captures.iter().find(is_it).cloned();
+            let path = path.or_else(|| self.path.is_dir().then(|| self.path.join(task)));
+            let path = path.map(|path| path.display().to_string());
+            vec![Attempt { path, ..Attempt::unreadable(Code::UnrecognisedFormat) }]
+        };
+        self.tasks.get(task).cloned().or_else(|| self.skipped.contains(task).then(ruined))
+    }
+}
+
+fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side, GateError> {
+    // Within the folder, what cannot be listed blocks one task. The folder itself is an error.
+    folder.read_dir()?;
+    let mut inputs = read::find(folder, template, reader.options.strict);
+    for (order, input) in (0..).zip(&mut inputs) {
+        input.origin.order = order;
+    }
+    let captures = inputs.iter().map(|input| input.origin.path.clone().into()).collect();
+    let mut side = Side { path: folder.to_owned(), captures, ..Side::default() };
+    let mut entry_of = BTreeMap::new();
+    for (entry, inputs) in layout::sort(folder, inputs.into_iter(), |input| &input.origin.path) {
+        let task = layout::entry_name(&folder.join(&entry));
+        let (mut attempts, mut crashed, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, inputs) in inputs {
+            let placed = |attempt| {
+                let path: PathBuf = folder.join(&entry).join(&name).components().collect();
+                let name = Some(name.display().to_string()).filter(|name| !name.is_empty());
+                Attempt { name, path: Some(path.display().to_string()), ..attempt }
+            };
+            match read_attempt(reader, inputs)? {
+                Found::Attempt(attempt) => attempts.push(placed(*attempt)),
+                Found::Text => crashed.push(placed(Attempt::unreadable(Code::EmptyCapture))),
+                Found::Other => skipped.push(format!("{task}/{}", name.display())),
+            }
+        }
+        if attempts.is_empty() {
+            side.skipped.insert(task);
+        } else if let Some(other) = entry_of.insert(task.clone(), entry.clone()) {
+            return Err(GateError::RepeatedTask { task, entries: [other, entry] });
+        } else {
+            attempts.append(&mut crashed);
+            side.tasks.insert(task, attempts);
+            side.skipped.extend(skipped);
+        }
+    }
+    side.skipped.retain(|name| !side.tasks.contains_key(name));
+    Ok(side)
+}
+
+/// What the entry of an attempt holds.
+enum Found {
+    Attempt(Box<Attempt>),
+    /// Plain text under a capture's name, which is all that an agent leaves if it fails to start.
+    Text,
+    Other,
+}
+
+fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<Found, crate::Error> {
+    let read = || -> Result<_, crate::Error> {
+        let mut state = reader.read_all(inputs)?;
+        let summary = state.summary()?;
+        Ok(if !summary.sources.is_empty() {
+            Found::Attempt(Attempt::new(&summary, &mut state)?.into())
+        } else if state.sources().any(|source| source.noise > 0) {
+            Found::Text
+        } else {
+            Found::Other
+        })
+    };
+    match read() {
+        Err(error) if !reader.options.strict => {
+            Ok(Found::Attempt(Attempt::unreadable(error.code).into()))
+        }
+        found => found,
+    }
+}

@@ -1,0 +1,183 @@
+//! The verdict on the suite.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::causes::Causes;
+use super::circumstances::{BothSides, Circumstances};
+use super::limits::Limits;
+use super::measure::Measure;
+use super::metric::Metric;
+use super::side::Side;
+use super::stats::Comparison;
+use super::task::{Outcome, Task};
+use super::{junit, markdown, noise, table};
+use crate::report::Terminal;
+use crate::report::text::json_line;
+
+/// The verdict on a suite and on each task, with the reasons. `docs/gate.md` describes its JSON.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GateReport {
+    schema_version: u32,
+    #[serde(rename = "state")]
+    outcome: Outcome,
+    /// Few tokens are not accepted work.
+    acceptance: &'static str,
+    #[serde(flatten)]
+    pub(super) limits: Limits,
+    #[serde(flatten)]
+    pub(super) first: MetricReport,
+    other_metrics: Vec<MetricReport>,
+    /// Entries that are named like captures, and hold none on either side.
+    pub(super) skipped: BTreeSet<String>,
+    #[serde(skip)]
+    pub(super) baseline_path: Option<PathBuf>,
+    #[serde(skip)]
+    pub(super) candidate_path: PathBuf,
+}
+
+/// The suite in one metric.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MetricReport {
+    pub metric: Metric,
+    #[serde(rename = "metricState")]
+    pub outcome: Outcome,
+    pub comparison: Option<Comparison>,
+    /// On each side of every task, to settle a comparison that cannot tell.
+    pub attempts_needed: Option<u32>,
+    pub causes: Causes,
+    pub circumstances: Option<BothSides>,
+    pub left_out: usize,
+    pub tasks: Vec<Task>,
+}
+
+impl GateReport {
+    /// Judges `candidate`. Without a baseline, only budgets apply.
+    pub fn new(baseline: Option<&Side>, candidate: &Side, limits: &Limits) -> Self {
+        let sides = || baseline.into_iter().chain([candidate]);
+        // A misspelt name among the limits shows as a task that was not run.
+        let names = sides().flat_map(|side| side.tasks.keys()).chain(limits.tasks.keys());
+        let names: BTreeSet<_> = names.collect();
+        let skipped = sides().flat_map(|side| &side.skipped).filter(|name| !names.contains(name));
+
+        let judge = |&metric: &Metric| {
+            let tasks =
+                names.iter().map(|name| Task::new(name, baseline, candidate, metric, limits));
+            MetricReport::new(tasks.collect(), baseline.is_some(), metric, limits)
+        };
+        let mut other_metrics: Vec<_> = limits.metrics().iter().map(judge).collect();
+        let first = other_metrics.remove(0);
+        Self {
+            schema_version: 1,
+            outcome: other_metrics.iter().map(|other| other.outcome).fold(first.outcome, Ord::min),
+            acceptance: "not-evaluated",
+            limits: limits.clone(),
+            first,
+            other_metrics,
+            skipped: skipped.cloned().collect(),
+            baseline_path: baseline.map(|side| side.path.clone()),
+            candidate_path: candidate.path.clone(),
+        }
+    }
+
+    /// The suite's worst outcome in any metric.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// Each task's name and outcome in each metric, with the worst of a metric first.
+    pub fn tasks(&self) -> impl Iterator<Item = (&str, Metric, Outcome)> {
+        self.metrics().flat_map(|report| {
+            report.tasks.iter().map(|task| (task.name.as_str(), report.metric, task.outcome))
+        })
+    }
+
+    /// Writes the report for a terminal.
+    pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
+        table::write(out, self, terminal)
+    }
+
+    /// Writes the report as one line of JSON.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        json_line(out, self)
+    }
+
+    /// Writes the report for a pull request or a job summary, in GitHub's Markdown.
+    pub fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
+        markdown::write(out, self)
+    }
+
+    /// Writes the report as JUnit XML.
+    pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
+        junit::write(out, self)
+    }
+
+    pub(super) fn metrics(&self) -> impl Iterator<Item = &MetricReport> {
+        [&self.first].into_iter().chain(&self.other_metrics)
+    }
+
+    pub(super) fn has_several_metrics(&self) -> bool {
+        !self.other_metrics.is_empty()
+    }
+}
+
+impl MetricReport {
+    fn new(mut tasks: Vec<Task>, has_baseline: bool, metric: Metric, limits: &Limits) -> Self {
+        let pairs: Vec<_> = tasks.iter().filter_map(|task| task.pair.as_ref()).collect();
+        let noises = noise::estimate(&pairs);
+        let comparison = Comparison::new(&pairs, limits.max_increase);
+        let attempts_needed = comparison.as_ref().and_then(|comparison| {
+            comparison.attempts_needed(&pairs, &noises, limits.max_increase)
+        });
+        let tests = pairs.len() * limits.metrics().len();
+        let mut noises = noises.into_iter();
+        for task in &mut tasks {
+            let noise = task.pair.as_ref().and_then(|_| noises.next()?);
+            task.judge(noise, tests, limits);
+        }
+        tasks.sort_by(Task::worst_first);
+
+        let left_out = tasks.iter().filter(|task| task.left_out).count();
+        let overall = match &comparison {
+            Some(comparison) => comparison.outcome(limits.max_increase),
+            None if has_baseline || left_out == tasks.len() => Outcome::Blocked,
+            None => Outcome::Passed,
+        };
+        let is_untestable = |task: &Task| task.outcome == Outcome::Blocked && !task.left_out;
+        let outcome = if tasks.iter().any(|task| task.fails_suite) {
+            Outcome::Failed
+        } else if left_out > limits.max_blocked || tasks.iter().any(is_untestable) {
+            overall.min(Outcome::Blocked)
+        } else {
+            overall
+        };
+
+        let mut causes = Causes::new();
+        for (&cause, amount) in tasks.iter().flat_map(|task| task.causes.iter().flatten()) {
+            *causes.entry(cause).or_default() += amount;
+        }
+        let of = |side: fn(&Task) -> &Option<Measure>| {
+            let compared = tasks.iter().filter(|task| task.pair.is_some());
+            Circumstances::of(compared.flat_map(side).flat_map(|side| &side.counted))
+        };
+        let circumstances = comparison.as_ref().map(|_| BothSides {
+            baseline: of(|task| &task.baseline),
+            candidate: of(|task| &task.candidate),
+        });
+        Self {
+            metric,
+            outcome,
+            comparison,
+            attempts_needed,
+            causes,
+            circumstances,
+            left_out,
+            tasks,
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The verdict on one task, in one metric.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::causes::{self, Causes};
+use super::circumstances::{BothSides, Circumstances};
+use super::limits::{Change, Limits, Percent};
+use super::measure::{Measure, Role};
+use super::metric::Metric;
+use super::noise::{Noise, TaskTest};
+use super::side::Side;
+use super::stats::{Pair, mean};
+use crate::report::text::{count, number};
+
+/// How a task or a suite came out. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It is over a limit.
+    Failed,
+    /// The gate cannot tell.
+    Blocked,
+    /// The candidate lacks the task.
+    NotRun,
+    /// It is within its limits. That says nothing about the quality of the work.
+    Passed,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Failed => "failed",
+            Self::Blocked => "blocked",
+            Self::NotRun => "not-run",
+            Self::Passed => "passed",
+        })
+    }
+}
+
+/// How a task's rise over its limit stands against its noise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rise {
+    BeyondNoise,
+    WithinNoise,
+    NoiseUnknown,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    #[serde(rename = "task")]
+    pub name: String,
+    #[serde(rename = "state")]
+    pub outcome: Outcome,
+    /// There is a baseline, and this task is not in it.
+    pub new: bool,
+    /// Its failure is more than advice.
+    pub fails_suite: bool,
+    /// It counts against `--max-blocked`.
+    pub left_out: bool,
+    /// For a candidate that is not measured fully, a lower bound, and known only if it is over the
+    /// limit: such a run must never look like a saving.
+    #[serde(rename = "changePercent")]
+    pub change: Option<Change>,
+    #[serde(rename = "intervalPercent")]
+    pub interval: Option<[Change; 2]>,
+    pub rise: Option<Rise>,
+    /// On each side, to settle a rise that is within the noise.
+    pub attempts_needed: Option<u32>,
+    pub baseline: Option<Measure>,
+    pub candidate: Option<Measure>,
+    pub causes: Option<Causes>,
+    pub circumstances: Option<BothSides>,
+    /// Why it has not passed, or has in spite of a rise. It holds none of the user's text.
+    pub reason: Option<String>,
+    #[serde(skip)]
+    pub pair: Option<Pair>,
+    /// The budget, and the most that an attempt used, if that is more.
+    #[serde(skip)]
+    broken_budget: Option<(u64, u64)>,
+}
+
+impl Task {
+    /// Measures both sides. The verdict waits for [`Self::judge`], since it needs the other tasks.
+    pub fn new(
+        name: &str,
+        baseline: Option<&Side>,
+        candidate: &Side,
+        metric: Metric,
+        limits: &Limits,
+    ) -> Self {
+        let measure =
+            |side: &Side, role| Some(Measure::new(&side.attempts(name)?, role, metric, limits));
+        let before = baseline.and_then(|side| measure(side, Role::Baseline));
+        let after = measure(candidate, Role::Candidate);
+        let compared =
+            before.as_ref().zip(after.as_ref()).filter(|(old, new)| old.is_full() && new.is_full());
+        Self {
+            name: name.to_owned(),
+            outcome: Outcome::NotRun,
+            new: baseline.is_some() && before.is_none() && after.is_some(),
+            fails_suite: false,
+            left_out: after.is_none() || before.iter().chain(&after).any(|side| !side.is_full()),
+            change: None,
+            interval: None,
+            rise: None,
+            attempts_needed: None,
+            causes: compared
+                .map(|(old, new)| causes::split(&old.counted, &new.counted, metric, limits)),
+            circumstances: compared.map(|(old, new)| BothSides {
+                baseline: Circumstances::of(old.counted.iter()),
+                candidate: Circumstances::of(new.counted.iter()),
+            }),
+            reason: after.is_none().then(|| "the candidate has no capture of it".into()),
+            pair: compared.map(|(old, new)| Pair {
+                before: old.floors.clone(),
+                after: new.floors.clone(),
+                unit: metric.unit(),
+            }),
+            broken_budget: broken_budget(name, candidate, limits)
+                .filter(|_| metric == limits.metrics()[0]),
+            baseline: before,
+            candidate: after,
+        }
+    }
+
+    /// `tests` is how many tasks and metrics share the chance of a false alarm.
+    pub fn judge(&mut self, noise: Option<Noise>, tests: usize, limits: &Limits) {
+        let Some(after) = &self.candidate else { return };
+        let own = limits.tasks.get(&self.name).copied().unwrap_or_default();
+        let plain_limit = own.max_increase.unwrap_or(limits.max_increase);
+        let plain_binds = limits.each || own.max_increase.is_some();
+        // A task's own plain limit replaces the general test, as it does every general limit.
+        let general_test = limits.max_task_increase.filter(|_| own.max_increase.is_none());
+        let test_limit = own.max_task_increase.or(general_test);
+
+        let before = self.baseline.as_ref().filter(|before| before.is_full());
+        let change =
+            before.map(|before| Change::between(mean(&before.floors), mean(&after.floors)));
+        let is_over = |limit: Percent| change.is_some_and(|change| limit.is_exceeded_by(change));
+        let test =
+            self.pair.as_ref().zip(noise).map(|(pair, noise)| TaskTest { pair, noise, tests });
+        self.interval = test.map(|test| test.interval());
+        let limit = test_limit.unwrap_or(plain_limit);
+        self.rise = (is_over(limit) && self.pair.is_some()).then_some(match self.interval {
+            Some([low, _]) if low.0 > 1.0 => Rise::BeyondNoise,
+            Some(_) => Rise::WithinNoise,
+            None => Rise::NoiseUnknown,
+        });
+        let unsettled = test.filter(|_| self.rise == Some(Rise::WithinNoise));
+        self.attempts_needed = unsettled.and_then(|test| test.attempts_needed());
+
+        // The plain limit gives way to the test, unless it binds or there is nothing to test.
+        let is_tested = test_limit.is_some() && self.pair.is_some();
+        let over_plain = is_over(plain_limit) && (plain_binds || !is_tested);
+        let tested = self.rise.filter(|_| is_tested);
+        self.change = change.filter(|_| over_plain || after.is_full());
+        self.fails_suite = self.broken_budget.is_some()
+            || over_plain && plain_binds
+            || tested == Some(Rise::BeyondNoise);
+        self.outcome = if self.fails_suite || over_plain {
+            Outcome::Failed
+        } else if self.left_out || tested == Some(Rise::NoiseUnknown) {
+            Outcome::Blocked
+        } else {
+            Outcome::Passed
+        };
+        let exceeded = if over_plain { Some(plain_limit) } else { self.rise.map(|_| limit) };
+        self.reason = self.reason(exceeded, limits);
+    }
+
+    fn reason(&self, exceeded: Option<Percent>, limits: &Limits) -> Option<String> {
+        let mut reasons = Vec::new();
+        if let Some((max, peak)) = self.broken_budget {
+            let used = count(peak, limits.budget_metric().noun());
+            reasons.push(format!("an attempt used {used}, over the limit of {}", number(max)));
+        }
+        if let Some(limit) = exceeded {
+            let noise = match self.rise {
+                Some(Rise::BeyondNoise) => ", beyond what noise explains",
+                Some(Rise::WithinNoise) => ", which noise may explain",
+                Some(Rise::NoiseUnknown) => ", with too few attempts to know its noise",
+                None => "",
+            };
+            reasons.push(format!("rose by more than {limit}{noise}"));
+        }
+        for (role, side) in self.sides().filter(|(_, side)| !side.is_full()) {
+            let missing = Vec::from_iter(side.missing.iter().copied()).join(", ");
+            reasons.push(format!("the {} is not measured fully ({missing})", role.name()));
+        }
+        (!reasons.is_empty()).then(|| reasons.join("; "))
+    }
+
+    pub fn sides(&self) -> impl Iterator<Item = (Role, &Measure)> {
+        let sides = [(Role::Baseline, &self.baseline), (Role::Candidate, &self.candidate)];
+        sides.into_iter().filter_map(|(role, side)| Some((role, side.as_ref()?)))
+    }
+
+    pub fn worst_first(&self, other: &Self) -> Ordering {
+        let rank = |task: &Self| (!task.fails_suite, task.outcome);
+        let change = |task: &Self| task.change.map_or(f64::NEG_INFINITY, |change| change.0);
+        rank(self).cmp(&rank(other)).then(change(other).total_cmp(&change(self)))
+    }
+}
+
+/// Every attempt is held to the budget, even one that is set aside.
+fn broken_budget(task: &str, candidate: &Side, limits: &Limits) -> Option<(u64, u64)> {
+    let max = limits.max_tokens_of(task)?;
+    let floors =
+        candidate.tasks.get(task)?.iter().map(|one| one.floor(limits.budget_metric(), limits));
+    let peak = floors.fold(0.0, f64::max) as u64;
+    (peak > max).then_some((max, peak))
+}
