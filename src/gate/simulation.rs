@@ -194,7 +194,7 @@ task_rates! {
     no_alarm_with_3_attempts_and_high_noise: Scatter::Even(0.3), 3, [], (..=7.0);
     no_alarm_with_10_attempts_and_low_noise: Scatter::Even(0.1), 10, [], (..=7.0);
     no_alarm_with_10_attempts_and_high_noise: Scatter::Even(0.3), 10, [], (..=7.0);
-    no_alarm_with_1_attempt_and_uneven_noise: Scatter::Uneven, 1, [], (..=10.0);
+    no_alarm_with_1_attempt_and_uneven_noise: Scatter::Uneven, 1, [], (..=7.0);
     no_alarm_with_3_attempts_and_uneven_noise: Scatter::Uneven, 3, [], (..=7.0);
     no_alarm_with_10_attempts_and_uneven_noise: Scatter::Uneven, 10, [], (..=7.0);
     no_alarm_with_a_few_noisy_tasks: Scatter::Split, 3, [], (..=7.0);
