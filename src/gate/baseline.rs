@@ -1,4 +1,4 @@
-//! The baseline file: a side's counts, models and releases, with no id, time or content.
+//! The baseline file: a side's names, counts, models and releases, with no content.
 //!
 //! People commit these files, so every later release must open each version. There is a fixture
 //! for each in `tests/fixtures`. Fields that an earlier release can ignore need no new version.
