@@ -42,9 +42,13 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+#[cfg(feature = "follow")]
+pub mod follow;
 #[cfg(feature = "gate")]
 pub mod gate;
 mod json;
+#[cfg(feature = "ledger")]
+pub mod ledger;
 mod model;
 #[cfg(feature = "qualify")]
 pub mod qualify;

@@ -66,10 +66,8 @@ pub struct Reading {
     /// A JSON Pointer to the event within each line, such as /msg
     #[arg(long, value_parser = pointer)]
     pub pointer: Option<String>,
-    /// The most bytes of one event to hold; of a longer one only the head is read
-    #[arg(long, value_name = "N", default_value_t = MAX_EVENT_BYTES as u32)]
-    #[arg(value_parser = clap::value_parser!(u32).range(MIN_EVENT_BYTES..))]
-    pub max_event_bytes: u32,
+    #[command(flatten)]
+    pub event_size: EventSize,
     /// Whether exec readings are per turn or running totals [default: by the version]
     #[arg(long)]
     pub basis: Option<Basis>,
@@ -90,12 +88,20 @@ pub struct Reading {
     pub jobs: Option<NonZeroUsize>,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct EventSize {
+    /// The most bytes of one event to hold; of a longer one only the head is read
+    #[arg(long, value_name = "N", default_value_t = MAX_EVENT_BYTES as u32)]
+    #[arg(value_parser = clap::value_parser!(u32).range(MIN_EVENT_BYTES..))]
+    pub max_event_bytes: u32,
+}
+
 impl Reading {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.format = self.format;
         options.pointer.clone_from(&self.pointer);
-        options.max_event_bytes = self.max_event_bytes as usize;
+        options.max_event_bytes = self.event_size.max_event_bytes as usize;
         options.strict = self.strict;
         options.skim = self.skim;
         options

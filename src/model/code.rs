@@ -124,10 +124,10 @@ impl fmt::Display for Code {
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error, Serialize, Deserialize,
 )]
 #[error(
-    "{code}: {path}{}: {} {}",
+    "{code}: {path}{}: {}{}",
     line.map(|line| format!(":{line}")).unwrap_or_default(),
     detail.as_deref().unwrap_or(code.meaning()),
-    code.next(),
+    if *has_remedy { String::new() } else { format!(" {}", code.next()) },
 )]
 #[non_exhaustive]
 pub struct Error {
@@ -142,6 +142,9 @@ pub struct Error {
     /// The input is some other file, not a capture with a fault.
     #[serde(skip)]
     pub(crate) foreign: bool,
+    /// The detail says what to do, and the code's general remedy would mislead.
+    #[serde(skip)]
+    pub(crate) has_remedy: bool,
 }
 
 impl Error {
@@ -153,6 +156,7 @@ impl Error {
             line,
             detail: None,
             foreign: code == Code::UnrecognisedFormat,
+            has_remedy: false,
         }
     }
 

@@ -17,27 +17,35 @@
 //! A bad file that was named is an error. One that was found in a folder is a gap, and the others
 //! still count.
 
+#[cfg_attr(
+    not(feature = "follow"),
+    allow(dead_code, unused_imports, reason = "following uses it all")
+)]
+pub(crate) mod checkpoint;
 mod decompress;
-mod find;
+pub(crate) mod find;
 mod local;
 pub(crate) mod names;
-#[doc(hidden)]
-pub mod open;
+pub(crate) mod open;
 mod outputs;
-#[doc(hidden)]
-pub mod policy;
+pub(crate) mod policy;
 mod reader;
 mod segments;
 mod since;
-#[doc(hidden)]
-pub mod store;
+pub mod state_file;
+#[cfg_attr(
+    not(feature = "follow"),
+    allow(dead_code, unused_imports, reason = "following uses it all")
+)]
+pub(crate) mod store;
 
 pub use self::find::{Input, Location, Search, find, is_stdin, listed_paths};
 pub use self::local::local_paths;
 pub use self::names::has_capture_name;
 pub use self::open::text;
+#[cfg(feature = "ledger")]
+pub(crate) use self::outputs::new_draft;
 pub use self::outputs::{DistinctFiles, SameFile, check_writable, replace_file};
 pub use self::policy::require_capture;
-#[doc(hidden)]
-pub use self::reader::pump;
+pub(crate) use self::reader::pump;
 pub use self::reader::{Progress, Reader};

@@ -51,3 +51,9 @@ pub(crate) fn is_record_folder(path: &Path) -> bool {
 pub(crate) fn thread_in_name(path: &Path) -> Option<&str> {
     Runtime::agents().find_map(|runtime| (runtime.files.thread_by_name)(path))
 }
+
+/// Whether turns of this format have no ids, so that only their capture tells two equal ones apart.
+#[cfg(feature = "ledger")]
+pub(crate) fn has_anonymous_turns(format: crate::Format) -> bool {
+    matches!(format.spec().reports, crate::runtimes::Reports::Turns { .. })
+}

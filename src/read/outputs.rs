@@ -54,14 +54,16 @@ fn draft(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
         None => {}
     }
     let target = target(path)?;
-    let folder = target.parent().unwrap_or(&target);
-    // Unlike the library's own, this leaves a new file's mode to the umask.
-    let create = |path: &Path| File::create_new(path);
-    let draft = tempfile::Builder::new().prefix(".truetally-").make_in(folder, create)?;
+    let draft = new_draft(target.parent().unwrap_or(&target))?;
     if let Some(old) = old {
         draft.as_file().set_permissions(old.permissions())?;
     }
     Ok(Some((draft, target)))
+}
+
+/// A temporary file whose mode is left to the umask, like that of any new file.
+pub(crate) fn new_draft(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".truetally-").make_in(folder, |path| File::create_new(path))
 }
 
 /// Where the file at `path` really is, or would be made.

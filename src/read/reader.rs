@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rayon::prelude::*;
 
 use super::open::{self, Opened};
-use super::policy::{self, Stop, unreadable};
+use super::policy::{self, HugeCaptures, Stop, unreadable};
 use super::{Input, Location, Search, segments, since, store};
 use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
 
@@ -38,8 +38,7 @@ pub struct Reader {
     pub options: Options,
     /// What counts. Files that are older than its `since` are not read unless they are needed.
     pub filter: Filter,
-    #[doc(hidden)]
-    pub progress: Arc<dyn Progress>,
+    pub(crate) progress: Arc<dyn Progress>,
     /// `None` is the pool of the whole process.
     pool: Option<Arc<rayon::ThreadPool>>,
 }
@@ -91,7 +90,8 @@ impl Reader {
     pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
         let mut state = State::new();
         state.set_filter(self.filter.clone());
-        let (state, first_failure) = (Mutex::new(state), AtomicU32::new(u32::MAX));
+        let (state, first_failure) =
+            (Mutex::new((state, HugeCaptures::default())), AtomicU32::new(u32::MAX));
         let read = |input: Input| {
             let order = input.origin.order;
             if order > first_failure.load(Ordering::Relaxed) {
@@ -99,7 +99,10 @@ impl Reader {
             }
             let result = policy::triage(self.read_one(&input), &input.origin, input.walked);
             self.progress.add_file();
-            let merge = |part| state.lock().unwrap_or_else(PoisonError::into_inner).merge(part);
+            let merge = |facts| {
+                let (state, huge) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
+                huge.screen(&input.origin, facts).into_iter().for_each(|facts| state.merge(facts));
+            };
             let error = result.map(merge).err()?;
             first_failure.fetch_min(order, Ordering::Relaxed);
             Some((order, error))
@@ -107,13 +110,13 @@ impl Reader {
         self.progress.begin(inputs.len());
         let failure = self.install(|| inputs.into_iter().par_bridge().filter_map(read).min());
         self.progress.end();
-        let state = state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let (mut state, huge) = state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        huge.merge_into(&mut state);
         failure.map_or(Ok(state), |(_, error)| Err(error))
     }
 
     /// Runs `work` where its parallel parts use this reader's threads.
-    #[doc(hidden)]
-    pub fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.pool {
             Some(pool) => pool.install(work),
             None => work(),
@@ -121,8 +124,7 @@ impl Reader {
     }
 
     /// The state of one input, before any error is set aside.
-    #[doc(hidden)]
-    pub fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
+    pub(crate) fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
         let opened = match location {
             Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
             Location::File(path) => open::file(path),
@@ -134,8 +136,11 @@ impl Reader {
         self.read_opened(opened, origin)
     }
 
-    #[doc(hidden)]
-    pub fn read_opened(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {
+    pub(crate) fn read_opened(
+        &self,
+        opened: io::Result<Opened>,
+        origin: &Origin,
+    ) -> Result<State, Error> {
         let start = |options: &Options| {
             Capture::reusing(BUFFERS.take(), origin.clone(), options)
                 .with_filter(self.filter.clone())
@@ -159,8 +164,7 @@ impl Reader {
 }
 
 /// Reads `text` to its end, straight into the capture's own buffer.
-#[doc(hidden)]
-pub fn pump(
+pub(crate) fn pump(
     capture: &mut Capture,
     mut text: impl Read,
     on_bytes: &dyn Fn(usize),

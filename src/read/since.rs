@@ -6,16 +6,18 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::fs;
-use std::io::Read;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State};
+use rayon::prelude::*;
 
-use super::names::thread_in_name;
+use super::checkpoint::Stamp;
 use super::open::{self, Opened};
-use super::{Input, Location, Reader, pump, store};
+use super::{Input, Location, Reader, names, pump, store};
+use crate::runtimes::{Reports, SourceRole};
+use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State};
 
 /// The coarsest file system, FAT, keeps times to two seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -29,6 +31,15 @@ pub struct Old {
     head: OnceCell<Option<Head>>,
 }
 
+/// When a file was last written, as far as that can be told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Age {
+    Recent,
+    Old,
+    /// Its modification time is old, but may have been set, and its events have no times.
+    SaidToBeOld,
+}
+
 /// Returns the inputs that must be read, and the others.
 pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
     let limit = reader.filter.since.and_then(|since| {
@@ -36,18 +47,73 @@ pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
         SystemTime::UNIX_EPOCH.checked_add(since.checked_sub(CLOCK_SLACK)?)
     });
     let Some(limit) = limit else { return (inputs, Vec::new()) };
-    // What `--after` names is old by nature.
-    let (old, recent): (Vec<_>, _) = inputs.into_iter().partition(|input| {
-        matches!(&input.location, Location::File(path) if !input.origin.earlier && is_old(path, limit))
+    let ages: Vec<_> = inputs.par_iter().map(|input| age(input, limit, reader)).collect();
+    let are_all_reset = inputs.iter().all(|input| {
+        let Location::File(path) = &input.location else { return true };
+        Stamp::of(path).is_none_or(|stamp| !is_possible(stamp.modified))
     });
-    (recent, old.into_iter().map(|input| Old { input, head: OnceCell::new() }).collect())
+    let (mut recent, mut old) = (Vec::new(), Vec::new());
+    for (input, age) in inputs.into_iter().zip(ages) {
+        if age == Age::Recent || age == Age::SaidToBeOld && are_all_reset {
+            recent.push(input);
+        } else {
+            old.push(Old { input, head: OnceCell::new() });
+        }
+    }
+    (recent, old)
 }
 
-fn is_old(path: &Path, limit: SystemTime) -> bool {
-    let is_old = |file: fs::Metadata| file.is_file() && file.modified().is_ok_and(|at| at < limit);
-    let is_old = |path: &Path| fs::metadata(path).is_ok_and(is_old);
-    is_old(path)
-        && (thread_in_name(path).is_some() || store::files(path).iter().all(|file| is_old(file)))
+/// Whether an agent can have written then. Images and caches set times to 1970 or 1980.
+fn is_possible(time: SystemTime) -> bool {
+    const START_OF_2024: Duration = Duration::from_secs(1_704_067_200);
+    time > SystemTime::UNIX_EPOCH + START_OF_2024
+}
+
+fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
+    // What `--after` names is old by nature, and is always needed.
+    let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
+        return Age::Recent;
+    };
+    let Some(stamps) = Stamp::of_capture(path) else { return Age::Recent };
+    if stamps.iter().any(|stamp| stamp.modified >= limit) {
+        return Age::Recent;
+    }
+    if stamps.iter().all(|stamp| stamp.changed < limit && is_possible(stamp.changed)) {
+        return Age::Old;
+    }
+    // The file was put here or touched within the window, as a restored backup is. Its modification
+    // time may be anything, so its events decide.
+    let whole = || {
+        let reader = Reader::new(reader.options.clone());
+        latest_time(reader.read_one(input).ok()?)
+    };
+    match latest_time_at_end(path, &reader.options).or_else(whole) {
+        Some(time) if Some(time) >= reader.filter.since => Age::Recent,
+        Some(_) => Age::Old,
+        None => Age::SaidToBeOld,
+    }
+}
+
+/// A runtime appends to its own records in order of time, so their end is enough.
+fn latest_time_at_end(path: &Path, options: &Options) -> Option<crate::Time> {
+    const END_BYTES: u64 = 16 * 1024;
+    let format = names::format_by_name(path).filter(|format| !store::is_store_format(*format))?;
+    let mut file = File::open(path).ok()?;
+    let start = file.metadata().ok()?.len().checked_sub(END_BYTES)?;
+    open::is_plain(&open::magic(&mut file).ok()?).then_some(())?;
+    file.seek(SeekFrom::Start(start)).ok()?;
+    let mut text = BufReader::new(file);
+    text.skip_until(b'\n').ok()?;
+    let mut capture =
+        Capture::new(Origin::default(), &Options { format: Some(format), ..options.clone() });
+    pump(&mut capture, text, &|_| {}).ok()?;
+    latest_time(capture.finish().ok()?)
+}
+
+fn latest_time(mut state: State) -> Option<crate::Time> {
+    let mut latest = None;
+    state.entries(|entry| latest = latest.max(entry.time)).ok()?;
+    latest
 }
 
 /// Merges into `state` those of the `old` files on which its entries depend.
@@ -64,7 +130,7 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
             };
             old.extract_if(.., is_needed).map(Old::into_history).collect()
         };
-        // A rollout settles its thread, and the thread's earlier streams then add nothing.
+        // A record settles its thread, and the thread's earlier streams then add nothing.
         let mut needed = take(Needs::wants_record);
         if needed.is_empty() {
             needed = take(Needs::wants_readings);
@@ -79,12 +145,12 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
 /// The threads about which the files read so far leave a doubt.
 #[derive(Default)]
 struct Needs {
-    /// Their rollout or store could date an entry, close a gap or name the top of a run.
+    /// Their record could date an entry, close a gap or name the top of a run.
     records: HashSet<String>,
     /// An earlier reading of their counter would lower what the window is charged.
     counters: HashSet<String>,
-    /// One of `records` is OpenCode's.
-    store: bool,
+    /// The runtimes of `records`, whose stores hold all their threads.
+    runtimes: HashSet<Runtime>,
 }
 
 impl Needs {
@@ -99,30 +165,38 @@ impl Needs {
         let top = entry.run.filter(|_| entry.run != entry.thread);
         for thread in [own, top, entry.awaited_thread()].into_iter().flatten() {
             note(&mut self.records, thread);
-            self.store |= entry.runtime == Runtime::OpenCode;
+            self.runtimes.insert(entry.runtime);
         }
         if let EntryKind::Usage(seen) = entry.kind
             && (seen.may_include_earlier_usage
-                || seen.epoch.is_some() && entry.format == Some(Format::Normalized))
+                || seen.epoch.is_some()
+                    && entry.format.is_some_and(|format| format.spec().role == SourceRole::Export))
         {
             note(&mut self.counters, entry.thread.unwrap_or_default());
         }
     }
 
     fn wants_record(&self, head: &Head) -> bool {
-        match head.format {
-            Format::OpenCodeStore => self.store,
-            Format::CodexRollout | Format::OpenCodeServer => head.names_any(&self.records),
-            _ => false,
+        let spec = head.format.spec();
+        match spec.role {
+            _ if store::is_store_format(head.format) => {
+                self.runtimes.contains(&head.format.runtime())
+            }
+            SourceRole::Record => head.names_any(&self.records),
+            SourceRole::Feed => spec.reports == Reports::Requests && head.names_any(&self.records),
+            SourceRole::Stream | SourceRole::Export => false,
         }
     }
 
     fn wants_readings(&self, head: &Head) -> bool {
-        match head.format {
+        let spec = head.format.spec();
+        match spec.role {
             // Its head does not show all its threads.
-            Format::Normalized => !self.counters.is_empty(),
-            Format::CodexExec => head.names_any(&self.counters),
-            _ => false,
+            SourceRole::Export => !self.counters.is_empty(),
+            SourceRole::Stream => {
+                spec.reports != Reports::Requests && head.names_any(&self.counters)
+            }
+            SourceRole::Record | SourceRole::Feed => false,
         }
     }
 }
@@ -135,12 +209,13 @@ struct Head {
 
 impl Head {
     fn of(path: &Path, options: &Options) -> Option<Self> {
-        if let Some(thread) = thread_in_name(path) {
-            return Some(Self { format: Format::CodexRollout, threads: vec![thread.to_owned()] });
+        if let Some((format, thread)) = names::format_by_name(path).zip(names::thread_in_name(path))
+        {
+            return Some(Self { format, threads: vec![thread.to_owned()] });
         }
         let text = match open::file(path).ok()? {
             Opened::Store(_) => {
-                return Some(Self { format: Format::OpenCodeStore, threads: Vec::new() });
+                return Some(Self { format: store::format(path), threads: Vec::new() });
             }
             opened => opened.into_text().ok()?,
         };

@@ -356,3 +356,40 @@ fn bad_input_is_refused_with_its_cause() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
 }
+
+#[test]
+fn a_store_that_cannot_be_read_is_reported_while_following() {
+    use std::io::BufRead;
+    let home = tempfile::tempdir().unwrap();
+    fs::write(home.path().join("opencode.db"), [0x5a; 4096]).unwrap();
+    let mut follow = command(home.path(), &["follow", "--json", "."]);
+    let mut follower = Running::start(follow.stderr(Stdio::piped()));
+    let mut stderr = std::io::BufReader::new(follower.child.stderr.take().unwrap()).lines();
+    assert!(stderr.next().unwrap().unwrap().contains("unreadable-input: ./opencode.db"));
+    assert_eq!(follower.interrupt().0, 3);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_append_costs_its_own_bytes_whatever_the_log_starts_with_and_however_many_grow() {
+    use crate::ledger_support::step;
+    const FILES: u64 = 80;
+    let home = tempfile::tempdir().unwrap();
+    let follower = Running::follow(home.path(), &["."]);
+    let history = format!("\x1b[32mstarting\x1b[0m\n{}\n", "x".repeat(100_000));
+    let mut bytes_read = Vec::new();
+    for round in 1..=2 {
+        for nth in 0..FILES {
+            let path = home.path().join(format!("{nth}.jsonl"));
+            let mut file = fs::File::options().create(true).append(true).open(path).unwrap();
+            let text = if round == 1 { &history } else { "" }.to_owned();
+            let text = text + &step(&format!("s{nth}"), &format!("{nth}-{round}"), 10);
+            std::io::Write::write_all(&mut file, text.as_bytes()).unwrap();
+        }
+        follower.until_total(round * FILES * 10);
+        let counters = fs::read_to_string(format!("/proc/{}/io", follower.child.id())).unwrap();
+        bytes_read.push(counters.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap());
+    }
+    // To read again only the 16 files that are not open would take 1.6 MB.
+    assert!(bytes_read[1] - bytes_read[0] < 1_000_000, "{bytes_read:?}");
+}

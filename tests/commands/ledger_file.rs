@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::common::{corpus, json, result};
 use crate::ledger_support::{Scratch, assert_error, step};
@@ -18,6 +19,22 @@ fn scratch() -> Scratch {
     scratch
 }
 
+/// Changes a capture's row as another release would have written it, with a right checksum.
+fn edit_provenance(scratch: &Scratch, id: i64, edit: impl FnOnce(&mut Value)) {
+    let database = scratch.database();
+    let query = "SELECT about FROM capture WHERE id = ?";
+    let about: String = database.query_one(query, [id], |row| row.get(0)).unwrap();
+    let mut about = about.parse().unwrap();
+    edit(&mut about);
+    let (about, update) =
+        (about.to_string(), "UPDATE capture SET about = ?, checksum = ? WHERE id = ?");
+    database.execute(update, (&about, Sha256::digest(&about).as_slice(), id)).unwrap();
+}
+
+fn format(scratch: &Scratch) -> i32 {
+    scratch.database().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+}
+
 /// Never write this fixture again: it stands for the ledgers that users have.
 #[test]
 fn a_ledger_of_format_1_opens_and_takes_more() {
@@ -27,6 +44,7 @@ fn a_ledger_of_format_1_opens_and_takes_more() {
     assert_eq!(result(&scratch.show(&[])), result(&expected));
     assert_eq!(scratch.total(&["--task=resume", "--attempt=2"]), expected["secondAttemptTokens"]);
     scratch.assert_sound();
+    assert_eq!(format(&scratch), 1, "reading changes nothing");
 
     // What today's reader makes of the same captures must be recognised, not counted again.
     for name in expected["captures"].as_array().unwrap() {
@@ -34,14 +52,19 @@ fn a_ledger_of_format_1_opens_and_takes_more() {
     }
     scratch.import([scratch.write("new.jsonl", step("s", "a", 10))]);
     assert_eq!(scratch.total(&[]), expected["usage"]["totalTokens"].as_u64().unwrap() + 10);
+    assert_eq!(format(&scratch), 2);
     scratch.assert_sound();
 }
 
 #[test]
 fn a_file_that_cannot_be_used_gets_a_clear_error_and_no_write() {
     type Harm = fn(&Scratch);
-    let cases: [(Harm, &str); 6] = [
-        (|it| it.database().execute_batch("PRAGMA user_version = 2").unwrap(), "format 2 is newer"),
+    let cases: [(Harm, &str); 7] = [
+        (
+            |it| edit_provenance(it, 1, |about| about["source"]["format"] = json!("later")),
+            "Upgrade truetally",
+        ),
+        (|it| it.database().execute_batch("PRAGMA user_version = 3").unwrap(), "Upgrade truetally"),
         (|it| it.database().execute_batch("DROP TABLE record").unwrap(), "damaged"),
         (|it| _ = it.write("ledger.db", step("s", "a", 10)), "is not a ledger"),
         (|it| _ = it.write("ledger.db", &it.bytes()[..10_000]), "damaged"),
@@ -149,4 +172,60 @@ fn a_full_disk_gets_a_clear_error_and_loses_nothing() {
     assert!(scratch.bytes() == before);
     scratch.import([large]);
     assert_eq!(scratch.total(&[]), 80_030);
+}
+
+#[test]
+fn importing_again_replaces_what_an_earlier_reader_drew_from_the_same_bytes() {
+    for first_flags in [&[][..], &["--task=t"], &["--max-event-bytes=999999"]] {
+        let scratch = Scratch::new();
+        let bytes = step("s", "a", 10);
+        // The earlier reader is made to have found two steps in the bytes of one.
+        scratch.write("run.jsonl", bytes.clone() + &step("s", "phantom", 9));
+        scratch.import([&["run.jsonl"], first_flags].concat());
+        scratch.write("run.jsonl", &bytes);
+        edit_provenance(&scratch, 1, |about| {
+            let sha256: String =
+                Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+            about["extent"] = json!({"bytes": bytes.len(), "sha256": sha256});
+            about["method"].as_object_mut().unwrap().remove("reader").unwrap();
+        });
+        assert_eq!(scratch.total(&[]), 19);
+        assert_eq!(scratch.import(["run.jsonl"])[1], 1, "{first_flags:?}");
+        assert_eq!(scratch.total(&[]), 10, "{first_flags:?}");
+        assert_eq!(scratch.import(["run.jsonl"]), [0, 0, 1], "{first_flags:?}");
+        scratch.assert_sound();
+    }
+}
+
+#[test]
+fn a_fact_from_a_later_release_asks_for_an_upgrade() {
+    let scratch = scratch();
+    let record = json!({"runtime": "opencode", "thread": "s", "runs": [{"facts": [[1, null, {"later": {}}]]}]});
+    let facts = zstd::encode_all(record.to_string().as_bytes(), 1).unwrap();
+    let update = "UPDATE record SET facts = ?, checksum = ? WHERE capture = 1";
+    scratch.database().execute(update, (&facts, Sha256::digest(&facts).as_slice())).unwrap();
+    for command in [IMPORT, &["show"], &["verify"]] {
+        assert_error(&scratch.run(command), "does not know. Upgrade truetally");
+    }
+}
+
+#[test]
+fn a_ledger_that_was_cut_to_nothing_is_not_sound() {
+    let scratch = scratch();
+    scratch.write("ledger.db", "");
+    assert_error(&scratch.run(&["verify"]), "it is empty");
+}
+
+#[test]
+fn a_locked_store_is_reported_as_locked() {
+    let scratch = Scratch::new();
+    let store = fs::read(corpus("opencode/1.19.5/revert/opencode.db")).unwrap();
+    let writer = rusqlite::Connection::open(scratch.write("opencode.db", store)).unwrap();
+    writer
+        .execute_batch(
+            "PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE; UPDATE session SET title = 'x'",
+        )
+        .unwrap();
+    let output = scratch.run(&["import", "opencode.db"]);
+    assert_error(&output, "keeps it locked. Try again when that has ended.\n");
 }

@@ -176,6 +176,11 @@ impl Rollout {
         self.add("event_msg", &json!({"type": "task_complete", "turn_id": self.turn}))
     }
 
+    /// The lines that are not written yet.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// Appends the lines since the last call to the thread's file among the sessions in `home`.
     pub fn write(&mut self, home: &Path) -> &mut Self {
         let path = home.join(format!(".codex/sessions/2026/01/02/rollout-{}.jsonl", self.thread));
@@ -200,4 +205,12 @@ pub fn exec_start(thread: &str) -> String {
 /// The line with which it ends one, when the thread's counter stands at `total`.
 pub fn exec_end(total: u64) -> String {
     format!("{}\n", json!({"type": "turn.completed", "usage": usage(total)}))
+}
+
+/// Whether a file's mode can keep this user out, which it cannot for root.
+pub fn has_permissions_enforced() -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_permissions(PermissionsExt::from_mode(0o000)).unwrap();
+    fs::File::open(file.path()).is_err()
 }

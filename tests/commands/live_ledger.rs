@@ -216,3 +216,51 @@ fn a_locked_ledger_holds_up_neither_a_runs_output_nor_its_budget() {
     assert_eq!(run.end().0, 124);
     assert_eq!(show(home, &[])["usage"]["totalTokens"], 42_450);
 }
+
+#[test]
+fn a_ledger_that_cannot_be_written_stops_a_run_before_it_starts() {
+    use std::os::unix::fs::PermissionsExt;
+    for (locked, mode) in [("kept/ledger.db", 0o444), ("kept", 0o555)] {
+        let home = tempfile::tempdir().unwrap();
+        let run = |agent| {
+            let words = ["run", "--ledger", "kept/ledger.db", "--", "touch", agent];
+            command(home.path(), &words).output().unwrap().status.code()
+        };
+        assert_eq!(run("first"), Some(0));
+        let set_mode =
+            |mode| fs::set_permissions(home.path().join(locked), PermissionsExt::from_mode(mode));
+        set_mode(mode).unwrap();
+        if live::has_permissions_enforced() {
+            assert_eq!((run("second"), home.path().join("second").exists()), (Some(2), false));
+        }
+        set_mode(0o755).unwrap();
+    }
+}
+
+#[test]
+fn a_change_in_a_store_adds_to_its_entry_and_rewrites_nothing() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    let path = live::install_store(home, &corpus("opencode/1.2.27/stream_reset"));
+    let follower = Running::follow(home, &[path.to_str().unwrap(), "--ledger=l.db"]);
+    let ledger = rusqlite::Connection::open(home.join("l.db")).unwrap();
+    let entry =
+        || ledger.query_one("SELECT id FROM capture", [], |row| row.get::<_, i64>(0)).unwrap();
+    let (first, store) = (entry(), rusqlite::Connection::open(&path).unwrap());
+    for nth in 1..=3 {
+        let insert = "INSERT INTO part SELECT id || ?, message_id, session_id, time_created, time_updated, data
+            FROM part WHERE data ->> '$.tokens.total' > 0 ORDER BY time_created DESC LIMIT 1";
+        store.execute(insert, [nth.to_string()]).unwrap();
+        follower.until_total(sum([&path])["usage"]["totalTokens"].clone());
+    }
+    drop(follower);
+    assert_eq!(entry(), first);
+    assert_eq!(result(&show_at(home, "l.db")), result(&sum([&path])));
+}
+
+fn show_at(home: &Path, ledger: &str) -> Value {
+    assert!(
+        command(home, &["ledger", "verify", "--ledger", ledger]).output().unwrap().status.success()
+    );
+    json(&command(home, &["ledger", "show", "--json", "--ledger", ledger]).output().unwrap())
+}

@@ -21,6 +21,8 @@ mod ledger_crash;
 mod ledger_file;
 #[cfg(unix)]
 mod live_ledger;
+#[cfg(unix)]
+mod messy;
 mod pins;
 #[cfg(unix)]
 mod privacy;

@@ -111,12 +111,31 @@ fn only_gaps_in_the_window_count() {
 #[test]
 fn an_old_file_is_not_read_and_an_idle_window_is_zero() {
     let (folder, paths) = copies(files(&corpus("codex/0.177.3/resume/sessions")));
-    assert_ne!(since(SINCE, folder.path())["usage"]["totalTokens"], 0);
     make_old(&paths[0]);
+    let after_its_end = last_written(&paths[0]).unwrap() + SignedDuration::from_secs(1);
     for path in [folder.path(), &paths[0]] {
-        let report = since(SINCE, path);
+        let report = since(&after_its_end.to_string(), path);
         assert_eq!((&report["usage"]["totalTokens"], &report["ok"]), (&json!(0), &json!(true)));
         assert_eq!((&report["sources"], &report["groups"]), (&json!([]), &json!([])));
+    }
+}
+
+#[test]
+fn a_modification_time_that_was_reset_hides_no_usage() {
+    for capture in [
+        "codex/0.177.3/resume/sessions",
+        "codex/0.177.3/compressed/after-compression",
+        "codex/0.177.3/ephemeral/exec-1.jsonl",
+        "opencode/1.19.5/attach/opencode.db",
+        "opencode/1.19.5/attach/run-1.jsonl",
+    ] {
+        let capture = corpus(capture);
+        let (folder, paths) =
+            copies(if capture.is_dir() { files(&capture) } else { vec![capture] });
+        let expected = since(SINCE, folder.path());
+        assert!(expected["usage"]["totalTokens"].as_u64() > Some(0));
+        paths.iter().for_each(|path| make_old(path));
+        assert_eq!(since(SINCE, folder.path()), expected);
     }
 }
 
@@ -139,8 +158,6 @@ fn an_old_store_is_read_if_its_log_is_new() {
     make_old(&paths[0]);
     make_new(&log);
     assert!(whole > 0 && total() == whole);
-    make_old(&log);
-    assert_eq!(total(), 0);
 }
 
 #[test]
@@ -208,6 +225,8 @@ fn an_old_sub_agent_still_closes_its_gap() {
     let scenario = corpus("codex/0.177.3/subagent/sessions");
     let (folder, paths) = copies(files(&scenario));
     assert_eq!(codes(&since(SINCE, &paths[0])), ["child-not-captured"]);
+    let child = fs::read_to_string(&paths[1]).unwrap();
+    fs::write(&paths[1], child.replace(r#""timestamp":"2026-"#, r#""timestamp":"2001-"#)).unwrap();
     make_old(&paths[1]);
     let report = since(SINCE, folder.path());
     assert_eq!((&report["ok"], report["sources"].as_array().unwrap().len()), (&json!(true), 1));

@@ -323,3 +323,87 @@ fn a_silent_attached_client_is_found_by_its_prompt_unless_that_is_ambiguous() {
         }
     }
 }
+
+#[test]
+fn no_stray_output_raises_the_total_or_lifts_the_budget() {
+    let foreign = "{\"method\":\"item/started\",\"params\":{}}\n".as_bytes();
+    let cases: [(&[u8], &[u8]); 5] = [
+        (b"", foreign),
+        (b"", &foreign.repeat(2)),
+        (foreign, b""),
+        (b"\xff\xfe", b""),
+        (b"\xfe\xff\n", b"\xff\xfe\n"),
+    ];
+    for ((before, within), has_rollout) in
+        cases.iter().flat_map(|case| [(case, false), (case, true)])
+    {
+        let home = tempdir().unwrap();
+        let home = home.path();
+        let stream =
+            [before, exec_start("own").as_bytes(), within, exec_end(1000).as_bytes()].concat();
+        fs::write(home.join("stream"), &stream).unwrap();
+        if has_rollout {
+            Rollout::new("own", None, FUTURE).begin(FUTURE).spend(1000).complete().write(home);
+            fs::rename(home.join(".codex"), home.join("later")).unwrap();
+        }
+        let agent = "test -d later && mv later .codex; cat stream; exec sleep 10";
+        let output =
+            command(home, &RUN).args(["--max-tokens=999", "--", "sh", "-c", agent]).output();
+        let (summary, stream) = (summary(home), stream.escape_ascii());
+        assert_eq!(output.unwrap().status.code(), Some(124), "{stream}");
+        assert_eq!(summary["run"]["stoppedBy"], "max-tokens", "{stream}");
+        assert_eq!(summary["usage"]["totalTokens"], 1000, "{stream}");
+    }
+}
+
+#[test]
+fn a_budget_holds_when_the_system_reports_no_change() {
+    let home = tempdir().unwrap();
+    let (home, elsewhere) = (home.path(), home.path().join("elsewhere"));
+    let file = ".codex/sessions/2026/01/02/rollout-own.jsonl";
+    let mut own = Rollout::new("own", None, PAST);
+    own.begin(PAST).spend(1000).complete().write(&elsewhere);
+    // What is written through another link to a file is not reported in this link's folder.
+    fs::create_dir_all(home.join(file).parent().unwrap()).unwrap();
+    fs::hard_link(elsewhere.join(file), home.join(file)).unwrap();
+    let mut run = start(home, &["--max-tokens", "100"], &["cat"]);
+    print(&mut run, &exec_start("own"));
+    let _stdin = run.child.stdin.take();
+    own.begin(FUTURE).spend(60).write(&elsewhere).spend(60).write(&elsewhere);
+    assert_eq!(run.end().0, 124);
+    assert_eq!(summary(home)["usage"]["totalTokens"], 120);
+}
+
+#[test]
+fn a_reader_that_takes_nothing_cannot_keep_a_stopped_run_alive() {
+    for (budget, status) in
+        [("--max-tokens=9", 124), ("--max-tokens=10", 128 + Signal::SIGTERM as i32)]
+    {
+        let home = tempdir().unwrap();
+        let home = home.path();
+        fs::write(home.join("stream"), exec_start("own") + &exec_end(10)).unwrap();
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let mut run = command(home, &RUN);
+        run.args([budget, "--", "sh", "-c", "cat stream; exec yes"]);
+        let mut run = run.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+        let mut lines = BufReader::new(&mut reader).lines();
+        assert!(lines.any(|line| line.unwrap().contains("turn.completed")));
+        if status != 124 {
+            let pid = nix::unistd::Pid::from_raw(run.id().cast_signed());
+            nix::sys::signal::kill(pid, Signal::SIGTERM).unwrap();
+        }
+        assert_eq!(run.wait().unwrap().code(), Some(status));
+        assert_eq!(summary(home)["usage"]["totalTokens"], 10);
+    }
+}
+
+#[test]
+fn a_longer_event_is_read_if_the_limit_is_raised() {
+    let home = tempdir().unwrap();
+    let end = exec_end(10).replacen('{', &format!("{{\"a\":\"{}\",", "x".repeat(300_000)), 1);
+    fs::write(home.path().join("stream"), exec_start("own") + &end).unwrap();
+    for (limit, total) in [("262144", Value::Null), ("400000", json!(10))] {
+        let run = start(home.path(), &["--max-event-bytes", limit], &["cat", "stream"]);
+        assert_eq!(finish(run, home.path())["usage"]["totalTokens"], total);
+    }
+}

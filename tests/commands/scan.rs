@@ -34,6 +34,14 @@ fn assert_refused(output: &Output, cause: &str) {
     assert!(refused && stderr.contains(cause) && !stderr.contains("CANARY"), "{cause}: {stderr}");
 }
 
+/// `state` with the end line that its other lines call for.
+fn resealed(state: &str) -> String {
+    use sha2::{Digest, Sha256};
+    let lines = &state[..=state.trim_end().rfind('\n').unwrap()];
+    let sha256: String = Sha256::digest(lines).iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{lines}{}\n", json!({"stateVersion": 2, "end": {"sha256": sha256}}))
+}
+
 fn step(id: usize, total: u64) -> String {
     let tokens = json!({"total": total, "input": total, "output": 0, "reasoning": 0,
         "cache": {"read": 0, "write": 0}});
@@ -95,7 +103,13 @@ fn a_state_that_lost_any_line_or_its_tail_is_refused() {
 fn bad_input_is_refused_with_its_cause() {
     for (input, cause) in [
         (STATE_V1.replacen(r#""recorded":true"#, r#""recorded":false"#, 1), "checksum"),
-        (STATE_V1.replace(r#""stateVersion":1"#, r#""stateVersion":2"#), "version 2"),
+        (STATE_V1.replace(r#""stateVersion":1"#, r#""stateVersion":3"#), "Upgrade truetally"),
+        (
+            resealed(&STATE_V1.replace(r#""runtime":"codex""#, r#""runtime":"later""#)),
+            "Upgrade truetally",
+        ),
+        (resealed(&STATE_V1.replace(r#"{"request":"#, r#"{"later":"#)), "Upgrade truetally"),
+        (STATE_V1.replace(r#"{"request":"#, r#"{"later":"#), "checksum"),
         (step(1, 5), "This is no state"),
         ("x".repeat(33 << 20), "over 32 MiB"),
     ] {

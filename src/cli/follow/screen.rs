@@ -5,11 +5,9 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width, style, truncate_str};
+use truetally::follow::{Budget, Follower};
+use truetally::report::text::{count, location, name, number};
 use truetally::{Error, Issue, Tally};
-
-use super::budget::Budget;
-use super::engine::Engine;
-use crate::cli::text::{count, location, name, number};
 
 /// Drawing passes over every thread, so a burst of changes is drawn only this often.
 const FRAME: Duration = Duration::from_millis(100);
@@ -61,14 +59,14 @@ impl Screen {
         if self.is_stale { FRAME } else { Duration::from_secs(1) }
     }
 
-    pub fn update(&mut self, engine: &mut Engine, budget: &Budget) -> io::Result<()> {
-        self.is_stale |= self.drawn_at.is_some_and(|drawn| engine.idle() <= drawn.elapsed());
+    pub fn update(&mut self, follower: &mut Follower, budget: &Budget) -> io::Result<()> {
+        self.is_stale |= self.drawn_at.is_some_and(|drawn| follower.idle() <= drawn.elapsed());
         if self.drawn_at.is_some_and(|drawn| drawn.elapsed() < FRAME) {
             return Ok(());
         }
         self.model.advance(self.started.elapsed().as_secs() / BAR.as_secs() + 1);
         if std::mem::take(&mut self.is_stale) {
-            self.model.refresh(engine, self.drawn_at.is_none()).map_err(io::Error::other)?;
+            self.model.refresh(follower, self.drawn_at.is_none()).map_err(io::Error::other)?;
         }
         self.drawn_at = Some(Instant::now());
         let (height, width) = Term::stdout().size();
@@ -76,6 +74,12 @@ impl Screen {
         // What scrolls off the top could not be erased.
         lines.truncate(usize::from(height).saturating_sub(1).max(1));
         if lines == self.lines { Ok(()) } else { self.draw(lines) }
+    }
+
+    /// Takes the view away, so that something else can be written. The next update brings it back.
+    pub fn clear(&mut self) {
+        // Whatever is written next reports a terminal that has gone.
+        let _ = self.draw(Vec::new());
     }
 
     fn draw(&mut self, lines: Vec<String>) -> io::Result<()> {
@@ -96,8 +100,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // Whatever is written next reports a terminal that has gone.
-        let _ = self.draw(Vec::new());
+        self.clear();
     }
 }
 
@@ -110,10 +113,10 @@ impl Model {
     }
 
     /// What the first look finds was spent earlier, so it is no part of the rate.
-    fn refresh(&mut self, engine: &mut Engine, is_first: bool) -> Result<(), Error> {
+    fn refresh(&mut self, follower: &mut Follower, is_first: bool) -> Result<(), Error> {
         let total = |tally: &Tally| tally.tokens().total_tokens;
-        let mut unreported: HashSet<_> = engine.running().map(str::to_owned).collect();
-        let state = engine.state();
+        let mut unreported: HashSet<_> = follower.running().map(str::to_owned).collect();
+        let state = follower.state();
         let before = std::mem::replace(&mut self.tally, state.tally()?.clone());
         if let Some(bar) = self.bars.back_mut().filter(|_| !is_first) {
             *bar += total(&self.tally).unwrap_or(0).saturating_sub(total(&before).unwrap_or(0));

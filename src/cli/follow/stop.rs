@@ -1,14 +1,41 @@
 //! The ways in which `follow` is told to end: a signal, or a reader that has gone away.
 
 use std::io;
-use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, OnceLock};
 
-use super::engine::{Event, Reason};
+use truetally::follow::Waker;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(unix), allow(dead_code, reason = "only Unix notices these"))]
+pub enum Reason {
+    Signal,
+    OutputClosed,
+}
+
+/// A request to end, which any thread may make.
+#[derive(Clone)]
+pub struct Stop(Arc<OnceLock<Reason>>, Waker);
+
+impl Stop {
+    pub fn new(waker: Waker) -> Self {
+        Self(Arc::default(), waker)
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.0.get().copied()
+    }
+
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix notices a reason"))]
+    fn request(&self, reason: Reason) {
+        self.0.get_or_init(|| reason);
+        self.1.wake();
+    }
+}
 
 /// SIGINT and SIGTERM, which are kept from the moment that they are caught.
 pub struct Signals(
     #[cfg(unix)] signal_hook::iterator::Signals,
-    #[cfg(unix)] std::sync::Arc<std::sync::atomic::AtomicBool>,
+    #[cfg(unix)] Arc<std::sync::atomic::AtomicBool>,
 );
 
 #[cfg(unix)]
@@ -18,15 +45,15 @@ impl Signals {
         use signal_hook::flag;
 
         // A second signal ends the process at once, even if it is stuck on a full pipe.
-        let was_told = std::sync::Arc::default();
+        let was_told = Arc::default();
         for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, std::sync::Arc::clone(&was_told))?;
+            flag::register_conditional_default(signal, Arc::clone(&was_told))?;
         }
         let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
         Ok(Self(signals, was_told))
     }
 
-    pub fn tell(self, engine: SyncSender<Event>) {
+    pub fn tell(self, stop: Stop) {
         use std::os::fd::AsFd;
         use std::sync::atomic::Ordering;
         use std::thread;
@@ -34,10 +61,10 @@ impl Signals {
         use nix::errno::Errno;
         use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-        let (Self(mut signals, was_told), sender) = (self, engine.clone());
+        let (Self(mut signals, was_told), by_signal) = (self, stop.clone());
         thread::spawn(move || {
             signals.forever().next();
-            let _ = sender.send(Event::Stop(Reason::Signal));
+            by_signal.request(Reason::Signal);
             // `timeout` and some shells deliver one signal twice.
             thread::sleep(std::time::Duration::from_secs(1));
             was_told.store(true, Ordering::SeqCst);
@@ -49,7 +76,7 @@ impl Signals {
             while poll(&mut watched, PollTimeout::NONE) == Err(Errno::EINTR) {}
             let closed = PollFlags::POLLERR | PollFlags::POLLHUP;
             if watched[0].revents().is_some_and(|events| events.intersects(closed)) {
-                let _ = engine.send(Event::Stop(Reason::OutputClosed));
+                stop.request(Reason::OutputClosed);
             }
         });
     }
@@ -61,5 +88,5 @@ impl Signals {
         Ok(Self())
     }
 
-    pub fn tell(self, _: SyncSender<Event>) {}
+    pub fn tell(self, _: Stop) {}
 }

@@ -1,18 +1,13 @@
 //! `truetally run`.
 
 #[cfg(unix)]
-mod agent;
-#[cfg(unix)]
-mod outputs;
-#[cfg(unix)]
-mod supervise;
+mod unix;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::args::Bindings;
-use super::follow::budget::Budget;
-use super::follow::engine::Watching;
+use super::args::{Bindings, EventSize};
+use super::follow::Live;
 
 /// Run an agent, pass its output through, and add up what this run spent
 ///
@@ -32,9 +27,9 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     #[command(flatten)]
-    budget: Budget,
+    live: Live,
     #[command(flatten)]
-    watching: Watching,
+    event_size: EventSize,
     /// The agent and its arguments. No shell reads them
     #[arg(value_name = "COMMAND", last = true, required = true)]
     command: Vec<OsString>,
@@ -43,7 +38,7 @@ pub struct Args {
 }
 
 #[cfg(unix)]
-pub use self::supervise::run;
+pub use self::unix::run;
 
 #[cfg(not(unix))]
 pub fn run(_: &Args) -> anyhow::Result<u8> {

@@ -1,0 +1,139 @@
+//! `truetally run`, where there are process groups.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use truetally::follow::{Budget, Error, Exit, Run};
+use truetally::read::{self, DistinctFiles};
+use truetally::report::text::{json_line, location, plain};
+use truetally::{Options, Origin, Summary};
+
+use super::Args;
+use crate::cli::{status, view};
+
+/// The statuses of `timeout` and of shells.
+const OVER_BUDGET: u8 = 124;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// How long the last messages wait for a stderr that nobody reads.
+const STDERR_PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn run(args: &Args) -> Result<u8> {
+    let (run, summary_file) = prepare(args)?;
+    // Stderr may be a stalled pipe, which must hold up neither the budget nor the summary.
+    let ((messages, inbox), (done, written)) = (mpsc::channel::<String>(), mpsc::channel());
+    thread::spawn(move || {
+        let print = |text: String| writeln!(io::stderr(), "truetally: {}", plain(&text));
+        done.send(inbox.iter().try_for_each(print))
+    });
+    let status = supervise(run, summary_file.as_deref(), &|text| drop(messages.send(text)));
+    drop(messages);
+    // There is nowhere left to report a failure to write to stderr.
+    let _ = written.recv_timeout(STDERR_PATIENCE);
+    status
+}
+
+/// Tries every output before the agent starts to spend. Also returns the summary's path.
+fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
+    let (program, arguments) = args.command.split_first().context("no command")?;
+    let (mut run, mut options) = (Run::new(program, arguments), Options::default());
+    options.max_event_bytes = args.event_size.max_event_bytes as usize;
+    run.settings = args.live.settings(Origin::default(), options)?;
+    (run.budget, run.forwards_signals) = (args.live.budget(), true);
+
+    let mut files = DistinctFiles::default();
+    files.standard_streams();
+    args.bindings.binding.iter().for_each(|path| files.input("--binding", path));
+    let outputs = [
+        ("--ledger", &run.settings.ledger),
+        ("--capture", &args.capture),
+        ("--summary", &args.summary),
+    ];
+    for (flag, path) in outputs {
+        path.iter().try_for_each(|path| files.output(flag, path))?;
+    }
+    let summary_file = args.summary.as_deref().map(|path| {
+        clear_summary(path)
+            .with_context(|| format!("cannot write the summary to {}", path.display()))
+    });
+    let summary_file = summary_file.transpose()?;
+    run.settings.template.binding = Arc::new(args.bindings.resolve()?);
+    if let Some(path) = &args.capture {
+        let name = path.to_string_lossy().into_owned();
+        let file =
+            private_file(path).with_context(|| format!("cannot write the capture to {name}"))?;
+        run.capture = Some((file, name));
+    }
+    Ok((run, summary_file))
+}
+
+/// Checks that `path` can be written, and removes the summary of an earlier run.
+fn clear_summary(path: &Path) -> Result<PathBuf> {
+    ensure!(!path.exists() || path.is_file(), "it is not a regular file");
+    read::check_writable(path)?;
+    // The agent may change what a relative path or a link leads to.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    if path.exists() {
+        fs::remove_file(&path)?;
+    }
+    Ok(path)
+}
+
+/// Opens an empty file that only this user may read, even if it was there with another mode.
+fn private_file(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(file)
+}
+
+fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Result<u8> {
+    let budget = run.budget;
+    let outcome = match run.supervise(|notice| say(notice.to_string())) {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            let Error::NotStarted { reason, .. } = &error else { return Err(error.into()) };
+            say(error.to_string());
+            return Ok(if reason.kind() == io::ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                NOT_EXECUTABLE
+            });
+        }
+    };
+    match &outcome.summary {
+        Ok(summary) => short_form(summary, &budget).into_iter().for_each(say),
+        Err(error) => say(format!("there is no summary: {error}")),
+    }
+    if let Some((path, report)) = summary_file.zip(outcome.report())
+        && let Err(error) = read::replace_file(path, |out| json_line(out, &report))
+    {
+        say(format!("cannot write the summary to {}: {error}", path.display()));
+    }
+    Ok(match outcome.exit {
+        _ if outcome.is_over_budget => OVER_BUDGET,
+        Exit::Code(code) => code as u8,
+        Exit::Signal(signal) => 128 + signal as u8,
+        _ => status::ERROR,
+    })
+}
+
+fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
+    let mut lines = vec![view::headline(summary)];
+    lines.extend(summary.issues.iter().map(|issue| {
+        format!("{} at {}. {}", issue.code, location(&issue.source, issue.line), issue.next)
+    }));
+    lines.extend(budget.complaint(&summary.usage.tokens));
+    if budget.max_tokens.is_some() && summary.usage.tokens.total_tokens.is_none() {
+        lines.push("--max-tokens had nothing to go by".to_owned());
+    }
+    lines
+}

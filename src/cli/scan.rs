@@ -1,0 +1,38 @@
+//! `truetally scan`.
+
+use anyhow::{Result, ensure};
+use truetally::read::state_file;
+use truetally::{OnReset, State};
+
+use super::args::Captures;
+use super::{output, status};
+
+/// Reduce captures to a small, content-free state on stdout, for `merge` to add up
+///
+/// A gap is part of the state, since another state may close it. Exit status: 0 if the state was
+/// written, 2 on an error.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally scan /shared/captures/host-1 > host-1.state")]
+pub struct Args {
+    #[command(flatten)]
+    captures: Captures,
+}
+
+pub fn run(args: &Args) -> Result<u8> {
+    let reading = &args.captures.reading;
+    ensure!(
+        reading.on_reset != OnReset::NewEpoch,
+        "--on-reset new-epoch depends on the order of all captures, and states have no order. \
+         Use `truetally sum`, or add the rollouts."
+    );
+    // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
+    let inputs = args.captures.search()?.inputs(reading.strict)?;
+    print(&mut reading.reader()?.read_all(inputs)?)
+}
+
+/// If the state has a fatal error, nothing is written.
+pub fn print(state: &mut State) -> Result<u8> {
+    let lines = state_file::encode(state)?;
+    output::to_stdout(|out| lines.iter().try_for_each(|line| out.write_all(line)))?;
+    Ok(status::OK)
+}

@@ -1,0 +1,184 @@
+//! Hands a capture's facts on and, if there is a ledger, commits them as they come.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::facts::Facts;
+use crate::ledger::live::Recording;
+use crate::ledger::{self, Ledger, Problem};
+use crate::{Capture, Options, Origin, State};
+
+/// The ledger that all journals write to. A fault in it never stops the counting.
+pub struct Recorder {
+    ledger: Ledger,
+    has_failed: bool,
+    /// The first failure, until it is reported.
+    failure: Option<ledger::Error>,
+    /// Another process's lock is waited for. If not, a later commit makes up for the one missed.
+    waits: bool,
+    /// The captures that have ended, until they are committed.
+    ended: VecDeque<Journal>,
+}
+
+impl Recorder {
+    pub fn open(path: &Path) -> Result<Self, ledger::Error> {
+        let mut ledger = Ledger::open(path)?;
+        ledger.prepare_to_write()?;
+        Ok(Self { ledger, has_failed: false, failure: None, waits: true, ended: VecDeque::new() })
+    }
+
+    pub fn wait_for_locks(&mut self, waits: bool) {
+        self.waits = waits;
+        self.attempt(|ledger| ledger.wait_for_locks(waits));
+        self.commit_ended();
+    }
+
+    fn commit_ended(&mut self) {
+        while let Some(mut journal) = self.ended.pop_front() {
+            let result = match &mut journal.recording {
+                Some(rows) if journal.is_store_change => rows.finish_store_change(&mut self.ledger),
+                Some(recording) => recording.finish(&mut self.ledger),
+                None => Ok(()),
+            };
+            if result.as_ref().is_err_and(|error| self.is_delay(error)) {
+                return self.ended.push_front(journal);
+            }
+            self.attempt(|_| result);
+        }
+    }
+
+    fn is_delay(&self, error: &ledger::Error) -> bool {
+        !self.waits && matches!(error, ledger::Error::Ledger { problem: Problem::Locked, .. })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
+    }
+
+    pub fn take_failure(&mut self) -> Option<ledger::Error> {
+        self.failure.take()
+    }
+
+    fn attempt<T>(
+        &mut self,
+        work: impl FnOnce(&mut Ledger) -> Result<T, ledger::Error>,
+    ) -> Option<T> {
+        let error = match work(&mut self.ledger) {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        if !self.is_delay(&error) && !std::mem::replace(&mut self.has_failed, true) {
+            self.failure = Some(error);
+        }
+        None
+    }
+}
+
+/// `origin`, charged to no task, attempt or revision.
+pub fn without_task(origin: &Origin) -> Origin {
+    let mut origin = origin.clone();
+    let binding = Arc::make_mut(&mut origin.binding);
+    (binding.task_id, binding.attempt_id, binding.revision) = (None, None, None);
+    origin
+}
+
+/// One reading of a capture, from its first byte. Without a ledger it keeps nothing.
+#[derive(Default)]
+pub struct Journal {
+    recording: Option<Box<Recording>>,
+    /// The reading is of only those rows of a store that have changed.
+    pub is_store_change: bool,
+}
+
+impl Journal {
+    /// `path` is `None` for a stream.
+    pub fn begin(
+        path: Option<&Path>,
+        origin: &Origin,
+        options: &Options,
+        facts: &mut Facts,
+    ) -> Self {
+        // Such a file may hold earlier work too. In a run, the stream claims this one's turns.
+        let is_shared = path.is_some_and(|path| facts.is_one_run() || facts.history.has(path));
+        let origin = if is_shared { without_task(origin) } else { origin.clone() };
+        let start = |ledger: &mut Ledger| Recording::start(ledger, path, &origin, options);
+        let recording = facts.recorder.as_mut().and_then(|recorder| recorder.attempt(start));
+        Self { recording: recording.map(Box::new), is_store_change: false }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// Notes the capture's next bytes, as they lie on disk.
+    pub fn saw(&mut self, bytes: &[u8]) {
+        self.recording.iter_mut().for_each(|recording| recording.saw(bytes));
+    }
+
+    /// Notes the first `len` bytes of the file at `path`.
+    pub fn saw_file(&mut self, path: &Path, len: u64) -> io::Result<()> {
+        if self.is_recording() {
+            io::copy(&mut self.watch(File::open(path)?.take(len)), &mut io::sink())?;
+        }
+        Ok(())
+    }
+
+    /// A reader that notes whatever is read from `bytes`.
+    pub fn watch<R: Read>(&mut self, bytes: R) -> impl Read {
+        Watched { journal: self, bytes }
+    }
+
+    /// Keeps `batch` for the next commit.
+    pub fn keep(&mut self, batch: &State) {
+        self.recording.iter_mut().for_each(|recording| recording.add(batch));
+    }
+
+    /// Forgets what was kept since the last commit.
+    pub fn discard(&mut self) {
+        self.recording.iter_mut().for_each(|recording| recording.discard());
+    }
+
+    /// Counts and commits the capture's new facts, with those that were `kept` already.
+    pub fn hand_over(&mut self, capture: &mut Capture, kept: Option<State>, facts: &mut Facts) {
+        let (origin, mut batch) = (capture.source().origin.clone(), capture.take());
+        self.keep(&batch);
+        if let Some(mut kept) = kept {
+            kept.merge(batch);
+            batch = kept;
+        }
+        capture.take_fault().inspect(|fault| facts.note_fault(fault));
+        facts.add(&origin, batch);
+        if let Some((recording, recorder)) =
+            self.recording.as_mut().zip(facts.recorder_for(&origin))
+        {
+            recorder.attempt(|ledger| recording.commit(ledger, capture.ending().ok().as_ref()));
+        }
+    }
+
+    /// Counts and commits the facts with which the capture ends.
+    pub fn end(mut self, origin: &Origin, last: State, facts: &mut Facts) {
+        let is_capture = last.sources().any(|source| !source.skipped);
+        self.keep(&last);
+        facts.add(origin, last);
+        if let Some(recorder) = facts.recorder_for(origin).filter(|_| is_capture) {
+            recorder.ended.push_back(self);
+            recorder.commit_ended();
+        }
+    }
+}
+
+struct Watched<'a, R> {
+    journal: &'a mut Journal,
+    bytes: R,
+}
+
+impl<R: Read> Read for Watched<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.journal.saw(&buffer[..count]);
+        Ok(count)
+    }
+}

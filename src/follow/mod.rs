@@ -1,0 +1,94 @@
+//! Counts captures while they grow, and stops an agent that spends too much.
+//!
+//! - A [`Follower`] watches files, folders and pipes that something else writes.
+//! - On Unix, a [`Run`] starts the agent itself, so it can find that run's records and hold it to
+//!   a [`Budget`].
+//!
+//! Facts only ever join, so reading something twice is always safe. What cannot be taken back is
+//! the claim that a capture has ended, and so those facts wait until [`Follower::finish`].
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use truetally::follow::{Follower, Settings};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut follower = Follower::start(&[folder.path().into()], &Settings::default())?;
+//!
+//! let capture = std::fs::read("corpus/opencode/1.0.185/multi_step/run-1.jsonl")?;
+//! std::fs::write(folder.path().join("run.jsonl"), capture)?;
+//! while follower.totals()?.turns.completed == 0 {
+//!     follower.step(Duration::from_secs(1))?;
+//! }
+//! assert_eq!(follower.finish()?.state.summary()?.requests, Some(3));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod budget;
+mod facts;
+mod files;
+mod follower;
+mod journal;
+mod own_run;
+#[cfg(unix)]
+mod run;
+mod stores;
+mod stream;
+mod tail;
+mod totals;
+mod watch;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use self::budget::{Budget, Metric};
+pub use self::follower::{Finished, Follower, Waker};
+#[cfg(unix)]
+pub use self::run::{Exit, Outcome, Run, RunReport};
+pub use self::totals::Totals;
+use crate::{Options, Origin, ledger};
+
+/// How to read what is followed, and where to record it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How to read each capture.
+    pub options: Options,
+    /// What is declared about every capture.
+    pub template: Origin,
+    /// Ask the system for no notifications, and look at everything twice a second.
+    pub poll: bool,
+    /// Record in this ledger as the captures grow.
+    pub ledger: Option<PathBuf>,
+}
+
+/// A fault. It is an error where it ends the work, and a notice where counting goes on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A capture is bad, or cannot be read.
+    #[error(transparent)]
+    Capture(#[from] crate::Error),
+    /// The ledger cannot be used at all.
+    #[error(transparent)]
+    Ledger(#[from] ledger::Error),
+    /// A write to the ledger failed while counting went on.
+    #[error("the ledger is missing some of this: {0}")]
+    NotRecorded(ledger::Error),
+    /// The agent could not be started.
+    #[error("cannot start {program}: {reason}")]
+    NotStarted {
+        /// The first word of its command.
+        program: String,
+        /// What the system said.
+        reason: io::Error,
+    },
+    /// A copy of the agent's output was given up.
+    #[error("cannot write to {target}, so it is cut short: {reason}")]
+    CopyFailed {
+        /// `stdout` or `the capture`.
+        target: &'static str,
+        /// What the system said.
+        reason: io::Error,
+    },
+}

@@ -1,0 +1,158 @@
+//! The agent's process group: its output, its signals and its end.
+//!
+//! Each of these has a thread of its own, so none of them waits for counting.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::SyncSender;
+use std::thread;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, killpg, raise};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use signal_hook::consts::signal::*;
+use signal_hook::iterator::{Handle, Signals};
+
+use super::output::{Fate, Output};
+use super::{Exit, Run};
+use crate::follow::stream::{self, Message};
+
+const FORWARDED: [i32; 9] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];
+
+pub struct Agent {
+    group: Pid,
+    fate: Arc<Fate>,
+    signals: Handle,
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.signals.close();
+    }
+}
+
+impl Agent {
+    /// Starts the run's program, whose stdout becomes the follower's stream `number`.
+    pub fn start(run: &mut Run, number: usize, follower: SyncSender<Message>) -> io::Result<Self> {
+        let is_forwarded =
+            |&signal: &i32| run.forwards_signals && (signal != SIGHUP || !ignores_hangups());
+        // SIGCHLD is caught too: if it were left ignored, the exit status would be discarded.
+        let mut signals =
+            Signals::new(FORWARDED.into_iter().filter(is_forwarded).chain([SIGCHLD]))?;
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let mut command = Command::new(&run.program);
+        let mut child =
+            command.args(&run.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
+        let group = Pid::from_raw(child.id().cast_signed());
+        let agent = Self { group, fate: Arc::default(), signals: signals.handle() };
+
+        let fate = agent.fate.clone();
+        thread::spawn(move || {
+            for signal in signals.forever().filter(|&signal| signal != SIGCHLD) {
+                let is_stop = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal);
+                fate.is_told_to_stop.fetch_or(is_stop, Ordering::SeqCst);
+                Signal::try_from(signal).into_iter().for_each(|signal| send(group, signal));
+            }
+        });
+        let (pipe, fate, sender) = (child.stdout.take(), agent.fate.clone(), follower.clone());
+        thread::spawn(move || {
+            fate.exit.get_or_init(|| wait(group, child));
+            let _ = sender.send(Message::Wake);
+        });
+        let capture = run.capture.take().map(|(file, _)| file);
+        let output = pipe
+            .map(|pipe| Output::new(pipe, stdout, capture, agent.fate.clone(), follower.clone()));
+        let output = output.ok_or(io::ErrorKind::BrokenPipe.into());
+        thread::spawn(move || stream::relay(output, number, &follower));
+        Ok(agent)
+    }
+
+    /// How the agent's own process ended, if it has.
+    pub fn exit(&self) -> Option<Exit> {
+        self.fate.exit.get().copied()
+    }
+
+    pub fn stop(&self, signal: Signal) {
+        self.fate.is_told_to_stop.store(true, Ordering::SeqCst);
+        send(self.group, signal);
+    }
+
+    /// Whether any process is left in the group.
+    pub fn has_processes(&self) -> bool {
+        killpg(self.group, None).is_ok()
+    }
+}
+
+/// Whether we run under `nohup`, whose protection the agent inherits only if we leave SIGHUP alone.
+///
+/// Safe code can only learn that from Linux's `/proc`.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
+}
+
+fn send(group: Pid, signal: Signal) {
+    // It fails only if there is nobody left to signal.
+    let _ = killpg(group, signal);
+}
+
+/// Waits for the agent to end, and meanwhile does for it what a shell does for a job.
+///
+/// The terminal is handed over only when the agent reaches for it, so that a pager further down
+/// the pipeline keeps it.
+fn wait(agent: Pid, mut child: Child) -> Exit {
+    // Taking the terminal back is done from the background, which would otherwise stop us.
+    let _ = SigSet::from(Signal::SIGTTOU).thread_block();
+    let terminal = File::open("/dev/tty").ok();
+    let hand = |from, to| {
+        let terminal = terminal.as_ref().filter(|terminal| tcgetpgrp(terminal) == Ok(from));
+        terminal.is_some_and(|terminal| tcsetpgrp(terminal, to).is_ok())
+    };
+    let exit = loop {
+        if ends_by_realtime_signal(agent) {
+            let signal = child.wait().ok().and_then(|status| status.signal());
+            break signal.map_or(Exit::Unknown, Exit::Signal);
+        }
+        match waitpid(agent, Some(WaitPidFlag::WUNTRACED)) {
+            Ok(WaitStatus::Exited(_, code)) => break Exit::Code(code),
+            Ok(WaitStatus::Signaled(_, signal, _)) => break Exit::Signal(signal as i32),
+            Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU))
+                if hand(getpgrp(), agent) =>
+            {
+                send(agent, Signal::SIGCONT);
+            }
+            Ok(WaitStatus::Stopped(_, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+                hand(agent, getpgrp());
+                // The SIGCONT that resumes us is forwarded.
+                let _ = raise(Signal::SIGSTOP);
+            }
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(_) => break Exit::Unknown,
+        }
+    };
+    hand(agent, getpgrp());
+    exit
+}
+
+/// Looks at the agent's next status without taking it. `waitpid` would take this one and fail,
+/// since `nix` has no name for the signal.
+#[cfg(target_os = "linux")]
+fn ends_by_realtime_signal(agent: Pid) -> bool {
+    use nix::sys::wait::{Id, waitid};
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOWAIT;
+    waitid(Id::Pid(agent), flags) == Err(Errno::EINVAL)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ends_by_realtime_signal(_: Pid) -> bool {
+    false
+}

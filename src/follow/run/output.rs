@@ -1,0 +1,171 @@
+//! The agent's stdout: counted, passed on unchanged, and copied to the capture.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::process::ChildStdout;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::Exit;
+use crate::follow::Error;
+use crate::follow::stream::Message;
+
+/// A process that the agent left behind may keep its stdout open for ever. Once the agent has
+/// ended, this much silence ends the stream.
+const SILENCE_MILLIS: u16 = 200;
+/// If that process keeps writing, the stream ends this long after the agent.
+const LINGER: Duration = Duration::from_secs(1);
+/// The most that a pipe holds, and so the most of the agent's own output that is unread at its end.
+const PIPE_BYTES: usize = 1 << 20;
+/// Once an agent that was told to stop has ended, a reader that takes nothing for this long is
+/// given up.
+const STALL: Duration = Duration::from_secs(1);
+
+/// What the threads around an agent know about its end.
+#[derive(Default)]
+pub struct Fate {
+    pub exit: OnceLock<Exit>,
+    /// A signal or the budget has asked for the run to end.
+    pub is_told_to_stop: AtomicBool,
+}
+
+pub struct Output {
+    pipe: ChildStdout,
+    stdout: Option<Passage>,
+    capture: Option<File>,
+    fate: Arc<Fate>,
+    follower: SyncSender<Message>,
+    /// When the agent was found to have ended, and how many bytes have come since.
+    since_exit: Option<(Instant, usize)>,
+    /// Nothing but bytes of byte-order marks has come yet.
+    is_at_start: bool,
+}
+
+/// A thread that writes to our stdout. A write cannot be interrupted, but the thread can be left.
+struct Passage {
+    chunks: Sender<Vec<u8>>,
+    written: Receiver<io::Result<()>>,
+    is_busy: bool,
+}
+
+impl Output {
+    pub fn new(
+        pipe: ChildStdout,
+        mut stdout: File,
+        capture: Option<File>,
+        fate: Arc<Fate>,
+        follower: SyncSender<Message>,
+    ) -> Self {
+        let ((chunks, inbox), (done, written)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
+        thread::spawn(move || {
+            inbox.iter().try_for_each(|chunk| done.send(write_all(&mut stdout, &chunk)))
+        });
+        let stdout = Some(Passage { chunks, written, is_busy: false });
+        Self { pipe, stdout, capture, fate, follower, since_exit: None, is_at_start: true }
+    }
+
+    /// Waits until the last chunk has been passed on, so that a slow reader slows the agent.
+    fn wait_for_reader(&mut self) {
+        while let Some(passage) = self.stdout.as_mut().filter(|passage| passage.is_busy) {
+            let is_ending =
+                self.fate.is_told_to_stop.load(Ordering::SeqCst) && self.fate.exit.get().is_some();
+            let patience =
+                if is_ending { STALL } else { Duration::from_millis(SILENCE_MILLIS.into()) };
+            let reason = match passage.written.recv_timeout(patience) {
+                Ok(Ok(())) => return passage.is_busy = false,
+                Ok(Err(reason)) => reason,
+                Err(RecvTimeoutError::Timeout) if !is_ending => continue,
+                Err(_) => io::Error::other("its reader takes nothing"),
+            };
+            self.stdout = None;
+            self.report("stdout", reason);
+        }
+    }
+
+    /// A copy that fails is given up, and the agent goes on.
+    fn report(&self, target: &'static str, reason: io::Error) {
+        if reason.kind() != io::ErrorKind::BrokenPipe {
+            let _ =
+                self.follower.send(Message::Notice(Box::new(Error::CopyFailed { target, reason })));
+        }
+    }
+
+    /// Waits for the agent's next bytes. Returns `false` if none will come.
+    fn has_more(&mut self) -> bool {
+        loop {
+            if self.fate.exit.get().is_some() {
+                self.since_exit.get_or_insert_with(|| (Instant::now(), 0));
+            }
+            // Time alone must not end it: behind a slow reader, the agent's last bytes still wait.
+            let patience = match self.since_exit.filter(|(exit, _)| exit.elapsed() >= LINGER) {
+                Some((_, PIPE_BYTES..)) => return false,
+                Some(_) => 0,
+                None => SILENCE_MILLIS,
+            };
+            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], patience) {
+                Ok(0) if self.since_exit.is_some() => return false,
+                Ok(0) | Err(Errno::EINTR) => {}
+                _ => return true,
+            }
+        }
+    }
+
+    fn read_and_copy(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.wait_for_reader();
+        let count = if self.has_more() { self.pipe.read(buffer)? } else { 0 };
+        if let Some((_, bytes)) = &mut self.since_exit {
+            *bytes = bytes.saturating_add(count);
+        }
+        if let Some(passage) = self.stdout.as_mut().filter(|_| count > 0) {
+            passage.is_busy = passage.chunks.send(buffer[..count].to_vec()).is_ok();
+        }
+        if let Some(Err(reason)) =
+            self.capture.as_mut().map(|file| write_all(file, &buffer[..count]))
+        {
+            self.capture = None;
+            self.report("the capture", reason);
+        }
+        Ok(count)
+    }
+}
+
+/// The text is always taken for UTF-8. If the bytes FF FE could make it UTF-16, as they do in a
+/// file, a tool that printed them first would hide every event from the budget.
+impl Read for Output {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.read_and_copy(buffer)?;
+            if !self.is_at_start || count == 0 {
+                return Ok(count);
+            }
+            let is_of_mark = |byte: &u8| matches!(byte, 0xef | 0xbb | 0xbf | 0xfe | 0xff);
+            if let Some(start) = buffer[..count].iter().position(|byte| !is_of_mark(byte)) {
+                buffer.copy_within(start..count, 0);
+                self.is_at_start = false;
+                return Ok(count - start);
+            }
+        }
+    }
+}
+
+fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            // Node and Bun make a pipe non-blocking for everyone who shares it.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], SILENCE_MILLIS);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

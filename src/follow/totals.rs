@@ -1,0 +1,65 @@
+//! What a follower has counted so far.
+
+use serde::Serialize;
+
+use super::{Budget, Follower};
+use crate::{Error, Turns, UsageSummary};
+
+/// The fields of a [`Summary`](crate::Summary) that cost nothing to keep up to date.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Totals {
+    schema_version: u32,
+    /// The tokens, and whether a gap is open.
+    pub usage: UsageSummary,
+    /// How many requests were counted, unless some source reports only whole turns.
+    pub requests: Option<u64>,
+    /// How the turns ended. Those that are running count as unfinished.
+    pub turns: Turns,
+    /// A counter may have started before the captures did.
+    pub may_include_earlier_usage: bool,
+}
+
+impl Follower {
+    /// What has been counted so far. Its cost does not depend on how much that is.
+    ///
+    /// # Errors
+    ///
+    /// If the captures conflict or their sum overflows.
+    pub fn totals(&mut self) -> Result<Totals, Error> {
+        let mut unreported: Vec<_> = self.running().map(str::to_owned).collect();
+        let state = self.state();
+        if !unreported.is_empty() && state.tally()?.turns().unfinished > 0 {
+            // The thread's record may already show the turn that its stream has not reported yet.
+            for (thread, _) in state.thread_tallies()?.filter(|(_, its)| its.turns().unfinished > 0)
+            {
+                unreported.retain(|other| other != thread);
+            }
+        }
+        let tally = state.tally()?;
+        let mut turns = tally.turns();
+        turns.unfinished += unreported.len() as u64;
+        Ok(Totals {
+            schema_version: 1,
+            usage: tally.into(),
+            requests: tally.requests(),
+            turns,
+            may_include_earlier_usage: tally.may_include_earlier_usage(),
+        })
+    }
+
+    /// Whether `budget` is passed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`totals`](Self::totals) and [`step`](Self::step).
+    pub fn is_over(&mut self, budget: &Budget) -> Result<bool, Error> {
+        let tally = self.state().tally()?;
+        if budget.is_passed(&tally.tokens()) && tally.may_include_earlier_usage() {
+            // A resumed stream reports its whole thread, and may be ahead of the record that says so.
+            self.catch_up()?;
+        }
+        Ok(budget.is_passed(&self.state().tally()?.tokens()))
+    }
+}

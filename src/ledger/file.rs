@@ -1,0 +1,212 @@
+//! The SQLite file: making it, opening it and telling its format.
+//!
+//! It uses a rollback journal, so that at rest it is one file, which can be copied or read from a
+//! read-only folder.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+use super::captures;
+use super::error::{Error, Failure, Problem, Result, damaged};
+use super::write::{Survey, Writer};
+use crate::read::{self, has_capture_name};
+
+/// "tlly", which tells a ledger from any other database.
+const APPLICATION_ID: i32 = 0x746c_6c79;
+
+/// Format 2 has the tables of format 1, and may hold facts that the first release does not know.
+const FORMAT: i32 = 2;
+const SCHEMA: &str = include_str!("schema.sql");
+
+/// Writers take turns. A turn is one batch, so only a stopped process holds the lock this long.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// An open ledger. Any number of processes may use one file at a time.
+pub struct Ledger {
+    database: Connection,
+    path: PathBuf,
+    /// `None` until the first write needs it.
+    survey: Option<Survey>,
+}
+
+impl Ledger {
+    /// `truetally/ledger.db` in `$XDG_DATA_HOME` or `~/.local/share`, if the user has a home.
+    pub fn default_path() -> Option<PathBuf> {
+        let set = env::var_os("XDG_DATA_HOME").filter(|value| !value.is_empty());
+        let data = set.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".local/share")));
+        Some(data?.join("truetally/ledger.db"))
+    }
+
+    /// Opens a ledger to add to it, and creates it if need be.
+    ///
+    /// # Errors
+    ///
+    /// If the file is damaged, is from a later release or is no ledger.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        // In `follow --ledger run.jsonl` the path is the flag's, and an empty file would do as one.
+        if has_capture_name(path) {
+            return Err(Failure::from(Problem::NamedLikeCapture).at(path));
+        }
+        let folder = std::path::absolute(path).map(|path| path.with_file_name(""));
+        let made = folder.and_then(|folder| fs::create_dir_all(&folder).map(|()| folder));
+        let folder = made.map_err(|error| Failure::from(error).at(path))?;
+        if !path.exists() {
+            // If this fails, another process was first, or SQLite is about to name the cause.
+            let _ = create_whole(path, &folder);
+        }
+        let mut ledger = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
+        if ledger.read(format)?.is_none() {
+            ledger.transact(TransactionBehavior::Immediate, |database| {
+                if format(database)?.is_none() { create(database) } else { Ok(()) }
+            })?;
+        }
+        ledger.read(|database| {
+            check_pages(database, "quick_check")?;
+            captures::check_all(database)
+        })?;
+        Ok(ledger)
+    }
+
+    /// Opens a ledger that must exist. It may be read-only.
+    ///
+    /// # Errors
+    ///
+    /// If the file is missing, is from a later release or is no ledger.
+    pub fn open_existing(path: &Path) -> Result<Self, Error> {
+        if matches!(path.try_exists(), Ok(false)) {
+            return Err(Failure::from(Problem::Missing).at(path));
+        }
+        let mut ledger = Self::connect(path, OpenFlags::empty())?;
+        ledger.read(format)?;
+        Ok(ledger)
+    }
+
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
+        let connect = || -> Result<Self> {
+            // Even a reader may have to roll back what a killed writer left.
+            let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            // SQLite gives some relative names a meaning, such as `:memory:`.
+            let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+            database.busy_timeout(PATIENCE)?;
+            // In KiB: room for a batch, so that readers are shut out only while it is committed.
+            database.pragma_update(None, "cache_size", -32 * 1024)?;
+            Ok(Self { database, path: path.to_owned(), survey: None })
+        };
+        connect().map_err(|failure| failure.at(path))
+    }
+
+    /// Does all that a first write would, and takes it back, so that its faults show now.
+    #[cfg(feature = "follow")]
+    pub(crate) fn prepare_to_write(&mut self) -> Result<(), Error> {
+        self.survey()?;
+        let mut rehearse = || -> Result<()> {
+            let undone = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            Ok(undone.pragma_update(None, "user_version", FORMAT)?)
+        };
+        rehearse().map_err(|failure| failure.at(&self.path))
+    }
+
+    /// Unless it `waits`, work that meets another process's lock fails at once.
+    #[cfg(feature = "follow")]
+    pub(crate) fn wait_for_locks(&mut self, waits: bool) -> Result<(), Error> {
+        let set = self.database.busy_timeout(if waits { PATIENCE } else { Duration::ZERO });
+        set.map_err(|error| Failure::from(error).at(&self.path))
+    }
+
+    /// Runs `work` on one snapshot.
+    pub(super) fn read<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T, Error> {
+        self.transact(TransactionBehavior::Deferred, work)
+    }
+
+    /// Only a write needs the survey, so an import that finds nothing new is spared it.
+    fn survey(&mut self) -> Result<(), Error> {
+        if self.survey.is_none() {
+            self.survey = Some(self.read(Survey::of)?);
+        }
+        Ok(())
+    }
+
+    /// Runs `work` as the only writer. Unless it succeeds, it changes nothing.
+    pub(super) fn write<T>(
+        &mut self,
+        work: impl FnOnce(&mut Writer) -> Result<T>,
+    ) -> Result<T, Error> {
+        self.survey()?;
+        let mut survey = self.survey.take().unwrap_or_default();
+        let result = self.transact(TransactionBehavior::Immediate, |database| {
+            // Another release may have written to the file since it was opened. An older format is
+            // raised in the transaction that adds the first new facts, so a kill undoes both.
+            if format(database)?.ok_or(Problem::Empty)? < FORMAT {
+                database.pragma_update(None, "user_version", FORMAT)?;
+            }
+            work(&mut Writer::new(database, &mut survey)?)
+        });
+        self.survey = Some(survey);
+        result
+    }
+
+    fn transact<T>(
+        &mut self,
+        behavior: TransactionBehavior,
+        work: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T, Error> {
+        let transact = || -> Result<T> {
+            let transaction = self.database.transaction_with_behavior(behavior)?;
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(result)
+        };
+        transact().map_err(|failure| failure.at(&self.path))
+    }
+}
+
+/// The ledger's format, or `None` if the database is still empty.
+pub(super) fn format(database: &Connection) -> Result<Option<i32>> {
+    let pragma = |name| database.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    match (pragma("application_id")?, pragma("user_version")?) {
+        (APPLICATION_ID, format @ 1..=FORMAT) => Ok(Some(format)),
+        (APPLICATION_ID, format) if format > FORMAT => {
+            let what = format!("its format {format} is newer than this release's {FORMAT}");
+            Err(Problem::Newer(what).into())
+        }
+        (0, 0) if pragma("schema_version")? == 0 => Ok(None),
+        _ => Err(Problem::OtherDatabase.into()),
+    }
+}
+
+/// Makes a new ledger appear at once. A kill then never leaves an empty file, so one that is empty
+/// can be reported as cut.
+fn create_whole(path: &Path, folder: &Path) -> Result<()> {
+    let draft = read::new_draft(folder)?.into_temp_path();
+    let database = Connection::open(&draft)?;
+    database.execute_batch("PRAGMA journal_mode = OFF; BEGIN")?;
+    create(&database)?;
+    database.execute_batch("COMMIT")?;
+    drop(database);
+    Ok(draft.persist_noclobber(path).map_err(io::Error::from)?)
+}
+
+fn create(database: &Connection) -> Result<()> {
+    database.execute_batch(SCHEMA)?;
+    database.pragma_update(None, "application_id", APPLICATION_ID)?;
+    Ok(database.pragma_update(None, "user_version", FORMAT)?)
+}
+
+/// Runs one of SQLite's own checks of the file's structure.
+pub(super) fn check_pages(database: &Connection, pragma: &str) -> Result<()> {
+    match database.pragma_query_value(None, pragma, |row| row.get::<_, String>(0))?.as_str() {
+        "ok" => Ok(()),
+        verdict => Err(damaged(verdict.lines().take(2).collect::<Vec<_>>().join(" "))),
+    }
+}

@@ -1,0 +1,155 @@
+//! Adds many captures to a ledger, reading on all cores while it writes.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::Ledger;
+use super::error::{Error, Result};
+use super::input::{Finding, Job};
+use super::records::stated_tokens;
+use super::write::Outcome;
+use crate::read::policy::HUGE_TOTAL;
+use crate::read::{Input, Reader};
+use crate::report::text::{count, number, plain};
+
+/// A commit waits for the disk, so captures share one. A crash costs at most one batch's work.
+const MIN_BATCH: usize = 64;
+
+/// Each commit rewrites much of the index, so a larger archive gets larger batches, not more.
+const MAX_BATCHES: usize = 64;
+
+/// What became of the inputs of an import.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Receipt {
+    schema_version: u32,
+    /// Captures that the ledger did not have.
+    pub added: u64,
+    /// Captures that have grown or moved, or that an earlier release had read.
+    pub updated: u64,
+    /// Captures that the ledger had as they are.
+    pub unchanged: u64,
+    /// Files in a folder that are no captures.
+    pub skipped: u64,
+    /// Why each capture that could be set aside was refused.
+    pub refused: Vec<crate::Error>,
+}
+
+/// Findings, each with whether the import goes on if it is refused.
+type Batch = Vec<(Finding, bool)>;
+
+impl Ledger {
+    /// Adds `inputs`. What the ledger has already adds nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the ledger cannot be written, or a capture that may not be set aside is bad or conflicts
+    /// with it. After such a capture, none is imported.
+    pub fn import(&mut self, inputs: Vec<Input>, reader: &Reader) -> Result<Receipt, Error> {
+        let mut reader = reader.clone();
+        (reader.options.projects, reader.filter) = (true, Default::default());
+        let mut receipt = Receipt { schema_version: 1, ..Receipt::default() };
+        let all = distinct_jobs(inputs);
+        let jobs = self.read(|database| {
+            let (mut jobs, mut renewals) = (Vec::new(), Vec::new());
+            for job in all {
+                let (job, more) = job.plan(database, &reader.options)?;
+                receipt.unchanged += u64::from(job.is_none());
+                jobs.extend(job);
+                renewals.extend(more);
+            }
+            jobs.extend(renewals);
+            Ok(jobs)
+        })?;
+        reader.progress.begin(jobs.len());
+        let imported = reader.install(|| self.run(jobs, &reader, &mut receipt));
+        reader.progress.end();
+        imported.map(|()| receipt)
+    }
+
+    /// Writes each batch while the next is read.
+    fn run(&mut self, jobs: Vec<Job>, reader: &Reader, receipt: &mut Receipt) -> Result<(), Error> {
+        let read = |job: Job| {
+            let keep_going = job.input.origin.keep_going;
+            let finding = job.read(reader);
+            reader.progress.add_file();
+            Ok((finding?, keep_going))
+        };
+        let size = MIN_BATCH.max(jobs.len().div_ceil(MAX_BATCHES));
+        // All that can stop the import shares the first batch, so that a refusal changes nothing.
+        let mut wanted = size.max(jobs.partition_point(|job| !job.input.origin.keep_going));
+        let (mut jobs, mut batch, mut huge) = (jobs.into_iter(), Batch::new(), Batch::new());
+        while jobs.len() > 0 || !batch.is_empty() {
+            let next: Vec<_> = jobs.by_ref().take(std::mem::replace(&mut wanted, size)).collect();
+            let (written, next) = rayon::join(
+                || self.write_batch(batch, receipt),
+                || next.into_par_iter().with_max_len(1).map(read).collect::<Vec<Result<_>>>(),
+            );
+            written?;
+            let next = next.into_iter().collect::<Result<_>>();
+            batch = next.map_err(|failure| failure.at(self.path()))?;
+            // These come last, so that an overflow refuses them and not the sound captures.
+            huge.extend(batch.extract_if(.., |(finding, keep_going)| {
+                let Finding::Capture(incoming, _) = finding else { return false };
+                *keep_going && stated_tokens(&incoming.records) > HUGE_TOTAL
+            }));
+        }
+        self.write_batch(huge, receipt)
+    }
+
+    fn write_batch(&mut self, batch: Batch, receipt: &mut Receipt) -> Result<(), Error> {
+        let mut captures = Vec::new();
+        for (finding, keep_going) in batch {
+            match finding {
+                Finding::Capture(incoming, error) => captures.push((incoming, error, keep_going)),
+                Finding::NoCapture => receipt.skipped += 1,
+                Finding::Nothing => {}
+            }
+        }
+        if captures.is_empty() {
+            return Ok(());
+        }
+        self.write(|writer| {
+            for (incoming, set_aside, keep_going) in captures {
+                match (writer.store(*incoming)?, set_aside) {
+                    (Outcome::Refused(error), _) if !keep_going => return Err(error.into()),
+                    (Outcome::Refused(error), _) | (_, Some(error)) => receipt.refused.push(error),
+                    (Outcome::Stored { grown: false, .. }, None) => receipt.added += 1,
+                    (Outcome::Stored { grown: true, .. }, None) => receipt.updated += 1,
+                    (Outcome::Known(_), None) => receipt.unchanged += 1,
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The inputs, each once, with those that can stop the import first.
+fn distinct_jobs(inputs: Vec<Input>) -> Vec<Job> {
+    let mut jobs: Vec<_> = inputs.into_iter().map(Job::new).collect();
+    jobs.sort_by_key(|job| job.input.origin.keep_going);
+    let mut seen = HashSet::new();
+    jobs.retain(|job| seen.insert(job.identity()));
+    jobs
+}
+
+/// One line of counts, and one for each refusal.
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (updated, unchanged) = (number(self.updated), number(self.unchanged));
+        let added = count(self.added, "capture");
+        write!(f, "{added} added, {updated} updated, {unchanged} unchanged")?;
+        if !self.refused.is_empty() {
+            write!(f, ", {} refused", number(self.refused.len() as u64))?;
+        }
+        if self.skipped > 0 {
+            write!(f, "; {} skipped", count(self.skipped, "other file"))?;
+        }
+        write!(f, ".")?;
+        self.refused.iter().try_for_each(|error| write!(f, "\n  {}", plain(&error.to_string())))
+    }
+}

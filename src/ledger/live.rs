@@ -1,0 +1,205 @@
+//! Records a capture while it grows, at a cost that depends only on what is new.
+//!
+//! After each commit the ledger holds the capture as far as it was read. Recording it again from
+//! its first byte, or importing it, replaces that and doubles nothing.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::captures::{Provenance, Status};
+use super::error::{Error, Result};
+use super::method::Method;
+use super::records::{Encoded, restored};
+use super::write::{self, Bytes, Incoming, Outcome, Writer};
+use super::{Ledger, input};
+use crate::read::checkpoint::Hasher;
+use crate::{Options, Origin, Source, State};
+
+/// How many records are joined at a time when a capture ends. Each append has left a small one.
+const RECORDS_PER_JOIN: usize = 256;
+
+/// One capture on its way into a ledger. Any number of them may share a [`Ledger`].
+pub struct Recording {
+    origin: Origin,
+    method: Method,
+    file: Option<PathBuf>,
+    hasher: Hasher,
+    source: Option<Source>,
+    /// All the facts so far, since another process may replace the row at any time.
+    records: Vec<Encoded>,
+    /// Facts that cannot be stored spoil the recording.
+    fault: Option<crate::Error>,
+    row: Option<LiveRow>,
+    /// The ledger had this many of the capture's bytes from elsewhere.
+    known_bytes: u64,
+}
+
+/// The row that this recording last wrote.
+struct LiveRow {
+    id: i64,
+    /// How many of the recording's records it has.
+    committed: usize,
+    /// Its records that depend on where the capture ends, and their ids.
+    ending: Vec<Encoded>,
+    ending_ids: Vec<i64>,
+}
+
+impl Recording {
+    /// Starts at the first byte of the file at `path`, or of a stream if there is none.
+    ///
+    /// `origin` and `options` are those of the [`Capture`](crate::Capture).
+    pub fn start(
+        ledger: &mut Ledger,
+        path: Option<&Path>,
+        origin: &Origin,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let mut origin = origin.clone();
+        let file = path.and_then(|path| input::resolve(path, &mut origin));
+        let lengths = match file {
+            Some(_) => Vec::new(),
+            None => ledger.read(|database| write::known_lengths(database, &origin))?,
+        };
+        Ok(Self {
+            method: Method::new(options, &origin),
+            origin,
+            file,
+            hasher: Hasher::with_marks(lengths),
+            source: None,
+            records: Vec::new(),
+            fault: None,
+            row: None,
+            known_bytes: 0,
+        })
+    }
+
+    /// Notes the next bytes that were fed, as they were before any decoding.
+    pub fn saw(&mut self, bytes: &[u8]) {
+        self.hasher.update(bytes);
+    }
+
+    /// Keeps what [`take`](crate::Capture::take) or [`finish`](crate::Capture::finish) returned,
+    /// for the next commit.
+    pub fn add(&mut self, facts: &State) {
+        let sources = self.source.iter().chain(facts.sources());
+        self.source = sources.max_by_key(|source| (source.events, source.noise)).cloned();
+        match (facts.conflict(), Encoded::all_of(facts)) {
+            (Some(conflict), _) => self.fault = Some(conflict.clone()),
+            (None, Ok(records)) => self.records.extend(records),
+            (None, Err(error)) => {
+                self.fault = Some(crate::read::policy::unreadable(&self.origin, &error));
+            }
+        }
+    }
+
+    /// Forgets the facts that were added since the last commit.
+    pub fn discard(&mut self) {
+        self.records.truncate(self.row.as_ref().map_or(0, |row| row.committed));
+    }
+
+    /// Commits the facts so far, unless the ledger has them all.
+    ///
+    /// `ending` is from [`ending`](crate::Capture::ending), after the last take. It stands until
+    /// the next commit, so that a turn that is running when the recorder dies stays on record.
+    ///
+    /// After an error the ledger is as it was, and the next commit makes up for this one.
+    pub fn commit(&mut self, ledger: &mut Ledger, ending: Option<&State>) -> Result<(), Error> {
+        let Some(about) = self.provenance(Status::Live)? else { return Ok(()) };
+        // An ending that cannot be encoded is left out, like one that cannot be derived.
+        let ending = ending.and_then(|ending| Encoded::all_of(ending).ok()).unwrap_or_default();
+        let is_current =
+            |row: &LiveRow| row.committed == self.records.len() && row.ending == ending;
+        if about.extent.bytes <= self.known_bytes || self.row.as_ref().is_some_and(is_current) {
+            return Ok(());
+        }
+        let outcome = ledger.write(|writer| {
+            if let Some(LiveRow { id, committed, ending_ids, .. }) = &self.row {
+                let new = [&ending, &self.records[*committed..]].concat();
+                if let Some(records) = writer.extend(*id, about.clone(), &new, ending_ids)? {
+                    return Ok(Outcome::Stored { id: *id, records, grown: true });
+                }
+            }
+            self.store(writer, about, &ending)
+        })?;
+        match outcome {
+            Outcome::Stored { id, records: mut ending_ids, .. } => {
+                ending_ids.truncate(ending.len());
+                self.row = Some(LiveRow { id, committed: self.records.len(), ending, ending_ids });
+            }
+            Outcome::Known(bytes) => (self.row, self.known_bytes) = (None, bytes),
+            Outcome::Refused(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Commits the capture as ended, which leaves the ledger as an import of it would. After an
+    /// error, it may be called again.
+    pub fn finish(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        self.conclude(ledger, |_, _| Ok(false))
+    }
+
+    /// Like [`finish`](Self::finish), for a recording of only the rows of a store that changed.
+    pub fn finish_store_change(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
+        let records = self.records.clone();
+        self.conclude(ledger, |writer, about| writer.extend_store(about, &records))
+    }
+
+    /// Stores the capture whole, unless `shortcut` says that it has done what is needed.
+    fn conclude(
+        &mut self,
+        ledger: &mut Ledger,
+        shortcut: impl FnOnce(&mut Writer, &Provenance) -> Result<bool>,
+    ) -> Result<(), Error> {
+        let Some(about) = self.provenance(Status::Whole)? else { return Ok(()) };
+        ledger.write(|writer| {
+            if !shortcut(writer, &about)?
+                && let Outcome::Refused(error) = self.store(writer, about, &[])?
+            {
+                return Err(error.into());
+            }
+            Ok(())
+        })
+    }
+
+    /// There is none until some facts have shown the capture.
+    fn provenance(&self, status: Status) -> Result<Option<Provenance>, crate::Error> {
+        self.fault.clone().map_or(Ok(()), Err)?;
+        let (extent, method) = (self.hasher.extent(), self.method.clone());
+        let about = |source| Provenance::new(source, &self.origin, extent, method, status);
+        Ok(self.source.clone().map(about))
+    }
+
+    /// Stores `ending` and then all the facts so far, in place of the row.
+    fn store(&self, writer: &mut Writer, about: Provenance, ending: &[Encoded]) -> Result<Outcome> {
+        let mut store = |facts: Vec<Encoded>| {
+            let stream = || Bytes::Stream(self.hasher.prefixes().into());
+            writer.store(Incoming {
+                about: about.clone(),
+                records: ending.iter().cloned().chain(facts).collect(),
+                bytes: self.file.clone().map_or_else(stream, Bytes::File),
+                continues: self.row.as_ref().map(|row| row.id),
+            })
+        };
+        let (small, mut facts): (Vec<_>, Vec<_>) =
+            self.records.iter().cloned().partition(Encoded::is_small);
+        for records in small.chunks(RECORDS_PER_JOIN) {
+            facts.extend(self.joined(records)?);
+        }
+        match store(facts)? {
+            // The capture may disagree with itself in a way that it is allowed to set aside.
+            Outcome::Refused(_) if self.origin.keep_going => store(self.joined(&self.records)?),
+            outcome => Ok(outcome),
+        }
+    }
+
+    fn joined(&self, records: &[Encoded]) -> Result<Vec<Encoded>> {
+        let mut state = restored(&Arc::new(self.origin.clone()), records)?;
+        // This joins repeats. A sum that is too large is for the writer to refuse.
+        let _ = state.tally();
+        state.conflict().cloned().map_or(Ok(()), Err)?;
+        Ok(Encoded::all_of(&state)?)
+    }
+}
+
+#[cfg(test)]
+mod tests;

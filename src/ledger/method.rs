@@ -1,0 +1,66 @@
+//! How a capture was read, which decides whether to read it again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Basis, OnReset, Options, Origin};
+
+/// Raise this whenever a release draws other facts from the same bytes, as a corrected rule for
+/// forks does. An import then reads again what an earlier revision read, and replaces its facts.
+const READER_REVISION: u32 = 2;
+
+/// All that decides what the same bytes are taken to say. It is part of the ledger's format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Method {
+    /// Format 1 did not store it.
+    #[serde(default = "first_revision")]
+    reader: u32,
+    pointer: Option<String>,
+    max_event_bytes: usize,
+    skim: bool,
+    basis: Option<Basis>,
+    on_reset: OnReset,
+}
+
+fn first_revision() -> u32 {
+    1
+}
+
+impl Method {
+    pub fn new(options: &Options, origin: &Origin) -> Self {
+        Self {
+            reader: READER_REVISION,
+            pointer: options.pointer.clone().filter(|pointer| !pointer.is_empty()),
+            max_event_bytes: options.max_event_bytes,
+            skim: options.skim,
+            basis: origin.basis,
+            on_reset: origin.on_reset,
+        }
+    }
+
+    /// Whether an earlier revision of the reader was used.
+    pub fn is_outdated(&self) -> bool {
+        self.reader < READER_REVISION
+    }
+
+    /// The options with which to read in this way again.
+    pub fn options(&self) -> Options {
+        let Self { pointer, max_event_bytes, skim, .. } = self.clone();
+        Options { pointer, max_event_bytes, skim, projects: true, ..Options::default() }
+    }
+
+    /// Whether reading this way sees and declares all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.reader >= other.reader
+            && self.pointer == other.pointer
+            && self.max_event_bytes >= other.max_event_bytes
+            && self.skim <= other.skim
+            && self.basis.is_some() >= other.basis.is_some()
+            && (self.on_reset != OnReset::Gap || other.on_reset == OnReset::Gap)
+    }
+
+    /// Whether reading the same bytes by `other` would add nothing.
+    pub fn makes_needless(&self, other: &Self) -> bool {
+        self.covers(other) && (other.basis.is_none() || other.basis == self.basis)
+    }
+}

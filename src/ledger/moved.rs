@@ -1,0 +1,92 @@
+//! Finds the stored captures that a new one is a later reading of, under another name.
+//!
+//! Two files that are both there are two captures, as they are for `sum`. One that has left its
+//! path, and whose bytes are the start of another, was moved, compressed or saved from a stream.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::captures::{CaptureRow, Provenance, Status};
+use super::error::Result;
+use super::records::Encoded;
+use crate::Binding;
+use crate::read::checkpoint::{self, Change, Checkpoint};
+use crate::read::names;
+
+/// The captures by binding and thread, which narrows the search. It is kept only in memory, and
+/// may name rows that are gone.
+#[derive(Default)]
+pub struct ThreadIndex(HashMap<(Arc<Binding>, String), BTreeSet<i64>>);
+
+impl ThreadIndex {
+    /// Notes that the capture `id` has facts about `thread`.
+    pub fn add(&mut self, id: i64, about: &Provenance, thread: &str) {
+        // One that is torn before its first event has only its name to go by.
+        let key = if about.source.format.is_some() { thread } else { name(about) };
+        if !key.is_empty() && !about.is_store() && about.status != Status::SetAside {
+            self.0.entry((about.origin().binding.clone(), key.into())).or_default().insert(id);
+        }
+    }
+
+    /// The captures at other paths that may be the same as the one with `about` and `records`.
+    pub fn candidates(
+        &self,
+        database: &Connection,
+        about: &Provenance,
+        records: &[Encoded],
+    ) -> Result<Vec<CaptureRow>> {
+        let origin = about.origin();
+        let keys = records.iter().map(|record| &*record.thread).chain([name(about)]);
+        let ids = keys.filter_map(|key| self.0.get(&(origin.binding.clone(), key.into())));
+        let mut rows = Vec::new();
+        for &id in ids.flatten().collect::<BTreeSet<_>>() {
+            rows.extend(CaptureRow::get(database, id)?.filter(|row| {
+                let other = row.about.origin();
+                other.path != origin.path && other.binding == origin.binding
+            }));
+        }
+        Ok(rows)
+    }
+}
+
+fn name(about: &Provenance) -> &str {
+    Path::new(&about.origin().path).file_prefix().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Those of `candidates` that go on in `new`, which was read from `file`.
+pub fn continued_by(
+    new: &Provenance,
+    file: &Path,
+    mut candidates: Vec<CaptureRow>,
+) -> Vec<CaptureRow> {
+    candidates.retain(|CaptureRow { about: old, .. }| {
+        is_distinctive(old) && new.method.covers(&old.method) && has_left(old)
+    });
+    if !candidates.is_empty() {
+        let lengths: Vec<_> = candidates.iter().map(|row| row.about.extent.bytes).collect();
+        // If the file has been replaced or deleted since it was read, nothing is known.
+        let starts = checkpoint::starts(file, &new.extent, &lengths).unwrap_or_default();
+        candidates.retain(|row| starts.contains(&row.about.extent));
+    }
+    candidates
+}
+
+/// Whether no other capture could start with its bytes. Every `codex exec` of one thread opens with
+/// the same two events.
+fn is_distinctive(old: &Provenance) -> bool {
+    let is_opening =
+        old.source.format.is_some_and(names::has_anonymous_turns) && old.source.events <= 2;
+    old.extent.bytes > 0 && (!is_opening || old.origin().binding.attempt_id.is_some())
+}
+
+/// Whether its path no longer has just its bytes. A stream's name is no real path, so it has left.
+fn has_left(old: &Provenance) -> bool {
+    let path = Path::new(&old.origin().path);
+    let has_same_size = path.metadata().is_ok_and(|file| file.len() == old.extent.bytes);
+    !(has_same_size
+        && path.canonicalize().is_ok_and(|real| real == path)
+        && old.extent.change(path, []) == Change::Same)
+}

@@ -1,0 +1,156 @@
+//! The `record` and `identity` tables: the facts of a capture, one thread at a time.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::{Origin, Record, State};
+use rusqlite::{Connection, Row};
+use sha2::{Digest, Sha256};
+
+use super::error::{Result, damaged, unknown_content};
+
+/// A check for conflicts decodes every record that shares an id, so none may be large.
+const FACTS_PER_RECORD: usize = 1000;
+
+/// A record, ready to be written. Making one is the costly part, and needs no lock.
+#[derive(Clone, PartialEq)]
+pub struct Encoded {
+    facts: Vec<u8>,
+    pub thread: String,
+    pub keys: Vec<i64>,
+    pub stated_tokens: u64,
+}
+
+impl Encoded {
+    pub fn all_of(state: &State) -> io::Result<Vec<Self>> {
+        let encode = |record: Record| {
+            let facts = zstd::bulk::compress(&serde_json::to_vec(&record)?, 1)?;
+            let (keys, stated_tokens) = (keys(&record), record.stated_tokens());
+            Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
+        };
+        state.records().flat_map(|(_, record)| record.split(FACTS_PER_RECORD)).map(encode).collect()
+    }
+
+    /// Whether it would take much less room if it were joined with others.
+    #[cfg(feature = "follow")]
+    pub fn is_small(&self) -> bool {
+        self.facts.len() < 2048
+    }
+
+    /// Returns the id of the new row.
+    pub fn insert(&self, database: &Connection, capture: i64) -> Result<i64> {
+        let id = database
+            .prepare_cached("INSERT INTO record (capture, checksum, facts) VALUES (?, ?, ?)")?
+            .insert((capture, checksum(&self.facts), &self.facts))?;
+        let mut index = database.prepare_cached("INSERT INTO identity VALUES (?, ?)")?;
+        for key in &self.keys {
+            index.execute((key, id))?;
+        }
+        Ok(id)
+    }
+}
+
+/// The state of `records`, as seen in the capture `origin`.
+pub fn restored<'a>(
+    origin: &Arc<Origin>,
+    records: impl IntoIterator<Item = &'a Encoded>,
+) -> Result<State> {
+    let mut state = State::new();
+    for record in records {
+        state.restore(origin, decode(&record.facts)?);
+    }
+    Ok(state)
+}
+
+pub fn stated_tokens(records: &[Encoded]) -> u64 {
+    records.iter().map(|record| record.stated_tokens).fold(0, u64::saturating_add)
+}
+
+/// A row of `record`, as it was found.
+pub struct RecordRow {
+    pub id: i64,
+    pub capture: i64,
+    checksum: Vec<u8>,
+    facts: Vec<u8>,
+}
+
+impl RecordRow {
+    pub fn get(database: &Connection, id: i64) -> Result<Self> {
+        let query = "SELECT id, capture, checksum, facts FROM record WHERE id = ?";
+        Ok(database.prepare_cached(query)?.query_one([id], Self::from_row)?)
+    }
+
+    pub fn of_capture(database: &Connection, capture: i64) -> Result<Vec<Self>> {
+        let query = "SELECT id, capture, checksum, facts FROM record WHERE capture = ?";
+        let mut query = database.prepare_cached(query)?;
+        Ok(query.query_map([capture], Self::from_row)?.collect::<Result<_, _>>()?)
+    }
+
+    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        let (id, capture, checksum, facts) = row.try_into()?;
+        Ok(Self { id, capture, checksum, facts })
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.checksum == checksum(&self.facts)
+    }
+
+    pub fn decode(&self) -> Result<Record> {
+        if !self.is_intact() {
+            return Err(damaged(format!("record {} fails its checksum", self.id)));
+        }
+        decode(&self.facts)
+    }
+
+    /// Returns the tokens that the record stated.
+    pub fn delete(&self, database: &Connection) -> Result<u64> {
+        let record = self.decode()?;
+        let mut index =
+            database.prepare_cached("DELETE FROM identity WHERE key = ? AND record = ?")?;
+        for key in keys(&record) {
+            index.execute((key, self.id))?;
+        }
+        database.prepare_cached("DELETE FROM record WHERE id = ?")?.execute([self.id])?;
+        Ok(record.stated_tokens())
+    }
+}
+
+/// The ids of the stored records that may hold the id behind `key`.
+pub fn holders(database: &Connection, key: i64) -> Result<Vec<i64>> {
+    let mut query = database.prepare_cached("SELECT record FROM identity WHERE key = ?")?;
+    Ok(query.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
+/// Compares the index with the `entries` that it should have, each a key and a record.
+pub fn check_index(database: &Connection, mut entries: Vec<(i64, i64)>) -> Result<()> {
+    entries.sort_unstable();
+    let mut query = database.prepare("SELECT key, record FROM identity ORDER BY key, record")?;
+    let found: Vec<(i64, i64)> =
+        query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    if found == entries {
+        Ok(())
+    } else {
+        Err(damaged("its index of ids does not match its records"))
+    }
+}
+
+/// The keys of a record's ids. A collision costs only a needless look at another record.
+pub fn keys(record: &Record) -> Vec<i64> {
+    let key = |id: &str| {
+        let hash = checksum(id.as_bytes());
+        i64::from_be_bytes(std::array::from_fn(|index| hash[index]))
+    };
+    let mut keys: Vec<_> = record.identities().map(key).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+pub fn checksum(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}
+
+fn decode(facts: &[u8]) -> Result<Record> {
+    let json = zstd::decode_all(facts).map_err(|_| damaged("a record cannot be unpacked"))?;
+    serde_json::from_slice(&json).map_err(|_| unknown_content())
+}

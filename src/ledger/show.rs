@@ -1,0 +1,46 @@
+//! Adds up what a ledger holds.
+
+use super::error::{Error, Failure, Problem};
+use super::{Ledger, captures, file};
+use crate::{Code, Filter, Origin, State};
+
+impl Ledger {
+    /// All the facts, to be added up under `filter`. An empty ledger is a gap, not a zero.
+    ///
+    /// # Errors
+    ///
+    /// If the ledger is damaged, or has nothing with the filter's task, attempt or thread. A
+    /// misspelt name must not pass for work that cost nothing.
+    pub fn state(&mut self, filter: Filter) -> Result<State, Error> {
+        let mut state = self.read(|database| match file::format(database)? {
+            Some(_) => captures::load(database, &[]),
+            None => Ok(State::new()),
+        })?;
+        if !selects_anything(&filter, &mut state)? {
+            return Err(Failure::from(Problem::NothingSelected).at(self.path()));
+        }
+        if state.sources().next().is_none() {
+            let origin = Origin::new(self.path().to_string_lossy());
+            let error = crate::Error::new(Code::EmptyCapture, &origin.path, None);
+            state = State::set_aside(origin, &error);
+        }
+        state.set_filter(filter);
+        Ok(state)
+    }
+}
+
+fn selects_anything(filter: &Filter, state: &mut State) -> Result<bool, crate::Error> {
+    let Filter { task, attempt, thread, .. } = filter.clone();
+    let selection = Filter { task, attempt, thread, ..Filter::default() };
+    let fits = |wanted: &Option<String>, own: &Option<String>| wanted.is_none() || wanted == own;
+    // An attempt whose capture is all charged to another is known, and cost nothing.
+    let has_capture = state.sources().map(|source| &source.origin.binding).any(|binding| {
+        fits(&filter.task, &binding.task_id) && fits(&filter.attempt, &binding.attempt_id)
+    });
+    let mut found = selection == Filter::default() || has_capture && filter.thread.is_none();
+    if !found {
+        state.set_filter(selection);
+        state.entries(|_| found = true)?;
+    }
+    Ok(found)
+}

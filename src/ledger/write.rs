@@ -1,0 +1,327 @@
+//! Adds a capture to the ledger: what it replaces, and whether it may come in at all.
+//!
+//! A capture that has grown says all that it said before, except that it ended there. So its new
+//! facts replace the old, and a torn line or an unfinished turn at the old end goes with them.
+//! That holds too if it has [moved] meanwhile, or if an earlier revision of the reader drew the old
+//! facts. Nothing else is ever taken back.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+
+use rusqlite::Connection;
+
+use super::captures::{self, CaptureRow, Provenance, Status};
+use super::error::{Result, damaged};
+use super::moved::{self, ThreadIndex};
+use super::records::{self, Encoded, RecordRow, restored, stated_tokens};
+use crate::read::checkpoint::{self, Extent};
+use crate::{MAX_TOKENS, Origin};
+
+/// A capture that was read, and is not stored yet.
+pub struct Incoming {
+    pub about: Provenance,
+    pub records: Vec<Encoded>,
+    pub bytes: Bytes,
+    /// The row in which this very reading was recorded so far.
+    pub continues: Option<i64>,
+}
+
+/// How to learn whether a capture starts with the bytes of a stored one.
+pub enum Bytes {
+    /// Look at the file again.
+    File(PathBuf),
+    /// A stream can be read only once, so these were noted at its [`known_lengths`] on the way.
+    Stream(Vec<Extent>),
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// It is in the row `id`, and its records are in the rows `records`.
+    #[cfg_attr(
+        not(feature = "follow"),
+        allow(dead_code, reason = "only a recorder needs the rows")
+    )]
+    Stored { id: i64, records: Vec<i64>, grown: bool },
+    /// The ledger has it already, up to this many bytes.
+    #[cfg_attr(
+        not(feature = "follow"),
+        allow(dead_code, reason = "only a recorder needs the length")
+    )]
+    Known(u64),
+    /// It conflicts with the ledger, which is as it was.
+    Refused(crate::Error),
+}
+
+/// The lengths at which a stream must be hashed, to tell whether it continues a stored one.
+///
+/// A stream has no name, and two invocations of one thread start with the same lines. So only an
+/// attempt can say that two streams are one.
+pub fn known_lengths(database: &Connection, origin: &Origin) -> Result<Vec<u64>> {
+    if origin.binding.attempt_id.is_none() {
+        return Ok(Vec::new());
+    }
+    Ok(CaptureRow::with_name(database, origin)?.iter().map(|row| row.about.extent.bytes).collect())
+}
+
+/// What a writer keeps in memory about the whole ledger, so that a write need not read it all.
+#[derive(Default)]
+pub struct Survey {
+    threads: ThreadIndex,
+    /// At least the ledger's total.
+    stated_tokens: f64,
+    /// SQLite's count of other processes' commits, as of that sum.
+    data_version: Option<i64>,
+}
+
+impl Survey {
+    /// Decodes every record, to learn the threads and to check the index that keeps conflicts out.
+    pub fn of(database: &Connection) -> Result<Self> {
+        let (mut survey, mut index) = (Self::default(), Vec::new());
+        for row in CaptureRow::all(database)? {
+            let row = row?;
+            for stored in row.records(database)? {
+                let record = stored.decode()?;
+                survey.threads.add(row.id, &row.about, record.thread());
+                index.extend(records::keys(&record).into_iter().map(|key| (key, stored.id)));
+            }
+        }
+        records::check_index(database, index)?;
+        Ok(survey)
+    }
+}
+
+/// The ledger within a write transaction.
+pub struct Writer<'a> {
+    database: &'a Connection,
+    survey: &'a mut Survey,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(database: &'a Connection, survey: &'a mut Survey) -> Result<Self> {
+        let version = database.pragma_query_value(None, "data_version", |row| row.get(0))?;
+        if survey.data_version != Some(version) {
+            let query = "SELECT total(stated_tokens) FROM capture";
+            survey.stated_tokens = database.query_one(query, [], |row| row.get(0))?;
+            survey.data_version = Some(version);
+        }
+        Ok(Self { database, survey })
+    }
+
+    pub fn store(&mut self, incoming: Incoming) -> Result<Outcome> {
+        let Incoming { mut about, mut records, bytes, continues } = incoming;
+        let same_name = CaptureRow::with_name(self.database, about.origin())?;
+        let (mut replaced, mut others): (Vec<_>, Vec<_>) =
+            same_name.into_iter().partition(|row| Some(row.id) == continues);
+        let mut elsewhere = Vec::new();
+        if !about.is_store() && about.status != Status::SetAside {
+            let candidates = self.survey.threads.candidates(self.database, &about, &records)?;
+            match &bytes {
+                Bytes::File(file) => replaced.extend(moved::continued_by(&about, file, candidates)),
+                Bytes::Stream(_) => elsewhere = candidates,
+            }
+        }
+        let prefixes = prefixes(&about, bytes, &others);
+        replaced.extend(others.extract_if(.., |row| {
+            !holds(&row.about, &about, &prefixes) && replaces(&about, &row.about, &prefixes)
+        }));
+
+        // A stream has no name of its own, so an equal capture under any name is the same.
+        if about.status == Status::Whole {
+            replaced.extend(elsewhere.extract_if(.., |row| {
+                row.about.method.is_outdated()
+                    && row.about.extent == about.extent
+                    && replaces(&about, &row.about, &prefixes)
+            }));
+            others.extend(elsewhere);
+        }
+        if let Some(known) = others.iter_mut().find(|row| holds(&row.about, &about, &prefixes)) {
+            replaced.iter().try_for_each(|row| row.delete(self.database))?;
+            let same = known.about.extent == about.extent;
+            if same && about.stamp.is_some() && known.about.stamp != about.stamp {
+                known.about.stamp = about.stamp;
+                known.update(self.database)?;
+            }
+            return Ok(Outcome::Known(known.about.extent.bytes));
+        }
+
+        if about.is_store() {
+            // A store forgets, so what it held before is carried over, unless that was nothing.
+            let mut state = restored(about.origin(), &records)?;
+            for row in replaced.iter().filter(|row| row.about.source.events > 0) {
+                for record in row.records(self.database)? {
+                    state.restore(about.origin(), record.decode()?);
+                }
+            }
+            if let Err(error) = state.tally() {
+                return Ok(Outcome::Refused(error));
+            }
+            records = Encoded::all_of(&state)?;
+        }
+        let without: Vec<_> = replaced.iter().map(|row| row.id).collect();
+        if let Some(error) = self.objection(&about, &records, &without)? {
+            return Ok(Outcome::Refused(error));
+        }
+
+        let first_order = replaced.iter().map(|row| row.about.origin().order).min();
+        about.set_order(first_order.map_or_else(|| self.next_order(), Ok)?);
+        about.records = records.len();
+        replaced.iter().try_for_each(|row| row.delete(self.database))?;
+        let row = CaptureRow::insert(self.database, about, stated_tokens(&records))?;
+        let grown = replaced.iter().any(|row| row.about.status != Status::SetAside);
+        Ok(Outcome::Stored { id: row.id, records: self.insert(&row, &records)?, grown })
+    }
+
+    /// Adds `records` to the live capture `id` and takes the records `retracted` away. Returns the
+    /// new records, or `None` if the capture has to be [stored](Self::store) as a whole instead.
+    #[cfg(feature = "follow")]
+    pub fn extend(
+        &mut self,
+        id: i64,
+        mut about: Provenance,
+        records: &[Encoded],
+        retracted: &[i64],
+    ) -> Result<Option<Vec<i64>>> {
+        let Some(mut row) = CaptureRow::get(self.database, id)? else { return Ok(None) };
+        if self.objection(&about, records, &[])?.is_some() {
+            return Ok(None);
+        }
+        for &record in retracted {
+            let stated = RecordRow::get(self.database, record)?.delete(self.database)?;
+            row.stated_tokens = row.stated_tokens.saturating_sub(stated);
+        }
+        about.set_order(row.about.origin().order);
+        about.records = row.about.records + records.len() - retracted.len();
+        row.stated_tokens = row.stated_tokens.saturating_add(stated_tokens(records));
+        row.about = about;
+        row.update(self.database)?;
+        self.insert(&row, records).map(Some)
+    }
+
+    /// Adds the changed rows of a store to what the ledger has of it, without rewriting that.
+    /// Returns `false` if they have to be [stored](Self::store) instead.
+    #[cfg(feature = "follow")]
+    pub fn extend_store(&mut self, change: &Provenance, records: &[Encoded]) -> Result<bool> {
+        let rows = CaptureRow::with_name(self.database, change.origin())?;
+        let [CaptureRow { id, about: old, .. }] = rows.as_slice() else { return Ok(false) };
+        if !(change.is_store() && old.is_store() && old.source.events > 0) {
+            return Ok(false);
+        }
+        let (source, method) = (old.source.clone(), old.method.clone());
+        Ok(self
+            .extend(*id, Provenance { source, method, ..change.clone() }, records, &[])?
+            .is_some())
+    }
+
+    fn insert(&mut self, row: &CaptureRow, records: &[Encoded]) -> Result<Vec<i64>> {
+        self.survey.stated_tokens += stated_tokens(records) as f64;
+        records
+            .iter()
+            .for_each(|record| self.survey.threads.add(row.id, &row.about, &record.thread));
+        records.iter().map(|record| record.insert(self.database, row.id)).collect()
+    }
+
+    fn next_order(&self) -> Result<u32> {
+        let query = "SELECT coalesce(max(id), 0) FROM capture";
+        let last: i64 = self.database.prepare_cached(query)?.query_one([], |row| row.get(0))?;
+        Ok(u32::try_from(last).unwrap_or(u32::MAX))
+    }
+
+    /// The error that would leave the ledger without a total, if `records` came in and the captures
+    /// `without` went out.
+    fn objection(
+        &self,
+        about: &Provenance,
+        records: &[Encoded],
+        without: &[i64],
+    ) -> Result<Option<crate::Error>> {
+        // Half the limit leaves ample room for the rounding of this sum.
+        if self.survey.stated_tokens + stated_tokens(records) as f64 > (MAX_TOKENS / 2) as f64 {
+            let mut state = captures::load(self.database, without)?;
+            state.merge(restored(about.origin(), records)?);
+            return Ok(state.tally().err().map(|error| blame(about, error)));
+        }
+        let mut leaving = HashSet::new();
+        for &capture in without {
+            leaving.extend(RecordRow::of_capture(self.database, capture)?.iter().map(|row| row.id));
+        }
+        // Only an id that occurs twice can be in conflict, so only its records are decoded.
+        let mut keys: Vec<_> = records.iter().flat_map(|record| &record.keys).copied().collect();
+        keys.sort_unstable();
+        let (mut shared, mut holders) = (HashSet::new(), BTreeSet::new());
+        for equal in keys.chunk_by(i64::eq) {
+            let mut found = records::holders(self.database, equal[0])?;
+            found.retain(|id| !leaving.contains(id));
+            if equal.len() > 1 || !found.is_empty() {
+                shared.insert(equal[0]);
+                holders.extend(found);
+            }
+        }
+        let is_involved = |record: &&Encoded| record.keys.iter().any(|key| shared.contains(key));
+        let mut state = restored(about.origin(), records.iter().filter(is_involved))?;
+        for holder in holders {
+            let stored = RecordRow::get(self.database, holder)?;
+            let row = CaptureRow::get(self.database, stored.capture)?;
+            let row = row.ok_or_else(|| damaged("a record has no capture"))?;
+            state.restore(row.about.origin(), stored.decode()?);
+        }
+        Ok(state.conflict().cloned().map(|error| blame(about, error)))
+    }
+}
+
+/// The core cites whichever of two captures comes last by name. Here the newcomer is at fault.
+fn blame(about: &Provenance, error: crate::Error) -> crate::Error {
+    let path = &about.origin().path;
+    if error.path == *path {
+        return error;
+    }
+    let place = crate::report::text::location(&error.path, error.line);
+    let what = error.detail.as_deref().unwrap_or(error.code.meaning());
+    let detail = format!("It clashes with {place} in the ledger. {what}");
+    crate::Error::new(error.code, path, None).because(detail)
+}
+
+/// Extents that are known to be the start of the same bytes as `about`'s. Some may be longer.
+fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Vec<Extent> {
+    let own = &about.extent;
+    let mut lengths: Vec<_> = stored.iter().map(|row| row.about.extent.bytes).collect();
+    match bytes {
+        Bytes::Stream(prefixes) => prefixes,
+        Bytes::File(_) if about.is_store() || lengths.iter().all(|&len| len == own.bytes) => {
+            vec![own.clone()]
+        }
+        Bytes::File(path) => {
+            lengths.push(own.bytes);
+            // If the file has been replaced or deleted since it was read, nothing is known.
+            let found = checkpoint::prefixes(&path, &lengths).ok();
+            found.filter(|found| found.contains(own)).unwrap_or_else(|| vec![own.clone()])
+        }
+    }
+}
+
+/// Whether `old` has all that `new` could add.
+fn holds(old: &Provenance, new: &Provenance, prefixes: &[Extent]) -> bool {
+    if old.status == Status::SetAside || new.status == Status::SetAside {
+        return false;
+    }
+    if old.is_store() && new.is_store() && new.source.events == 0 {
+        return true;
+    }
+    let same = old.extent == new.extent && old.status == Status::Whole;
+    // Another process read further, or this one is catching up after a crash.
+    let ahead = old.extent.bytes > new.extent.bytes && prefixes.contains(&old.extent);
+    (same || ahead) && old.method.makes_needless(&new.method)
+}
+
+/// Whether `new` is a later reading of the capture `old`.
+fn replaces(new: &Provenance, old: &Provenance, prefixes: &[Extent]) -> bool {
+    match (old.status, new.status) {
+        (Status::SetAside, _) => true,
+        (_, Status::SetAside) => false,
+        _ if new.is_store() => old.is_store(),
+        _ => {
+            let same = old.extent == new.extent && old.status == Status::Whole;
+            let behind = old.extent.bytes <= new.extent.bytes && prefixes.contains(&old.extent);
+            (same || behind) && new.method.covers(&old.method)
+        }
+    }
+}

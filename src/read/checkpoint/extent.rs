@@ -1,0 +1,165 @@
+//! A checkpoint that can be stored: the length and the hash of the bytes that were read.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Checkpoint;
+use crate::read::open;
+
+/// The first `bytes` of a capture, as they lie on disk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+impl Checkpoint for Extent {
+    fn is_followed_in(&self, path: &Path) -> io::Result<Option<bool>> {
+        let len = path.metadata()?.len();
+        let is_there = len >= self.bytes && prefixes(path, &[self.bytes])?.contains(self);
+        Ok(is_there.then_some(len > self.bytes))
+    }
+}
+
+/// Hashes a capture, and notes the hash of its first bytes at each of some lengths.
+#[derive(Debug, Default)]
+pub struct Hasher {
+    sha256: Sha256,
+    bytes: u64,
+    marks: BTreeSet<u64>,
+    prefixes: Vec<Extent>,
+}
+
+impl Hasher {
+    pub fn with_marks(marks: impl IntoIterator<Item = u64>) -> Self {
+        let mut hasher = Self { marks: marks.into_iter().collect(), ..Self::default() };
+        // The empty prefix is there before any byte is.
+        hasher.update(&[]);
+        hasher
+    }
+
+    pub fn update(&mut self, mut bytes: &[u8]) {
+        while let Some(ahead) = self.marks.first().map(|mark| mark - self.bytes)
+            && ahead <= bytes.len() as u64
+        {
+            let (before, after) = bytes.split_at(ahead as usize);
+            self.take_in(before);
+            self.prefixes.push(self.extent());
+            self.marks.pop_first();
+            bytes = after;
+        }
+        self.take_in(bytes);
+    }
+
+    fn take_in(&mut self, bytes: &[u8]) {
+        self.sha256.update(bytes);
+        self.bytes += bytes.len() as u64;
+    }
+
+    /// All the bytes so far.
+    pub fn extent(&self) -> Extent {
+        let sha256 = self.sha256.clone().finalize();
+        Extent {
+            bytes: self.bytes,
+            sha256: sha256.iter().map(|byte| format!("{byte:02x}")).collect(),
+        }
+    }
+
+    /// The bytes up to each mark that was reached.
+    pub fn prefixes(&self) -> &[Extent] {
+        &self.prefixes
+    }
+}
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What the file at `path` now starts with, at each of `lengths` that it has.
+pub fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
+    let mut hasher = Hasher::with_marks(lengths.iter().copied());
+    let longest = lengths.iter().copied().max().unwrap_or(0);
+    io::copy(&mut File::open(path)?.take(longest), &mut hasher)?;
+    Ok(hasher.prefixes)
+}
+
+/// What `whole` starts with at each of `lengths`, both as it lies on disk and as text. There is
+/// nothing if the file at `path` no longer has it.
+pub fn starts(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
+    let hasher = || Hasher::with_marks(lengths.iter().copied());
+    let (mut tap, mut text) = (Tap::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
+    let decoded = open::bytes(tap.clone())?;
+    if decoded.is_compressed {
+        // What comes before any damage still counts.
+        let _ = io::copy(&mut decoded.take(lengths.iter().copied().max().unwrap_or(0)), &mut text);
+    }
+    io::copy(&mut tap, &mut io::sink())?;
+    let raw = tap.into_hasher();
+    Ok(if raw.extent() == *whole { [raw.prefixes, text.prefixes].concat() } else { Vec::new() })
+}
+
+/// A reader that hashes what passes through it. A clone keeps the hash in reach after a decoder
+/// has consumed the reader.
+pub struct Tap<R>(Arc<Mutex<(R, Hasher)>>);
+
+impl<R> Tap<R> {
+    pub fn new(source: R, hasher: Hasher) -> Self {
+        Self(Arc::new(Mutex::new((source, hasher))))
+    }
+
+    pub fn into_hasher(self) -> Hasher {
+        std::mem::take(&mut self.lock().1)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (R, Hasher)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<R> Clone for Tap<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R: Read> Read for Tap<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (source, hasher) = &mut *self.lock();
+        let count = source.read(buffer)?;
+        hasher.update(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_has_its_own_hash_however_the_bytes_are_cut() {
+        let text = b"0123456789";
+        let alone = |len: usize| {
+            let mut hasher = Hasher::default();
+            hasher.update(&text[..len]);
+            hasher.extent()
+        };
+        for chunk in 1..=text.len() {
+            let mut hasher = Hasher::with_marks([10, 0, 4, 3, 11]);
+            text.chunks(chunk).for_each(|bytes| hasher.update(bytes));
+            assert_eq!(hasher.prefixes(), [0, 3, 4, 10].map(alone));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the file system says about a file, which changes whenever its bytes do.
+
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::read::store;
+
+/// A file's size, inode and times. Ledgers store its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    len: u64,
+    inode: u64,
+    /// This time can be set, as restoring a backup does.
+    pub modified: SystemTime,
+    /// This one cannot. It also moves when the file is copied, renamed or given other permissions.
+    pub changed: SystemTime,
+}
+
+impl Stamp {
+    /// There is none unless `path` leads to a regular file.
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        let modified = file.modified().ok()?;
+        #[cfg(unix)]
+        let (inode, changed) = {
+            use std::os::unix::fs::MetadataExt;
+            let (seconds, nanos) = (file.ctime().try_into(), file.ctime_nsec().try_into());
+            (file.ino(), UNIX_EPOCH + Duration::new(seconds.unwrap_or(0), nanos.unwrap_or(0)))
+        };
+        #[cfg(not(unix))]
+        let (inode, changed) = (0, file.created().map_or(modified, |made| made.max(modified)));
+        Some(Self { len: file.len(), inode, modified, changed })
+    }
+
+    /// The stamps of a capture's files: one, or all of a store's.
+    pub fn of_capture(path: &Path) -> Option<Vec<Self>> {
+        store::files(path).iter().map(|file| Self::of(file)).collect()
+    }
+
+    /// Whether any further write would give another stamp. File times move in ticks, so a file
+    /// that has only just changed could change again and keep its stamp.
+    pub fn is_settled(&self) -> bool {
+        let has_fine_ticks = since_epoch(self.changed).subsec_nanos() > 0;
+        self.is_older_than(Duration::from_millis(if has_fine_ticks { 20 } else { 2000 }))
+    }
+
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        self.changed.elapsed().is_ok_and(|elapsed| elapsed > age)
+    }
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [modified, changed] =
+            [self.modified, self.changed].map(|at| since_epoch(at).as_nanos());
+        write!(f, "{} {} {modified} {changed}", self.len, self.inode)
+    }
+}
