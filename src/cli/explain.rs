@@ -8,7 +8,7 @@ use truetally::{Code, Entry, EntryKind, Format, State, Tokens, Usage, Verdict};
 
 use super::args::Captures;
 use super::text::{location, name, number};
-use super::{output, sum, view};
+use super::{output, sum};
 
 /// List every usage observation with its file, line and verdict
 ///
@@ -74,7 +74,11 @@ pub fn run(args: &Args) -> Result<u8> {
             )?;
         }
         write_rows(args, &mut state, out)?;
-        if args.json { Ok(()) } else { writeln!(out, "\n{}", view::headline(&summary)) }
+        if args.json {
+            Ok(())
+        } else {
+            writeln!(out, "\n{}", truetally::report::headline(&summary))
+        }
     })?;
     Ok(sum::exit_status(&summary, args.allow_partial))
 }

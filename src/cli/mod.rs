@@ -17,7 +17,6 @@ mod run;
 mod scan;
 mod steps;
 mod sum;
-mod view;
 
 use std::io;
 use std::process::ExitCode;

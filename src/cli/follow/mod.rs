@@ -15,7 +15,7 @@ use truetally::{Options, Origin, read};
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
 use super::args::{Bindings, Reading};
-use super::{complain, ledger, output, status, sum, view};
+use super::{complain, ledger, output, status, sum};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///
@@ -127,7 +127,11 @@ pub fn run(args: &Args) -> Result<u8> {
     finished.notices.drain(..).for_each(|notice| complain(&notice.into()));
     let summary = finished.summary()?;
     output::to_stdout(|out| {
-        if args.json { json_line(out, &summary) } else { view::summary(out, &summary) }
+        if args.json {
+            json_line(out, &summary)
+        } else {
+            truetally::report::write_summary(out, &summary)
+        }
     })?;
     Ok(match budget.complaint(&summary.usage.tokens) {
         Some(complaint) => {

@@ -15,7 +15,7 @@ use truetally::report::text::{json_line, location, plain};
 use truetally::{Options, Origin, Summary};
 
 use super::Args;
-use crate::cli::{status, view};
+use crate::cli::status;
 
 /// The statuses of `timeout` and of shells.
 const OVER_BUDGET: u8 = 124;
@@ -127,7 +127,7 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
 }
 
 fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
-    let mut lines = vec![view::headline(summary)];
+    let mut lines = vec![truetally::report::headline(summary)];
     lines.extend(summary.issues.iter().map(|issue| {
         format!("{} at {}. {}", issue.code, location(&issue.source, issue.line), issue.next)
     }));
