@@ -17,9 +17,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-# Before every time in a generated archive.
-SINCE = datetime(2020, 1, 1, tzinfo=UTC)
-
 
 def timed_sum(binary: Path, *words: str | Path) -> tuple[float, Any]:
     start = time.perf_counter()
@@ -27,22 +24,26 @@ def timed_sum(binary: Path, *words: str | Path) -> tuple[float, Any]:
     return time.perf_counter() - start, json.loads(done.stdout)["usage"]
 
 
-def build_home(home: Path, files: list[Path], recent_share: float, copies: int) -> tuple[int, int]:
-    """Returns the bytes of the recent part and of the whole home."""
+def build_home(
+    home: Path, files: list[Path], recent_share: float, copies: int
+) -> tuple[datetime, int, int]:
+    """Returns the start of the window, and the bytes of the recent part and of the whole home."""
     recent_count = max(1, round(len(files) * recent_share))
     folders = [home / "recent", *(home / f"old-{copy}" for copy in range(copies))]
     for folder in folders:
         folder.mkdir()
-    for file in files[-recent_count:]:
-        shutil.copyfile(file, folders[0] / file.name)
-    old = SINCE.timestamp() - 86_400
     for file in files[:-recent_count]:
         first = shutil.copyfile(file, folders[1] / file.name)
-        os.utime(first, (old, old))
         for folder in folders[2:]:
             os.link(first, folder / file.name)
+    # A modification time that was set is not believed, so the old files must really be older.
+    time.sleep(3)
+    since = datetime.now(UTC)
+    for file in files[-recent_count:]:
+        centuries_later = file.read_bytes().replace(b'"timestamp":"20', b'"timestamp":"22')
+        (folders[0] / file.name).write_bytes(centuries_later)
     sizes = [sum(file.stat().st_size for file in folder.iterdir()) for folder in folders]
-    return sizes[0], sum(sizes)
+    return since, sizes[0], sum(sizes)
 
 
 def main() -> None:
@@ -57,9 +58,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         files = sorted(sessions.rglob("*.jsonl"))
-        recent_bytes, home_bytes = build_home(home, files, args.recent_share, args.copies)
+        since, recent_bytes, home_bytes = build_home(home, files, args.recent_share, args.copies)
         commands: dict[str, list[str | Path]] = {
-            "--since, whole home": ["--since", SINCE.isoformat(), home],
+            "--since, whole home": ["--since", since.isoformat(), home],
             "recent part alone": [home / "recent"],
             "archive, once": [sessions],
         }

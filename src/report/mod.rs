@@ -7,6 +7,8 @@
 mod by_thread;
 #[cfg(feature = "report")]
 mod csv;
+#[cfg(feature = "report")]
+mod explain;
 pub(crate) mod export;
 #[cfg(feature = "report")]
 mod group;
@@ -31,6 +33,7 @@ pub(crate) use self::prices::context_size;
 #[cfg(feature = "report")]
 pub use self::{
     by_thread::by_thread,
+    explain::Explanation,
     group::{Group, Key},
     prices::{Estimate, Prices, PricesError},
     query::{Label, Query, Report},

@@ -229,3 +229,12 @@ fn a_locked_store_is_reported_as_locked() {
     let output = scratch.run(&["import", "opencode.db"]);
     assert_error(&output, "keeps it locked. Try again when that has ended.\n");
 }
+
+/// Never write this fixture again either.
+#[test]
+fn a_ledger_of_format_2_opens() {
+    let scratch = Scratch::new();
+    scratch.write("ledger.db", include_bytes!("../fixtures/ledger-v2.db"));
+    assert_eq!((scratch.total(&[]), scratch.total(&["--attempt=1"])), (76_926, 19_190));
+    scratch.assert_sound();
+}

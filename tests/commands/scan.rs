@@ -163,3 +163,10 @@ fn every_file_in_a_folder_must_be_a_state() {
     fs::write(folder.path().join("failed-scan"), "").unwrap();
     assert_refused(&merge(), "failed-scan");
 }
+
+/// Never regenerate this fixture either.
+#[test]
+fn a_state_of_version_2_opens() {
+    let summary = merged(include_str!("../fixtures/state-v2.state"));
+    assert_eq!((&summary["usage"]["totalTokens"], codes(&summary)), (&json!(76_926), vec![]));
+}

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use truetally::follow::{Budget, Follower, Metric, Settings, Totals};
 use truetally::report::text::{count, json_line};
+use truetally::report::write_summary;
 use truetally::{Options, Origin, read};
 
 use self::screen::Screen;
@@ -127,11 +128,7 @@ pub fn run(args: &Args) -> Result<u8> {
     finished.notices.drain(..).for_each(|notice| complain(&notice.into()));
     let summary = finished.summary()?;
     output::to_stdout(|out| {
-        if args.json {
-            json_line(out, &summary)
-        } else {
-            truetally::report::write_summary(out, &summary)
-        }
+        if args.json { json_line(out, &summary) } else { write_summary(out, &summary) }
     })?;
     Ok(match budget.complaint(&summary.usage.tokens) {
         Some(complaint) => {

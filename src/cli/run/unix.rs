@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use truetally::follow::{Budget, Error, Exit, Run};
 use truetally::read::{self, DistinctFiles};
+use truetally::report::headline;
 use truetally::report::text::{json_line, location, plain};
 use truetally::{Options, Origin, Summary};
 
@@ -127,7 +128,7 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
 }
 
 fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
-    let mut lines = vec![truetally::report::headline(summary)];
+    let mut lines = vec![headline(summary)];
     lines.extend(summary.issues.iter().map(|issue| {
         format!("{} at {}. {}", issue.code, location(&issue.source, issue.line), issue.next)
     }));
