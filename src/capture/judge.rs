@@ -17,6 +17,9 @@ const MAX_LISTED_DAMAGE: u64 = 1000;
 /// These take about 100 MB to reconcile.
 const MAX_UNNAMED_FACTS: u64 = 100_000;
 
+/// These take about 50 MB, and only an audit keeps them.
+const MAX_ITEMS: u64 = 500_000;
+
 const NOT_TEXT: &str = "This is not UTF-8 text. Only zstd and gzip are unpacked, UTF-16 needs a \
     byte-order mark, and opencode.db must be a plain file.";
 
@@ -34,8 +37,6 @@ pub(super) struct Judge {
     guard_against_bombs: bool,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
     damage: HashMap<Code, (u64, Fingerprint)>,
-    /// The line of a lone brace before any event, which the next line will explain.
-    brace: Option<u64>,
     /// The first line of JSON that is no event, or of bytes that are no text.
     foreign: Option<u64>,
     /// That line was no text.
@@ -58,7 +59,6 @@ impl Judge {
             strict: options.strict,
             guard_against_bombs: options.guard_against_bombs,
             damage: HashMap::new(),
-            brace: None,
             foreign: None,
             binary: false,
             prefixed: false,
@@ -93,11 +93,6 @@ impl Judge {
 
     #[inline]
     fn try_line(&mut self, line: Line, format: Option<Format>) -> Result<(), Error> {
-        if self.brace.is_some() {
-            self.explain_brace(
-                matches!(line.kind, LineKind::Quoted | LineKind::Malformed) && line.prefixed,
-            )?;
-        }
         self.out.line = line.number;
         if line.oversized {
             self.source.oversized += 1;
@@ -109,9 +104,11 @@ impl Judge {
         match line.kind {
             LineKind::Event(event) => {
                 self.event(event, line.prefixed, format)?;
-                if self.guard_against_bombs && self.out.unnamed > MAX_UNNAMED_FACTS {
+                if self.guard_against_bombs
+                    && (self.out.unnamed > MAX_UNNAMED_FACTS || self.out.items > MAX_ITEMS)
+                {
                     return Err(self.error(Code::Overflow).because(
-                        "A compressed capture may hold at most 100,000 stream turns, readings and gaps. Decompress it first.",
+                        "A compressed capture may hold at most 100,000 stream turns, readings and gaps, and 500,000 items. Decompress it first.",
                     ));
                 }
                 // Checked line by line, so that the first error does not depend on the chunks.
@@ -125,8 +122,6 @@ impl Judge {
                 let error = Error { foreign: false, ..self.error(code) };
                 return Err(error.because(format!("This line is {other}, not {own}.")));
             }
-            LineKind::Brace if started => return self.damaged(Code::MalformedLine),
-            LineKind::Brace => self.brace = Some(line.number),
             LineKind::Foreign { carries_usage } if carries_usage || !line.prefixed => {
                 self.foreign.get_or_insert(line.number);
                 self.source.noise += 1;
@@ -139,20 +134,9 @@ impl Judge {
                 self.foreign.get_or_insert(line.number);
                 self.source.noise += 1;
             }
-            LineKind::Text | LineKind::Quoted | LineKind::Foreign { .. } => self.source.noise += 1,
+            LineKind::Text | LineKind::Foreign { .. } => self.source.noise += 1,
         }
         Ok(())
-    }
-
-    #[cold]
-    fn explain_brace(&mut self, member_follows: bool) -> Result<(), Error> {
-        let Some(line) = self.brace.take() else { return Ok(()) };
-        self.out.line = line;
-        if member_follows {
-            Err(self.error(Code::NotLineDelimited))
-        } else {
-            self.damaged(Code::MalformedLine)
-        }
     }
 
     #[inline]
@@ -163,7 +147,7 @@ impl Judge {
         format: Option<Format>,
     ) -> Result<(), Error> {
         let could_be_anyones = || match &event {
-            Decoded::Event(event) => event.could_be_anyones(),
+            Decoded::Event(event) | Decoded::Drifted(event) => event.could_be_anyones(),
             Decoded::Unknown { carries_usage, .. } => !carries_usage,
             Decoded::Ignored | Decoded::Invalid(_) => false,
         };
@@ -189,20 +173,27 @@ impl Judge {
             }
             Decoded::Invalid(Code::UnrecognisedFormat) => {
                 let error = Error { foreign: false, ..self.error(Code::UnrecognisedFormat) };
-                return Err(error.because("Only schemaVersion 1 is known."));
+                return Err(error.because("Only schemaVersion 1 is known, and only exports from the runtimes of this release. Update truetally."));
             }
             Decoded::Invalid(code) => return self.damaged(code),
-            Decoded::Event(event) => {
-                let folded = self
-                    .translator
-                    .as_mut()
-                    .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
-                self.source.version = self.out.version;
-                self.take_stated();
-                return folded.or_else(|code| self.damaged(code));
+            Decoded::Drifted(event) => {
+                self.fold(event)?;
+                return self.damaged(Code::UnknownEvent);
             }
+            Decoded::Event(event) => return self.fold(event),
         }
         Ok(())
+    }
+
+    #[inline]
+    fn fold(&mut self, event: AnyEvent) -> Result<(), Error> {
+        let folded = self
+            .translator
+            .as_mut()
+            .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
+        (self.source.version, self.source.major) = (self.out.version, self.out.major);
+        self.take_stated();
+        folded.or_else(|code| self.damaged(code))
     }
 
     /// Reports damage at the current line, as an error if the options or the format demand that.
@@ -255,20 +246,18 @@ impl Judge {
         !self.out.thread.id.is_empty()
     }
 
-    /// Reports that the capture ends inside its array.
-    pub(super) fn cut_short(&mut self, line: u64) -> Result<(), Error> {
-        self.out.line = line;
-        self.damaged(Code::MalformedLine)
-    }
-
     /// States what the end of the capture shows.
     pub(super) fn close(&mut self) -> Result<(), Error> {
-        self.explain_brace(false)?;
         self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
         self.take_stated();
         let source = &self.source;
         // Unknown types alone do not show that a declared format is the right one.
         if source.events > source.unknown.count {
+            return Ok(());
+        }
+        let named = Format::by_name(source.origin.path.as_ref());
+        if !self.binary && named.is_some_and(|format| format.spec().may_be_empty) {
+            self.source.format = self.source.format.or(named);
             return Ok(());
         }
         if self.foreign.is_some() || source.events > 0 {

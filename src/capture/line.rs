@@ -29,10 +29,6 @@ pub(super) enum LineKind {
     },
     /// An event of a format other than the capture's.
     OtherFormat(Format),
-    /// A lone `{`, with which pretty-printed JSON starts.
-    Brace,
-    /// Text that starts with a quote, as the second line of pretty-printed JSON does.
-    Quoted,
     /// An event that is cut or damaged.
     Malformed,
     /// A line over the bound that has no readable kind, or usage in the part that was not read.
@@ -93,8 +89,7 @@ impl Decoder {
             return Some((LineKind::Event(event), false));
         }
         let kind = self.json(&mut padded[indent..], size);
-        let fallback = if size == 1 { LineKind::Brace } else { LineKind::Malformed };
-        Some((kind.unwrap_or(fallback), false))
+        Some((kind.unwrap_or(LineKind::Malformed), false))
     }
 
     /// The event of a line that can be told from its first bytes, and hides nothing after them.
@@ -116,7 +111,6 @@ impl Decoder {
             _ if start.is_some_and(|start| markers::open_an_event(&text[start..])) => {
                 LineKind::Malformed
             }
-            _ if text.starts_with(b"\"") => LineKind::Quoted,
             Ok(text) if !text.contains('\0') => LineKind::Text,
             _ => LineKind::Binary,
         };
@@ -125,7 +119,7 @@ impl Decoder {
     }
 
     /// `None` if the text is not JSON.
-    fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
+    pub(super) fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
         let Self { parser, format, is_format_in_doubt, shortener, pointer, scratch, .. } = self;
         let shortens =
             pointer.is_empty() && format.is_some_and(|format| !format.spec().reads_long_text);
@@ -181,10 +175,16 @@ impl Decoder {
 }
 
 impl LongLine {
+    pub(super) fn is_prefixed(&self) -> bool {
+        self.prefixed
+    }
+
     pub(super) fn finish(self, number: u64) -> Line {
         let kind = match self.head {
             LineKind::OtherFormat(format) => LineKind::OtherFormat(format),
-            LineKind::Event(Decoded::Unknown { .. } | Decoded::Invalid(_)) => LineKind::Unread,
+            LineKind::Event(
+                Decoded::Unknown { .. } | Decoded::Invalid(_) | Decoded::Drifted(_),
+            ) => LineKind::Unread,
             LineKind::Event(_) if self.holds_usage => LineKind::Unread,
             LineKind::Event(_) if !self.ends_in_brace => LineKind::Malformed,
             LineKind::Event(event) => LineKind::Event(event),
@@ -219,6 +219,6 @@ fn descend<'a>(value: Value<'a>, step: &str) -> Value<'a> {
 }
 
 /// The first brace that opens a JSON object with a member.
-fn object_start(text: &[u8]) -> Option<usize> {
+pub(super) fn object_start(text: &[u8]) -> Option<usize> {
     memchr::memchr_iter(b'{', text).find(|&at| text[at + 1..].trim_ascii_start().starts_with(b"\""))
 }

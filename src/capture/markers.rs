@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
-use crate::runtimes::{Format, FormatSpec, Marker};
+use crate::runtimes::{Container, Format, FormatSpec, Marker};
 
 /// A marker, ready to be searched for.
 struct Search(Finder<'static>, &'static [&'static str]);
@@ -52,4 +52,10 @@ pub(super) fn start_a_thread(bytes: &[u8]) -> bool {
 pub(super) fn open_an_event(object: &[u8]) -> bool {
     let members = object[1..].trim_ascii_start();
     specs().flat_map(|spec| spec.openings).any(|key| members.starts_with(key.as_bytes()))
+}
+
+/// Whether a document of `format`, or of any format, has its messages under `key`.
+pub(super) fn is_list_key(key: &[u8], format: Option<Format>) -> bool {
+    let has_list = |spec: &FormatSpec| matches!(spec.container, Container::Document(list) if list.as_bytes() == key);
+    format.map_or_else(|| specs().any(has_list), |format| has_list(format.spec()))
 }

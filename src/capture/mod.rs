@@ -8,6 +8,7 @@ mod line;
 mod markers;
 mod options;
 mod scanner;
+mod spread;
 
 use self::judge::Judge;
 use self::line::Line;
@@ -86,8 +87,7 @@ impl Capture {
     /// If `count` is more than there was room for.
     pub fn commit(&mut self, count: usize) -> Result<(), Error> {
         self.guarded(|capture| {
-            let accepted = capture.scanner.commit(count);
-            accepted.map_err(|why| capture.judge.error(Code::NotLineDelimited).because(why))?;
+            capture.scanner.commit(count);
             capture.judge_lines()
         })
     }
@@ -112,7 +112,21 @@ impl Capture {
         self.judge.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
     }
 
-    /// The thread of a running `codex exec` turn, which is in no state until it ends.
+    /// Reports that counts of tokens lie beside the capture, in a table or a folder that we do not know.
+    #[cfg(feature = "read")]
+    pub(crate) fn mark_unknown_usage(&mut self) {
+        self.judge.add_damage(Code::UnknownEvent, None);
+    }
+
+    /// Ends one file of a capture that has many, so that a torn one does not run into the next.
+    #[cfg(feature = "read")]
+    pub(crate) fn end_file(&mut self) -> Result<(), Error> {
+        self.feed(b"\n")?;
+        self.scanner.end_value();
+        self.guarded(Self::judge_lines)
+    }
+
+    /// The thread of a running turn that is in no state yet, as that of `codex exec` is until it ends.
     pub fn running(&self) -> Option<&str> {
         self.judge.running().map(|thread| &**thread)
     }
@@ -158,9 +172,8 @@ impl Capture {
     /// As for [`finish`](Self::finish).
     pub fn finish_into(mut self, buffers: &mut Buffers) -> Result<State, Error> {
         self.guarded(|capture| {
-            let is_whole = capture.scanner.close();
-            capture.judge_lines()?;
-            if is_whole { Ok(()) } else { capture.judge.cut_short(capture.scanner.lines) }
+            capture.scanner.close();
+            capture.judge_lines()
         })?;
         self.scanner.swap_buffers(buffers);
         close(self.judge, &self.filter)
@@ -168,9 +181,15 @@ impl Capture {
 
     /// A decoder for a later run of whole lines, which may work on another thread.
     ///
-    /// There is none until the format is known, or for a capture that is one JSON array.
+    /// There is none until the format is known, or while an array or an indented value is open.
     pub fn segment(&self) -> Option<Segment> {
         Some(Segment { scanner: self.scanner.fork(&self.options)?, lines: Vec::new() })
+    }
+
+    /// Whether an array or an indented value is open. The next lines must then be fed to the capture
+    /// itself, since a [segment](Self::segment) would not understand them.
+    pub fn is_in_value(&self) -> bool {
+        self.scanner.is_in_value()
     }
 
     /// Takes in the lines of `segment` as the next lines of the capture.
@@ -205,19 +224,13 @@ impl Capture {
     fn judge_lines(&mut self) -> Result<(), Error> {
         while let Some(line) = self.scanner.next_line() {
             let format = self.scanner.format();
-            if self.scanner.is_array()
-                && format
-                    .is_some_and(|format| format.spec().role != crate::runtimes::SourceRole::Export)
-            {
-                return Err(self.judge.error(Code::NotLineDelimited));
-            }
             self.judge.line(line, format)?;
             if self.options.pass_over_bad_lines && self.options.format.is_none() {
                 self.scanner.doubt_format(!self.judge.has_thread());
             }
         }
         // A line that is over the bound may never end.
-        if self.options.strict && self.scanner.is_in_long_line() {
+        if self.options.strict && self.scanner.is_in_long_event() {
             return Err(self.judge.refuse_long_line(self.scanner.lines + 1));
         }
         Ok(())
@@ -254,15 +267,14 @@ impl Segment {
     ///
     /// If `count` is more than there was room for.
     pub fn commit(&mut self, count: usize) -> usize {
-        // Only an array is ever refused, and a capture that is one has no segments.
-        let _ = self.scanner.commit(count);
+        self.scanner.commit(count);
         self.lines.extend(std::iter::from_fn(|| self.scanner.next_line()));
         self.lines.len()
     }
 
-    /// Whether the bytes so far end with a whole line.
+    /// Whether the bytes so far end with a whole line, and leave no value open.
     pub fn ends_between_lines(&mut self) -> bool {
-        self.scanner.is_between_lines()
+        self.scanner.is_between_lines() && !self.scanner.is_in_value()
     }
 }
 

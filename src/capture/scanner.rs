@@ -3,18 +3,13 @@
 use bytes::BytesMut;
 
 use super::Options;
-use super::line::{Decoder, Line, LongLine};
-use crate::json::array::{self, MAX_ARRAY_BYTES, Unwrapper};
-use crate::json::{Frame, Parser, Splitter};
+use super::line::{Decoder, Line, LineKind, LongLine, object_start};
+use super::spread::{DATA, Spread, opens_array, unindented};
+use crate::json::{Frame, OVERLAP, Parser, Splitter};
 use crate::runtimes::Format;
 
-/// How the events of a capture are separated.
-#[derive(Debug)]
-enum Layout {
-    Undecided,
-    Lines,
-    Array(Unwrapper),
-}
+/// What a stream of server-sent events starts with.
+const SSE_FIELDS: [&[u8]; 5] = [DATA, b"event:", b"id:", b"retry:", b":"];
 
 /// The memory in which lines are split and parsed. A worker that reads many captures can hand it
 /// from one to the next, with [`Capture::reusing`](crate::Capture::reusing).
@@ -24,13 +19,27 @@ pub struct Buffers {
     parser: Parser,
 }
 
+/// How a line that is over the bound is being read.
+#[derive(Debug)]
+enum Long {
+    /// By its head alone.
+    Head(LongLine),
+    /// Whole, with its payload left out. The head stands by in case the line is of no format.
+    Condensed { head: Option<LongLine>, may_go_on: bool },
+}
+
 /// A splitter and a decoder, joined.
 #[derive(Debug)]
 pub(super) struct Scanner {
     splitter: Splitter,
     decoder: Decoder,
-    layout: Layout,
-    long_line: Option<LongLine>,
+    spread: Spread,
+    long_line: Option<Long>,
+    /// The first bytes have shown whether these are server-sent events.
+    knows_line_ends: bool,
+    is_closed: bool,
+    /// A copy of a `data:` line, since parsing spends the line and the next one may continue it.
+    data: Vec<u8>,
     /// How many lines have ended.
     pub(super) lines: u64,
 }
@@ -40,17 +49,21 @@ impl Scanner {
         Self {
             splitter: Splitter::new(options.max_event_bytes),
             decoder: Decoder::new(options),
-            layout: Layout::Undecided,
+            spread: Spread::new(options.max_event_bytes),
             long_line: None,
+            knows_line_ends: false,
+            is_closed: false,
+            data: Vec::new(),
             lines: 0,
         }
     }
 
     /// A scanner for later lines of the same capture, once those can be decoded on their own.
     pub(super) fn fork(&self, options: &Options) -> Option<Self> {
-        let (Layout::Lines, Some(format)) = (&self.layout, self.format()) else { return None };
-        let mut scanner = Self { layout: Layout::Lines, ..Self::new(options) };
+        let format = self.format().filter(|_| !self.spread.is_open())?;
+        let mut scanner = Self { knows_line_ends: true, ..Self::new(options) };
         scanner.decoder.format = Some(format);
+        scanner.splitter.splits_at_returns = self.splitter.splits_at_returns;
         Some(scanner)
     }
 
@@ -68,76 +81,186 @@ impl Scanner {
         self.decoder.is_format_in_doubt = is_in_doubt;
     }
 
-    pub(super) fn is_array(&self) -> bool {
-        matches!(self.layout, Layout::Array(_))
-    }
-
-    pub(super) fn is_in_long_line(&self) -> bool {
-        self.long_line.is_some()
+    /// Whether the unfinished line is known to hold an event that is over the bound.
+    pub(super) fn is_in_long_event(&self) -> bool {
+        matches!(self.long_line, Some(Long::Head(_))) || self.spread.is_oversized()
     }
 
     pub(super) fn is_between_lines(&mut self) -> bool {
         self.splitter.pending().is_empty()
     }
 
+    /// Whether a value or an array goes on in the next line.
+    pub(super) fn is_in_value(&self) -> bool {
+        self.spread.is_open()
+    }
+
     pub(super) fn spare(&mut self) -> &mut [u8] {
         self.splitter.spare()
     }
 
-    /// Takes in `count` bytes of the spare room, or says why an array is refused.
-    pub(super) fn commit(&mut self, count: usize) -> Result<(), String> {
+    /// Takes in `count` bytes of the spare room.
+    pub(super) fn commit(&mut self, count: usize) {
         self.splitter.commit(count);
-        let pending = self.splitter.pending();
-        let mut fresh = pending.len() - count;
-        if let Layout::Undecided = self.layout {
-            self.layout = match array::is_array(pending) {
-                None => Layout::Undecided,
-                Some(false) => Layout::Lines,
-                Some(true) => Layout::Array(Unwrapper::default()),
-            };
-            fresh = 0;
+        if !self.knows_line_ends {
+            let start = unindented(self.splitter.pending());
+            let is_sse = SSE_FIELDS.iter().any(|field| start.starts_with(field));
+            self.knows_line_ends =
+                is_sse || start.len() >= "event:".len() || start.contains(&b'\n');
+            self.splitter.splits_at_returns = is_sse;
         }
-        if let Layout::Array(array) = &mut self.layout
-            && !array.rewrite(&mut pending[fresh..])
-        {
-            return Err(format!("An array may be at most {} MiB.", MAX_ARRAY_BYTES >> 20));
-        }
-        Ok(())
     }
 
-    /// Ends the input. Returns `false` if it ends inside an array.
-    pub(super) fn close(&mut self) -> bool {
+    /// Gives up whatever value is open.
+    #[cfg(feature = "read")]
+    pub(super) fn end_value(&mut self) {
+        self.spread.close(self.lines);
+    }
+
+    /// Ends the input.
+    pub(super) fn close(&mut self) {
         self.splitter.close();
-        if let Layout::Array(array) = &self.layout {
-            return array.is_closed();
-        }
-        self.layout = Layout::Lines;
-        true
+        self.is_closed = true;
     }
 
     /// The next line that is not blank, or `None` if more input is needed.
     #[inline]
     pub(super) fn next_line(&mut self) -> Option<Line> {
-        if let Layout::Undecided = self.layout {
-            return None;
-        }
         loop {
-            match self.splitter.next_frame()? {
-                Frame::Line { padded, len } => {
-                    self.lines += 1;
-                    if let Some((kind, prefixed)) = self.decoder.line(padded, len) {
-                        return Some(Line { number: self.lines, kind, prefixed, oversized: false });
+            if !self.spread.ready.is_empty() {
+                return self.spread.ready.pop_front();
+            }
+            let Self { splitter, decoder, spread, long_line, data, lines, .. } = self;
+            match splitter.next_frame() {
+                Some(Frame::Line { padded, len }) => {
+                    *lines += 1;
+                    // Nearly every line is one whole object.
+                    if len > 2 && padded[0] == b'{' && padded[1] == b'"' && !spread.is_open() {
+                        let (kind, prefixed) = decoder.line(padded, len)?;
+                        return Some(Line { number: *lines, kind, prefixed, oversized: false });
+                    }
+                    if len > 0 || spread.is_open() {
+                        other_line(padded, len, *lines, decoder, spread, data);
                     }
                 }
-                Frame::Piece { bytes, last } => {
-                    let line = self.long_line.get_or_insert_with(|| self.decoder.begin_long(bytes));
-                    self.decoder.continue_long(line, bytes);
+                Some(Frame::Piece { bytes, last }) => {
+                    piece(bytes, *lines + 1, long_line, decoder, spread);
                     if last {
-                        self.lines += 1;
-                        return self.long_line.take().map(|line| line.finish(self.lines));
+                        *lines += 1;
+                        end_long_line(long_line.take(), *lines, decoder, spread);
                     }
                 }
+                None if self.is_closed && spread.is_open() => spread.close(*lines),
+                None => return None,
             }
         }
     }
+}
+
+/// Reads a line that may be part of a longer value.
+fn other_line(
+    padded: &mut [u8],
+    len: usize,
+    number: u64,
+    decoder: &mut Decoder,
+    spread: &mut Spread,
+    data: &mut Vec<u8>,
+) {
+    let line = &padded[..len];
+    let text = unindented(line).trim_ascii_end();
+    let mut part = spread.is_open().then(|| spread.continuation(line)).flatten();
+    if part.is_none() && (text == b"{" || opens_array(text)) {
+        spread.begin(false);
+        part = Some(text);
+    }
+    if let Some(part) = part {
+        spread.feed(part, number, decoder);
+        return spread.end_line(number, true, decoder);
+    }
+    data.clear();
+    // A field starts its line. An error that Bun prints has an indented `data: {`.
+    let json = text.strip_prefix(DATA).filter(|_| !line.starts_with(b" "));
+    let json = json.map(<[u8]>::trim_ascii_start);
+    data.extend_from_slice(json.filter(|json| json.starts_with(b"{")).unwrap_or_default());
+    match decoder.line(padded, len) {
+        Some((LineKind::Malformed | LineKind::Text, _)) if is_unfinished(data) => {
+            spread.begin(true);
+            spread.feed(data, number, decoder);
+            spread.end_line(number, true, decoder);
+        }
+        Some((kind, prefixed)) => {
+            spread.ready.push_back(Line { number, kind, prefixed, oversized: false })
+        }
+        None => {}
+    }
+}
+
+/// Whether `json` may be the start of an object. The condenser will find out for certain.
+fn is_unfinished(json: &[u8]) -> bool {
+    json == b"{" || object_start(json) == Some(0)
+}
+
+fn piece(
+    bytes: &[u8],
+    number: u64,
+    long_line: &mut Option<Long>,
+    decoder: &mut Decoder,
+    spread: &mut Spread,
+) {
+    let (long, fresh) = match long_line {
+        Some(long) => (long, bytes.get(OVERLAP..).unwrap_or_default()),
+        None => {
+            let (long, json) = begin_long_line(bytes, decoder, spread);
+            (long_line.insert(long), json)
+        }
+    };
+    if let Long::Head(head) | Long::Condensed { head: Some(head), .. } = long {
+        decoder.continue_long(head, bytes);
+    }
+    if let Long::Condensed { head, .. } = long {
+        spread.feed(fresh, number, decoder);
+        if head.is_some() && decoder.format.is_none() {
+            spread.ready.retain(|line| line.number != number);
+        }
+    }
+}
+
+/// Chooses how to read a long line by its first piece, and returns the JSON in that piece.
+fn begin_long_line<'a>(
+    piece: &'a [u8],
+    decoder: &mut Decoder,
+    spread: &mut Spread,
+) -> (Long, &'a [u8]) {
+    let text = unindented(piece);
+    let mut json = spread.is_open().then(|| spread.continuation(piece)).flatten();
+    if json.is_none() && opens_array(text) {
+        spread.begin(false);
+        json = Some(text);
+    }
+    if let Some(json) = json {
+        return (Long::Condensed { head: None, may_go_on: true }, json);
+    }
+    let head = decoder.begin_long(piece);
+    let needs_tail = decoder.format.is_none_or(|format| format.spec().has_usage_after_payload);
+    match object_start(text).filter(|_| needs_tail) {
+        Some(start) => {
+            spread.begin(head.is_prefixed());
+            let head = decoder.format.is_none().then_some(head);
+            (Long::Condensed { head, may_go_on: false }, &text[start..])
+        }
+        None => (Long::Head(head), &[]),
+    }
+}
+
+fn end_long_line(long_line: Option<Long>, number: u64, decoder: &mut Decoder, spread: &mut Spread) {
+    let head = match long_line {
+        Some(Long::Head(head)) => Some(head),
+        Some(Long::Condensed { head, may_go_on }) => {
+            spread.end_line(number, may_go_on, decoder);
+            let head = head.filter(|_| decoder.format.is_none());
+            head.inspect(|_| spread.ready.retain(|line| line.number != number))
+        }
+        None => None,
+    };
+    spread.ready.extend(head.map(|head| head.finish(number)));
 }

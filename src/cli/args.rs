@@ -25,7 +25,7 @@ pub struct Inputs {
     /// Read more paths from FILE, one per line or separated by NUL; - is stdin
     #[arg(long, value_name = "FILE")]
     pub files_from: Option<PathBuf>,
-    /// Read this user's Codex and OpenCode folders (the default when stdin is a terminal)
+    /// Read the logs of this user's agents (the default when stdin is a terminal)
     #[arg(long)]
     pub local: bool,
     /// Leave out what these earlier captures already spent; may be repeated
@@ -153,7 +153,7 @@ pub struct Bindings {
     /// The revision under test
     #[arg(long)]
     pub revision: Option<String>,
-    /// The runtime's release: V, codex=V or opencode=V; may be repeated
+    /// The runtime's release: V or RUNTIME=V, as in codex=0.177.3; may be repeated
     #[arg(long, value_name = "V")]
     pub runtime_version: Vec<String>,
     /// Take taskId, attemptId, revision and runtimeVersion from a JSON file; flags win

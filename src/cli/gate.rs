@@ -76,7 +76,7 @@ pub struct Args {
     junit: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
-    /// The runtime's release: V, codex=V or opencode=V; may be repeated
+    /// The runtime's release: V or RUNTIME=V, as in codex=0.177.3; may be repeated
     #[arg(long, value_name = "V")]
     runtime_version: Vec<String>,
 }

@@ -44,7 +44,7 @@ struct Import {
     /// Read more paths from FILE, one per line or separated by NUL; - is stdin
     #[arg(long, value_name = "FILE")]
     files_from: Option<PathBuf>,
-    /// Import this user's Codex and OpenCode folders (the default when stdin is a terminal)
+    /// Import the logs of this user's agents (the default when stdin is a terminal)
     #[arg(long)]
     local: bool,
     /// Print what was done as JSON

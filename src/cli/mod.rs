@@ -36,7 +36,7 @@ mod status {
     pub const PARTIAL: u8 = 3;
 }
 
-/// Exact token totals from Codex and OpenCode event streams, with what is missing
+/// Exact token totals from the streams and logs of coding agents, with what is missing
 #[derive(Debug, Parser)]
 #[command(version, after_help = "Example:\n  codex exec --json 'Fix the tests' | truetally sum")]
 struct Cli {

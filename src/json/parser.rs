@@ -225,6 +225,12 @@ impl<'a> Value<'a> {
         self.marked
     }
 
+    /// Whether the value is, or has at any depth, a number other than zero.
+    pub(crate) fn holds_nonzero_number(self) -> bool {
+        let numbers = self.nodes.chunks(1).filter_map(|nodes| Self { nodes, ..self }.number());
+        numbers.into_iter().any(|number| number != 0.0)
+    }
+
     /// Whether some member at any depth looks like a count of tokens.
     pub(crate) fn carries_token_counts(self) -> bool {
         self.nodes.windows(2).any(|pair| match pair {

@@ -50,13 +50,26 @@ pub struct Splitter {
     bound: usize,
     in_long_line: bool,
     closed: bool,
+    /// A lone carriage return ends a line too, as it does in server-sent events.
+    pub(crate) splits_at_returns: bool,
+    /// The last line ended in one, so a newline that follows belongs to it.
+    after_return: bool,
 }
 
 impl Splitter {
     /// A splitter that holds lines of up to `bound` bytes, and streams longer ones past.
     pub fn new(bound: usize) -> Self {
         let buffer = BytesMut::new();
-        Self { buffer, pending: 0..0, searched: 0, bound, in_long_line: false, closed: false }
+        Self {
+            buffer,
+            pending: 0..0,
+            searched: 0,
+            bound,
+            in_long_line: false,
+            closed: false,
+            splits_at_returns: false,
+            after_return: false,
+        }
     }
 
     /// Splits `text`, which already lies in `buffer` with [`PADDING`] bytes after it.
@@ -124,8 +137,13 @@ impl Splitter {
 
     /// The next line or piece, or `None` if more input is needed.
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
+        let found = if self.splits_at_returns {
+            self.find_return_or_newline()
+        } else {
+            memchr::memchr(b'\n', &self.buffer[self.searched..self.pending.end])
+        };
         let Range { start, end } = self.pending;
-        let (line_end, next) = match memchr::memchr(b'\n', &self.buffer[self.searched..end]) {
+        let (line_end, next) = match found {
             Some(offset) => (self.searched + offset, self.searched + offset + 1),
             None if self.closed && start < end => (end, end),
             None => return self.unfinished(),
@@ -138,6 +156,16 @@ impl Splitter {
         } else {
             Frame::Piece { bytes: &self.buffer[start..start + len], last: true }
         })
+    }
+
+    fn find_return_or_newline(&mut self) -> Option<usize> {
+        let first = *self.buffer[self.pending.clone()].first()?;
+        if std::mem::take(&mut self.after_return) && first == b'\n' {
+            self.pending.start += 1;
+            self.searched = self.pending.start;
+        }
+        let rest = &self.buffer[self.searched..self.pending.end];
+        memchr::memchr2(b'\n', b'\r', rest).inspect(|&at| self.after_return = rest[at] == b'\r')
     }
 
     /// Hands out the unfinished line as a piece, if it cannot be within the bound any more.

@@ -41,19 +41,19 @@ macro_rules! codes {
 codes! {
     UnfinishedTurn = "unfinished-turn",
         "A turn started and never ended.",
-        "If the run is over, add its rollouts or opencode.db: they keep what a stream loses.";
+        "If the run is over, add the agent's own logs: they keep what a stream loses.";
     FailedTurn = "failed-turn",
         "A turn failed, and its stream does not say what it spent.",
-        "Add the run's rollouts or opencode.db: they keep the requests that finished.";
+        "Add the agent's own logs: they keep the requests that finished.";
     UsageNotReported = "usage-not-reported",
         "Work was done with no usage reported for it.",
-        "Check that the provider sends usage. For a Codex review, add the rollouts.";
+        "Add both the run's output and the agent's own logs, and check that the provider sends usage.";
     LostRequest = "lost-request",
         "A request started and reported nothing (a retry, a cut or an interrupt).",
         "No capture holds its usage; only the provider's bill does.";
     ChildNotCaptured = "child-not-captured",
         "A sub-agent or reviewer ran, and its capture is not among the inputs.",
-        "Add Codex's sessions folder or opencode.db.";
+        "Add the agent's whole folder of logs, or pass --local.";
     CounterReset = "counter-reset",
         "A cumulative counter fell or restarted.",
         "Add the rollouts, or pass --on-reset new-epoch if the counter really restarted.";
@@ -80,10 +80,10 @@ codes! {
         "Raise --max-event-bytes.";
     EmptyCapture = "empty-capture",
         "A capture has no events.",
-        "Run the agent with --json (Codex) or --format json (OpenCode), and capture its stdout.";
+        "Capture the agent's stdout with --json (Codex), --format json (OpenCode) or --output-format stream-json.";
     SourceGap = "source-gap",
         "Part of a source is provably missing.",
-        "Use a complete, current copy of the capture and of its rollouts.";
+        "Use a complete, current copy of the capture and of the agent's own logs.";
     ConflictingId = "conflicting-id",
         "One id appears with two different contents.",
         "Remove the edited or damaged copy.";
@@ -100,8 +100,8 @@ codes! {
         "No event of the expected format was found.",
         "Check the file and --format. If a recorder wrapped the events, pass --pointer.";
     NotLineDelimited = "not-line-delimited",
-        "The JSON is not one event per line.",
-        "Convert it with `jq -c .`, or with `jq -c '.[]'` if it is an array.";
+        "Release 0.1.0 refused indented JSON, which is now read.",
+        "Read the capture again.";
     UnreadableInput = "unreadable-input",
         "An input could not be read.",
         "Check the path and its permissions.";

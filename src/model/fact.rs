@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Fingerprint, Id, Item, Usage, Version};
+use super::{Code, Fingerprint, Id, Item, Time, Total, Usage, Version};
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -23,6 +23,7 @@ pub(crate) enum Fact {
     Turn(Turn),
     Message(Message),
     Gap(Gap),
+    Total(Box<Total>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub(crate) struct About {
     /// The thread that this one works for.
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
+    /// The thread whose history this one may have copied. It is empty if that one has no known id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ancestor: Option<Id>,
 }
 
 impl About {
@@ -43,6 +47,7 @@ impl About {
         self.version = self.version.into_iter().chain(other.version).min();
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
+        self.ancestor = self.ancestor.take().max(other.ancestor);
     }
 }
 
@@ -84,6 +89,18 @@ pub(crate) enum Role {
     /// The thread made the request itself.
     #[default]
     Own,
+    /// The same, and it stands for its whole message, which other sources give as steps.
+    Whole,
+    // The next four are in a thread that may have copied its ancestor's history. Any of them is the
+    // ancestor's if the ancestor's record has it. They differ in what is done without that record.
+    /// It counts.
+    ProbablyOwn,
+    /// It counts, with a gap.
+    MaybeCopy,
+    /// It is left out, with a gap.
+    ProbablyCopy,
+    /// It is left out, since it is in a turn that is older than the thread.
+    Copy,
     /// Another thread made it. It moves there when that thread is captured.
     Relayed,
     /// No usage: it only holds an event's id, so that other content under that id is noticed.
@@ -107,6 +124,8 @@ pub(crate) enum Doubt {
     UnlessVersionIsRecent,
     /// The total fits no reading of its parts.
     Inconsistent,
+    /// A later release rewrote it without its total. The original is better wherever it is kept.
+    Migrated,
 }
 
 /// One reading of a cumulative counter.
@@ -181,16 +200,34 @@ pub(crate) struct Turn {
     /// It does a review that another thread delegated under the same turn id.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) review: bool,
+    /// A stream made up its id. It is the turn that the thread's record has between the time of
+    /// this fact and the time here, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stand_in: Option<StandIn>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct StandIn {
+    pub(crate) until: Option<Time>,
 }
 
 impl Turn {
     pub(crate) fn new(id: Id, state: TurnState) -> Self {
         let started = state == TurnState::Unfinished;
-        Self { id, state, step: 0, level: None, started, recorded: false, review: false }
+        Self {
+            id,
+            state,
+            step: 0,
+            level: None,
+            started,
+            recorded: false,
+            review: false,
+            stand_in: None,
+        }
     }
 }
 
-/// An OpenCode assistant message. Turns are derived from the sequence of these.
+/// An assistant message, where no source marks turns. They are derived from the sequence of these.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Message {
     pub(crate) key: Fingerprint,
@@ -258,6 +295,16 @@ pub(crate) enum Until {
     Thread(Id),
     /// The rollout that does the review with this turn id.
     Review(Id),
+    /// The runtime's own record of this other thread.
+    Record(Id),
+    /// The message of this time in any thread, of which the gap's thread has only a copy.
+    Original(Time),
+    /// A [`Total`] that covers the time of the gap.
+    Totalled,
+    /// The same, or a capture of any sub-agent of the thread, since the gap cannot say which.
+    Child,
+    /// Requests of the thread that add up to this many tokens, which a later reading may find.
+    Spent(u64),
 }
 
 /// Something that counts for nothing, kept only for an audit.

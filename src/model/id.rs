@@ -72,6 +72,16 @@ impl TryFrom<String> for Fingerprint {
 /// Every id that we derive starts with this, so that nobody takes it for the source's.
 pub(crate) const LOCAL: &str = "local-";
 
+/// The id of a request that is known only by where it left its thread's counter.
+pub(crate) fn at_level(key: Fingerprint, level: u64) -> Box<str> {
+    format!("{LOCAL}{key}-{level}").into()
+}
+
+/// The level in an id that [`at_level`] made.
+pub(crate) fn level(id: &str) -> Option<u64> {
+    id.strip_prefix(LOCAL)?.split_once('-')?.1.parse().ok()
+}
+
 pub(crate) fn local(name: impl fmt::Display) -> Id {
     format!("{LOCAL}{name}").into()
 }

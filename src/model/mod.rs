@@ -5,16 +5,21 @@ mod fact;
 pub(crate) mod id;
 mod item;
 mod origin;
+mod project;
 mod time;
+mod total;
 mod usage;
 
 pub use self::code::{Code, Error};
 pub(crate) use self::fact::{
-    About, Doubt, Fact, Gap, Message, Note, Outcome, Reading, Report, Request, Role, Turn, Until,
+    About, Doubt, Fact, Gap, Message, Note, Outcome, Reading, Report, Request, Role, StandIn, Turn,
+    Until,
 };
 pub use self::fact::{TurnState, Verdict};
 pub(crate) use self::id::{Fingerprint, Id, LOCAL};
 pub use self::item::Item;
 pub use self::origin::{Basis, Binding, OnReset, Origin, Version};
+pub(crate) use self::project::without_credentials;
 pub use self::time::Time;
+pub(crate) use self::total::{ByModel, Covers, Total};
 pub use self::usage::{MAX_TOKENS, Tokens, Usage};

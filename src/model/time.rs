@@ -25,6 +25,10 @@ impl Time {
         Timestamp::from_millisecond(self.millis()).ok().map(|time| format!("{time:.3}"))
     }
 
+    pub(crate) fn plus_millis(self, millis: i64) -> Self {
+        Self::from_millis(self.millis().saturating_add(millis)).unwrap_or(self)
+    }
+
     pub(crate) fn parse(rfc3339: &str) -> Option<Self> {
         Self::from_millis(rfc3339.parse::<Timestamp>().ok()?.as_millisecond())
     }

@@ -35,6 +35,8 @@ pub struct Usage {
     cached: Count,
     cache_write: Count,
     reasoning: Count,
+    /// The cache writes that are known to last five minutes, and an hour. The rest is unknown.
+    lifetimes: [u32; 2],
 }
 
 impl Usage {
@@ -44,6 +46,7 @@ impl Usage {
         cached: Count::ZERO,
         cache_write: Count::ZERO,
         reasoning: Count::ZERO,
+        lifetimes: [0; 2],
     };
 
     /// Checks `tokens`, which need a total, or input and output, or all three in agreement.
@@ -59,13 +62,25 @@ impl Usage {
         let nested = tokens.cached_input_tokens <= input
             && tokens.cache_write_input_tokens <= input
             && tokens.reasoning_output_tokens <= output;
-        nested.then(|| Self {
-            total,
-            output: Count::new(output),
-            cached: Count::new(tokens.cached_input_tokens),
-            cache_write: Count::new(tokens.cache_write_input_tokens),
-            reasoning: Count::new(tokens.reasoning_output_tokens),
-        })
+        nested
+            .then(|| Self {
+                total,
+                output: Count::new(output),
+                cached: Count::new(tokens.cached_input_tokens),
+                cache_write: Count::new(tokens.cache_write_input_tokens),
+                reasoning: Count::new(tokens.reasoning_output_tokens),
+                lifetimes: [0; 2],
+            })
+            .map(|usage| usage.with_lifetimes(tokens.lifetimes()))
+    }
+
+    /// Notes how many of the cache writes last five minutes, and an hour. A split that is more than
+    /// the writes is not believed.
+    pub(crate) fn with_lifetimes(self, [short, long]: [u64; 2]) -> Self {
+        let fits = short.saturating_add(long) <= self.cache_write.get().unwrap_or(0);
+        let lifetimes =
+            [short, long].map(|count| count.try_into().ok().filter(|_| fits).unwrap_or(0));
+        Self { lifetimes, ..self }
     }
 
     /// A total with no breakdown.
@@ -87,7 +102,9 @@ impl Usage {
             cached_input_tokens: self.cached.get(),
             cache_write_input_tokens: self.cache_write.get(),
             reasoning_output_tokens: self.reasoning.get(),
+            ..Tokens::default()
         }
+        .with_lifetimes(self.lifetimes.map(u64::from))
     }
 
     /// What a counter gained since `earlier`, or `None` if it cannot have run on from there.
@@ -113,6 +130,30 @@ impl Usage {
             .all(|(ours, theirs)| ours.zip(theirs).is_none_or(|(a, b)| a == b));
         Self::new(Tokens::from_fields(std::array::from_fn(|at| ours[at].or(theirs[at]))))
             .filter(|_| agree)
+            .map(|usage| Self { lifetimes: self.lifetimes.max(other.lifetimes), ..usage })
+    }
+
+    /// What `self` holds beyond `other`, which may be nothing.
+    ///
+    /// The total is exact. Where the two split it differently, each part is cut to what fits.
+    pub(crate) fn beyond(self, other: Self) -> Self {
+        let total = self.total.saturating_sub(other.total);
+        let less = |ours: Count, theirs: Count, most: Option<u64>| {
+            Some(ours.get()?.saturating_sub(theirs.get().unwrap_or(0)).min(most?))
+        };
+        let output = less(self.output, other.output, Some(total));
+        let input = output.map(|output| total - output);
+        let lifetimes =
+            [0, 1].map(|at| self.lifetimes[at].saturating_sub(other.lifetimes[at]).into());
+        Self {
+            total,
+            output: Count::new(output),
+            cached: Count::new(less(self.cached, other.cached, input)),
+            cache_write: Count::new(less(self.cache_write, other.cache_write, input)),
+            reasoning: Count::new(less(self.reasoning, other.reasoning, output)),
+            lifetimes: [0; 2],
+        }
+        .with_lifetimes(lifetimes)
     }
 
     fn combine(self, other: Self, operation: fn(u64, u64) -> Option<u64>) -> Option<Self> {
@@ -123,7 +164,9 @@ impl Usage {
                 None => None,
             };
         }
-        Self::new(Tokens::from_fields(fields))
+        let lifetime = |at: usize| operation(self.lifetimes[at].into(), other.lifetimes[at].into());
+        let lifetimes = [0, 1].map(|at| lifetime(at).unwrap_or(0));
+        Some(Self::new(Tokens::from_fields(fields))?.with_lifetimes(lifetimes))
     }
 }
 
@@ -144,6 +187,12 @@ pub struct Tokens {
     pub cache_write_input_tokens: Option<u64>,
     /// The part of the output that was reasoning.
     pub reasoning_output_tokens: Option<u64>,
+    /// The part of the cache writes that is known to last five minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write_5m_input_tokens: Option<u64>,
+    /// The part of the cache writes that is known to last an hour, which costs more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write_1h_input_tokens: Option<u64>,
 }
 
 impl Tokens {
@@ -172,7 +221,19 @@ impl Tokens {
             cached_input_tokens: cached,
             cache_write_input_tokens: cache_write,
             reasoning_output_tokens: reasoning,
+            ..Self::default()
         }
+    }
+
+    pub(crate) fn lifetimes(&self) -> [u64; 2] {
+        [self.cache_write_5m_input_tokens, self.cache_write_1h_input_tokens]
+            .map(Option::unwrap_or_default)
+    }
+
+    /// Both lifetimes are stated if either is known.
+    pub(crate) fn with_lifetimes(self, lifetimes: [u64; 2]) -> Self {
+        let [short, long] = lifetimes.map(|count| (lifetimes != [0; 2]).then_some(count));
+        Self { cache_write_5m_input_tokens: short, cache_write_1h_input_tokens: long, ..self }
     }
 }
 

@@ -36,7 +36,7 @@ pub fn check(evidence: &Evidence) -> Check {
         return check
             .not_run(
                 "No thread has usage in both a stream and a rollout or store.",
-                "Add a run's stream together with its rollouts or opencode.db.",
+                "Add a run's stream together with the agent's own logs.",
             )
             .unknown("Whether the streams report what the runtime records.");
     }

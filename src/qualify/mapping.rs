@@ -35,7 +35,7 @@ pub fn version(evidence: &Evidence) -> Check {
     }
     let (named, all) = (named().count() as u64, evidence.sources.len() as u64);
     if named == 0 {
-        let next = "Add the run's rollouts or opencode.db, which name their version.";
+        let next = "Add the agent's own logs, which name their version.";
         return check.not_run("No capture names its version.", next).unknown(open);
     }
     let passed = check.passed(format!("{declared} is named by {}.", count(named, "capture")));

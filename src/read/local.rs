@@ -51,7 +51,11 @@ fn places_of(files: &Files) -> Vec<Place> {
     let mut places = Vec::new();
     for folder in &folders {
         let paths = files.entries.iter().flat_map(|entry| matching(folder.join(entry)));
-        places.extend(paths.map(|path| Place { path, chosen_by: chosen_by.clone() }));
+        for path in paths {
+            if places.iter().all(|place: &Place| place.path != path) {
+                places.push(Place { path, chosen_by: chosen_by.clone() });
+            }
+        }
         if let Some((name, base)) = files.file_variable
             && let Some((name, value)) = chosen(name)
         {

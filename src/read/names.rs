@@ -1,9 +1,15 @@
 //! What the name of a file says about it.
 
+use std::io::Read;
 use std::path::Path;
 
-use super::store;
+use super::{open, store};
 use crate::runtimes::{Format, Runtime};
+use crate::{Capture, Options, Origin};
+
+/// A document shows its format with its first message, and a stream with one of its first lines.
+const MAX_SNIFFED_BYTES: u64 = 16 << 20;
+const MAX_SNIFFED_LINES: u64 = 16;
 
 const CAPTURE_SUFFIXES: [&str; 3] = [".jsonl", ".ndjson", ".sse"];
 
@@ -15,12 +21,40 @@ const PACKED_SUFFIXES: [&str; 6] = [".xz", ".bz2", ".lz4", ".br", ".zip", ".7z"]
 
 /// Whether a file in a folder is named like a capture, such as `run.jsonl.gz`.
 pub fn has_capture_name(path: &Path) -> bool {
-    store::has_store_name(path) || has_suffixes(path, &COMPRESSED_SUFFIXES)
+    Format::by_name(path).is_some_and(|format| format.spec().container.has_own_suffix())
+        || has_suffixes(path, &COMPRESSED_SUFFIXES)
 }
 
 /// Whether a file in a folder may hold usage, even if it cannot be read as it is.
 pub(crate) fn is_worth_opening(path: &Path) -> bool {
-    has_capture_name(path) || has_suffixes(path, &PACKED_SUFFIXES) || store::looks_like_store(path)
+    has_capture_name(path)
+        || has_suffixes(path, &PACKED_SUFFIXES)
+        || store::looks_like_store(path)
+        || is_document(path)
+}
+
+/// Whether a `.json` file starts like a capture. Most are something else, so they are not listed as
+/// skipped.
+pub(crate) fn is_document(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let plain =
+        COMPRESSED_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
+    if !(plain.ends_with(".json") && path.is_file()) {
+        return false;
+    }
+    let Ok(text) = open::file(path).and_then(open::Opened::into_text) else { return true };
+    let (mut text, mut capture) =
+        (text.take(MAX_SNIFFED_BYTES), Capture::new(Origin::default(), &Options::default()));
+    while capture.format().is_none() && capture.source().noise < MAX_SNIFFED_LINES {
+        match text.read(capture.spare()) {
+            Ok(count @ 1..) if capture.commit(count).is_ok() => {}
+            _ => {
+                let _ = capture.feed(b"\n");
+                break;
+            }
+        }
+    }
+    capture.format().is_some()
 }
 
 fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
@@ -31,12 +65,7 @@ fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
 
 /// Whether a runtime named the file, so that it is a capture whatever has become of its bytes.
 pub(crate) fn is_named_by_runtime(path: &Path) -> bool {
-    format_by_name(path).is_some() || store::looks_like_store(path)
-}
-
-/// The format of a file that is named as only one runtime names its files.
-pub(crate) fn format_by_name(path: &Path) -> Option<Format> {
-    Runtime::agents().find_map(|runtime| (runtime.files.format_by_name)(path))
+    Format::by_name(path).is_some() || store::looks_like_store(path)
 }
 
 /// Whether runtimes keep their records in folders of this name, such as `sessions` or `2026`.

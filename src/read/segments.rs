@@ -77,7 +77,7 @@ impl Queue<'_> {
         self.decoded.extend(part.map(|part| (part.0.start, part)));
         while let Some((range, segment)) = self.decoded.remove(&self.open.start) {
             (self.open.start, self.count) = (range.end, self.count - 1);
-            if let Some(mut segment) = segment {
+            if let Some(mut segment) = segment.filter(|_| !self.capture.is_in_value()) {
                 self.capture.append(&mut segment)?;
                 (self.on_bytes)((range.end - range.start) as usize);
                 self.spares.push(segment);

@@ -97,7 +97,7 @@ fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
 /// A runtime appends to its own records in order of time, so their end is enough.
 fn latest_time_at_end(path: &Path, options: &Options) -> Option<crate::Time> {
     const END_BYTES: u64 = 16 * 1024;
-    let format = names::format_by_name(path).filter(|format| !store::is_store_format(*format))?;
+    let format = Format::by_name(path).filter(|format| !store::is_store_format(*format))?;
     let mut file = File::open(path).ok()?;
     let start = file.metadata().ok()?.len().checked_sub(END_BYTES)?;
     open::is_plain(&open::magic(&mut file).ok()?).then_some(())?;
@@ -121,7 +121,7 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
     loop {
         let mut needs = Needs::default();
         state.entries(|entry| needs.add(entry))?;
-        if needs.records.is_empty() && needs.counters.is_empty() {
+        if needs.records.is_empty() && needs.families.is_empty() && needs.counters.is_empty() {
             return Ok(());
         }
         let mut take = |is_needed: fn(&Needs, &Head) -> bool| -> Vec<Input> {
@@ -149,6 +149,8 @@ struct Needs {
     records: HashSet<String>,
     /// An earlier reading of their counter would lower what the window is charged.
     counters: HashSet<String>,
+    /// Their total would be charged with whatever their unread sub-agents spent.
+    families: HashSet<String>,
     /// The runtimes of `records`, whose stores hold all their threads.
     runtimes: HashSet<Runtime>,
 }
@@ -163,9 +165,12 @@ impl Needs {
         let in_doubt = entry.time.is_none() || matches!(entry.kind, EntryKind::Gap { .. });
         let own = entry.thread.filter(|_| in_doubt);
         let top = entry.run.filter(|_| entry.run != entry.thread);
-        for thread in [own, top, entry.awaited_thread()].into_iter().flatten() {
+        for thread in [own, top, entry.awaited_thread(), entry.ancestor].into_iter().flatten() {
             note(&mut self.records, thread);
             self.runtimes.insert(entry.runtime);
+        }
+        if entry.is_remainder() {
+            note(&mut self.families, entry.thread.unwrap_or_default());
         }
         if let EntryKind::Usage(seen) = entry.kind
             && (seen.may_include_earlier_usage
@@ -182,7 +187,10 @@ impl Needs {
             _ if store::is_store_format(head.format) => {
                 self.runtimes.contains(&head.format.runtime())
             }
-            SourceRole::Record => head.names_any(&self.records),
+            SourceRole::Record => {
+                head.names_any(&self.records)
+                    || head.folders.iter().any(|name| self.families.contains(name))
+            }
             SourceRole::Feed => spec.reports == Reports::Requests && head.names_any(&self.records),
             SourceRole::Stream | SourceRole::Export => false,
         }
@@ -205,17 +213,20 @@ impl Needs {
 struct Head {
     format: Format,
     threads: Vec<String>,
+    /// The nearest folders above it. A sub-agent's file is in one that is named after its parent.
+    folders: Vec<String>,
 }
 
 impl Head {
     fn of(path: &Path, options: &Options) -> Option<Self> {
-        if let Some((format, thread)) = names::format_by_name(path).zip(names::thread_in_name(path))
-        {
-            return Some(Self { format, threads: vec![thread.to_owned()] });
+        let above = path.iter().rev().skip(1).take(2);
+        let folders = above.map(|name| name.to_string_lossy().into_owned()).collect();
+        if let Some((format, thread)) = Format::by_name(path).zip(names::thread_in_name(path)) {
+            return Some(Self { format, threads: vec![thread.to_owned()], folders });
         }
         let text = match open::file(path).ok()? {
             Opened::Store(_) => {
-                return Some(Self { format: store::format(path), threads: Vec::new() });
+                return Some(Self { format: store::format(path), threads: Vec::new(), folders });
             }
             opened => opened.into_text().ok()?,
         };
@@ -224,7 +235,7 @@ impl Head {
         let _ = pump(&mut capture, text.take(HEAD_BYTES), &|_| {});
         let mut threads = Vec::from_iter(capture.running().map(str::to_owned));
         threads.extend(capture.take().records().map(|(_, record)| record.thread().to_owned()));
-        Some(Self { format: capture.format()?, threads })
+        Some(Self { format: capture.format()?, threads, folders })
     }
 
     fn names_any(&self, threads: &HashSet<String>) -> bool {

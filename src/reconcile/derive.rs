@@ -7,7 +7,8 @@ use super::entry::{Entry, EntryKind, Evidence, Observation};
 use super::placed::Placed;
 use super::state::State;
 use super::thread::Thread;
-use crate::model::{Code, Doubt, Fingerprint, Gap, LOCAL, Note, Request, Role, Verdict};
+use super::totals::Remainder;
+use crate::model::{Code, Doubt, Fingerprint, Gap, LOCAL, Note, Request, Role, Until, Verdict};
 use crate::runtimes::{Place, Scope};
 
 /// What all the entries of one thread share.
@@ -23,16 +24,18 @@ struct Context<'a> {
 impl State {
     /// Calls `visit` with every entry of `thread`, which must be sorted, before any filter.
     pub(super) fn derive(&self, thread: &Thread, visit: &mut dyn FnMut(&Entry<'_>)) {
-        let mut draft = self.draft(thread);
+        let mut draft = Draft::new(self, thread);
         for (request, place) in thread.requests.iter() {
-            if let Some(code) = flaw(thread, &request, place) {
-                draft.add_gap(code, Fingerprint::of(request.id), place);
+            if let Some(fact) =
+                flaw(thread, &request, place).filter(|_| !draft.uncounted.contains_key(request.id))
+            {
+                draft.gaps.insert(Placed { fact, place: place.clone() });
             }
         }
         draft.gaps.sort();
         let run = self.root(thread);
         let root = self.relative(thread, run).filter(|_| self.has_claims && *run != thread.key.id);
-        let root = root.map(|root| self.draft(root));
+        let root = root.map(|root| Draft::new(self, root));
         let context = Context {
             draft: &draft,
             run,
@@ -57,8 +60,24 @@ impl State {
             });
             visit(&context.entry(kind, Evidence::Reading(&row.reading), &row.place, None));
         }
+        for Remainder { id, usage, total, place, is_alone } in &self.remainders(&draft) {
+            let kind = EntryKind::Usage(Observation {
+                id,
+                epoch: None,
+                reading: Some(*usage),
+                counted: Some(*usage),
+                verdict: Verdict::Counted,
+                may_include_earlier_usage: total.may_include_earlier && !thread.about.recorded,
+            });
+            visit(&context.entry(
+                kind,
+                Evidence::Remainder { total, is_alone: *is_alone },
+                place,
+                None,
+            ));
+        }
         for turn in &draft.turns {
-            let evidence = Evidence::Turn { level: turn.level };
+            let evidence = Evidence::Turn { level: turn.level, stand_in: turn.stand_in };
             visit(&context.entry(
                 EntryKind::Turn(turn.state),
                 evidence,
@@ -67,7 +86,7 @@ impl State {
             ));
         }
         for Placed { fact: gap, place } in draft.gaps.items() {
-            if !self.is_closed(thread, gap) {
+            if !self.is_closed(thread, gap, place.time) {
                 let Gap { code, count, .. } = *gap;
                 visit(&context.entry(
                     EntryKind::Gap { code, count },
@@ -92,19 +111,16 @@ impl State {
             visit(&context.entry(kind, Evidence::None, place, None));
         }
     }
-
-    fn draft<'a>(&self, thread: &'a Thread) -> Draft<'a> {
-        Draft::new(thread, |id| {
-            let slot = self.seen.find(&self.threads, thread.key.runtime, id);
-            slot.is_some_and(|slot| slot.get(&self.threads).0.disputed)
-        })
-    }
 }
 
 /// The gap that a request raises by itself.
-fn flaw(thread: &Thread, request: &Request<&str>, place: &Place) -> Option<Code> {
+fn flaw(thread: &Thread, request: &Request<&str>, place: &Place) -> Option<Gap> {
+    let gap = |code| Gap::new(code, Fingerprint::of(request.id));
     if request.disputed {
-        return Some(request.dispute());
+        return Some(gap(request.dispute()));
+    }
+    if is_unreported(thread, request) {
+        return Some(Gap { until: Until::Totalled, ..gap(Code::UsageNotReported) });
     }
     let runtime = thread.key.runtime;
     let version = || place.scope.origin.binding.version(runtime).or(thread.about.version);
@@ -114,18 +130,39 @@ fn flaw(thread: &Thread, request: &Request<&str>, place: &Place) -> Option<Code>
         Doubt::IfVersionIsOld => version().is_some() && version() < known_since,
         Doubt::UnlessVersionIsRecent => version() < known_since,
         Doubt::Inconsistent => true,
+        Doubt::Migrated => {
+            // Its output was taken to be apart from its reasoning, which is certain if it is less.
+            let tokens = request.usage.tokens();
+            let (output, reasoning) =
+                (tokens.output_tokens, tokens.reasoning_output_tokens.unwrap_or(0));
+            reasoning > 0
+                && Some(2 * reasoning) <= output
+                && version() < runtime.spec().rules.reasoning_apart_since
+        }
     };
-    doubtful.then_some(Code::AmbiguousBasis)
+    doubtful.then(|| gap(Code::AmbiguousBasis))
+}
+
+/// Whether a request whose usage may grow never got past zero.
+fn is_unreported(thread: &Thread, request: &Request<&str>) -> bool {
+    request.usage.total() == 0 && thread.key.runtime.spec().rules.usage_grows
 }
 
 impl<'a> Context<'a> {
     fn request(&self, request: &'a Request<&str>, place: &'a Place) -> Entry<'a> {
+        let verdict = match self.draft.uncounted.get(request.id) {
+            Some(&verdict) => verdict,
+            None if request.disputed || is_unreported(self.draft.thread, request) => {
+                Verdict::Rejected
+            }
+            None => Verdict::Counted,
+        };
         let kind = EntryKind::Usage(Observation {
             id: request.id,
             epoch: None,
             reading: Some(request.usage),
-            counted: (!request.disputed).then_some(request.usage),
-            verdict: if request.disputed { Verdict::Rejected } else { Verdict::Counted },
+            counted: (verdict == Verdict::Counted).then_some(request.usage),
+            verdict,
             may_include_earlier_usage: false,
         });
         // A step has its turn, and perhaps its model, from its message.
@@ -137,6 +174,7 @@ impl<'a> Context<'a> {
             self.entry(kind, Evidence::Request(request), place, turn.map(|turn| &*turn.id));
         if let Some(message) = message.map(|at| &messages[at].place) {
             entry.model = entry.model.or(message.scope.model.as_deref());
+            entry.provider = entry.provider.or(message.scope.provider.as_deref());
             entry.time = entry.time.or(message.time);
         }
         entry
@@ -163,6 +201,8 @@ impl<'a> Context<'a> {
             project: thread.about.project.as_deref(),
             turn,
             model: place.scope.model.as_deref(),
+            provider: place.scope.provider.as_deref(),
+            service_tier: place.scope.tier.as_deref(),
             time: place.time,
             task: charged.origin.binding.task_id.as_deref(),
             attempt: charged.attempt(),
@@ -170,6 +210,7 @@ impl<'a> Context<'a> {
             line: place.line(),
             format: place.scope.format,
             parent: self.parent,
+            ancestor: thread.about.ancestor.as_deref(),
             earlier: charged.origin.earlier && !is_unread,
             evidence,
         }

@@ -1,21 +1,27 @@
 //! A thread's turns, readings and gaps, after its sources have been weighed against each other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::counter::{self, Row};
 use super::placed::Placed;
 use super::set::Set;
+use super::state::State;
 use super::thread::Thread;
-use super::{messages, reports};
-use crate::model::{Code, Fingerprint, Gap, Id, TurnState, Verdict};
+use super::{forks, messages, reports};
+use crate::model::{Code, Fingerprint, Gap, Id, StandIn, Turn, TurnState, Verdict};
 use crate::runtimes::{Place, Reports, Scope};
+
+/// Agents give up long before this many retries of one turn or message.
+const MAX_LISTED_LOSSES: u64 = 100;
 
 #[derive(Debug)]
 pub(super) struct TurnRow {
     pub(super) id: Id,
     pub(super) state: TurnState,
     pub(super) level: Option<u64>,
+    pub(super) stand_in: Option<StandIn>,
     pub(super) place: Place,
     /// The stream that shows this turn. Everything in the turn is charged to its binding.
     pub(super) stream: Option<Arc<Scope>>,
@@ -31,11 +37,21 @@ pub(super) struct Draft<'a> {
     pub(super) message_turns: Vec<usize>,
     pub(super) rows: Vec<Row>,
     pub(super) gaps: Set<Placed<Gap>>,
+    /// The requests that do not count, by id, and why.
+    pub(super) uncounted: HashMap<&'a str, Verdict>,
+    /// The turns that a fork only copied. They are left out with their gaps.
+    pub(super) copied_turns: HashSet<&'a Id>,
+    /// The id of each request that stands for a whole message, by the message's key.
+    pub(super) whole_messages: HashMap<Fingerprint, &'a str>,
 }
 
 impl<'a> Draft<'a> {
-    /// `thread` must be sorted. `is_disputed` says whether an identity is.
-    pub(super) fn new(thread: &'a Thread, is_disputed: impl Fn(&str) -> bool) -> Self {
+    /// `thread` must be sorted.
+    pub(super) fn new(state: &'a State, thread: &'a Thread) -> Self {
+        let is_disputed = |id: &str| {
+            let slot = state.seen.find(&state.threads, thread.key.runtime, id);
+            slot.is_some_and(|slot| slot.get(&state.threads).0.disputed)
+        };
         let mut draft = Self {
             thread,
             turns: Vec::new(),
@@ -43,14 +59,19 @@ impl<'a> Draft<'a> {
             message_turns: Vec::new(),
             rows: thread.readings.items().iter().cloned().map(Row::new).collect(),
             gaps: Set::default(),
+            uncounted: HashMap::new(),
+            copied_turns: HashSet::new(),
+            whole_messages: HashMap::new(),
         };
+        forks::leave_out_copies(state, &mut draft);
+        messages::choose_steps_or_messages(&mut draft);
         draft.add_stated_turns();
         messages::add_turns(&mut draft);
         reports::add_reports(&mut draft);
         if draft.has_record() {
             draft.check_readings();
         } else {
-            for row in draft.rows.iter_mut().filter(|row| row.is_disputed(&is_disputed)) {
+            for row in draft.rows.iter_mut().filter(|row| row.is_disputed(is_disputed)) {
                 row.verdict = Some(Verdict::Rejected);
             }
             counter::count(&mut draft.rows, &mut draft.gaps);
@@ -76,7 +97,14 @@ impl<'a> Draft<'a> {
     /// Adds a turn, or joins it with the one of that id. Returns its index.
     pub(super) fn add_turn(&mut self, id: Id, state: TurnState, place: &Place) -> usize {
         let index = *self.turn_index.entry(id.clone()).or_insert_with(|| {
-            self.turns.push(TurnRow { id, state, level: None, place: place.clone(), stream: None });
+            self.turns.push(TurnRow {
+                id,
+                state,
+                level: None,
+                stand_in: None,
+                place: place.clone(),
+                stream: None,
+            });
             self.turns.len() - 1
         });
         self.turns[index].state = self.turns[index].state.max(state);
@@ -96,6 +124,16 @@ impl<'a> Draft<'a> {
         self.gaps.insert(Placed { fact: Gap::new(code, key), place: place.clone() });
     }
 
+    /// Adds a lost request for each of `numbers`. Past the first few, one gap counts them all.
+    pub(super) fn add_losses(&mut self, key: Fingerprint, numbers: Range<u64>, place: &Place) {
+        let last_listed = numbers.start + MAX_LISTED_LOSSES;
+        for nth in numbers.start..numbers.end.min(last_listed + 1) {
+            let count = if nth == last_listed { numbers.end - nth } else { 1 };
+            let fact = Gap { count, ..Gap::new(Code::LostRequest, key.and_number(nth)) };
+            self.gaps.insert(Placed { fact, place: place.clone() });
+        }
+    }
+
     fn add_stated_turns(&mut self) {
         let has_record = self.has_record();
         let mut turns: Vec<_> = self.thread.turns.items().iter().collect();
@@ -104,10 +142,15 @@ impl<'a> Draft<'a> {
             let reports = turn.place.scope.format.map(|format| format.spec().reports);
             !(has_record && matches!(reports, Some(Reports::Turns { .. })))
         });
-        turns.sort_by_key(|turn| turn.place.moment());
+        turns.retain(|turn| !self.copied_turns.contains(&turn.fact.id));
+        turns.sort_by_key(|turn| (turn.fact.stand_in.is_some(), turn.place.moment()));
+        let named = turns.partition_point(|turn| turn.fact.stand_in.is_none());
         for Placed { fact: turn, place } in turns {
+            if self.pair_stand_in(turn, place, named) {
+                continue;
+            }
             let index = self.add_turn(turn.id.clone(), turn.state, place);
-            self.turns[index].level = turn.level;
+            (self.turns[index].level, self.turns[index].stand_in) = (turn.level, turn.stand_in);
             if !turn.started {
                 self.add_gap(Code::UnmatchedTerminal, Fingerprint::of(&turn.id), place);
             }
@@ -115,6 +158,27 @@ impl<'a> Draft<'a> {
                 self.add_gap(Code::SourceGap, Fingerprint::of(&turn.id), place);
             }
         }
+    }
+
+    /// Whether `turn` only stands in for one of the first `named` turns, which then ends as it does.
+    fn pair_stand_in(&mut self, turn: &Turn, place: &Place, named: usize) -> bool {
+        let Some(StandIn { until }) = turn.stand_in else { return false };
+        let named = &self.turns[..named];
+        if place.time.is_none() {
+            return !named.is_empty();
+        }
+        let index = named.partition_point(|other| other.place.time < place.time);
+        let is_within =
+            named.get(index).is_some_and(|other| until.is_none() || other.place.time <= until);
+        if is_within {
+            let state = &mut self.turns[index].state;
+            // A stream that was cut off knows less than the record does.
+            if turn.state != TurnState::Unfinished {
+                *state = turn.state;
+            }
+            self.claim_turn(index, place);
+        }
+        is_within
     }
 
     fn check_readings(&mut self) {
@@ -153,7 +217,18 @@ impl<'a> Draft<'a> {
             gap.fact.code == Code::UnfinishedTurn
                 && gap.place.scope.turn.as_ref().is_some_and(|turn| self.turn(turn).is_some())
         };
-        let stated = self.thread.gaps.items().iter().filter(|gap| !restated(gap));
+        // Damage is in this file, whoever's turn it interrupts.
+        let is_copied = |gap: &&Placed<Gap>| {
+            gap.fact.copy == Fingerprint::default()
+                && gap
+                    .place
+                    .scope
+                    .turn
+                    .as_ref()
+                    .is_some_and(|turn| self.copied_turns.contains(turn))
+        };
+        let stated =
+            self.thread.gaps.items().iter().filter(|gap| !restated(gap) && !is_copied(gap));
         stated.for_each(|gap| gaps.insert(gap.clone()));
         // What an unfinished turn lacks comes after its last usage, which matters to a time window.
         let unfinished = self.turns.iter().filter(|turn| turn.state == TurnState::Unfinished);

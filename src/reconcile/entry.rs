@@ -2,7 +2,8 @@
 //! over these rows.
 
 use crate::model::{
-    Code, Gap, Item, LOCAL, Reading, Request, Time, TurnState, Until, Usage, Verdict,
+    Code, Gap, Item, LOCAL, Reading, Request, StandIn, Time, Total, TurnState, Until, Usage,
+    Verdict,
 };
 use crate::runtimes::{Format, Runtime};
 
@@ -24,6 +25,10 @@ pub struct Entry<'a> {
     pub turn: Option<&'a str>,
     /// The model that was in use.
     pub model: Option<&'a str>,
+    /// Who served the model, such as `openai` or `openrouter`.
+    pub provider: Option<&'a str>,
+    /// The service tier that was asked for or granted, such as `priority`.
+    pub service_tier: Option<&'a str>,
     /// When it happened.
     pub time: Option<Time>,
     /// The task that it is charged to.
@@ -37,15 +42,23 @@ pub struct Entry<'a> {
     /// The format in which the runtime reported it.
     pub format: Option<Format>,
     pub(crate) parent: Option<&'a str>,
+    pub(crate) ancestor: Option<&'a str>,
     pub(crate) earlier: bool,
     pub(crate) evidence: Evidence<'a>,
 }
 
 impl<'a> Entry<'a> {
+    /// Whether this is what a session's total holds beyond its known requests, such as a title.
+    pub fn is_remainder(&self) -> bool {
+        matches!(self.evidence, Evidence::Remainder { .. })
+    }
+
     /// The other thread whose capture would close this gap.
     pub fn awaited_thread(&self) -> Option<&'a str> {
         match self.evidence {
-            Evidence::Gap(Gap { until: Until::Thread(thread), .. }) => Some(thread),
+            Evidence::Gap(Gap { until: Until::Thread(thread) | Until::Record(thread), .. }) => {
+                Some(thread)
+            }
             _ => None,
         }
     }
@@ -101,7 +114,15 @@ pub(crate) enum Evidence<'a> {
     None,
     Request(&'a Request<&'a str>),
     Reading(&'a Reading),
-    Turn { level: Option<u64> },
+    /// What a total holds beyond the requests. `is_alone` if none of those is known.
+    Remainder {
+        total: &'a Total,
+        is_alone: bool,
+    },
+    Turn {
+        level: Option<u64>,
+        stand_in: Option<StandIn>,
+    },
     Gap(&'a Gap),
 }
 

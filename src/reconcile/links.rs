@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::state::State;
 use super::thread::Thread;
-use crate::model::{Code, Gap, Id, Until};
+use crate::model::{About, Code, Gap, Id, Role, Time, Until};
 use crate::runtimes::ThreadKey;
 
 /// Codex nests sub-agents a few levels deep. The bound only ends a cycle in a forged capture.
 const MAX_DEPTH: usize = 64;
+/// The longest that a process takes from its start to its first reply, for telling whose strays are.
+const MAX_STRAY_MILLIS: i64 = 120_000;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Links {
@@ -16,17 +18,37 @@ pub(super) struct Links {
     waiting: HashMap<Until, BTreeSet<(usize, bool)>>,
     /// The turn ids of the reviews that are captured.
     reviews: HashSet<Id>,
+    /// The threads that any other thread may change, by closing a gap or by being in a total.
+    pub(super) orphans: BTreeSet<usize>,
+    /// The threads that name each thread as their ancestor.
+    forks: HashMap<ThreadKey, BTreeSet<usize>>,
+    /// The threads that name each thread as their parent.
+    children: HashMap<ThreadKey, BTreeSet<usize>>,
 }
 
 impl Links {
     /// Returns whether `gap` depends on another thread.
     pub(super) fn wait(&mut self, thread: usize, gap: &Gap) -> bool {
-        let linked = matches!(gap.until, Until::Thread(_) | Until::Review(_));
+        let linked = matches!(gap.until, Until::Thread(_) | Until::Review(_) | Until::Record(_));
         if linked {
             let waiter = (thread, gap.code == Code::ChildNotCaptured);
             self.waiting.entry(gap.until.clone()).or_default().insert(waiter);
         }
-        linked
+        let is_orphan = matches!(gap.until, Until::Original(_));
+        self.orphans.extend(is_orphan.then_some(thread));
+        linked || is_orphan
+    }
+
+    /// Notes the relatives that the thread at `index` names.
+    pub(super) fn relate(&mut self, index: usize, thread: &ThreadKey, about: &About) {
+        let key = |id: &Id| ThreadKey { runtime: thread.runtime, id: id.clone() };
+        for (relative, map) in
+            [(&about.ancestor, &mut self.forks), (&about.parent, &mut self.children)]
+        {
+            if let Some(id) = relative.as_ref().filter(|id| !id.is_empty() && **id != thread.id) {
+                map.entry(key(id)).or_default().insert(index);
+            }
+        }
     }
 
     pub(super) fn has_waiters(&self) -> bool {
@@ -43,9 +65,31 @@ impl Links {
 }
 
 impl State {
-    pub(super) fn is_closed(&self, thread: &Thread, gap: &Gap) -> bool {
+    /// Whether another source fills `gap`, which was seen at `time`.
+    pub(super) fn is_closed(&self, thread: &Thread, gap: &Gap, time: Option<Time>) -> bool {
+        let covers_children = thread.key.runtime.spec().rules.totals_cover_children;
         match &gap.until {
+            Until::Totalled => self.is_totalled(thread, time),
+            Until::Thread(_) if covers_children && self.is_totalled(thread, time) => true,
+            Until::Child => {
+                self.links.children.contains_key(&thread.key) || self.is_totalled(thread, time)
+            }
+            Until::Spent(tokens) => {
+                let own = thread.requests.iter().filter(|(request, _)| request.role == Role::Own);
+                own.map(|(request, _)| request.usage.total()).fold(0, u64::saturating_add)
+                    >= *tokens
+            }
             Until::Never => false,
+            Until::Original(time) => {
+                let others =
+                    self.threads.iter().filter(|other| other.key.runtime == thread.key.runtime);
+                others
+                    .flat_map(|other| other.messages.items())
+                    .any(|message| message.place.time == Some(*time))
+            }
+            Until::Record(id) => {
+                self.relative(thread, id).is_some_and(|other| other.about.recorded)
+            }
             Until::Recorded => thread.about.recorded,
             Until::Thread(id) => self.relative(thread, id).is_some_and(Thread::is_captured),
             Until::Review(turn) => self.links.reviews.contains(turn),
@@ -71,6 +115,72 @@ impl State {
         let parent = |id: &&'a Id| self.parent(self.relative(thread, id)?);
         let ancestors = std::iter::successors(self.parent(thread), parent);
         ancestors.take(MAX_DEPTH).last().unwrap_or(&thread.key.id)
+    }
+
+    /// The threads whose history `thread` may have copied, nearest first, as far as they are here.
+    pub(super) fn ancestors<'a>(
+        &'a self,
+        thread: &'a Thread,
+    ) -> impl Iterator<Item = &'a Thread> + Clone {
+        let ancestor = move |of: &Thread| {
+            let id =
+                of.about.ancestor.as_ref().filter(|id| !id.is_empty() && **id != thread.key.id)?;
+            self.relative(thread, id).filter(|ancestor| ancestor.about.recorded)
+        };
+        std::iter::successors(ancestor(thread), move |of| ancestor(of)).take(MAX_DEPTH)
+    }
+
+    /// `thread` and its sub-agents at any depth.
+    pub(super) fn with_descendants<'a>(&'a self, thread: &'a Thread) -> Vec<&'a Thread> {
+        let (mut family, mut seen, mut next) = (vec![thread], HashSet::from([&thread.key]), 0);
+        while let Some(parent) = family.get(next) {
+            let children = self.links.children.get(&parent.key).into_iter().flatten();
+            let children = children.map(|&index| &self.threads[index]);
+            family.extend(children.filter(|child| seen.insert(&child.key)));
+            next += 1;
+        }
+        family
+    }
+
+    /// The sub-agents that `thread`'s process started under an id that it then gave up, as Claude
+    /// Code 2.0 does when it resumes. They belong to the session that is the next to be answered.
+    pub(super) fn strays<'a>(&'a self, thread: &'a Thread) -> Vec<&'a Thread> {
+        if !thread.has_untimed_total() || !thread.about.recorded {
+            return Vec::new();
+        }
+        let (children, sessions): (Vec<_>, Vec<_>) = (self.threads.iter())
+            .filter(|other| other.key.runtime == thread.key.runtime)
+            .filter(|other| other.about.project == thread.about.project)
+            .partition(|other| other.about.parent.is_some());
+        let times = |session: &'a Thread| {
+            session.requests.iter().filter_map(move |(_, place)| Some((place.time?, &session.key)))
+        };
+        let answered: BTreeSet<_> = sessions.into_iter().flat_map(times).collect();
+        let answered = Vec::from_iter(answered);
+        let is_ours = |child: &&Thread| {
+            let parent = child.about.parent.as_ref().and_then(|id| self.relative(child, id));
+            let began = child.described.as_ref().and_then(|place| place.time);
+            began.filter(|_| parent.is_none()).is_some_and(|began| {
+                let next = answered.get(answered.partition_point(|&(time, _)| time < began));
+                next.is_some_and(|&(time, key)| {
+                    *key == thread.key && time <= began.plus_millis(MAX_STRAY_MILLIS)
+                })
+            })
+        };
+        children.into_iter().filter(is_ours).collect()
+    }
+
+    /// The threads that must be added up again when the one at `index` changes.
+    pub(super) fn dependents(&self, index: usize) -> Vec<usize> {
+        let Thread { key, about, .. } = &self.threads[index];
+        let mut dependents =
+            Vec::from_iter(self.links.forks.get(key).into_iter().flatten().copied());
+        if key.runtime.spec().rules.totals_cover_children {
+            let parent = about.parent.clone().map(|id| ThreadKey { runtime: key.runtime, id });
+            dependents.extend(parent.and_then(|parent| self.index.get(&parent)));
+            dependents.extend(self.links.children.get(key).into_iter().flatten());
+        }
+        dependents
     }
 
     /// The thread with `id` in the same runtime as `thread`.

@@ -1,8 +1,31 @@
-//! Derives OpenCode's turns from its messages, since no source marks where a turn begins.
+//! Derives turns from messages, for a runtime such as OpenCode whose sources mark no turns.
 
 use super::draft::Draft;
 use super::placed::Placed;
-use crate::model::{Code, Message, Outcome, TurnState, id};
+use crate::model::{Code, Doubt, Fingerprint, Message, Outcome, Role, TurnState, Verdict, id};
+
+/// Where one source gives a message's usage as a whole and another as steps, only one of them counts.
+pub(super) fn choose_steps_or_messages(draft: &mut Draft<'_>) {
+    let requests = || draft.thread.requests.iter().map(|(request, _)| request);
+    let wholes: Vec<_> = requests().filter(|request| request.role == Role::Whole).collect();
+    if wholes.is_empty() {
+        return;
+    }
+    draft.whole_messages = wholes.iter().map(|whole| (whole.check, whole.id)).collect();
+    let migrated: std::collections::HashSet<_> = wholes
+        .iter()
+        .filter(|whole| whole.doubt == Doubt::Migrated)
+        .map(|whole| whole.check)
+        .collect();
+    for step in requests()
+        .filter(|request| request.role == Role::Own && request.check != Fingerprint::default())
+    {
+        if let Some(&whole) = draft.whole_messages.get(&step.check) {
+            let loser = if migrated.contains(&step.check) { whole } else { step.id };
+            draft.uncounted.insert(loser, Verdict::Superseded);
+        }
+    }
+}
 
 pub(super) fn add_turns(draft: &mut Draft<'_>) {
     let messages = draft.thread.messages.items();
@@ -31,12 +54,8 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
             let in_flight = message.key == last.fact.key && message.outcome == Outcome::Running;
             let lost =
                 message.starts.saturating_sub(message.finishes.saturating_add(in_flight.into()));
-            for nth in 0..lost {
-                draft.add_gap(
-                    Code::LostRequest,
-                    message.key.and_number(nth.into()),
-                    &place.in_turn(&id),
-                );
+            if lost > 0 {
+                draft.add_losses(message.key, 0..lost.into(), &place.in_turn(&id));
             }
         }
         if state == TurnState::Failed && !draft.thread.about.recorded {

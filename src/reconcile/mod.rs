@@ -9,6 +9,7 @@ mod derive;
 mod digest;
 mod draft;
 mod entry;
+mod forks;
 mod issue;
 mod links;
 mod messages;
@@ -24,6 +25,7 @@ mod source;
 mod state;
 mod tally;
 mod thread;
+mod totals;
 
 pub(crate) use self::entry::Evidence;
 pub use self::entry::{Entry, EntryKind, Filter, Observation};

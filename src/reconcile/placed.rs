@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::set::Join;
-use crate::model::{Gap, Message, Reading, Report, Turn};
+use crate::model::{Gap, Message, Reading, Report, Total, Turn};
 use crate::runtimes::Place;
 
 /// A fact with its place.
@@ -25,6 +25,7 @@ impl Join for Placed<Turn> {
         ours.started |= theirs.started;
         ours.recorded |= theirs.recorded;
         ours.review |= theirs.review;
+        ours.stand_in = ours.stand_in.max(theirs.stand_in);
         self.place.join(&other.place);
     }
 }
@@ -80,4 +81,22 @@ impl Join for Placed<Report> {
     }
 
     fn join(&mut self, _: &Self) {}
+}
+
+impl Join for Placed<Box<Total>> {
+    fn order(&self, other: &Self) -> Ordering {
+        (&self.fact.series, &self.fact.id).cmp(&(&other.fact.series, &other.fact.id))
+    }
+
+    fn join(&mut self, other: &Self) {
+        let (ours, theirs) = (&mut self.fact, &other.fact);
+        if (theirs.tokens(), &theirs.usage) > (ours.tokens(), &ours.usage) {
+            ours.usage.clone_from(&theirs.usage);
+        }
+        // A longer copy of the capture may show where the total ends.
+        ours.until = ours.until.into_iter().chain(theirs.until).min();
+        ours.inherits |= theirs.inherits;
+        ours.may_include_earlier &= theirs.may_include_earlier;
+        self.place.join(&other.place);
+    }
 }

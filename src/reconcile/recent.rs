@@ -11,7 +11,7 @@ use super::placed::Placed;
 use super::settle::Settled;
 use super::state::State;
 use super::thread::Thread;
-use crate::model::{Fact, Fingerprint, Id, Outcome, Role, Time};
+use crate::model::{Fact, Fingerprint, Id, Outcome, Role, Time, Until};
 use crate::runtimes::Place;
 
 /// A new copy has this many of a thread's requests, turns and messages.
@@ -37,9 +37,13 @@ fn size(thread: &Thread) -> usize {
     thread.requests.next_index().max(thread.turns.items().len()).max(thread.messages.items().len())
 }
 
-/// Counters and exec turns are weighed against the whole of their thread.
+/// Counters, totals, copies and whole messages are weighed against the whole of their thread.
 fn has_counters(thread: &Thread) -> bool {
-    !(thread.readings.items().is_empty() && thread.reports.items().is_empty())
+    !(thread.readings.items().is_empty()
+        && thread.reports.items().is_empty()
+        && thread.totals.items().is_empty())
+        || thread.depends_on_relatives()
+        || thread.gaps.items().iter().any(|gap| matches!(gap.fact.until, Until::Spent(_)))
 }
 
 /// The facts in order of time, and how many come before the last few.
@@ -64,6 +68,7 @@ impl State {
             || has_counters(thread)
             || has_counters(news)
             || about != thread.about
+            || news.requests.iter().any(|(request, _)| request.role == Role::Whole)
             || !news.gaps.items().is_empty()
             || news.turns.items().iter().any(|turn| turn.fact.review)
         {

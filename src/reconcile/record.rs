@@ -28,6 +28,10 @@ struct Run {
     turn: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     model: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    provider: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tier: Option<Id>,
     facts: Vec<(u64, Option<Time>, Fact)>,
 }
 
@@ -73,12 +77,13 @@ impl Record {
     /// the most that they can add to a state's total.
     pub fn stated_tokens(&self) -> u64 {
         let stated = self.facts().filter_map(|fact| match fact {
-            Fact::Request(request) => Some(request.usage),
-            Fact::Reading(reading) => Some(reading.usage),
-            Fact::Report(report) => report.reading,
+            Fact::Request(request) => Some(request.usage.total()),
+            Fact::Reading(reading) => Some(reading.usage.total()),
+            Fact::Report(report) => report.reading.map(|usage| usage.total()),
+            Fact::Total(total) => Some(total.tokens()),
             _ => None,
         });
-        stated.map(|usage| usage.total()).fold(0, u64::saturating_add)
+        stated.fold(0, u64::saturating_add)
     }
 
     fn facts(&self) -> impl Iterator<Item = &Fact> {
@@ -112,8 +117,17 @@ impl State {
                 match runs.last_mut() {
                     Some(run) if current == Some(scope) => run.facts.push(fact),
                     _ => {
-                        let Scope { format, attempt, turn, model, .. } = Scope::clone(scope);
-                        runs.push(Run { format, attempt, turn, model, facts: vec![fact] });
+                        let Scope { format, attempt, turn, model, provider, tier, .. } =
+                            Scope::clone(scope);
+                        runs.push(Run {
+                            format,
+                            attempt,
+                            turn,
+                            model,
+                            provider,
+                            tier,
+                            facts: vec![fact],
+                        });
                     }
                 }
                 current = Some(scope);
@@ -125,8 +139,16 @@ impl State {
     /// Adds the facts of `record`, as seen in the capture `origin`.
     pub fn restore(&mut self, origin: &Arc<Origin>, record: Record) {
         let key = ThreadKey { runtime: record.runtime, id: record.thread };
-        for Run { format, attempt, turn, model, facts } in record.runs {
-            let scope = Arc::new(Scope { origin: origin.clone(), format, attempt, turn, model });
+        for Run { format, attempt, turn, model, provider, tier, facts } in record.runs {
+            let scope = Arc::new(Scope {
+                origin: origin.clone(),
+                format,
+                attempt,
+                turn,
+                model,
+                provider,
+                tier,
+            });
             for (line, time, fact) in facts {
                 self.insert(&key, Place { scope: scope.clone(), line, time }, fact);
             }

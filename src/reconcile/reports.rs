@@ -53,7 +53,11 @@ pub(super) fn add_reports(draft: &mut Draft<'_>) {
     let mut reviews = gaps.filter(|gap| matches!(gap.fact.until, Until::Review(_))).count();
     let mut readings = HashMap::new();
     for turn in &invocations {
-        (1..=turn.report.retries).for_each(|nth| turn.gap(draft, Code::LostRequest, nth));
+        draft.add_losses(
+            Fingerprint::of(&turn.id),
+            1..u64::from(turn.report.retries) + 1,
+            turn.place,
+        );
         match (turn.report.state, turn.reading()) {
             (TurnState::Failed, _) => turn.gap(draft, Code::FailedTurn, 0),
             (TurnState::Completed, None) if reviews > 0 => reviews -= 1,

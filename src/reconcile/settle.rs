@@ -168,6 +168,15 @@ impl State {
         if self.depends_on_bindings() && !self.changed.is_empty() {
             self.unsettle_all();
         }
+        if !self.changed.is_empty() {
+            self.links.orphans.clone().into_iter().for_each(|orphan| _ = self.unsettle(orphan));
+        }
+        // Unsettling adds to the list, so a change passes down a chain of forks.
+        let mut next = 0;
+        while let Some(&index) = self.changed.get(next) {
+            self.dependents(index).into_iter().for_each(|dependent| _ = self.unsettle(dependent));
+            next += 1;
+        }
         for index in (0..self.threads.len()).take_while(|_| with_digests) {
             if self.threads[index].settled.as_ref().is_some_and(|settled| settled.digest.is_none())
             {

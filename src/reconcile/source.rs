@@ -22,6 +22,9 @@ pub struct Source {
     pub format: Option<Format>,
     /// The release that the capture itself names.
     pub version: Option<Version>,
+    /// The major version that its events show, if it names none or an older one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) major: Option<u32>,
     /// Lines that were events, known or not.
     pub events: u64,
     /// Lines that were something else, such as stderr.
@@ -42,6 +45,7 @@ impl Source {
             origin,
             format: None,
             version: None,
+            major: None,
             events: 0,
             noise: 0,
             oversized: 0,

@@ -11,7 +11,9 @@ use super::settle::Settled;
 use super::source::{Source, Sources};
 use super::tally::Tally;
 use super::thread::Thread;
-use crate::model::{About, Code, Error, Fact, Id, Note, Request, Role, Until, Verdict};
+use crate::model::{
+    About, Code, Error, Fact, Id, Note, Request, Role, Until, Verdict, without_credentials,
+};
 use crate::runtimes::{Place, ThreadKey};
 
 /// Everything known from any number of captures.
@@ -71,7 +73,9 @@ impl State {
     pub(super) fn merge_thread(&mut self, mut thread: Thread, alone: Option<Settled>) -> usize {
         let (known, repeats) = (self.threads.len(), self.repeats);
         let index = self.touch(&thread.key);
-        let mut stands_alone = index == known;
+        let mut stands_alone = index == known && !thread.depends_on_relatives();
+        self.links.relate(index, &thread.key, &thread.about);
+        self.links.orphans.extend(thread.has_untimed_total().then_some(index));
         for gap in thread.gaps.items() {
             stands_alone &= !self.links.wait(index, &gap.fact);
         }
@@ -112,7 +116,16 @@ impl State {
         let index = self.touch(key);
         let thread = &mut self.threads[index];
         match fact {
-            Fact::About(about) => thread.describe(about, place),
+            Fact::About(mut about) => {
+                // Earlier releases stored some remotes with their credentials.
+                about.project = about.project.and_then(|project| without_credentials(&project));
+                self.links.relate(index, key, &about);
+                thread.describe(about, place);
+            }
+            Fact::Total(fact) => {
+                self.links.orphans.extend(fact.is_untimed().then_some(index));
+                thread.totals.insert(Placed { fact, place });
+            }
             Fact::Request(fact) => {
                 self.add_request(index, Placed { fact: fact.with_id(&*fact.id), place });
             }
@@ -140,7 +153,7 @@ impl State {
 
     pub(crate) fn note(&mut self, key: &ThreadKey, place: Place, fact: Note) {
         let index = self.touch(key);
-        self.threads[index].notes.push(Placed { fact, place });
+        self.threads[index].note(Placed { fact, place });
     }
 
     /// The conflict that makes this state unusable, if it has one.
@@ -216,15 +229,19 @@ impl State {
         let first = Placed { fact: fact.with_id(repeat.fact.id), place: place.clone() };
         let same_scope = first.fact.check == repeat.fact.check
             && (thread == slot.thread() || home.key.runtime.spec().rules.shares_requests);
-        let usage = first.fact.usage.agreed_with(repeat.fact.usage).filter(|_| same_scope);
+        let (ours, theirs) = (first.fact.usage, repeat.fact.usage);
+        let grown = home.key.runtime.spec().rules.usage_grows.then(|| ours.max(theirs));
+        let usage = ours.agreed_with(theirs).or(grown).filter(|_| same_scope);
         let agree = usage.is_some();
         if !agree {
             self.conflict = self.conflict.take().into_iter().chain(conflict(&first, &repeat)).min();
         }
         let disputed = !agree || first.fact.disputed || repeat.fact.disputed;
         let doubt = first.fact.doubt.max(repeat.fact.doubt);
-        let wins = (repeat.fact.role, &guest.key, repeat.place.rank())
-            < (first.fact.role, &home.key, first.place.rank());
+        // A stream shows only the requests that its own thread made, whereas a record may hold copies.
+        let is_copy = |place: &Place| thread != slot.thread() && !place.scope.is_stream();
+        let wins = (repeat.fact.role, is_copy(&repeat.place), &guest.key, repeat.place.rank())
+            < (first.fact.role, is_copy(&first.place), &home.key, first.place.rank());
         self.repeats += u64::from(repeat.fact.role <= Role::Relayed);
 
         let mut loser_thread = thread;
@@ -244,7 +261,7 @@ impl State {
             let verdict = if agree { Verdict::Duplicate } else { Verdict::Rejected };
             let fact =
                 Note::Observation { id: loser.id.into(), reading: Some(loser.usage), verdict };
-            self.threads[loser_thread].notes.push(Placed { fact, place });
+            self.threads[loser_thread].note(Placed { fact, place });
         }
     }
 

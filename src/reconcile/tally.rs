@@ -47,6 +47,8 @@ enum Count {
     /// Counted rows that a filter left out.
     LeftOut,
     MayIncludeEarlier,
+    /// Counted rows that are what a total holds beyond its requests.
+    Remainders,
 }
 
 /// A running sum of [entries](Entry): a whole state's, or one group's.
@@ -55,9 +57,11 @@ pub struct Tally {
     total: u128,
     /// The other five fields. They may wrap: none exceeds the total, which is checked.
     parts: [u64; 5],
+    /// The cache writes that are known to last five minutes, and an hour.
+    lifetimes: [u64; 2],
     /// How many rows did not state each part.
     unknown: [u32; 5],
-    counts: [u32; 8],
+    counts: [u32; 9],
     gaps: u64,
 }
 
@@ -71,14 +75,21 @@ impl Tally {
                 ..
             }) => {
                 self.total += u128::from(usage.total());
-                for (index, part) in usage.tokens().fields()[1..].iter().enumerate() {
+                let tokens = usage.tokens();
+                for (sum, count) in self.lifetimes.iter_mut().zip(tokens.lifetimes()) {
+                    *sum = sum.wrapping_add(count);
+                }
+                for (index, part) in tokens.fields()[1..].iter().enumerate() {
                     self.parts[index] = self.parts[index].wrapping_add(part.unwrap_or(0));
                     self.unknown[index] += u32::from(part.is_none());
                 }
+                let is_remainder =
+                    matches!(entry.evidence, Evidence::Remainder { is_alone: false, .. });
+                self.counts[Count::Remainders as usize] += u32::from(is_remainder);
                 let one_request = matches!(entry.evidence, Evidence::Request(_))
                     || entry.format.is_some_and(|format| format.spec().reports == Reports::Counter);
                 self.counts[Count::Rows as usize] += 1;
-                self.counts[Count::TurnRows as usize] += u32::from(!one_request);
+                self.counts[Count::TurnRows as usize] += u32::from(!one_request && !is_remainder);
                 self.counts[Count::MayIncludeEarlier as usize] +=
                     u32::from(may_include_earlier_usage);
             }
@@ -103,6 +114,10 @@ impl Tally {
         };
         self.total = self.total.wrapping_add(other.total.wrapping_mul(sign as u128));
         self.parts.iter_mut().zip(&other.parts).for_each(|(ours, theirs)| large(ours, theirs));
+        self.lifetimes
+            .iter_mut()
+            .zip(&other.lifetimes)
+            .for_each(|(ours, theirs)| large(ours, theirs));
         self.unknown.iter_mut().zip(&other.unknown).for_each(|(ours, theirs)| small(ours, theirs));
         self.counts.iter_mut().zip(&other.counts).for_each(|(ours, theirs)| small(ours, theirs));
         large(&mut self.gaps, &other.gaps);
@@ -130,12 +145,13 @@ impl Tally {
                 *field = (self.unknown[index] == 0).then_some(self.parts[index]);
             }
         }
-        Tokens::from_fields(fields)
+        Tokens::from_fields(fields).with_lifetimes(self.lifetimes)
     }
 
     /// How many requests were counted, unless some source reports only whole turns.
     pub fn requests(&self) -> Option<u64> {
-        (self.is_measured() && self.count(Count::TurnRows) == 0).then(|| self.count(Count::Rows))
+        (self.is_measured() && self.count(Count::TurnRows) == 0)
+            .then(|| self.count(Count::Rows) - self.count(Count::Remainders))
     }
 
     /// How the turns ended.

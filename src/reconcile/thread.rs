@@ -4,8 +4,12 @@ use super::placed::Placed;
 use super::requests::Requests;
 use super::set::Set;
 use super::settle::Settled;
-use crate::model::{About, Fact, Gap, Message, Note, Reading, Report, Turn};
+use crate::model::{About, Fact, Gap, Message, Note, Reading, Report, Total, Turn};
 use crate::runtimes::{Place, ThreadKey};
+
+/// A thread keeps this many notes of usage that does not count, and more for each distinct fact.
+const FREE_NOTES: usize = 10_000;
+const NOTES_PER_FACT: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Thread {
@@ -21,7 +25,10 @@ pub(super) struct Thread {
     pub(super) turns: Set<Placed<Turn>>,
     pub(super) messages: Set<Placed<Message>>,
     pub(super) gaps: Set<Placed<Gap>>,
+    pub(super) totals: Set<Placed<Box<Total>>>,
     pub(super) notes: Vec<Placed<Note>>,
+    /// How many of the notes are observations.
+    uncounted: usize,
     /// What the facts add up to, or `None` if that has to be derived again.
     pub(super) settled: Option<Settled>,
 }
@@ -39,7 +46,9 @@ impl Thread {
             turns: Set::default(),
             messages: Set::default(),
             gaps: Set::default(),
+            totals: Set::default(),
             notes: Vec::new(),
+            uncounted: 0,
             settled: None,
         }
     }
@@ -63,8 +72,29 @@ impl Thread {
         self.turns.extend(other.turns);
         self.messages.extend(other.messages);
         self.gaps.extend(other.gaps);
-        self.notes.extend(other.notes);
+        self.totals.extend(other.totals);
+        other.notes.into_iter().for_each(|note| self.note(note));
         other.requests
+    }
+
+    /// Keeps `note`, unless the thread has so many that a line is being repeated without end.
+    pub(super) fn note(&mut self, note: Placed<Note>) {
+        let is_observation = matches!(note.fact, Note::Observation { .. });
+        let distinct =
+            self.requests.next_index() + self.readings.items().len() + self.levels.items().len();
+        if !is_observation || self.uncounted < FREE_NOTES + NOTES_PER_FACT * distinct {
+            self.uncounted += usize::from(is_observation);
+            self.notes.push(note);
+        }
+    }
+
+    /// Whether what it adds up to depends on the requests of other threads.
+    pub(super) fn depends_on_relatives(&self) -> bool {
+        self.about.ancestor.is_some() || self.key.runtime.spec().rules.totals_cover_children
+    }
+
+    pub(super) fn has_untimed_total(&self) -> bool {
+        self.totals.items().iter().any(|total| total.fact.is_untimed())
     }
 
     pub(super) fn sort(&mut self) {
@@ -74,6 +104,7 @@ impl Thread {
         self.turns.sort();
         self.messages.sort();
         self.gaps.sort();
+        self.totals.sort();
     }
 
     pub(super) fn compact(&mut self) {
@@ -84,6 +115,7 @@ impl Thread {
         self.turns.compact();
         self.messages.compact();
         self.gaps.compact();
+        self.totals.compact();
     }
 
     /// Whether some capture shows the thread at work.
@@ -93,6 +125,7 @@ impl Thread {
             || !self.reports.items().is_empty()
             || !self.readings.items().is_empty()
             || !self.messages.items().is_empty()
+            || !self.totals.items().is_empty()
     }
 
     pub(super) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
@@ -116,5 +149,6 @@ impl Thread {
             .chain(each(self.turns.items(), Fact::Turn))
             .chain(each(self.messages.items(), Fact::Message))
             .chain(each(self.gaps.items(), Fact::Gap))
+            .chain(each(self.totals.items(), Fact::Total))
     }
 }

@@ -6,7 +6,9 @@
 
 use serde::Serialize;
 
-use crate::model::{Basis, Code, Fingerprint, Item, Role, Tokens, TurnState, Until};
+use crate::model::{
+    Basis, Code, Fingerprint, Item, Role, StandIn, Tokens, Total, TurnState, Until,
+};
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
 
@@ -71,6 +73,15 @@ struct Source<'a> {
     may_include_earlier_usage: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<&'a Until>,
+    /// Any role but `own` and `relayed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<Role>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ancestor: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total: Option<&'a Total>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stand_in: Option<StandIn>,
 }
 
 impl<'a> Entry<'a> {
@@ -139,6 +150,13 @@ impl<'a> Entry<'a> {
                 id: Some(request.id),
                 key: stated(request.check),
                 relayed: request.role == Role::Relayed,
+                // Only a request that may yet turn out to be a copy needs its ancestor.
+                role: Some(request.role).filter(|role| {
+                    matches!(role, Role::Whole | Role::ProbablyOwn | Role::MaybeCopy)
+                }),
+                ancestor: self
+                    .ancestor
+                    .filter(|_| matches!(request.role, Role::ProbablyOwn | Role::MaybeCopy)),
                 ..source
             },
             Evidence::Reading(reading) => Source {
@@ -149,7 +167,8 @@ impl<'a> Entry<'a> {
                 may_include_earlier_usage: reading.may_include_earlier,
                 ..source
             },
-            Evidence::Turn { level } => Source { level, ..source },
+            Evidence::Remainder { total, .. } => Source { total: Some(total), ..source },
+            Evidence::Turn { level, stand_in } => Source { level, stand_in, ..source },
             Evidence::Gap(gap) => Source {
                 key: stated(gap.key),
                 copy: stated(gap.copy),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::capture::Capture;
 use crate::model::{Binding, Error, Tokens};
 use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
-use crate::runtimes::{Format, Runtime};
+use crate::runtimes::{Format, Limit, Runtime};
 
 /// A summary stays small however many files were read.
 const MAX_LISTED: usize = 50;
@@ -178,14 +178,31 @@ fn common_binding<'a>(sources: impl Iterator<Item = &'a Source> + Clone) -> Bind
 
 /// What the captures that were `read` cannot show at all.
 fn limits<'a>(state: &State, read: impl Iterator<Item = &'a Source> + Clone) -> Vec<&'static str> {
-    let formats: BTreeSet<_> = read.clone().filter_map(|source| source.format).collect();
-    let any = |wanted: &[Format]| wanted.iter().any(|format| formats.contains(format));
+    let major =
+        |source: &Source| source.major.or(source.version.map(|version| version.0)).unwrap_or(0);
+    let formats: BTreeSet<_> =
+        read.clone().filter_map(|source| Some((source.format?, major(source)))).collect();
+    let applies = |limit: &&Limit| {
+        formats
+            .iter()
+            .any(|(format, major)| limit.with.contains(format) && limit.majors.contains(major))
+            && !formats.iter().any(|(format, _)| limit.unless.contains(format))
+    };
     let mut limits = Vec::new();
     for &runtime in Runtime::ALL {
         let spec = runtime.spec();
         limits.extend(state.may_include_earlier_usage(runtime).then_some(spec.earlier_usage));
-        let stated = spec.limits.iter().filter(|limit| any(limit.with) && !any(limit.unless));
+        let stated = spec.limits.iter().filter(applies);
         limits.extend(stated.map(|limit| limit.text));
+    }
+    let is_newer = |source: &Source| {
+        let runtime =
+            source.format.map(Format::runtime).filter(|&runtime| runtime != Runtime::Unknown)?;
+        let version = source.version.or_else(|| source.origin.binding.version(runtime))?;
+        Some(version.0 > runtime.spec().qualified.0)
+    };
+    if read.clone().any(|source| is_newer(source) == Some(true)) {
+        limits.push("A capture is from a newer major version than any that was qualified. Check it with `truetally qualify`.");
     }
     if read.clone().any(|source| source.skimmed) {
         limits.push("With --skim, lines that cannot hold usage were not validated.");

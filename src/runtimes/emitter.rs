@@ -22,16 +22,20 @@ pub(crate) struct Emitter {
     pub(crate) stated: Vec<(ThreadKey, Place, Statement)>,
     /// The newest release that the capture names.
     pub(crate) version: Option<Version>,
+    /// The major version that the events show, where they name no release.
+    pub(crate) major: Option<u32>,
     pub(crate) thread: ThreadKey,
     pub(crate) scope: Scope,
     pub(crate) line: u64,
     pub(crate) time: Option<Time>,
     /// How many facts had no id of their own. A line with one takes more memory each time it comes.
     pub(crate) unnamed: u64,
+    /// How many items were noted.
+    pub(crate) items: u64,
     /// The last scope that a fact was given, for the next to share.
     shared: Arc<Scope>,
     keep_projects: bool,
-    audit: bool,
+    pub(crate) audit: bool,
 }
 
 impl Emitter {
@@ -40,12 +44,14 @@ impl Emitter {
         Self {
             stated: Vec::new(),
             version: None,
+            major: None,
             thread: ThreadKey { runtime: Runtime::Unknown, id: Id::default() },
             shared: Arc::new(scope.clone()),
             scope,
             line: 0,
             time: None,
             unnamed: 0,
+            items: 0,
             keep_projects,
             audit,
         }
@@ -73,7 +79,11 @@ impl Emitter {
             Fact::Report(_) | Fact::Reading(_) => true,
             Fact::Gap(gap) => gap.code == Code::LostRequest,
             Fact::Turn(turn) => turn.step <= 1 && turn.id.starts_with(LOCAL),
-            Fact::About(_) | Fact::Request(_) | Fact::Levels(_) | Fact::Message(_) => false,
+            Fact::About(_)
+            | Fact::Request(_)
+            | Fact::Levels(_)
+            | Fact::Message(_)
+            | Fact::Total(_) => false,
         });
         self.state(Statement::Fact(fact));
     }
@@ -82,6 +92,20 @@ impl Emitter {
         about.project = about.project.filter(|_| self.keep_projects);
         self.version = self.version.max(about.version);
         self.fact(Fact::About(about));
+    }
+
+    /// Moves on to the thread `id`.
+    pub(crate) fn enter(&mut self, id: &Id) {
+        if *id != self.thread.id {
+            self.thread.id = id.clone();
+        }
+    }
+
+    /// Sets the model. Facts go on sharing one scope, and one copy of the name, while it stays.
+    pub(crate) fn use_model(&mut self, model: Option<Id>) {
+        if model.is_some() && model != self.scope.model {
+            self.scope.model = model;
+        }
     }
 
     pub(crate) fn gap(&mut self, code: Code, key: Fingerprint) {
@@ -107,6 +131,7 @@ impl Emitter {
     }
 
     fn note(&mut self, note: Note) {
+        self.items += u64::from(matches!(note, Note::Item(_)));
         self.state(Statement::Note(note));
     }
 

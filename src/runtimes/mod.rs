@@ -3,7 +3,9 @@
 //! A runtime only translates. It describes itself in a [`RuntimeSpec`], and each of its formats is
 //! a [`Translator`], which turns events into facts. `docs/adding-a-runtime.md` walks through one.
 
+mod claude;
 mod codex;
+mod gemini;
 mod normalized;
 mod opencode;
 
@@ -11,12 +13,16 @@ mod emitter;
 mod place;
 mod registry;
 mod spec;
+mod store;
 mod translate;
 
 pub(crate) use self::emitter::{Emitter, Statement};
 pub(crate) use self::place::{Place, Scope, ThreadKey};
 pub(crate) use self::spec::*;
-pub(crate) use self::translate::{Decoded, Translator, nested_usage, string_after};
+pub(crate) use self::store::{Database, Events, Schema, Tree};
+pub(crate) use self::translate::{
+    Decoded, Translator, has_unknown_counts, nested_usage, string_after,
+};
 
 // The numbers give the order in which runtimes and formats sort, and may never change. An event
 // belongs to the first format here that recognises it.
@@ -43,5 +49,25 @@ registry::registry! {
         OpenCodeRun = 0,
         /// The rows of `opencode.db`, each given as the server event that would announce it.
         OpenCodeStore = 2,
+        /// The document that `opencode export` or `opencode session export` prints.
+        OpenCodeExport = 7,
+        /// The `storage/` folder of OpenCode 1.0 and 1.1.
+        OpenCodeStorage = 8,
+    }
+    /// Claude Code.
+    Claude = 3 in claude {
+        /// The output of `claude -p --output-format stream-json` or `json`.
+        ClaudeStream = 9,
+        /// A file under Claude Code's `projects/`.
+        ClaudeTranscript = 10,
+    }
+    /// Gemini CLI.
+    Gemini = 4 in gemini {
+        /// The output of `gemini --output-format stream-json`.
+        GeminiStream = 11,
+        /// The output of `gemini --output-format json`.
+        GeminiJson = 12,
+        /// A file under Gemini CLI's `tmp/*/chats/`.
+        GeminiChat = 13,
     }
 }

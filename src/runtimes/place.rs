@@ -21,11 +21,14 @@ pub(crate) struct Scope {
     pub(crate) attempt: Option<Id>,
     pub(crate) turn: Option<Id>,
     pub(crate) model: Option<Id>,
+    /// Who served the model, and at which service tier. Prices depend on both.
+    pub(crate) provider: Option<Id>,
+    pub(crate) tier: Option<Id>,
 }
 
 impl Scope {
     pub(crate) fn new(origin: Arc<Origin>, format: Option<Format>) -> Self {
-        Self { origin, format, attempt: None, turn: None, model: None }
+        Self { origin, format, attempt: None, turn: None, model: None, provider: None, tier: None }
     }
 
     pub(crate) fn is_stream(&self) -> bool {
@@ -80,10 +83,18 @@ impl Place {
         let joined = Scope {
             turn: ours.turn.clone().max(theirs.turn.clone()),
             model: ours.model.clone().max(theirs.model.clone()),
+            provider: ours.provider.clone().max(theirs.provider.clone()),
+            tier: ours.tier.clone().max(theirs.tier.clone()),
             ..Scope::clone(&best.scope)
         };
         let shared = [ours, theirs].into_iter().find(|scope| ***scope == joined).cloned();
         (self.line, self.scope) = (best.line, shared.unwrap_or_else(|| Arc::new(joined)));
+    }
+
+    /// The same place, with `model` if that is known, and in no turn.
+    pub(crate) fn with_model(&self, model: Option<Id>) -> Self {
+        let model = model.or(self.scope.model.clone());
+        Self { scope: Arc::new(Scope { model, turn: None, ..Scope::clone(&self.scope) }), ..*self }
     }
 
     /// The same place, in `turn`.

@@ -3,6 +3,7 @@
 //! The dispatch is a `match` on an enum, so every call on the hot path is static.
 
 use std::fmt;
+use std::path::Path;
 
 use super::{Format, FormatSpec, Runtime, RuntimeSpec};
 use crate::model::{Binding, Version};
@@ -195,6 +196,11 @@ impl Format {
     /// Whether it is the output of one invocation, rather than the runtime's own record.
     pub fn is_stream(self) -> bool {
         self.spec().role == super::SourceRole::Stream
+    }
+
+    /// The format of a file that is named as only one runtime names its files.
+    pub(crate) fn by_name(path: &Path) -> Option<Self> {
+        Runtime::ALL.iter().find_map(|runtime| (runtime.spec().files.format_by_name)(path))
     }
 
     /// What else is known about its runtime.

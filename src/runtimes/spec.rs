@@ -1,9 +1,10 @@
 //! What a runtime says about itself and its formats. The other layers act on this, and never on
 //! which runtime it is.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::Format;
+use super::{Database, Format, Tree};
 use crate::model::{Basis, Version};
 
 /// One agent.
@@ -78,12 +79,25 @@ pub(crate) struct Rules {
     pub(crate) shares_requests: bool,
     /// Before this release, the fields of a request that states no total had no one meaning.
     pub(crate) fields_known_since: Option<Version>,
+    /// Before this release, a request's output could include its reasoning.
+    pub(crate) reasoning_apart_since: Option<Version>,
+    /// A request is reported while it is under way, so its highest reading stands. Otherwise two
+    /// readings of one id are a conflict.
+    pub(crate) usage_grows: bool,
+    /// A session's total includes its sub-agents.
+    pub(crate) totals_cover_children: bool,
 }
 
 impl Rules {
     /// Every source names its requests, and each request has one thread.
-    pub(crate) const PLAIN: Self =
-        Self { record_replaces_streams: false, shares_requests: false, fields_known_since: None };
+    pub(crate) const PLAIN: Self = Self {
+        record_replaces_streams: false,
+        shares_requests: false,
+        fields_known_since: None,
+        reasoning_apart_since: None,
+        usage_grows: false,
+        totals_cover_children: false,
+    };
 }
 
 /// Something that some sources cannot show at all.
@@ -91,9 +105,26 @@ impl Rules {
 pub(crate) struct Limit {
     /// It is stated if any of these was read,
     pub(crate) with: &'static [Format],
+    /// from one of these major versions, where an unknown one is 0,
+    pub(crate) majors: RangeInclusive<u32>,
     /// and none of these.
     pub(crate) unless: &'static [Format],
     pub(crate) text: &'static str,
+}
+
+impl Limit {
+    /// A limit of the formats `with` in every release, whatever else was read.
+    pub(crate) const fn of(with: &'static [Format], text: &'static str) -> Self {
+        Self { with, majors: 0..=u32::MAX, unless: &[], text }
+    }
+
+    pub(crate) const fn unless(self, unless: &'static [Format]) -> Self {
+        Self { unless, ..self }
+    }
+
+    pub(crate) const fn in_majors(self, majors: RangeInclusive<u32>) -> Self {
+        Self { majors, ..self }
+    }
 }
 
 /// One interface of a runtime.
@@ -102,16 +133,20 @@ pub(crate) struct FormatSpec {
     /// For `--format`, and in stored facts. It may never change.
     pub(crate) name: &'static str,
     pub(crate) role: SourceRole,
-    #[cfg_attr(not(feature = "read"), expect(dead_code))]
     pub(crate) container: Container,
     pub(crate) reports: Reports,
     /// Its types are few and fixed, so any unknown one is a gap. Otherwise only one with counts is.
     pub(crate) has_fixed_types: bool,
+    /// The runtime leaves files with no event, so one that it named is no gap.
+    pub(crate) may_be_empty: bool,
     /// Invalid usage is an error rather than a gap.
     pub(crate) refuses_invalid_usage: bool,
     /// Decoding looks at more than the first 128 bytes of a string that is too long for an id, so
     /// long strings may not be shortened first.
     pub(crate) reads_long_text: bool,
+    /// Usage may follow a payload of any size within one event. Otherwise an event that is over
+    /// the bound is known by its head.
+    pub(crate) has_usage_after_payload: bool,
     /// What shows, in bytes that are not parsed, that usage is among them.
     pub(crate) usage_markers: &'static [Marker],
     /// The same for an event that says whose the next ones are.
@@ -129,8 +164,10 @@ impl FormatSpec {
             container: Container::Lines,
             reports: Reports::Requests,
             has_fixed_types: false,
+            may_be_empty: false,
             refuses_invalid_usage: false,
             reads_long_text: false,
+            has_usage_after_payload: false,
             usage_markers: &[],
             thread_markers: &[],
             openings: &["\"type\""],
@@ -156,8 +193,20 @@ pub(crate) enum SourceRole {
 pub(crate) enum Container {
     /// Text with one event after another.
     Lines,
-    /// An SQLite database.
-    Database,
+    /// One JSON object, whose messages are in the member with this key.
+    Document(&'static str),
+    #[cfg_attr(not(feature = "read"), expect(dead_code))]
+    Database(&'static Database),
+    #[cfg_attr(not(feature = "read"), expect(dead_code))]
+    Tree(&'static Tree),
+}
+
+impl Container {
+    /// Whether its files may have a suffix other than those of lines, such as `.db` or `.json`.
+    #[cfg(feature = "read")]
+    pub(crate) fn has_own_suffix(self) -> bool {
+        !matches!(self, Self::Lines)
+    }
 }
 
 /// What one report of usage stands for.

@@ -60,6 +60,9 @@ type TypeName = ArrayString<64>;
 #[derive(Debug)]
 pub(crate) enum Decoded<E> {
     Event(E),
+    /// An event whose usage has counts that we do not understand. What is known of it counts, and
+    /// the rest is a gap.
+    Drifted(E),
     /// A known event that has no bearing on usage.
     Ignored,
     Unknown {
@@ -85,10 +88,35 @@ impl<E> Decoded<E> {
         Self::Unknown { name, carries_usage: event.carries_token_counts() }
     }
 
+    /// The events of one document, as one. If some of it is not understood, the rest still counts.
+    pub(crate) fn all_of(parts: impl IntoIterator<Item = Self>) -> Decoded<Vec<E>> {
+        let (mut events, mut has_drifted) = (Vec::new(), false);
+        for part in parts {
+            has_drifted |= matches!(
+                part,
+                Self::Drifted(_) | Self::Invalid(_) | Self::Unknown { carries_usage: true, .. }
+            );
+            if let Self::Event(event) | Self::Drifted(event) = part {
+                events.push(event);
+            }
+        }
+        Decoded::Event(events).drifted_if(has_drifted)
+    }
+
+    /// The same event, [drifted](Self::Drifted) if its usage `has_drifted`.
+    #[inline(always)]
+    pub(crate) fn drifted_if(self, has_drifted: bool) -> Self {
+        match self {
+            Self::Event(event) if has_drifted => Self::Drifted(event),
+            other => other,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn map<F>(self, wrap: impl FnOnce(E) -> F) -> Decoded<F> {
         match self {
             Self::Event(event) => Decoded::Event(wrap(event)),
+            Self::Drifted(event) => Decoded::Drifted(wrap(event)),
             Self::Ignored => Decoded::Ignored,
             Self::Unknown { name, carries_usage } => Decoded::Unknown { name, carries_usage },
             Self::Invalid(code) => Decoded::Invalid(code),
@@ -118,4 +146,10 @@ pub(crate) fn nested_usage(object: Value<'_>, keys: [&str; 5]) -> Option<Usage> 
         cache_write.optional_count()?,
         reasoning.optional_count()?,
     ]))
+}
+
+/// Whether `usage` has a count other than zero, at any depth, under a key that `is_known` refuses.
+#[inline(always)]
+pub(crate) fn has_unknown_counts(usage: Value<'_>, is_known: impl Fn(&str) -> bool) -> bool {
+    usage.members().any(|(key, value)| !is_known(key) && value.holds_nonzero_number())
 }

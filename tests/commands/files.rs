@@ -57,7 +57,6 @@ fn a_bad_file_in_a_folder_costs_only_itself_and_a_named_one_is_fatal() {
     let (good, other) = (steps("a", 3, 0), steps("b", 2, 0));
     for (code, bad, kept) in [
         ("mixed-interfaces", other.clone() + "{\"type\":\"turn.started\"}\n", 30),
-        ("not-line-delimited", "{\n  \"type\": \"step_finish\"\n}\n".into(), 30),
         ("overflow", other.replace(":10}", ":9007199254740991}"), 30),
         ("conflicting-id", other.clone() + &steps("a", 1, 0).replace(":10}", ":11}"), 40),
     ] {

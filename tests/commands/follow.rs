@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::tempdir;
 
 use crate::common::{self, codes, corpus, result, sum};
+use crate::ledger_support::step;
 use crate::live::{self, FUTURE, PAST, Rollout, Running, append, command, exec_end, exec_start};
 
 /// Something that happens to a file which holds `text[..cut]`. It leaves all of `text` written.
@@ -289,7 +290,10 @@ fn rows_that_are_added_to_a_store_or_updated_in_it_are_counted() {
     let store = rusqlite::Connection::open(&path).unwrap();
     let empty = "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF;
         CREATE TEMP TABLE messages AS SELECT * FROM message;
-        CREATE TEMP TABLE parts AS SELECT * FROM part; DELETE FROM part; DELETE FROM message;";
+        CREATE TEMP TABLE parts AS SELECT * FROM part; DELETE FROM part; DELETE FROM message;
+        -- The other totals are ahead of their rows, which is a gap until the rows come.
+        UPDATE session SET tokens_input = 0, tokens_output = 0, tokens_reasoning = 0,
+            tokens_cache_read = 0, tokens_cache_write = 0 WHERE title LIKE '%fork%';";
     store.execute_batch(empty).unwrap();
     let follow = Running::follow(home.path(), &["."]);
     let mut ids = store.prepare("SELECT id FROM messages ORDER BY id").unwrap();
@@ -312,7 +316,8 @@ fn rows_that_are_added_to_a_store_or_updated_in_it_are_counted() {
     let expected = sum([home.path()]);
     assert_eq!(expected["usage"]["totalTokens"], sum([&recorded])["usage"]["totalTokens"]);
     settle(&follow, home.path(), ids.len() as u64 + 1);
-    assert_eq!(result(&follow.interrupt().1), result(&sum([home.path()])));
+    let (followed, summed) = (follow.interrupt().1, sum([home.path()]));
+    assert_eq!(result(&followed), result(&summed), "{}\n{}", followed["issues"], summed["issues"]);
 }
 
 #[test]
@@ -344,10 +349,10 @@ fn a_closed_output_ends_it_quietly() {
 #[test]
 fn bad_input_is_refused_with_its_cause() {
     let home = tempdir().unwrap();
-    fs::write(home.path().join("pretty.json"), "{\n  \"type\": \"turn.started\"\n}\n").unwrap();
+    fs::write(home.path().join("mixed.jsonl"), exec_start("a") + &step("s", "a", 1)).unwrap();
     for (words, cause) in [
         (&["missing.jsonl"][..], "unreadable-input: missing.jsonl"),
-        (&["pretty.json"], "not-line-delimited: pretty.json"),
+        (&["mixed.jsonl", "--idle-exit=0"], "mixed-interfaces: mixed.jsonl"),
         (&[".", "--idle-exit=-1"], "--idle-exit"),
         (&[".", "--metric", "uncached"], "--max-tokens"),
     ] {

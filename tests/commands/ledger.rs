@@ -259,11 +259,11 @@ fn in_a_folder_only_the_capture_that_conflicts_is_refused() {
 fn a_bad_file_in_a_folder_is_a_gap_until_it_is_mended() {
     let scratch = Scratch::new();
     scratch.write("in/good.jsonl", step("s", "a", 10));
-    scratch.write("in/bad.jsonl", "{\n  \"type\": \"step_finish\"\n}\n");
+    scratch.write("in/bad.jsonl", step("t", "b", 5) + "{\"type\":\"turn.started\"}\n");
     for _ in 0..2 {
         let output = scratch.run(&["import", "in", "--json"]);
         assert_eq!(output.status.code(), Some(3));
-        assert_eq!(json(&output)["refused"][0]["code"], "not-line-delimited");
+        assert_eq!(json(&output)["refused"][0]["code"], "mixed-interfaces");
         assert_eq!(result(&scratch.show(&[])), result(&sum([scratch.path("in")])));
     }
     scratch.write("in/bad.jsonl", step("t", "b", 5));

@@ -33,6 +33,8 @@ fn saved(text: &str) -> Vec<Case> {
     let (bytes, marked) = (text.as_bytes(), format!("\u{feff}{text}"));
     let (first, second) = bytes.split_at(50);
     let packed = gzip(bytes);
+    let events: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    let each = |spell: fn(&Value) -> String| events.iter().map(spell).collect::<String>().into();
     vec![
         ("clean", bytes.into(), 30, &[]),
         ("byte-order mark", marked.clone().into(), 30, &[]),
@@ -40,6 +42,16 @@ fn saved(text: &str) -> Vec<Case> {
         ("CRLF and blank lines", text.replace('\n', "\r\n\r\n").into(), 30, &[]),
         ("no last newline", text.trim_end().into(), 30, &[]),
         ("colour codes", format!("\x1b[32mstarting\x1b[0m\n{text}").into(), 30, &[]),
+        ("jq .", each(|event| format!("{event:#}\n")), 30, &[]),
+        ("jq -s .", format!("{:#}", Value::from(events.clone())).into(), 30, &[]),
+        ("jq -sc .", Value::from(events.clone()).to_string().into(), 30, &[]),
+        ("events with lone CRs", each(|event| format!("data: {event}\r\r")), 30, &[]),
+        (
+            "events over several data lines",
+            each(|event| format!("data: {}\n\n", format!("{event:#}").replace('\n', "\ndata: "))),
+            30,
+            &[],
+        ),
         ("torn line", format!("{text}{}", &text[..30]).into(), 30, &["malformed-line"]),
         ("zstd", zstd::encode_all(bytes, 1).unwrap(), 30, &[]),
         ("zstd --long=31", zstd_long(bytes), 30, &[]),

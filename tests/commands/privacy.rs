@@ -22,12 +22,13 @@ const SCENARIOS: [&str; 10] = [
     "opencode/1.2.27/stderr_noise",
 ];
 
-/// Ids, type and model names, and times are what the product is allowed to report.
+/// Ids, the names of types, models, providers and tiers, and times are what the product is allowed to report.
 fn is_free_text(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     !(key.ends_with("id")
         || key.ends_with("ids")
-        || matches!(&*key, "type" | "method" | "model" | "counterepoch" | "timestamp" | "time"))
+        || matches!(&*key, "type" | "method" | "model" | "counterepoch" | "timestamp" | "time")
+        || matches!(&*key.replace('_', ""), "modelprovider" | "servicetier" | "speed"))
 }
 
 /// Words that steer the counting are marked too in some runs, and then only as a suffix.

@@ -327,10 +327,13 @@ fn a_silent_attached_client_is_found_by_its_prompt_unless_that_is_ambiguous() {
 #[test]
 fn no_stray_output_raises_the_total_or_lifts_the_budget() {
     let foreign = "{\"method\":\"item/started\",\"params\":{}}\n".as_bytes();
-    let cases: [(&[u8], &[u8]); 5] = [
+    let cases: [(&[u8], &[u8]); 8] = [
         (b"", foreign),
         (b"", &foreign.repeat(2)),
         (foreign, b""),
+        (b"[\n", b""),
+        (b"{\n", b""),
+        (b"", b"[\n{\n"),
         (b"\xff\xfe", b""),
         (b"\xfe\xff\n", b"\xff\xfe\n"),
     ];

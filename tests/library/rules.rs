@@ -248,17 +248,18 @@ fn endless_damage_is_counted_in_full_and_listed_in_part() {
 }
 
 #[test]
-fn an_array_is_refused_past_its_limit_and_flagged_when_cut() {
+fn an_array_of_any_size_is_read_and_flagged_when_cut() {
     let record = json!({
         "schemaVersion": 1, "eventId": "e,]\"", "attemptId": "a", "type": "usage", "counterId": "c",
         "counterEpoch": "1", "basis": "delta", "usage": {"inputTokens": 5, "outputTokens": 0},
     });
     check(&[format!("\u{feff} [\n{record:#},\n{record}]\n")], 5, &[]);
     check(&[format!("[{record},")], 5, &[Code::MalformedLine]);
-    let padded = format!("[{record}{}]", format!(",{}", " ".repeat(100_000)).repeat(170));
-    for refused in [padded, format!("[{}]", json!({"type": "turn.started"}))] {
-        assert_eq!(try_summary(&[refused], |_| {}).unwrap_err().code, Code::NotLineDelimited);
-    }
+    check(
+        &[format!("[{record}{}]", format!(",{}{record}", " ".repeat(100_000)).repeat(170))],
+        5,
+        &[],
+    );
 }
 
 #[test]

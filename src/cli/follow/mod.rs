@@ -30,7 +30,7 @@ pub struct Args {
     /// Files or folders to follow from their start, or - for stdin
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Follow this user's Codex and OpenCode folders from now on (the default unless stdin is piped)
+    /// Follow the logs of this user's agents from now on (the default unless stdin is piped)
     #[arg(long, conflicts_with = "paths")]
     local: bool,
     /// Print one line of JSON per change, and the summary as the last line
@@ -147,7 +147,10 @@ fn start(args: &Args) -> Result<Follower> {
         let paths = read::local_paths();
         if !paths.iter().any(|path| path.exists()) {
             let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-            complain(&anyhow!("nothing at {} yet. Is CODEX_HOME set?", places.join(", ")));
+            complain(&anyhow!(
+                "nothing at {} yet. Does the agent keep its logs elsewhere?",
+                places.join(", ")
+            ));
         }
         return Ok(Follower::local(&settings)?);
     }

@@ -11,7 +11,8 @@ use super::follow::Live;
 
 /// Run an agent, pass its output through, and add up what this run spent
 ///
-/// The agent must print events: `codex exec --json` or `opencode run --format json`. Its own
+/// The agent must print events: `codex exec --json`, `opencode run --format json`, or `claude -p`
+/// or `gemini` with `--output-format stream-json`. Its own
 /// rollouts or store rows are found and counted too, sub-agents included.
 ///
 /// Exit status: the agent's; 124 if the budget was passed; 2, 126 or 127 if it was not started.

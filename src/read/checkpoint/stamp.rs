@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::read::{names, store};
+use crate::read::store;
+use crate::runtimes::Format;
 
 /// A file's size, inode and times. Ledgers store its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ impl Stamp {
     /// The stamps of a capture's files: one, or all of a store's.
     pub fn of_capture(path: &Path) -> Option<Vec<Self>> {
         // Most files say by their name that they are no store, which saves looking beside each.
-        if names::format_by_name(path).is_some_and(|format| !store::is_store_format(format)) {
+        if Format::by_name(path).is_some_and(|format| !store::is_store_format(format)) {
             return Some(vec![Self::of(path)?]);
         }
         store::files(path).iter().map(|file| Self::of(file)).collect()

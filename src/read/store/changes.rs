@@ -1,4 +1,4 @@
-//! Reads what has changed in a store, at a cost that does not depend on its history.
+//! Reads what has changed in a database, at a cost that does not depend on its history.
 //!
 //! New rows are at the end of their tables. Rows are also updated in place, but only those of a
 //! session's latest response, so that is all that is compared and read again.
@@ -7,10 +7,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
-use crate::{Capture, Error, Options, Origin, State};
+use super::Choice;
+use super::sqlite::{Access, Layout, Stop, feed_sessions, with_snapshot};
+use crate::runtimes::Schema;
+use crate::{Capture, Error, Origin};
 use rusqlite::{Connection, OptionalExtension};
-
-use super::sqlite::{Access, SESSIONS, Stop, feed_sessions, with_snapshot};
 
 /// How many of a table's last rows are remembered. A revert deletes rows and SQLite then reuses
 /// their `rowid`s, so one number would not do.
@@ -18,42 +19,19 @@ const LANDMARKS: usize = 64;
 /// How many of the sessions that changed last are checked for updates in place.
 const RECENT_SESSIONS: usize = 64;
 
-const NEWEST_ROWS: [&str; 2] = [
-    "SELECT id, session_id FROM message ORDER BY rowid DESC",
-    "SELECT id, session_id FROM part ORDER BY rowid DESC",
-];
-const FAMILY: &str = "WITH RECURSIVE family(id) AS (SELECT id FROM session WHERE id = ?1
-    UNION SELECT session.id FROM session JOIN family ON parent_id = family.id)
-    SELECT id FROM family";
-const LATEST_RESPONSE: &str = r#"SELECT time_created FROM message
-    WHERE session_id = ?1 AND instr(data, '"role":"assistant"') ORDER BY time_created DESC"#;
-const STAMP: &str = "SELECT count(*), total(message.time_updated), total(part.time_updated),
-    total(octet_length(message.data)) + total(octet_length(part.data))
-    FROM message LEFT JOIN part ON message_id = message.id
-    WHERE message.session_id = ?1 AND message.time_created >= ?2";
-const PROMPTS: &str = "SELECT session.id, part.data ->> 'text' FROM session
-    JOIN message ON message.session_id = session.id JOIN part ON message_id = message.id
-    WHERE parent_id IS NULL AND message.time_created >= ?1
-    AND message.data ->> 'role' = 'user' AND part.data ->> 'type' = 'text'";
+/// The ids of the last rows of each table.
+type Landmarks = Vec<Vec<String>>;
 
-/// The ids of the last messages, and of the last parts.
-type Landmarks = [Vec<String>; 2];
-
-/// Which sessions to look at.
-#[derive(Clone, Copy)]
-pub enum Choice<'a> {
-    /// Those with new rows, and those that changed last.
-    Recent,
-    /// Those with new rows, and all that were ever read.
-    Known,
-    /// These, and their sub-agents at any depth.
-    Families(&'a BTreeSet<String>),
-}
-
-/// How far a store has been read.
+/// How far a database has been read.
 #[derive(Default)]
 pub struct Cursor {
-    /// `None` until the store has been looked at.
+    /// By each schema's first table. An upgrade adds a schema while we watch.
+    schemas: HashMap<&'static str, SchemaCursor>,
+}
+
+#[derive(Clone, Default)]
+struct SchemaCursor {
+    /// `None` until the tables have been looked at.
     landmarks: Option<Landmarks>,
     sessions: HashMap<String, Position>,
     /// The oldest comes first.
@@ -67,62 +45,105 @@ struct Position {
     stamp: [f64; 4],
 }
 
+/// How a schema's cursor moves once its changes are read.
+struct Move {
+    landmarks: Option<Landmarks>,
+    positions: Vec<(String, Position)>,
+}
+
 impl Cursor {
     /// A cursor past the rows that are there now. It starts at the beginning if there are none.
     pub fn at_end(path: &Path) -> Self {
-        let newest = consistently(path, |snapshot| Ok(Self::default().new_rows(snapshot)?.0));
-        Self { landmarks: newest.ok(), ..Self::default() }
+        let schemas = consistently(path, |snapshot, layout| {
+            let at_end = |schema: &&Schema| {
+                let landmarks = Some(SchemaCursor::default().new_rows(snapshot, schema)?.0);
+                Ok((schema.tables[0], SchemaCursor { landmarks, ..SchemaCursor::default() }))
+            };
+            layout.schemas.iter().map(at_end).collect()
+        });
+        Self { schemas: schemas.unwrap_or_default() }
     }
 
-    /// The facts of what has changed, if anything has. If the store cannot be read, the cursor stays.
+    /// Feeds what has changed to a capture from `start`. After an error, the cursor is where it was.
     pub fn advance(
         &mut self,
         path: &Path,
         origin: &Origin,
-        options: &Options,
         choice: Choice<'_>,
-    ) -> Result<Option<State>, Error> {
-        let read = consistently(path, |snapshot| {
-            let (landmarks, candidates) = self.candidates(snapshot, choice)?;
-            let (mut chosen, mut moved) = (Vec::new(), Vec::new());
-            for session in candidates {
-                let known = self.sessions.get(&session).copied();
-                if let Some(known) = known
-                    && known == position(snapshot, &session, known.from)?
-                {
-                    continue;
-                }
-                let mut latest = snapshot.prepare_cached(LATEST_RESPONSE)?;
-                let latest = latest.query_row([&session], |row| row.get(0)).optional()?;
-                let next = position(snapshot, &session, latest.unwrap_or(i64::MIN))?;
-                chosen.push(Ok((session.clone(), known.map_or(i64::MIN, |known| known.from))));
-                moved.push((session, next));
+        start: impl Fn() -> Capture,
+    ) -> Result<Capture, Error> {
+        let unread = SchemaCursor::default();
+        let read = consistently(path, |snapshot, layout| {
+            let (mut capture, mut moves) = (start(), Vec::new());
+            for schema in &layout.schemas {
+                let cursor = self.schemas.get(schema.tables[0]).unwrap_or(&unread);
+                moves
+                    .push((schema.tables[0], cursor.feed(snapshot, schema, choice, &mut capture)?));
             }
-            let mut capture = (!chosen.is_empty()).then(|| super::start(path, origin, options));
-            if let Some(capture) = &mut capture {
-                feed_sessions(snapshot, chosen.into_iter(), capture)?;
+            // That may take a pass over a whole table, so it is left for the last look.
+            let is_unknown =
+                matches!(choice, Choice::Known) && layout.has_unknown_usage(snapshot)?;
+            if is_unknown {
+                capture.mark_unknown_usage();
             }
-            Ok((landmarks, moved, capture))
+            Ok((capture, moves))
         });
-        let (landmarks, mut moved, capture) = read.map_err(|stop| stop.explain(origin))?;
+        let (capture, moves) = read.map_err(|stop| stop.explain(origin))?;
+        moves
+            .into_iter()
+            .for_each(|(table, moved)| self.schemas.entry(table).or_default().apply(moved));
+        Ok(capture)
+    }
+}
+
+impl SchemaCursor {
+    fn feed(
+        &self,
+        snapshot: &Connection,
+        schema: &Schema,
+        choice: Choice<'_>,
+        capture: &mut Capture,
+    ) -> Result<Move, Stop> {
+        let (landmarks, candidates) = self.candidates(snapshot, schema, choice)?;
+        let (mut chosen, mut positions) = (Vec::new(), Vec::new());
+        for session in candidates {
+            let known = self.sessions.get(&session).copied();
+            if let Some(known) = known
+                && known == position(snapshot, schema, &session, known.from)?
+            {
+                continue;
+            }
+            let mut latest = snapshot.prepare_cached(schema.latest_response)?;
+            let latest = latest.query_row([&session], |row| row.get(0)).optional()?;
+            let next = position(snapshot, schema, &session, latest.unwrap_or(i64::MIN))?;
+            chosen.push(Ok((session.clone(), known.map_or(i64::MIN, |known| known.from))));
+            positions.push((session, next));
+        }
+        if !chosen.is_empty() {
+            feed_sessions(snapshot, schema, chosen.into_iter(), capture)?;
+        }
+        Ok(Move { landmarks, positions })
+    }
+
+    fn apply(&mut self, Move { landmarks, mut positions }: Move) {
         self.landmarks = landmarks;
-        moved.sort_by_key(|(_, position)| position.from);
-        for (session, position) in moved {
+        positions.sort_by_key(|(_, position)| position.from);
+        for (session, position) in positions {
             self.recent.retain(|other| *other != session);
             self.recent.push(session.clone());
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_SESSIONS));
             self.sessions.insert(session, position);
         }
-        capture.filter(|capture| capture.source().events > 0).map(Capture::finish).transpose()
     }
 
     fn candidates(
         &self,
         snapshot: &Connection,
+        schema: &Schema,
         choice: Choice<'_>,
     ) -> rusqlite::Result<(Option<Landmarks>, BTreeSet<String>)> {
         if let Choice::Families(roots) = choice {
-            let (mut family, mut sessions) = (snapshot.prepare(FAMILY)?, BTreeSet::new());
+            let (mut family, mut sessions) = (snapshot.prepare(schema.family)?, BTreeSet::new());
             for root in roots {
                 for session in family.query_map([root], |row| row.get(0))? {
                     sessions.insert(session?);
@@ -130,9 +151,9 @@ impl Cursor {
             }
             return Ok((None, sessions));
         }
-        let (landmarks, mut sessions) = self.new_rows(snapshot)?;
+        let (landmarks, mut sessions) = self.new_rows(snapshot, schema)?;
         if self.landmarks.is_none() {
-            let mut all = snapshot.prepare(SESSIONS)?;
+            let mut all = snapshot.prepare(schema.sessions)?;
             sessions = all.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
         } else if matches!(choice, Choice::Known) {
             sessions.extend(self.sessions.keys().cloned());
@@ -143,9 +164,14 @@ impl Cursor {
     }
 
     /// The next landmarks, and the sessions of the rows that came after the present ones.
-    fn new_rows(&self, snapshot: &Connection) -> rusqlite::Result<(Landmarks, BTreeSet<String>)> {
-        let (mut landmarks, mut sessions) = ([Vec::new(), Vec::new()], BTreeSet::new());
-        for (table, query) in NEWEST_ROWS.into_iter().enumerate() {
+    fn new_rows(
+        &self,
+        snapshot: &Connection,
+        schema: &Schema,
+    ) -> rusqlite::Result<(Landmarks, BTreeSet<String>)> {
+        let (mut landmarks, mut sessions) =
+            (vec![Vec::new(); schema.newest_rows.len()], BTreeSet::new());
+        for (table, query) in schema.newest_rows.iter().enumerate() {
             let mut query = snapshot.prepare(query)?;
             let mut rows = query.query([])?;
             let mut known = self.landmarks.as_ref().map(|known| &known[table]);
@@ -166,8 +192,13 @@ impl Cursor {
     }
 }
 
-fn position(snapshot: &Connection, session: &str, from: i64) -> rusqlite::Result<Position> {
-    let stamp = snapshot.prepare_cached(STAMP)?.query_row((session, from), |row| {
+fn position(
+    snapshot: &Connection,
+    schema: &Schema,
+    session: &str,
+    from: i64,
+) -> rusqlite::Result<Position> {
+    let stamp = snapshot.prepare_cached(schema.stamp)?.query_row((session, from), |row| {
         Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?])
     })?;
     Ok(Position { from, stamp })
@@ -180,12 +211,15 @@ pub fn prompted(
     since: i64,
     matches: impl Fn(&str) -> bool,
 ) -> Result<HashSet<String>, Error> {
-    let found = consistently(path, |snapshot| {
-        let (mut prompts, mut sessions) = (snapshot.prepare(PROMPTS)?, HashSet::new());
-        let mut prompts = prompts.query([since])?;
-        while let Some(row) = prompts.next()? {
-            if row.get_ref(1)?.as_str().is_ok_and(&matches) {
-                sessions.insert(row.get(0)?);
+    let found = consistently(path, |snapshot, layout| {
+        let mut sessions = HashSet::new();
+        for schema in &layout.schemas {
+            let mut prompts = snapshot.prepare(schema.prompts)?;
+            let mut prompts = prompts.query([since])?;
+            while let Some(row) = prompts.next()? {
+                if row.get_ref(1)?.as_str().is_ok_and(&matches) {
+                    sessions.insert(row.get(0)?);
+                }
             }
         }
         Ok(sessions)
@@ -193,8 +227,11 @@ pub fn prompted(
     found.map_err(|stop| stop.explain(origin))
 }
 
-/// Runs `work` again if OpenCode started while it read without locks.
-fn consistently<T>(path: &Path, work: impl Fn(&Connection) -> Result<T, Stop>) -> Result<T, Stop> {
+/// Runs `work` again if the agent started while it read without locks.
+fn consistently<T>(
+    path: &Path,
+    work: impl Fn(&Connection, &Layout) -> Result<T, Stop>,
+) -> Result<T, Stop> {
     let modified = || fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
     let (before, access) = (modified(), Access::of(path));
     let outcome = with_snapshot(path, access, &work);

@@ -5,12 +5,15 @@
 
 mod changes;
 mod sqlite;
+mod tree;
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::changes::{Choice, Cursor, prompted};
+use self::tree::Folder;
+use crate::runtimes::{Container, Database, Tree};
 use crate::{Capture, Error, Filter, Format, Options, Origin, State};
 
 /// What SQLite adds to a database's name for the files that it keeps beside it.
@@ -18,6 +21,9 @@ const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// Whether the file or folder at `path` is a store, going by what it holds.
 pub fn is_store(path: &Path) -> bool {
+    if path.is_dir() {
+        return tree(path).is_some();
+    }
     let mut magic = [0; 8];
     path.is_file()
         && File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut magic)).is_ok()
@@ -31,14 +37,15 @@ pub fn has_store_magic(magic: &[u8]) -> bool {
 
 /// Whether a runtime gives its store this name.
 pub fn has_store_name(path: &Path) -> bool {
-    super::names::format_by_name(path).is_some_and(is_store_format)
+    Format::by_name(path).is_some_and(is_store_format)
 }
 
 /// Whether the name is that of a renamed or packed store, such as `opencode.db.bak`.
 pub fn looks_like_store(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let has_extension = |wanted| name.split('.').skip(1).any(|extension| extension == wanted);
-    name.starts_with("opencode")
+    let stores = Format::ALL.iter().filter(|&&format| is_store_format(format));
+    stores.map(|format| format.runtime().name()).any(|runtime| name.starts_with(runtime))
         && ["db", "sqlite", "sqlite3"].into_iter().any(has_extension)
         && !SIDE_FILES.iter().any(|suffix| name.ends_with(suffix))
         && !["sha256", "md5", "lock", "json", "txt", "log"].into_iter().any(has_extension)
@@ -46,23 +53,62 @@ pub fn looks_like_store(path: &Path) -> bool {
 
 /// The store of which the file at `path` is a part, going by its name.
 pub fn owner(path: &Path) -> Option<PathBuf> {
-    Some(path.with_file_name(path.file_name()?.to_str()?.strip_suffix("-wal")?))
+    if let Some(name) = path.file_name()?.to_str()?.strip_suffix("-wal") {
+        return Some(path.with_file_name(name));
+    }
+    // A file of a tree is in the folder of its parent, within the folder of its level.
+    let is_level = |folder: &&Path| {
+        trees().flat_map(|(_, spec)| spec.levels).any(|level| folder.ends_with(level))
+    };
+    let root = path
+        .ancestors()
+        .take(3)
+        .filter(is_level)
+        .filter_map(Path::parent)
+        .find(|root| tree(root).is_some());
+    root.map(Path::to_owned)
 }
 
 /// The regular files that hold the store's content, in a fixed order. It changes only if they do.
 pub fn files(path: &Path) -> Vec<PathBuf> {
+    if let Some((_, tree)) = tree(path) {
+        return tree.files().unwrap_or_default();
+    }
     let log = sqlite::side_file(path, "-wal");
     [path.to_owned()].into_iter().chain(log.is_file().then_some(log)).collect()
 }
 
 /// The format of the store at `path`, even if it is empty.
-pub fn format(_: &Path) -> Format {
-    Format::OpenCodeStore
+pub fn format(path: &Path) -> Format {
+    tree(path).map_or(DATABASE.0, |(format, _)| format)
+}
+
+/// The format that is a database.
+const DATABASE: (Format, &Database) = {
+    let mut at = 0;
+    loop {
+        if let Container::Database(spec) = Format::ALL[at].spec().container {
+            break (Format::ALL[at], spec);
+        }
+        at += 1;
+    }
+};
+
+fn trees() -> impl Iterator<Item = (Format, &'static Tree)> {
+    Format::ALL.iter().filter_map(|&format| match format.spec().container {
+        Container::Tree(spec) => Some((format, spec)),
+        _ => None,
+    })
+}
+
+/// The tree at `root`, if that is one.
+fn tree(root: &Path) -> Option<(Format, Folder<'_>)> {
+    trees().map(|(format, spec)| (format, Folder { root, spec })).find(|(_, tree)| tree.is_one())
 }
 
 /// Whether captures of this format are stores.
 pub fn is_store_format(format: Format) -> bool {
-    !matches!(format.spec().container, crate::runtimes::Container::Lines)
+    matches!(format.spec().container, Container::Database(_) | Container::Tree(_))
 }
 
 /// Reads the whole store.
@@ -73,7 +119,76 @@ pub fn read(
     filter: &Filter,
 ) -> Result<State, Error> {
     let start = || start(path, origin, options).with_filter(filter.clone());
-    sqlite::read(path, origin, options.strict, start)?.finish()
+    let Some((_, tree)) = tree(path) else {
+        return sqlite::read(path, origin, options.strict, start)?.finish();
+    };
+    let mut capture = start();
+    tree.feed_all(&mut capture)?;
+    capture.finish()
+}
+
+/// Which sessions to look at.
+#[derive(Clone, Copy)]
+pub enum Choice<'a> {
+    /// Those that are new or have grown, and those that changed last.
+    Recent,
+    /// Those that are new or have grown, and all that were ever read.
+    Known,
+    /// These, and their sub-agents at any depth.
+    Families(&'a BTreeSet<String>),
+}
+
+/// How far a store has been read.
+#[derive(Default)]
+pub struct Cursor {
+    rows: changes::Cursor,
+    files: tree::Cursor,
+}
+
+impl Cursor {
+    /// A cursor past what is there now.
+    pub fn at_end(path: &Path) -> Self {
+        match tree(path) {
+            Some((_, tree)) => Self { files: tree::Cursor::at_end(tree), ..Self::default() },
+            None => Self { rows: changes::Cursor::at_end(path), ..Self::default() },
+        }
+    }
+
+    /// The facts of what has changed, if anything has.
+    pub fn advance(
+        &mut self,
+        path: &Path,
+        origin: &Origin,
+        options: &Options,
+        choice: Choice<'_>,
+    ) -> Result<Option<State>, Error> {
+        let start = || start(path, origin, options);
+        let capture = match tree(path) {
+            Some((_, tree)) => {
+                let mut capture = start();
+                self.files.advance(tree, choice, &mut capture)?;
+                capture
+            }
+            None => self.rows.advance(path, origin, choice, start)?,
+        };
+        if capture.source().events > 0 {
+            return capture.finish().map(Some);
+        }
+        let marks = { capture }.take();
+        let has_marks = marks.records().next().is_some();
+        Ok(has_marks.then_some(marks))
+    }
+}
+
+/// The top-level sessions that were given a prompt which `matches`, at `since` or later. Only the
+/// releases that keep a database have a client that may print nothing.
+pub fn prompted(
+    path: &Path,
+    origin: &Origin,
+    since: i64,
+    matches: impl Fn(&str) -> bool,
+) -> Result<HashSet<String>, Error> {
+    if path.is_dir() { Ok(HashSet::new()) } else { changes::prompted(path, origin, since, matches) }
 }
 
 /// A capture that takes a store's rows as events.

@@ -1,7 +1,7 @@
-//! Reads OpenCode's SQLite store, and hands each row to the core as the event that announces it.
+//! Reads a store that is an SQLite database, and hands on each row as an event.
 //!
 //! The database is the user's live one, and it also holds credentials. It is opened read-only, no
-//! file is created beside it, and only the session, message, part and event tables are queried.
+//! file is created beside it, and no value is read from a table that its spec does not name.
 
 use std::fmt::Write;
 use std::fs;
@@ -9,25 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::{Capture, Code, Error, Origin};
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
-use serde_json::json;
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, ToSql};
 
 use crate::read::policy::unreadable;
-
-pub const SESSIONS: &str = "SELECT id FROM session ORDER BY id";
-const SESSION: &str =
-    "SELECT rowid, id, parent_id, version, directory, time_created FROM session WHERE id = ?1";
-const MESSAGES: &str = "SELECT rowid, id, data FROM message
-    WHERE session_id = ?1 AND time_created >= ?2 ORDER BY time_created, id";
-const PARTS: &str =
-    "SELECT rowid, id, data, time_created FROM part WHERE message_id = ?1 ORDER BY id";
-
-/// A revert deletes billed messages, which only the log of newer releases still holds.
-const LOG_IF_REVERTED: &str = "SELECT rowid, type, data FROM event
-    WHERE aggregate_id = ?1 AND type IN ('message.updated.1', 'message.part.updated.1')
-    AND EXISTS (SELECT 1 FROM event WHERE aggregate_id = ?1
-        AND type IN ('message.removed.1', 'message.part.removed.1'))
-    ORDER BY seq";
+use crate::runtimes::{Database, Schema};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Stop {
@@ -35,7 +20,7 @@ pub enum Stop {
     Database(#[from] rusqlite::Error),
     #[error(transparent)]
     Capture(#[from] Error),
-    #[error("This database is not OpenCode's store.")]
+    #[error("This database has none of the tables of an agent's store.")]
     Foreign,
     #[error("Its -wal, -shm or -journal is not a regular file")]
     IrregularSideFile,
@@ -65,7 +50,7 @@ impl Stop {
     }
 }
 
-/// Feeds every session to a capture from `start`, whose format must be `opencode-store`. The line
+/// Feeds every session to a capture from `start`. The line
 /// that it cites for a row is the row's `rowid`.
 pub fn read(
     path: &Path,
@@ -78,7 +63,7 @@ pub fn read(
     let access = Access::of(path);
     let mut outcome = feed(path, access, &mut capture);
     if access != Access::Shared && modified() != before {
-        // OpenCode started while we read without locks.
+        // The agent started while we read without locks.
         capture = start();
         outcome = feed(path, Access::Shared, &mut capture);
     }
@@ -152,7 +137,7 @@ impl Access {
 pub fn with_snapshot<T>(
     path: &Path,
     access: Access,
-    work: impl FnOnce(&Connection) -> Result<T, Stop>,
+    work: impl FnOnce(&Connection, &Layout) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
     let is_irregular =
         |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
@@ -161,93 +146,113 @@ pub fn with_snapshot<T>(
     }
     let mut database = access.open(path)?;
     let snapshot = database.transaction()?;
-    let has = |table| snapshot.table_exists(None, table);
-    if !(has("session")? && has("message")? && has("part")?) {
-        return Err(Stop::Foreign);
+    let layout = Layout::of(&snapshot)?.ok_or(Stop::Foreign)?;
+    work(&snapshot, &layout)
+}
+
+/// The schemas that one database has.
+pub struct Layout {
+    spec: &'static Database,
+    pub schemas: Vec<&'static Schema>,
+}
+
+impl Layout {
+    fn of(snapshot: &Connection) -> rusqlite::Result<Option<Self>> {
+        let (_, spec) = super::DATABASE;
+        let mut schemas = Vec::new();
+        for schema in spec.schemas {
+            let mut tables = schema.tables.iter().map(|table| snapshot.table_exists(None, *table));
+            if tables.try_fold(true, |all, has| has.map(|has| all && has))? {
+                schemas.push(schema);
+            }
+        }
+        Ok((!schemas.is_empty()).then_some(Self { spec, schemas }))
     }
-    work(&snapshot)
+
+    /// Whether a table that we do not know holds token counts, as one would to which a later release
+    /// had moved its usage.
+    pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
+        let mut columns = snapshot.prepare(
+            "SELECT tables.name, columns.name FROM sqlite_schema tables, pragma_table_info(tables.name) columns
+            WHERE tables.type = 'table' AND tables.sql NOT LIKE 'CREATE VIRTUAL%' AND tables.name NOT LIKE 'sqlite%'",
+        )?;
+        for names in columns.query_map([], |row| <(String, String)>::try_from(row))? {
+            let (table, column) = names?;
+            let known =
+                self.schemas.iter().flat_map(|schema| schema.tables).chain(self.spec.other_tables);
+            if known.into_iter().any(|name| *name == table) {
+                continue;
+            }
+            let is_count = column.to_ascii_lowercase().contains("tokens");
+            let [table, column] =
+                [table, column].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
+            let holds = format!(
+                r#"SELECT 1 FROM {table} WHERE typeof({column}) IN ('integer', 'real') AND {is_count} AND {column} > 0
+                OR typeof({column}) IN ('text', 'blob') AND (CAST({column} AS TEXT) GLOB '*[Tt]okens":[1-9{{ ]*'
+                OR {is_count} AND CAST({column} AS TEXT) GLOB '{{*[1-9]*')"#
+            );
+            if snapshot.prepare(&holds)?.exists([])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Stop> {
-    with_snapshot(path, access, |snapshot| {
-        let mut sessions = snapshot.prepare(SESSIONS)?;
-        let sessions = sessions.query_map([], |row| Ok((row.get(0)?, i64::MIN)))?;
-        feed_sessions(snapshot, sessions, capture)
+    with_snapshot(path, access, |snapshot, layout| {
+        for schema in &layout.schemas {
+            let mut sessions = snapshot.prepare(schema.sessions)?;
+            let sessions = sessions.query_map([], |row| Ok((row.get(0)?, i64::MIN)))?;
+            feed_sessions(snapshot, schema, sessions, capture)?;
+        }
+        if layout.has_unknown_usage(snapshot)? {
+            capture.mark_unknown_usage();
+        }
+        Ok(())
     })
 }
 
 /// Feeds each of the `chosen` sessions, with its messages from the given creation time on.
 pub fn feed_sessions(
     snapshot: &Connection,
+    schema: &Schema,
     chosen: impl Iterator<Item = rusqlite::Result<(String, i64)>>,
     capture: &mut Capture,
 ) -> Result<(), Stop> {
-    let has_log = snapshot.table_exists(None, "event")?;
-    let mut log = has_log.then(|| snapshot.prepare(LOG_IF_REVERTED)).transpose()?;
-    let (mut sessions, mut messages, mut parts) =
-        (snapshot.prepare(SESSION)?, snapshot.prepare(MESSAGES)?, snapshot.prepare(PARTS)?);
-    for choice in chosen {
-        let (session, from) = choice?;
-        let mut found = sessions.query([&session])?;
-        let Some(row) = found.next()? else { continue };
-        let text = |column| row.get::<_, Option<String>>(column);
-        let created = row.get::<_, i64>(5)?;
-        let info = json!({
-            "id": session, "parentID": text(2)?, "version": text(3)?, "directory": text(4)?,
-            "time": {"created": created},
-        });
-        send(
-            capture,
-            row,
-            "session.updated",
-            &[br#"{"info":"#, info.to_string().as_bytes(), b"}"],
-        )?;
-
-        if let Some(log) = &mut log {
-            let mut events = log.query([&session])?;
-            while let Some(row) = events.next()? {
-                send(capture, row, row.get::<_, String>(1)?.trim_end_matches(".1"), &[data(row)?])?;
+    let mut queries = Vec::new();
+    for events in schema.events {
+        for &(table, column, query) in events.queries {
+            if snapshot.column_exists(None, table, column)? {
+                let children = events.children.map(|query| snapshot.prepare(query)).transpose()?;
+                queries.push((snapshot.prepare(query)?, children));
+                break;
             }
         }
-        let (quoted_session, mut messages) = (json!(session), messages.query((&session, from))?);
-        while let Some(row) = messages.next()? {
-            let message: String = row.get(1)?;
-            let quoted_message = json!(message);
-            let ids = format!(r#"{{"info":{{"id":{quoted_message},"sessionID":{quoted_session},"#);
-            send(capture, row, "message.updated", &[ids.as_bytes(), members(row)?, b"}"])?;
-
-            let mut parts = parts.query([&message])?;
-            while let Some(row) = parts.next()? {
-                let (part, time) = (json!(row.get::<_, String>(1)?), row.get::<_, i64>(3)?);
-                let ids = format!(
-                    r#"{{"time":{time},"part":{{"id":{part},"sessionID":{quoted_session},"messageID":{quoted_message},"#
-                );
-                send(capture, row, "message.part.updated", &[ids.as_bytes(), members(row)?, b"}"])?;
+    }
+    for choice in chosen {
+        let (session, from) = choice?;
+        for (query, children) in &mut queries {
+            let parameters: [&dyn ToSql; 2] = [&session, &from];
+            let mut rows = query.query(&parameters[..query.parameter_count()])?;
+            while let Some(row) = rows.next()? {
+                send(capture, row)?;
+                if let Some(children) = children {
+                    let mut rows = children.query([row.get::<_, String>(1)?])?;
+                    while let Some(row) = rows.next()? {
+                        send(capture, row)?;
+                    }
+                }
             }
         }
     }
     Ok(())
 }
 
-fn data<'a>(row: &'a Row<'_>) -> rusqlite::Result<&'a [u8]> {
-    Ok(row.get_ref(2)?.as_bytes().unwrap_or_default())
-}
-
-/// The row's JSON object without its opening brace, so that its ids can go in front.
-fn members<'a>(row: &'a Row<'_>) -> rusqlite::Result<&'a [u8]> {
-    Ok(data(row)?.trim_ascii_start().strip_prefix(b"{").unwrap_or_default())
-}
-
-fn send(
-    capture: &mut Capture,
-    row: &Row<'_>,
-    name: &str,
-    properties: &[&[u8]],
-) -> Result<(), Stop> {
+/// Feeds the event of a row, whose columns [`Events`](crate::runtimes::Events) describes.
+fn send(capture: &mut Capture, row: &Row<'_>) -> Result<(), Stop> {
+    let text = |column| row.get_ref(column).map(|value| value.as_bytes().unwrap_or_default());
+    let members = text(3)?.trim_ascii_start().strip_prefix(b"{").unwrap_or_default();
     capture.number_next_line(row.get::<_, i64>(0)?.unsigned_abs());
-    capture.feed(format!(r#"{{"type":"{name}","properties":"#).as_bytes())?;
-    for text in properties {
-        capture.feed(text)?;
-    }
-    Ok(capture.feed(b"}\n")?)
+    Ok([text(2)?, members, text(4)?, b"\n"].into_iter().try_for_each(|text| capture.feed(text))?)
 }

@@ -19,7 +19,8 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     files: Files {
         variable: Some("CODEX_HOME"),
         defaults: &[".codex"],
-        entries: &["sessions", "archived_sessions"],
+        // The patterns find a folder to which a later release moves its rollouts.
+        entries: &["sessions", "archived_sessions", "sessions_*", "sessions-*", "*_sessions"],
         format_by_name,
         thread_by_name,
         ..Files::NONE
@@ -34,21 +35,24 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     ],
     rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
     limits: &[
-        Limit {
-            with: &[Format::CodexExec],
-            unless: &[Format::CodexRollout],
-            text: "An exec stream shows neither remote compactions nor approval reviews.",
-        },
-        Limit {
-            with: &[Format::CodexAppServer],
-            unless: &[Format::CodexRollout],
-            text: "An app-server stream does not show the usage of remote compactions.",
-        },
-        Limit {
-            with: &[Format::CodexRollout],
-            unless: &[],
-            text: "Rollouts record no usage for thread/sample requests or ephemeral threads.",
-        },
+        Limit::of(
+            &[Format::CodexExec],
+            "An exec stream shows neither remote compactions nor approval reviews.",
+        )
+        .unless(&[Format::CodexRollout]),
+        Limit::of(
+            &[Format::CodexAppServer],
+            "An app-server stream does not show the usage of remote compactions.",
+        )
+        .unless(&[Format::CodexRollout]),
+        Limit::of(
+            &[Format::CodexRollout],
+            "Rollouts record no usage for thread/sample requests or ephemeral threads.",
+        ),
+        Limit::of(
+            &[Format::CodexRollout],
+            "Codex's memory extraction reports its usage only to metrics, and a deleted rollout leaves no trace.",
+        ),
     ],
     earlier_usage: "An exec stream cannot show whether its first reading includes earlier turns or a fork's parent.",
 };

@@ -1,8 +1,8 @@
 //! What Codex's three interfaces share, in their three spellings.
 
 use crate::json::Value;
-use crate::model::{Fact, Gap, Id, Item, Usage};
-use crate::runtimes::{Emitter, nested_usage};
+use crate::model::{Fact, Gap, Id, Item, Usage, without_credentials};
+use crate::runtimes::{Emitter, has_unknown_counts, nested_usage};
 
 /// The keys of a usage object: input, output, cached, cache-write and reasoning.
 ///
@@ -97,8 +97,18 @@ fn spawned(item: Value<'_>) -> Vec<Id> {
 
 /// The project of a thread: its git remote without any credentials, or else its folder.
 pub(super) fn project(remote: Value<'_>, folder: Value<'_>) -> Option<Id> {
-    let Some(url) = remote.id_str() else { return folder.id() };
-    let Some((scheme, rest)) = url.split_once("://") else { return Some(url.into()) };
-    let rest = rest.rsplit('@').next()?.split('?').next()?;
-    Some(format!("{scheme}://{rest}").into())
+    remote.id_str().and_then(without_credentials).or_else(|| folder.id())
+}
+
+/// Whether the usage of one request says more than we understand: its own total is not its input
+/// plus its output, or it has no total and a count under an unknown key.
+#[inline(always)]
+pub(super) fn has_drifted(usage: Value<'_>, keys: Keys, total_key: &str) -> bool {
+    let [input, output, total] = usage.pick([keys[0], keys[1], total_key]).map(Value::count);
+    let sum = input.unwrap_or(0) + output.unwrap_or(0);
+    match total {
+        // After a compaction the parts are zero, and the total is an estimate.
+        Some(total) if sum > 0 && total > 0 => total != sum,
+        _ => has_unknown_counts(usage, |key| keys.contains(&key) || key == total_key),
+    }
 }

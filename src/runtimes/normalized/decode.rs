@@ -1,7 +1,9 @@
 //! Decodes normalized records.
 
 use crate::json::Value;
-use crate::model::{Basis, Code, Fingerprint, Id, Time, TurnState, Until, Usage};
+use crate::model::{
+    Basis, Code, Covers, Fingerprint, Id, Role, StandIn, Time, Total, TurnState, Until, Usage,
+};
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
 #[derive(Debug)]
@@ -40,7 +42,11 @@ pub(crate) struct Source {
     pub(crate) floor: Option<Usage>,
     /// Where the counter stood at the end of a turn.
     pub(crate) level: Option<u64>,
-    pub(crate) relayed: bool,
+    pub(crate) role: Role,
+    pub(crate) ancestor: Option<Id>,
+    /// The total of which the usage is the remainder.
+    pub(crate) total: Option<Box<Total>>,
+    pub(crate) stand_in: Option<StandIn>,
     pub(crate) may_include_earlier: bool,
     pub(crate) until: Until,
 }
@@ -55,6 +61,11 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
         return Some(Decoded::Invalid(Code::UnrecognisedFormat));
     }
     let turn = |state| event.get("turnId").str().map(|_| Body::Turn(state));
+    let exporter = event.get("source").get("exportedFrom");
+    if exporter.exists() && exporter.str().and_then(Runtime::from_name).is_none() {
+        // Its source's ids would mean nothing here, so the two together would count twice.
+        return Some(Decoded::Invalid(Code::UnrecognisedFormat));
+    }
     let kind = match name {
         "turn-started" => turn(TurnState::Unfinished),
         "turn-completed" => turn(TurnState::Completed),
@@ -112,7 +123,8 @@ fn usage(object: Value<'_>) -> Option<Usage> {
     if input.is_nothing() && output.is_nothing() {
         return Usage::from_total(total.count()?);
     }
-    nested_usage(
+    let lifetimes = object.pick(["cacheWrite5mInputTokens", "cacheWrite1hInputTokens"]);
+    let usage = nested_usage(
         object,
         [
             "inputTokens",
@@ -121,7 +133,8 @@ fn usage(object: Value<'_>) -> Option<Usage> {
             "cacheWriteInputTokens",
             "reasoningOutputTokens",
         ],
-    )
+    )?;
+    Some(usage.with_lifetimes(lifetimes.map(|count| count.count().unwrap_or(0))))
 }
 
 /// An id that we made of up to two of a source's own, escaped.
@@ -143,13 +156,57 @@ fn source(source: Value<'_>) -> Option<Source> {
         copy: fingerprint("copy"),
         floor: usage(source.get("floor")),
         level: source.get("level").count(),
-        relayed: source.get("relayed").is_true(),
-        may_include_earlier: source.get("mayIncludeEarlierUsage").is_true(),
-        until: match (until.str(), until.get("thread").id(), until.get("review").id()) {
-            (Some("recorded"), ..) => Until::Recorded,
-            (_, Some(thread), _) => Until::Thread(thread),
-            (_, _, Some(turn)) => Until::Review(turn),
-            _ => Until::Never,
+        role: match source.get("role").str() {
+            _ if source.get("relayed").is_true() => Role::Relayed,
+            Some("whole") => Role::Whole,
+            Some("probablyOwn") => Role::ProbablyOwn,
+            Some("maybeCopy") => Role::MaybeCopy,
+            _ => Role::Own,
         },
+        ancestor: source.get("ancestor").id(),
+        total: total(source.get("total")),
+        stand_in: source
+            .get("standIn")
+            .is_object()
+            .then(|| StandIn { until: millis(source.get("standIn").get("until")) }),
+        may_include_earlier: source.get("mayIncludeEarlierUsage").is_true(),
+        until: closer(until),
     })
+}
+
+/// What closes an exported gap. Nothing does if this release does not know it.
+fn closer(until: Value<'_>) -> Until {
+    let known = match (until.str(), until.members().next()) {
+        (Some("recorded"), _) => Some(Until::Recorded),
+        (Some("totalled"), _) => Some(Until::Totalled),
+        (Some("child"), _) => Some(Until::Child),
+        (_, Some(("thread", id))) => id.id().map(Until::Thread),
+        (_, Some(("review", id))) => id.id().map(Until::Review),
+        (_, Some(("record", id))) => id.id().map(Until::Record),
+        (_, Some(("original", time))) => millis(time).map(Until::Original),
+        (_, Some(("spent", tokens))) => tokens.count().map(Until::Spent),
+        _ => None,
+    };
+    known.unwrap_or_default()
+}
+
+fn millis(value: Value<'_>) -> Option<Time> {
+    value.integer().and_then(Time::from_millis)
+}
+
+fn total(total: Value<'_>) -> Option<Box<Total>> {
+    let [series, id, models, covers, until] =
+        total.pick(["series", "id", "usage", "covers", "until"]);
+    let of_model = |pair: Value<'_>| {
+        let mut pair = pair.elements();
+        Some((pair.next()?.id(), usage(pair.next()?)?))
+    };
+    let covers =
+        if covers.is_object() { Covers::From(millis(covers.get("from"))) } else { Covers::Thread };
+    let usage = models.elements().map(of_model).collect::<Option<_>>()?;
+    Some(Box::new(Total {
+        until: millis(until),
+        may_include_earlier: total.get("mayIncludeEarlier").is_true(),
+        ..Total::new(series.id_str()?, derived_id(id)?, usage, covers)
+    }))
 }

@@ -112,7 +112,12 @@ fn restore(
     let recorded = source.format.is_some_and(|format| {
         format.spec().is_record() && format.runtime_spec().rules.record_replaces_streams
     });
-    out.about(About { recorded, parent: source.parent, ..About::default() });
+    out.about(About {
+        recorded,
+        parent: source.parent,
+        ancestor: source.ancestor,
+        ..About::default()
+    });
     match kind {
         Body::Item => {}
         Body::Turn(state) => {
@@ -121,6 +126,7 @@ fn restore(
                 level: source.level,
                 started: true,
                 recorded: true,
+                stand_in: source.stand_in,
                 ..turn
             }));
             out.fact(Fact::Levels(source.level.into_iter().collect()));
@@ -130,6 +136,10 @@ fn restore(
             out.fact(Fact::Gap(Gap { code, key, copy, count, until }));
         }
         Body::Usage { counter, epoch, usage, .. } => {
+            if let Some(total) = source.total {
+                out.fact(Fact::Total(total));
+                return Ok(());
+            }
             let id = source.id.ok_or(Code::InvalidUsage)?;
             out.fact(match source.floor {
                 Some(floor) => Fact::Reading(Reading {
@@ -141,14 +151,11 @@ fn restore(
                     fallen: false,
                     may_include_earlier: source.may_include_earlier,
                 }),
-                None => {
-                    let role = if source.relayed { Role::Relayed } else { Role::Own };
-                    Fact::Request(Request {
-                        check: source.key,
-                        role,
-                        ..Request::new((*id).into(), usage)
-                    })
-                }
+                None => Fact::Request(Request {
+                    check: source.key,
+                    role: source.role,
+                    ..Request::new((*id).into(), usage)
+                }),
             });
         }
     }

@@ -2,15 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::part::{self, SessionEvent, Step, Update};
+use super::audit::{self, Audit, Originals};
+use super::part::{self, SessionEvent, Update};
+use super::response::Response;
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Message, Outcome, Request, Time, Until, Verdict,
+    About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, Outcome, Request, Role, Time, Total,
+    Until, Usage, Verdict,
 };
-use crate::runtimes::{Emitter, Format};
+use crate::runtimes::{Container, Emitter, FormatSpec};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sessions {
     sessions: HashMap<Id, Session>,
+    audit: Option<Audit>,
+    originals: Originals,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +24,12 @@ struct Session {
     /// The messages that a fork copied. They keep their time, so they are older than the session.
     inherited: HashSet<Fingerprint>,
     current: Option<Current>,
+    /// The last prompt, which the messages of OpenCode 2 do not name.
+    prompt: Option<Fingerprint>,
+    is_v2: bool,
+    /// The steps of this turn on stdout that would mean something else in OpenCode 2, which may show
+    /// itself only in the last step. Each is there as its message, with its usage, line and time.
+    doubtful: Vec<(Box<str>, Usage, u64, Option<Time>)>,
 }
 
 /// The message that the last event was about.
@@ -27,37 +38,104 @@ struct Current {
     message: Message,
     time: Option<Time>,
     model: Option<Id>,
+    provider: Option<Id>,
     prompt: Option<Fingerprint>,
     is_compaction: bool,
-    overflowed: bool,
+    /// It failed, and the turn may go on all the same.
+    may_recover: bool,
     starts: HashSet<Fingerprint>,
     last_finish: Option<Box<str>>,
 }
 
+fn spec(out: &Emitter) -> Option<&'static FormatSpec> {
+    Some(out.scope.format?.spec())
+}
+
 impl Sessions {
     pub(super) fn event(&mut self, event: SessionEvent, out: &mut Emitter) -> Result<(), Code> {
-        let SessionEvent { session, message, time, kind } = event;
-        if let Update::Item(item) = kind {
+        let SessionEvent { session, message, time, is_v2, kind } = event;
+        if is_v2 {
+            out.major = Some(2);
+        }
+        if let Update::ItemOf(item, session) = kind {
+            // An item is no reason to place the gaps of the next lines in its session.
+            let is_elsewhere = out.audit && !session.is_empty() && *session != *out.thread.id;
+            let other =
+                is_elsewhere.then(|| std::mem::replace(&mut out.thread.id, Id::from(&*session)));
             out.item(item);
+            other.iter().for_each(|other| out.enter(other));
             return Ok(());
         }
-        if let Some(session) = session.filter(|session| *session != out.thread.id) {
-            out.thread.id = session;
-        }
+        session.iter().for_each(|session| out.enter(session));
         out.at(time);
+        if let Update::Session(session) = &kind {
+            self.begin_audit(session, is_v2, out);
+        }
         let session = self.sessions.entry(out.thread.id.clone()).or_default();
-        if matches!(kind, Update::Message(_)) && time.is_some() && time < session.created {
+        if is_v2 && !session.is_v2 {
+            session.turn_out_v2(out);
+        }
+        let priced = match &kind {
+            Update::Message(info) => Some(info.has_tokens),
+            Update::Response(response) => {
+                Some(response.usage.is_some_and(|usage| usage.total() > 0))
+            }
+            _ => None,
+        };
+        let is_older = time.is_some() && time < session.created;
+        if priced.is_some() && is_older {
             session.inherited.extend(message);
         }
-        if message.is_some_and(|message| session.inherited.contains(&message)) {
-            if let Update::StepFinish(step) = kind {
-                out.uncounted(Verdict::Inherited, step.usage.map(|(usage, _)| usage), || {
-                    step.id.into()
-                });
+        // Only a store has all the sessions, so only there is a missing original a loss.
+        if priced == Some(true)
+            && spec(out).is_some_and(|spec| {
+                matches!(spec.container, Container::Database(_) | Container::Tree(_))
+            })
+        {
+            self.originals.add(time, is_older, out);
+        }
+        let is_copy =
+            message.map_or(is_v2 && is_older, |message| session.inherited.contains(&message));
+        let audit = self.audit.as_mut().filter(|audit| audit.session == out.thread.id);
+        let reported = match &kind {
+            Update::StepFinish(step) => {
+                audit.into_iter().for_each(|audit| audit.add(&step.id, step.fields_sum, None));
+                Some((&step.id, step.usage.map(|(usage, _)| usage)))
             }
+            Update::Response(response) => {
+                match audit.zip(response.usage) {
+                    Some((audit, usage)) if is_copy => audit.add_copy(&response.id, usage),
+                    Some((audit, usage)) => audit.add(&response.id, usage.total(), time),
+                    None => {}
+                }
+                Some((&response.id, response.usage))
+            }
+            _ => None,
+        };
+        if is_copy {
+            reported.iter().for_each(|&(id, usage)| {
+                out.uncounted(Verdict::Inherited, usage, || (**id).into())
+            });
             return Ok(());
         }
         session.event(kind, message, time, out)
+    }
+
+    /// An export repeats its session before each message, which begins no new audit.
+    fn begin_audit(&mut self, session: &part::Session, is_v2: bool, out: &mut Emitter) {
+        let is_same = |audit: &Audit| {
+            (&audit.session, audit.is_v2) == (&out.thread.id, is_v2)
+                && session.total.is_some_and(|total| total.usage == audit.total.usage)
+        };
+        if !self.audit.as_ref().is_some_and(is_same) {
+            self.audit.take().into_iter().for_each(|audit| audit.settle(out));
+            self.audit = session.total.map(|total| Audit::new(total, is_v2, out));
+        }
+    }
+
+    pub(super) fn close(&mut self, out: &mut Emitter) {
+        self.audit.take().into_iter().for_each(|audit| audit.settle(out));
+        self.originals.close(out);
     }
 }
 
@@ -69,18 +147,19 @@ impl Session {
         time: Option<Time>,
         out: &mut Emitter,
     ) -> Result<(), Code> {
-        let is_stdout = out.scope.format == Some(Format::OpenCodeRun);
+        let is_stdout = out.scope.is_stream();
         match kind {
             Update::Session(session) => {
-                let part::Session { parent, version, project } = *session;
+                let part::Session { parent, version, project, .. } = *session;
                 self.created = time.or(self.created);
-                out.about(About { recorded: true, version, parent, project });
+                out.about(About { recorded: true, version, parent, project, ancestor: None });
             }
             Update::Message(info) => {
                 let current = self.enter(message.unwrap_or_default(), time, Some(&info), out);
                 current.message.outcome = current.message.outcome.max(info.outcome);
                 current.message.starts = current.message.starts.max(info.has_tokens.into());
-                (current.model, current.prompt) = (info.model, info.prompt);
+                (current.model, current.provider, current.prompt) =
+                    (info.model, info.provider, info.prompt);
                 current.is_compaction = info.is_compaction;
                 current.state(out);
             }
@@ -94,7 +173,27 @@ impl Session {
                 let open = self.current.as_ref().map(|current| current.message);
                 let open = open.filter(|open| open.finishes == 0).map(|open| open.key);
                 let key = message.or(open).unwrap_or_else(|| Fingerprint::of(&step.id));
-                return self.enter(key, time, None, out).finish(*step, message, out);
+                let is_v2 = self.is_v2 || is_stdout && declares_v2(out);
+                let as_v2 = step.as_v2.clone().filter(|_| is_stdout);
+                if step.outcome == Outcome::Stopped && !is_v2 {
+                    self.doubtful.clear();
+                } else if let Some((id, usage)) = as_v2.clone().filter(|_| !is_v2) {
+                    self.doubtful.push((id, usage, out.line, out.time));
+                }
+                let current = self.enter(key, time, None, out);
+                current.finish(&step.id, step.outcome, out);
+                let (usage, doubt) = step.usage.ok_or(Code::InvalidUsage)?;
+                report(
+                    match as_v2.filter(|_| is_v2) {
+                        Some((id, usage)) => whole(id, usage),
+                        None => Request {
+                            check: message.unwrap_or_default(),
+                            doubt,
+                            ..Request::new(step.id, usage)
+                        },
+                    },
+                    out,
+                );
             }
             Update::SyntheticText => {
                 let resumed = |current: &&mut Current| {
@@ -106,18 +205,27 @@ impl Session {
                     current.state(out);
                 }
             }
-            Update::Error { overflow } => {
+            Update::Error { may_recover } => {
                 let ended = |current: &Current| current.message.outcome == Outcome::Stopped;
                 let key = match self.current.as_ref().filter(|current| !ended(current)) {
                     Some(current) => current.message.key,
                     None => Fingerprint::from_number(time.map_or(0, Time::millis).unsigned_abs()),
                 };
                 let current = self.enter(key, time, None, out);
-                (current.message.outcome, current.overflowed) = (Outcome::Failed, overflow);
+                (current.message.outcome, current.may_recover) = (Outcome::Failed, may_recover);
                 current.state(out);
             }
-            Update::Idle => {
+            Update::Prompt(prompt) => self.prompt = Some(prompt),
+            Update::Response(response) => return self.respond(*response, time, out),
+            Update::Spent(usage) => {
+                let total =
+                    Total { may_include_earlier: true, ..audit::session_total(usage, time) };
+                out.fact(Fact::Total(Box::new(total)));
+            }
+            Update::Idle(outcome) => {
                 if let Some(mut current) = self.current.take() {
+                    current.message.outcome =
+                        current.message.outcome.max(outcome.unwrap_or_default());
                     current.message.settled = true;
                     current.state(out);
                 }
@@ -128,9 +236,67 @@ impl Session {
                     || Gap::child(&message.unwrap_or_default().to_string(), Until::Recorded);
                 out.fact(Fact::Gap(child.map_or_else(unnamed, Gap::sub_agent)));
             }
-            Update::Item(item) => out.item(item),
+            Update::Item(item) | Update::ItemOf(item, _) => out.item(item),
         }
         Ok(())
+    }
+
+    /// States the steps so far again, as the messages that OpenCode 2 knows them by.
+    fn turn_out_v2(&mut self, out: &mut Emitter) {
+        self.is_v2 = true;
+        let here = (out.line, out.time);
+        for (id, usage, line, time) in
+            self.doubtful.drain(..).filter(|(_, usage, ..)| usage.total() > 0)
+        {
+            (out.line, out.time) = (line, time);
+            report(whole(id, usage), out);
+        }
+        (out.line, out.time) = here;
+    }
+
+    fn respond(
+        &mut self,
+        response: Response,
+        time: Option<Time>,
+        out: &mut Emitter,
+    ) -> Result<(), Code> {
+        let Response {
+            id,
+            model,
+            provider,
+            usage,
+            outcome,
+            has_begun,
+            is_compaction,
+            is_migrated,
+            content,
+        } = response;
+        let key = Fingerprint::of(&id);
+        let info = part::Message {
+            prompt: self.prompt,
+            model,
+            provider,
+            outcome,
+            is_compaction,
+            has_tokens: false,
+        };
+        let current = self.enter(key, time, Some(&info), out);
+        current.model = info.model.or(current.model.take());
+        current.provider = info.provider.or(current.provider.take());
+        (current.prompt, current.is_compaction) = (info.prompt, is_compaction);
+        current.may_recover = outcome == Outcome::Failed;
+        current.message.starts = current.message.starts.max(has_begun.into());
+        // A total covers the requests that began before it.
+        out.time = current.time.or(out.time);
+        if let Some(usage) = usage {
+            current.finish(&id, outcome, out);
+            let doubt = if is_migrated { Doubt::Migrated } else { Doubt::None };
+            report(Request { doubt, ..whole(id, usage) }, out);
+        } else {
+            current.message.outcome = current.message.outcome.max(outcome);
+            current.state(out);
+        }
+        content.into_iter().try_for_each(|update| self.event(update, Some(key), time, out))
     }
 
     /// Makes `key` the current message, and notes whether it carries on the turn of the last.
@@ -143,7 +309,7 @@ impl Session {
     ) -> &mut Current {
         let mut starts = HashSet::new();
         if let Some(mut last) = self.current.take_if(|current| current.message.key != key) {
-            let goes_on = last.overflowed
+            let goes_on = last.may_recover
                 || matches!(
                     last.message.outcome,
                     Outcome::MayContinue | Outcome::CalledTools | Outcome::Resumes
@@ -165,7 +331,7 @@ impl Session {
             starts = last.starts;
         }
         self.current.get_or_insert_with(|| {
-            let settled = out.scope.format == Some(Format::OpenCodeStore);
+            let settled = spec(out).is_some_and(FormatSpec::is_record);
             Current {
                 message: Message { key, settled, ..Message::default() },
                 time,
@@ -179,31 +345,37 @@ impl Session {
 impl Current {
     fn state(&self, out: &mut Emitter) {
         out.scope.model.clone_from(&self.model);
+        out.scope.provider.clone_from(&self.provider);
         out.fact(Fact::Message(self.message));
     }
 
-    fn finish(
-        &mut self,
-        step: Step,
-        message: Option<Fingerprint>,
-        out: &mut Emitter,
-    ) -> Result<(), Code> {
-        // A finish closes one start. Sent again, it closes no other.
-        if self.last_finish.as_ref() != Some(&step.id) {
+    /// Closes one start with the finish `id`. Sent again, a finish closes no other.
+    fn finish(&mut self, id: &str, outcome: Outcome, out: &mut Emitter) {
+        if self.last_finish.as_deref() != Some(id) {
             let most = self.message.starts.max(1);
             self.message.finishes = self.message.finishes.saturating_add(1).min(most);
-            self.last_finish = Some(step.id.clone());
+            self.last_finish = Some(id.into());
         }
-        self.message.outcome = self.message.outcome.max(step.outcome);
+        self.message.outcome = self.message.outcome.max(outcome);
         self.state(out);
-        let (usage, doubt) = step.usage.ok_or(Code::InvalidUsage)?;
-        if usage.total() == 0 {
-            out.gap(Code::UsageNotReported, Fingerprint::of(&step.id));
-            out.uncounted(Verdict::Rejected, Some(usage), || step.id.into());
-        } else {
-            let check = message.unwrap_or_default();
-            out.fact(Fact::Request(Request { check, doubt, ..Request::new(step.id, usage) }));
-        }
-        Ok(())
+    }
+}
+
+fn declares_v2(out: &Emitter) -> bool {
+    out.scope.origin.binding.version(out.thread.runtime).is_some_and(|version| version.0 >= 2)
+}
+
+/// A request of OpenCode 2, which has the id of its message.
+fn whole(id: Box<str>, usage: Usage) -> Request {
+    Request { check: Fingerprint::of(&id), role: Role::Whole, ..Request::new(id, usage) }
+}
+
+/// All zeros mean that the provider reported nothing.
+fn report(request: Request, out: &mut Emitter) {
+    if request.usage.total() == 0 {
+        out.gap(Code::UsageNotReported, Fingerprint::of(&request.id));
+        out.uncounted(Verdict::Rejected, Some(request.usage), || request.id.into());
+    } else {
+        out.fact(Fact::Request(request));
     }
 }

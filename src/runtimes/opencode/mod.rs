@@ -1,30 +1,45 @@
 //! OpenCode. `docs/formats.md` says what each of its formats shows.
 
+mod audit;
+mod export;
 mod fold;
 mod part;
+mod response;
 mod run;
+mod schema;
 mod server;
+mod server_v2;
+mod storage;
 mod store;
 mod tokens;
 
 use std::path::Path;
 
+pub(super) use self::export::OpenCodeExport;
 pub(super) use self::run::OpenCodeRun;
 pub(super) use self::server::OpenCodeServer;
+pub(super) use self::storage::OpenCodeStorage;
 pub(super) use self::store::OpenCodeStore;
 use super::{Command, Files, Format, Limit, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const STEP_MARKERS: &[Marker] = &[Marker("\"step", &["_finish\"", "-finish\""])];
 
+/// For the formats that have whole messages, whose lists may be cut.
+const MESSAGE_MARKERS: &[Marker] = &[
+    Marker("\"step", &["_finish\"", "-finish\""]),
+    Marker("\"tool\":\"task", &["\""]),
+    Marker("\"name\":\"", &["subagent\"", "task\""]),
+];
+
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "opencode",
-    qualified: Version(1, 19, 5),
+    qualified: Version(2, 2, 5),
     files: Files {
         variable: Some("XDG_DATA_HOME"),
         is_variable_shared: true,
         defaults: &[".local/share"],
-        entries: &["opencode/opencode.db", "opencode/opencode-*.db"],
+        entries: &["opencode/opencode.db", "opencode/opencode-*.db", "opencode/storage"],
         file_variable: Some(("OPENCODE_DB", "opencode")),
         format_by_name,
         ..Files::NONE
@@ -34,18 +49,18 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         prints: Format::OpenCodeRun,
         client_flags: &["--attach", "--server"],
     }],
-    rules: Rules { fields_known_since: Some(Version(1, 0, 62)), ..Rules::PLAIN },
+    rules: Rules { fields_known_since: Some(Version(1, 0, 62)), reasoning_apart_since: Some(Version(1, 14, 34)), ..Rules::PLAIN },
     limits: &[
-        Limit {
-            with: &[Format::OpenCodeRun, Format::OpenCodeServer, Format::OpenCodeStore],
-            unless: &[],
-            text: "OpenCode records no usage for title requests.",
-        },
-        Limit {
-            with: &[Format::OpenCodeStore],
-            unless: &[],
-            text: "OpenCode's store forgets deleted sessions, and reverted steps unless it has an event log.",
-        },
+        Limit::of(
+            &[Format::OpenCodeRun, Format::OpenCodeServer, Format::OpenCodeStore, Format::OpenCodeExport, Format::OpenCodeStorage],
+            "OpenCode records no usage for title requests.",
+        ).in_majors(0..=1),
+        Limit::of(&[Format::OpenCodeRun], "OpenCode 2 prints neither title requests nor compactions. Its store has them.")
+            .in_majors(2..=u32::MAX)
+            .unless(&[Format::OpenCodeStore, Format::OpenCodeExport, Format::OpenCodeServer]),
+        Limit::of(&[Format::OpenCodeStore], "OpenCode's store forgets deleted sessions, and reverted steps unless it has an event log.").in_majors(0..=1),
+        Limit::of(&[Format::OpenCodeStore], "OpenCode 2's store forgets deleted sessions.").in_majors(2..=u32::MAX),
+        Limit::of(&[Format::OpenCodeExport, Format::OpenCodeStorage], "An export or a storage folder of OpenCode 1 has no reverted steps.").in_majors(0..=1),
     ],
     earlier_usage: "An OpenCode 2 session's total may include requests from before the stream began.",
 };

@@ -1,5 +1,8 @@
 //! OpenCode's parts, which are the same in its stdout, its server stream and its store.
 
+use arrayvec::ArrayString;
+
+use super::response::Response;
 use super::tokens;
 use crate::json::Value;
 use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version};
@@ -10,7 +13,24 @@ pub(crate) struct SessionEvent {
     pub(crate) session: Option<Id>,
     pub(crate) message: Option<Fingerprint>,
     pub(crate) time: Option<Time>,
+    /// Only OpenCode 2 writes an event like this one.
+    pub(crate) is_v2: bool,
     pub(crate) kind: Update,
+}
+
+impl SessionEvent {
+    /// An event about `session` as a whole.
+    pub(super) fn new(session: Option<Id>, time: Option<Time>, kind: Update) -> Self {
+        Self { session, message: None, time, is_v2: false, kind }
+    }
+
+    pub(super) fn of_v2(self) -> Self {
+        Self { is_v2: true, ..self }
+    }
+}
+
+pub(super) fn millis(time: Value<'_>) -> Option<Time> {
+    time.integer().and_then(Time::from_millis)
 }
 
 #[derive(Debug)]
@@ -22,13 +42,22 @@ pub(crate) enum Update {
     /// OpenCode prompted itself, as it does to carry on after a compaction.
     SyntheticText,
     Item(Item),
+    /// The same in OpenCode 1, with its session. Most events are these, so the id is not on the heap.
+    ItemOf(Item, ArrayString<40>),
     /// A sub-agent ran. Its id is missing if the line was over the bound.
     Task(Item, Option<Id>),
-    /// A run's stdout reported an error. OpenCode may recover from an `overflow` by compacting.
+    /// A run's stdout reported an error. OpenCode `may_recover` by compacting or by retrying.
     Error {
-        overflow: bool,
+        may_recover: bool,
     },
-    Idle,
+    /// The turn is over, and ended like this if not as its last message did.
+    Idle(Option<Outcome>),
+    /// The user spoke, in OpenCode 2.
+    Prompt(Fingerprint),
+    /// One request of OpenCode 2, under its message's id.
+    Response(Box<Response>),
+    /// What the session has spent so far, titles included.
+    Spent(Usage),
 }
 
 #[derive(Debug)]
@@ -36,6 +65,16 @@ pub(crate) struct Session {
     pub(crate) parent: Option<Id>,
     pub(crate) version: Option<Version>,
     pub(crate) project: Option<Id>,
+    /// The runtime's own sum for the session, where all of its messages follow.
+    pub(crate) total: Option<SessionTotal>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SessionTotal {
+    pub(crate) usage: Usage,
+    pub(crate) updated: Option<Time>,
+    /// It includes the messages that a fork copied, as in every fork that OpenCode 1 made.
+    pub(crate) has_copies: bool,
 }
 
 /// An assistant message: the home of one step and its retries.
@@ -43,6 +82,7 @@ pub(crate) struct Session {
 pub(crate) struct Message {
     pub(crate) prompt: Option<Fingerprint>,
     pub(crate) model: Option<Id>,
+    pub(crate) provider: Option<Id>,
     pub(crate) outcome: Outcome,
     pub(crate) is_compaction: bool,
     pub(crate) has_tokens: bool,
@@ -53,6 +93,10 @@ pub(crate) struct Step {
     pub(crate) id: Box<str>,
     /// `None` if the counts make no sense.
     pub(crate) usage: Option<(Usage, Doubt)>,
+    /// For a step with no total, its message and what it would mean in OpenCode 2.
+    pub(crate) as_v2: Option<(Box<str>, Usage)>,
+    /// The sum of its five fields, which is what a session total adds.
+    pub(crate) fields_sum: u64,
     pub(crate) outcome: Outcome,
 }
 
@@ -64,42 +108,110 @@ pub(super) fn outcome(finish_reason: &str) -> Outcome {
     }
 }
 
+/// A session as the server, the store, an export and the storage folder all describe it.
+pub(super) fn session(info: Value<'_>, is_whole: bool) -> SessionEvent {
+    let [time, totals, directory] = info.pick(["time", "tokens", "directory"]);
+    let total = tokens::disjoint(totals).filter(|_| is_whole).map(|usage| SessionTotal {
+        usage,
+        updated: millis(time.get("updated")),
+        has_copies: info.get("fork").is_nothing(),
+    });
+    let kind = Update::Session(Box::new(Session {
+        parent: info.get("parentID").id(),
+        version: info.get("version").str().and_then(Version::parse),
+        project: directory.id().or_else(|| info.get("location").get("directory").id()),
+        total,
+    }));
+    SessionEvent::new(info.get("id").id(), millis(time.get("created")), kind)
+}
+
+/// A message of OpenCode 1, unless it is the user's.
+pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
+    let [role, error, finish, time, tokens] =
+        info.pick(["role", "error", "finish", "time", "tokens"]);
+    if role.str() != Some("assistant") {
+        return None;
+    }
+    let outcome = match (error.get("name").str(), finish.str()) {
+        (Some("MessageAbortedError"), _) => Outcome::Interrupted,
+        (Some(_), _) => Outcome::Failed,
+        (None, Some(reason)) => outcome(reason),
+        (None, None) if time.get("completed").exists() => Outcome::MayContinue,
+        (None, None) => Outcome::Running,
+    };
+    let [id, session, prompt, model, provider, summary] =
+        info.pick(["id", "sessionID", "parentID", "modelID", "providerID", "summary"]);
+    let kind = Update::Message(Box::new(Message {
+        prompt: prompt.id_str().map(Fingerprint::of),
+        model: model.id(),
+        provider: provider.id(),
+        outcome,
+        is_compaction: summary.is_true(),
+        has_tokens: tokens.pick(["input", "output"]).iter().any(|count| count.count() > Some(0)),
+    }));
+    let message = id.id_str().map(Fingerprint::of);
+    Some(SessionEvent {
+        message,
+        ..SessionEvent::new(session.id(), millis(time.get("created")), kind)
+    })
+}
+
+/// Translates a part that names its own type.
+pub(super) fn typed_part(
+    body: Value<'_>,
+    session: Value<'_>,
+    time: Option<Time>,
+) -> Decoded<SessionEvent> {
+    body.get("type").str().map_or(Decoded::MALFORMED, |name| part(name, body, session, time))
+}
+
 /// Translates `part`, whose type is `name`. `session` is the id on the event around it.
 pub(super) fn part(
     name: &str,
     part: Value<'_>,
     session: Value<'_>,
-    time: Value<'_>,
+    time: Option<Time>,
 ) -> Decoded<SessionEvent> {
+    let [id, own_session, message] = part.pick(["id", "sessionID", "messageID"]);
+    let session_id = || own_session.id().or_else(|| session.id());
+    // OpenCode 2 derives some part ids from their message's, and gives a tool's id to its call.
+    let is_derived = |id: &str| {
+        id.ends_with("_step-start") || id.ends_with("_step-finish") || id.ends_with("_text-0")
+    };
+    let is_v2 = id.str().is_some_and(is_derived) || name == "tool" && part.get("partID").exists();
     let item = |item| {
-        Decoded::Event(SessionEvent {
-            session: None,
-            message: None,
-            time: None,
-            kind: Update::Item(item),
+        let id = own_session.id_str().or(session.id_str()).unwrap_or_default();
+        Decoded::Event(match ArrayString::from(id) {
+            Ok(id) if !is_v2 => SessionEvent::new(None, None, Update::ItemOf(item, id)),
+            _ => {
+                SessionEvent { is_v2, ..SessionEvent::new(session_id(), None, Update::Item(item)) }
+            }
         })
     };
+    let mut has_drifted = false;
     let kind = match name {
-        "step-start" => {
-            Update::StepStart(Fingerprint::of(part.get("id").id_str().unwrap_or_default()))
-        }
+        "step-start" => Update::StepStart(Fingerprint::of(id.id_str().unwrap_or_default())),
         "step-finish" => {
-            let [id, tokens, reason] = part.pick(["id", "tokens", "reason"]);
             let Some(id) = id.id_str().filter(|id| !id.trim().is_empty()) else {
                 return Decoded::BAD_USAGE;
             };
-            let outcome = outcome(reason.str().unwrap_or_default());
+            let [tokens, reason] = part.pick(["tokens", "reason"]);
+            has_drifted = tokens::has_drifted(tokens);
+            let disjoint = tokens::disjoint(tokens);
+            let as_v2 = disjoint.filter(|_| tokens.get("total").is_nothing());
             Update::StepFinish(Box::new(Step {
                 id: id.into(),
                 usage: tokens::read(tokens),
-                outcome,
+                as_v2: as_v2.and_then(|usage| Some((message.id_str()?.into(), usage))),
+                fields_sum: disjoint.map_or(0, Usage::total),
+                outcome: outcome(reason.str().unwrap_or_default()),
             }))
         }
         "text" if part.get("synthetic").is_true() => Update::SyntheticText,
         "text" | "reasoning" if !part.get("time").get("end").exists() => return Decoded::Ignored,
         "text" => return item(Item::of("message")),
         "reasoning" => return item(Item::of("reasoning")),
-        "tool" => match tool(part) {
+        "tool" => match tool(part.get("tool"), part.get("state")) {
             Some(Update::Item(ended)) => return item(ended),
             Some(task) => task,
             None => return Decoded::Ignored,
@@ -107,30 +219,29 @@ pub(super) fn part(
         _ if part.carries_token_counts() => return Decoded::unknown(&["part/", name], part),
         _ => return Decoded::Ignored,
     };
-    let [own_session, message] = part.pick(["sessionID", "messageID"]);
     if [own_session, message, session].iter().any(|id| id.exists() && id.id_str().is_none()) {
         return if name == "step-finish" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };
     }
-    Decoded::Event(SessionEvent {
-        session: own_session.id().or_else(|| session.id()),
-        message: message.str().map(Fingerprint::of),
-        time: time.integer().and_then(Time::from_millis),
-        kind,
-    })
+    let message = message.str().map(Fingerprint::of);
+    Decoded::Event(SessionEvent { session: session_id(), message, time, is_v2, kind })
+        .drifted_if(has_drifted)
 }
 
-fn tool(part: Value<'_>) -> Option<Update> {
-    let [name, state] = part.pick(["tool", "state"]);
+/// A call of the tool `name`, once it has ended or has started a sub-agent.
+pub(super) fn tool(name: Value<'_>, state: Value<'_>) -> Option<Update> {
     let [status, metadata] = state.pick(["status", "metadata"]);
+    // OpenCode 2's stdout wraps the tool's own metadata once more.
+    let inner = metadata.get("metadata");
+    let metadata = if inner.is_object() { inner } else { metadata };
     let kind = match name.str() {
-        Some("task") => "sub-agent",
-        Some("bash") => "command",
+        Some("task" | "subagent") => "sub-agent",
+        Some("bash" | "shell") => "command",
         Some("edit" | "write" | "patch" | "apply_patch") => "file-change",
         _ => "tool",
     };
     let item = Item::new(kind, status.str(), metadata.get("exit").integer());
     if kind == "sub-agent" {
-        let child = metadata.get("sessionId").id();
+        let child = metadata.pick(["sessionId", "sessionID"]).into_iter().find_map(Value::id);
         if child.is_some() || item.status == Some("completed") {
             return Some(Update::Task(item, child));
         }

@@ -6,9 +6,9 @@ use memchr::memmem::Finder;
 
 use super::STEP_MARKERS;
 use super::fold::Sessions;
-use super::part::{SessionEvent, Update, part};
+use super::part::{SessionEvent, Update, millis, part};
 use crate::json::Value;
-use crate::model::{Code, Time};
+use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator, string_after};
 
 #[derive(Clone, Debug, Default)]
@@ -64,30 +64,31 @@ fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         "tool_use" => "tool",
         name @ ("text" | "reasoning") => name,
         "error" => {
-            let overflow = event.get("error").get("name").str() == Some("ContextOverflowError");
-            let (time, kind) =
-                (time.integer().and_then(Time::from_millis), Update::Error { overflow });
+            let [name, kind] = event.get("error").pick(["name", "type"]);
+            let is_v2 = kind.exists() && !name.exists();
+            let kind =
+                Update::Error { may_recover: is_v2 || name.str() == Some("ContextOverflowError") };
             return Some(Decoded::Event(SessionEvent {
-                session: session.id(),
-                message: None,
-                time,
-                kind,
+                is_v2,
+                ..SessionEvent::new(session.id(), millis(time), kind)
             }));
         }
         other => return Some(Decoded::unknown(&[other], event)),
     };
-    Some(part(part_type, body, session, time))
+    Some(part(part_type, body, session, millis(time)))
 }
 
 fn skim(line: &[u8]) -> Option<Decoded<SessionEvent>> {
     static TASK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""task""#));
     static SYNTHETIC: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""synthetic""#));
+    static V2_TOOL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""partID""#));
+    static V2_TEXT: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#"_text-0""#));
     // Key order varies, so look through the whole line for the one word that would matter.
-    let word = match string_after(line, r#"{"type":""#)?.0 {
-        b"tool_use" => &TASK,
-        b"text" => &SYNTHETIC,
+    let (word, sign) = match string_after(line, r#"{"type":""#)?.0 {
+        b"tool_use" => (&TASK, &V2_TOOL),
+        b"text" => (&SYNTHETIC, &V2_TEXT),
         b"reasoning" => return Some(Decoded::Ignored),
         _ => return None,
     };
-    word.find(line).is_none().then_some(Decoded::Ignored)
+    (word.find(line).is_none() && sign.find(line).is_none()).then_some(Decoded::Ignored)
 }

@@ -1,10 +1,10 @@
 //! The event streams of `opencode serve`.
 
-use super::STEP_MARKERS;
 use super::fold::Sessions;
-use super::part::{Message, Session, SessionEvent, Update, outcome, part};
+use super::part::{self, SessionEvent, Update, millis};
+use super::{STEP_MARKERS, server_v2};
 use crate::json::Value;
-use crate::model::{Code, Fingerprint, Outcome, Time, Version};
+use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator};
 
 #[derive(Clone, Debug, Default)]
@@ -44,46 +44,35 @@ fn unwrap(event: Value<'_>) -> Option<(&str, Value<'_>)> {
 fn recognise(event: Value<'_>) -> bool {
     unwrap(event).is_some_and(|(name, properties)| {
         let group = name.split_once('.').map(|(group, _)| group);
-        properties.is_object() && matches!(group, Some("server" | "session" | "message"))
+        (properties.is_object() || is_v2(event))
+            && matches!(group, Some("server" | "session" | "message"))
     })
+}
+
+fn is_v2(event: Value<'_>) -> bool {
+    let [id, data] = event.pick(["id", "data"]);
+    data.is_object() && id.str().is_some_and(|id| id.starts_with("evt_"))
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
     let (name, properties) = unwrap(event)?;
+    if !properties.exists() && is_v2(event) {
+        return Some(server_v2::decode(name, event));
+    }
     let [info, body, session, time] = properties.pick(["info", "part", "sessionID", "time"]);
-    let created = || info.get("time").get("created").integer().and_then(Time::from_millis);
     let known = match name {
-        "message.part.updated" => {
-            return Some(
-                body.get("type")
-                    .str()
-                    .map_or(Decoded::MALFORMED, |name| part(name, body, session, time)),
-            );
+        "message.part.updated" => return Some(part::typed_part(body, session, millis(time))),
+        "message.updated" => {
+            return Some(part::message(info).map_or(Decoded::Ignored, Decoded::Event));
         }
-        "message.updated" if info.get("role").str() == Some("assistant") => SessionEvent {
-            session: info.get("sessionID").id(),
-            message: info.get("id").id_str().map(Fingerprint::of),
-            time: created(),
-            kind: Update::Message(Box::new(message(info))),
-        },
-        "session.created" | "session.updated" => {
-            let kind = Update::Session(Box::new(Session {
-                parent: info.get("parentID").id(),
-                version: info.get("version").str().and_then(Version::parse),
-                project: info.get("directory").id(),
-            }));
-            SessionEvent { session: info.get("id").id(), message: None, time: created(), kind }
-        }
-        "session.idle" => {
-            SessionEvent { session: session.id(), message: None, time: None, kind: Update::Idle }
-        }
+        "session.created" | "session.updated" => part::session(info, false),
+        "session.idle" => SessionEvent::new(session.id(), None, Update::Idle(None)),
         // `sync` repeats another event of the same stream.
         "catalog.updated"
         | "integration.updated"
         | "message.part.delta"
         | "message.part.removed"
         | "message.removed"
-        | "message.updated"
         | "plugin.added"
         | "project.updated"
         | "reference.updated"
@@ -100,22 +89,4 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         _ => return Some(Decoded::unknown(&[name], event)),
     };
     Some(Decoded::Event(known))
-}
-
-fn message(info: Value<'_>) -> Message {
-    let [error, finish, time, tokens] = info.pick(["error", "finish", "time", "tokens"]);
-    let outcome = match (error.get("name").str(), finish.str()) {
-        (Some("MessageAbortedError"), _) => Outcome::Interrupted,
-        (Some(_), _) => Outcome::Failed,
-        (None, Some(reason)) => outcome(reason),
-        (None, None) if time.get("completed").exists() => Outcome::MayContinue,
-        (None, None) => Outcome::Running,
-    };
-    Message {
-        prompt: info.get("parentID").id_str().map(Fingerprint::of),
-        model: info.get("modelID").id(),
-        outcome,
-        is_compaction: info.get("summary").is_true(),
-        has_tokens: tokens.pick(["input", "output"]).iter().any(|count| count.count() > Some(0)),
-    }
 }

@@ -1,9 +1,8 @@
-//! `opencode.db`, whose rows are given as the server events that would announce them.
+//! `opencode.db`. The queries in [`schema`] give each row as an event.
 
-use super::STEP_MARKERS;
 use super::fold::Sessions;
-use super::part::SessionEvent;
-use super::server;
+use super::part::{self, SessionEvent};
+use super::{MESSAGE_MARKERS, response, schema, server};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, SourceRole, Translator};
@@ -13,8 +12,9 @@ pub(crate) struct OpenCodeStore(Sessions);
 
 impl Translator for OpenCodeStore {
     const SPEC: FormatSpec = FormatSpec {
-        container: Container::Database,
-        usage_markers: STEP_MARKERS,
+        has_usage_after_payload: true,
+        usage_markers: MESSAGE_MARKERS,
+        container: Container::Database(&schema::DATABASE),
         ..FormatSpec::lines("opencode-store", SourceRole::Record)
     };
     type Event = SessionEvent;
@@ -23,13 +23,21 @@ impl Translator for OpenCodeStore {
         false
     }
 
-    #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
-        server::decode(event)
+        let [name, row] = event.pick(["type", "row"]);
+        Some(match name.str()? {
+            "session" => Decoded::Event(part::session(row, true)),
+            "session_v2" => Decoded::Event(part::session(row, true).of_v2()),
+            "session_message" => response::message(row, row.get("sessionID").id()),
+            _ => return server::decode(event),
+        })
     }
 
-    #[inline]
     fn fold(&mut self, event: SessionEvent, out: &mut Emitter) -> Result<(), Code> {
         self.0.event(event, out)
+    }
+
+    fn close(&mut self, out: &mut Emitter) {
+        self.0.close(out);
     }
 }

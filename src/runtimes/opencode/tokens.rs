@@ -2,6 +2,7 @@
 
 use crate::json::Value;
 use crate::model::{Doubt, Tokens, Usage};
+use crate::runtimes::has_unknown_counts;
 
 /// `None` if the counts make no sense.
 pub(super) fn read(tokens: Value<'_>) -> Option<(Usage, Doubt)> {
@@ -33,4 +34,25 @@ pub(super) fn read(tokens: Value<'_>) -> Option<(Usage, Doubt)> {
     let reasoning = reasoning.filter(|&reasoning| reasoning <= output);
     let fields = [None, Some(input), Some(output), read, write, reasoning];
     Some((Usage::new(Tokens::from_fields(fields))?, doubt))
+}
+
+/// The five fields, taken not to overlap. OpenCode 2 writes them so, and session totals add them so.
+pub(super) fn disjoint(tokens: Value<'_>) -> Option<Usage> {
+    let [input, output, reasoning, cache] = tokens.pick(["input", "output", "reasoning", "cache"]);
+    let [read, write] = cache.pick(["read", "write"]);
+    let (reasoning, read, write) =
+        (reasoning.optional_count()?, read.optional_count()?, write.optional_count()?);
+    let input = input.count()? + read.unwrap_or(0) + write.unwrap_or(0);
+    let output = output.count()? + reasoning.unwrap_or(0);
+    Usage::new(Tokens::from_fields([None, Some(input), Some(output), read, write, reasoning]))
+}
+
+/// Whether there is a count that we do not know, and no total to account for it.
+pub(super) fn has_drifted(tokens: Value<'_>) -> bool {
+    let [total, cache] = tokens.pick(["total", "cache"]);
+    total.is_nothing()
+        && (has_unknown_counts(tokens, |key| {
+            matches!(key, "input" | "output" | "reasoning" | "cache")
+        }) || has_unknown_counts(cache, |key| matches!(key, "read" | "write"))
+            || !cache.is_object() && cache.holds_nonzero_number())
 }

@@ -19,6 +19,10 @@ pub(crate) enum Change {
     Initialized(Option<Version>),
     Thread(Box<Thread>),
     Reverted,
+    /// The thread goes on with another model.
+    Model(Option<Id>),
+    /// The provider served the present turn with another model.
+    Rerouted(Option<Id>),
     TurnStarted,
     TurnEnded(TurnState),
     /// The model began an item. `streamed` items appear only while a response is under way.
@@ -39,6 +43,7 @@ pub(crate) struct Thread {
     /// It was started here, not resumed or forked, so its counter is at zero.
     pub(crate) is_new: bool,
     pub(crate) model: Option<Id>,
+    pub(crate) provider: Option<Id>,
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
 }
@@ -66,6 +71,13 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
     let kind = match method {
         "thread/started" => return Some(thread_event(params, true)),
         "thread/reverted" => Change::Reverted,
+        "thread/settings/updated" => {
+            let [settings, other, model] = params.pick(["threadSettings", "settings", "model"]);
+            Change::Model(
+                [settings.get("model"), other.get("model"), model].into_iter().find_map(Value::id),
+            )
+        }
+        "model/rerouted" => Change::Rerouted(params.get("toModel").id()),
         "thread/tokenUsage/updated" => {
             match Snapshot::read(params.get("tokenUsage").pick(["total", "last"]), CAMEL_CASE) {
                 Some(snapshot) if thread.id_str().is_some() => Change::Update(snapshot),
@@ -90,7 +102,12 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         _ => return Some(Decoded::unknown(&[method], event)),
     };
     let turn = turn_id.id().or_else(|| turn.get("id").id());
-    Some(Decoded::Event(Notification { thread: thread.id(), turn, time, kind }))
+    let has_drifted = matches!(kind, Change::Update(_))
+        && shared::has_drifted(params.get("tokenUsage").get("last"), CAMEL_CASE, "totalTokens");
+    Some(
+        Decoded::Event(Notification { thread: thread.id(), turn, time, kind })
+            .drifted_if(has_drifted),
+    )
 }
 
 fn reply(result: Value<'_>) -> Decoded<Notification> {
@@ -123,6 +140,7 @@ fn thread_event(holder: Value<'_>, started: bool) -> Decoded<Notification> {
     let about = Thread {
         is_new: started && !has_history,
         model: thread.get("model").id().or_else(|| holder.get("model").id()),
+        provider: thread.get("modelProvider").id(),
         parent: thread.get("parentThreadId").id(),
         project: shared::project(thread.get("gitInfo").get("originUrl"), thread.get("cwd")),
     };
@@ -147,7 +165,7 @@ fn is_quiet(method: &str) -> bool {
             | "environment/connected" | "environment/disconnected" | "goal/cleared"
             | "goal/updated" | "name/updated" | "prediction/updated" | "project/updated"
             | "queue/changed" | "readState/changed" | "sample/textDelta" | "search/partial"
-            | "section/changed" | "settings/updated" | "status/changed" | "unarchived"),
+            | "section/changed" | "status/changed" | "unarchived"),
         "turn" => matches!(rest, "diff/updated" | "moderationMetadata" | "plan/updated"),
         "item" => matches!(rest,
             "agentMessage/delta" | "autoApprovalReview/started" | "commandExecution/outputDelta"
@@ -163,7 +181,7 @@ fn is_quiet(method: &str) -> bool {
             | "fs/changed" | "fuzzyFileSearch/sessionCompleted" | "fuzzyFileSearch/sessionUpdated"
             | "guardianWarning" | "hook/completed" | "hook/started"
             | "mcpServer/event/stream/notification" | "mcpServer/oauthLogin/completed"
-            | "mcpServer/startupStatus/updated" | "model/rerouted"
+            | "mcpServer/startupStatus/updated"
             | "model/safetyBuffering/updated" | "model/verification"
             | "modelProvider/authRecoveryCompleted" | "modelProvider/authRecoveryStarted"
             | "process/exited" | "process/outputDelta" | "project/changed"

@@ -19,13 +19,21 @@ pub(crate) struct CodexAppServer {
 
 #[derive(Clone, Debug, Default)]
 struct Thread {
-    model: Option<Id>,
+    settings: Settings,
+    /// The model that serves the present turn instead.
+    rerouted: Option<Id>,
     /// Where the counter stands, or `None` until a baseline is known.
     level: Option<Usage>,
     fallen: bool,
     /// The last turn that started.
     turn: Option<Id>,
     progress: Progress,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Settings {
+    model: Option<Id>,
+    provider: Option<Id>,
 }
 
 /// What the current turn has shown.
@@ -54,18 +62,20 @@ impl CodexAppServer {
         out.thread.id = thread.unwrap_or(out.thread.id.clone());
         let thread = self.threads.entry(out.thread.id.clone()).or_default();
         out.scope.turn = turn.or(thread.turn.clone());
-        out.scope.model.clone_from(&thread.model);
+        out.scope.model = thread.rerouted.clone().or(thread.settings.model.clone());
+        out.scope.provider.clone_from(&thread.settings.provider);
         match kind {
             Change::Initialized(_) => {}
             Change::Thread(about) => {
                 if about.is_new {
                     *thread = Thread {
                         level: Some(Usage::ZERO),
-                        model: thread.model.take(),
+                        settings: std::mem::take(&mut thread.settings),
                         ..Thread::default()
                     };
                 }
-                thread.model = about.model.or(thread.model.take());
+                thread.settings.model = about.model.or(thread.settings.model.take());
+                thread.settings.provider = about.provider.or(thread.settings.provider.take());
                 out.about(About {
                     parent: about.parent,
                     project: about.project,
@@ -73,8 +83,11 @@ impl CodexAppServer {
                 });
             }
             Change::Reverted => {
-                *thread = Thread { model: thread.model.take(), ..Thread::default() }
+                *thread =
+                    Thread { settings: std::mem::take(&mut thread.settings), ..Thread::default() }
             }
+            Change::Model(model) => thread.settings.model = model.or(thread.settings.model.take()),
+            Change::Rerouted(model) => thread.rerouted = model,
             Change::TurnStarted => {
                 thread.turn.clone_from(&out.scope.turn);
                 thread.progress = Progress { open: true, ..Progress::default() };
@@ -121,6 +134,7 @@ impl Thread {
         if let Some(turn) = out.scope.turn.clone() {
             out.fact(Fact::Turn(Turn::new(turn, state)));
         }
+        self.rerouted = None;
         self.progress = Progress { epoch: self.progress.epoch, ..Progress::default() };
     }
 

@@ -50,10 +50,15 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<ExecEvent>> {
         "turn.started" => ExecEvent::TurnStarted,
         "turn.completed" => match event.get("usage") {
             usage if usage.is_nothing() => ExecEvent::TurnCompleted(None),
-            usage => nested_usage(usage, SNAKE_CASE)
-                .map_or(ExecEvent::TurnCompletedBadly, |usage| {
-                    ExecEvent::TurnCompleted(Some(usage))
-                }),
+            usage => {
+                let Some(reading) = nested_usage(usage, SNAKE_CASE) else {
+                    return Some(Decoded::Event(ExecEvent::TurnCompletedBadly));
+                };
+                let has_drifted = shared::has_drifted(usage, SNAKE_CASE, "total_tokens");
+                return Some(
+                    Decoded::Event(ExecEvent::TurnCompleted(Some(reading))).drifted_if(has_drifted),
+                );
+            }
         },
         "turn.failed" => {
             let signs = ["ran out of room", "context window"];

@@ -1,6 +1,6 @@
 //! Follows a rollout's `token_count` events, which have no ids and repeat themselves.
 
-use crate::model::{Fingerprint, LOCAL, Usage};
+use crate::model::{Fingerprint, Usage, id};
 use crate::runtimes::codex::shared::Snapshot;
 
 #[derive(Clone, Debug, Default)]
@@ -55,14 +55,14 @@ impl Counter {
         Step { is_repeat: previous == Some(snapshot), rise, amount }
     }
 
-    /// The identity of `snapshot` within the history that `lineage` names.
+    /// The identity of `snapshot` within the thread whose fingerprint is `thread`.
     ///
     /// It is kept short because an archive holds one for every request of an older release.
-    pub(super) fn id(&self, lineage: Fingerprint, Snapshot { total, last }: Snapshot) -> Box<str> {
+    pub(super) fn id(&self, thread: Fingerprint, Snapshot { total, last }: Snapshot) -> Box<str> {
         let split = |usage: Usage| [usage.total(), usage.tokens().output_tokens.unwrap_or(0)];
         let numbers = [[self.restarts.into(), 0], split(total), split(last)];
         let bytes = numbers.map(|pair| pair.map(u64::to_be_bytes));
-        let key = lineage.and(bytes.as_flattened().as_flattened());
-        format!("{LOCAL}{key}-{}", total.total()).into()
+        let key = thread.and(bytes.as_flattened().as_flattened());
+        id::at_level(key, total.total())
     }
 }

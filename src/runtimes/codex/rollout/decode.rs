@@ -15,13 +15,17 @@ pub(crate) struct RolloutEvent {
 #[derive(Debug)]
 pub(crate) enum Payload {
     Session(Box<Session>),
-    TurnStarted(Option<Id>),
+    /// With the turn's id, and the second in which it first began.
+    TurnStarted(Option<Id>, Option<i64>),
     TurnEnded(Option<Id>, TurnState),
     /// The user spoke. Before turns had ids, this is the only sign of a new one.
     Prompt,
     Context {
         model: Option<Id>,
+        turn: Option<Id>,
     },
+    /// The service tier from here on.
+    Tier(Option<Id>),
     /// The model wrote something, so a response was under way.
     Output,
     /// The model asked for a sub-agent, in the call with this id.
@@ -29,7 +33,10 @@ pub(crate) enum Payload {
     /// A tool answered. The answer to a spawn names the child.
     ToolOutput(Option<(Fingerprint, Id)>),
     Item(EndedItem),
-    Compacted,
+    /// A remote compaction has no summary in the clear.
+    Compacted {
+        is_remote: bool,
+    },
     Count(Option<Box<Snapshot>>),
     Record(Box<Record>),
 }
@@ -40,6 +47,9 @@ pub(crate) struct Session {
     pub(crate) version: Option<Version>,
     pub(crate) forked_from: Option<Id>,
     pub(crate) parent: Option<Id>,
+    /// The parent, if it is one whose history the thread may open with.
+    pub(crate) spawner: Option<Id>,
+    pub(crate) provider: Option<Id>,
     pub(crate) project: Option<Id>,
     /// The history, and with it the counter, continues from another file.
     pub(crate) continues: bool,
@@ -91,11 +101,17 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
         "token_usage_record" => {
             let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
             let record = thread.id().and_then(|id| record(payload, usage, Some(id), model));
-            record.map_or(Decoded::BAD_USAGE, timed)
+            record.map_or(Decoded::BAD_USAGE, timed).drifted_if(has_drifted(usage))
         }
-        "turn_context" => untimed(Payload::Context { model: payload.get("model").id() }),
-        "compacted" => timed(Payload::Compacted),
-        "world_state" | "inter_agent_communication_metadata" => Decoded::Ignored,
+        "turn_context" => {
+            let [model, turn] = payload.pick(["model", "turn_id"]).map(Value::id);
+            timed(Payload::Context { model, turn })
+        }
+        "compacted" => {
+            timed(Payload::Compacted { is_remote: payload.get("message").str() == Some("") })
+        }
+        "world_state" => Decoded::Ignored,
+        _ if is_quiet(name.as_bytes()) => Decoded::Ignored,
         _ => Decoded::unknown(&[name], event),
     })
 }
@@ -107,11 +123,16 @@ pub(super) fn untimed(kind: Payload) -> Decoded<RolloutEvent> {
 fn session(payload: Value<'_>) -> Option<Payload> {
     let role = payload.get("source").get("subagent");
     let spawner = role.get("thread_spawn").get("parent_thread_id");
+    let parent = payload.get("parent_thread_id").id().or_else(|| spawner.id());
+    // A reviewer starts afresh, and runs under a turn id that is older than itself.
+    let is_reviewer = role.str() == Some("review") || role.get("other").exists();
     Some(Payload::Session(Box::new(Session {
         id: payload.get("id").id()?,
         version: payload.get("cli_version").str().and_then(Version::parse),
         forked_from: payload.get("forked_from_id").id(),
-        parent: payload.get("parent_thread_id").id().or_else(|| spawner.id()),
+        spawner: parent.clone().filter(|_| !is_reviewer),
+        parent,
+        provider: payload.get("model_provider").id(),
         project: shared::project(payload.get("git").get("repository_url"), payload.get("cwd")),
         continues: payload.get("history_base").is_object(),
         is_review: role.str() == Some("review"),
@@ -141,9 +162,12 @@ fn event_msg(
             info => {
                 Snapshot::read(info.pick(["total_token_usage", "last_token_usage"]), SNAKE_CASE)
                     .map_or(Decoded::BAD_USAGE, |snapshot| timed(Payload::Count(Some(snapshot))))
+                    .drifted_if(has_drifted(info.get("last_token_usage")))
             }
         },
-        "task_started" | "turn_started" => timed(Payload::TurnStarted(turn())),
+        "task_started" | "turn_started" => {
+            timed(Payload::TurnStarted(turn(), payload.get("started_at").integer()))
+        }
         "task_complete" | "turn_complete" => {
             let failed = !payload.get("error").is_nothing();
             timed(Payload::TurnEnded(
@@ -152,6 +176,10 @@ fn event_msg(
             ))
         }
         "turn_aborted" => timed(Payload::TurnEnded(turn(), TurnState::Interrupted)),
+        "thread_settings_applied" => {
+            let tier = payload.get("thread_settings").get("service_tier");
+            untimed(Payload::Tier(tier.id().or_else(|| payload.get("service_tier").id())))
+        }
         "user_message" => timed(Payload::Prompt),
         "raw_response_completed" => match payload.get("token_usage") {
             usage if usage.is_nothing() => Decoded::Ignored,
@@ -183,16 +211,15 @@ pub(super) fn plain_event_msg(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
         b"agent_message" => Some(item("message")),
         b"agent_reasoning" => Some(item("reasoning")),
         b"patch_apply_end" => Some(item("file-change")),
-        b"mcp_tool_call_end" | b"web_search_end" => Some(item("tool")),
+        b"mcp_tool_call_end" | b"web_search_end" | b"image_generation_end" => Some(item("tool")),
         b"agent_reasoning_raw_content"
         | b"context_compacted"
         | b"entered_review_mode"
         | b"error"
         | b"exited_review_mode"
         | b"thread_name_updated"
-        | b"thread_rolled_back"
-        | b"thread_settings_applied" => Some(Decoded::Ignored),
-        _ => None,
+        | b"thread_rolled_back" => Some(Decoded::Ignored),
+        _ => is_quiet(name).then_some(Decoded::Ignored),
     }
 }
 
@@ -222,13 +249,38 @@ pub(super) fn message(role: &[u8]) -> Decoded<RolloutEvent> {
 /// The `response_item` types whose name says all that matters.
 pub(super) fn plain_response_item(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
     match name {
-        b"reasoning" | b"custom_tool_call" | b"local_shell_call" | b"web_search_call" => {
-            Some(untimed(Payload::Output))
+        b"reasoning"
+        | b"custom_tool_call"
+        | b"local_shell_call"
+        | b"web_search_call"
+        | b"image_generation_call"
+        | b"tool_search_call" => Some(untimed(Payload::Output)),
+        b"custom_tool_call_output" | b"tool_search_output" => {
+            Some(untimed(Payload::ToolOutput(None)))
         }
-        b"custom_tool_call_output" => Some(untimed(Payload::ToolOutput(None))),
         b"additional_tools" | b"agent_message" | b"compaction" | b"ghost_snapshot" => {
             Some(Decoded::Ignored)
         }
-        _ => None,
+        _ => is_quiet(name).then_some(Decoded::Ignored),
     }
+}
+
+/// The kinds that have no bearing on usage, at whichever level a release writes them.
+fn is_quiet(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"context_compaction"
+            | b"dynamic_tools_updated"
+            | b"inter_agent_communication"
+            | b"inter_agent_communication_metadata"
+            | b"realtime_item"
+            | b"security_risk_score"
+            | b"sub_agent_activity"
+            | b"thread_goal_updated"
+    )
+}
+
+#[inline(always)]
+fn has_drifted(usage: Value<'_>) -> bool {
+    shared::has_drifted(usage, SNAKE_CASE, "total_tokens")
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::ancestry::Ancestry;
 use super::counter::Counter;
 use super::decode::{Payload, Record, RolloutEvent, Session};
 use crate::model::{
@@ -13,17 +14,20 @@ use crate::runtimes::codex::shared::Snapshot;
 
 /// From this release on, every response has a `token_usage_record`.
 const RECORDS_SINCE: Version = Version(0, 153, 0);
-/// The oldest release that is known to give every turn an id.
-const TURN_IDS_SINCE: Version = Version(0, 120, 0);
+/// The oldest release that is known to name the parent of every fork.
+const FORK_IDS_SINCE: Version = Version(0, 120, 0);
+/// Codex gives this name to the turns that it imports from another agent. It made no request for them.
+const IMPORTED: &str = "external-import-turn-";
 
 /// The state of one file. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CodexRollout {
     owner: Option<Owner>,
-    /// These lines were copied from the thread that this one was forked from.
-    inherited: bool,
-    /// Names the history in which `token_count`s are told apart.
-    lineage: Fingerprint,
+    /// Present if the thread may open with another's history.
+    ancestry: Option<Ancestry>,
+    is_in_imported_turn: bool,
+    /// The thread's id, which is part of the id of each `token_count`.
+    thread: Fingerprint,
     has_records: bool,
     counter: Counter,
     /// The usage of the records since the last `token_count`.
@@ -38,13 +42,8 @@ pub(crate) struct CodexRollout {
 struct Owner {
     written: Option<Time>,
     version: Option<Version>,
-    is_fork: bool,
     is_review: bool,
-    /// The thread whose `session_meta` would show that history was copied.
-    next_ancestor: Option<Id>,
-    ancestors: HashSet<Id>,
-    /// The parent whose copied requests only its own rollout can tell from this thread's.
-    unsure_of: Option<Id>,
+    /// No line but `session_meta` has come yet.
     is_at_head: bool,
 }
 
@@ -53,6 +52,8 @@ struct Turns {
     /// The file marks its turns. Older releases write only the user's prompts.
     marked: bool,
     open: HashSet<Id>,
+    /// The last turn that was copied or imported.
+    inherited: Option<Id>,
     count: u64,
     /// How often the state of an unmarked turn has changed.
     step: u32,
@@ -76,6 +77,9 @@ impl CodexRollout {
     #[inline]
     pub(super) fn event(&mut self, RolloutEvent { time, kind }: RolloutEvent, out: &mut Emitter) {
         out.at(time);
+        if let Some(ancestry) = &mut self.ancestry {
+            ancestry.tick(time);
+        }
         if let Some(owner) = &mut self.owner
             && !matches!(kind, Payload::Session(_))
         {
@@ -83,17 +87,18 @@ impl CodexRollout {
         }
         match kind {
             Payload::Session(session) => self.session(*session, out),
-            Payload::TurnStarted(turn) => self.start_turn(turn, out),
+            Payload::TurnStarted(turn, started_at) => self.start_turn(turn, started_at, out),
             Payload::Record(record) => self.record(*record, out),
             Payload::Count(snapshot) => self.count(snapshot.map(|snapshot| *snapshot), out),
-            Payload::Context { model } => {
-                // Turns share one copy of the name.
-                if model.is_some() && model != out.scope.model {
-                    out.scope.model = model;
-                }
-                self.response.announced = true;
+            Payload::Context { model, turn } => self.context(model, turn, out),
+            Payload::Tier(tier) => out.scope.tier = tier,
+            Payload::TurnEnded(turn, _)
+                if self.is_inherited() || turn.is_some() && turn == self.turns.inherited =>
+            {
+                self.response = Response::default();
+                self.ancestry.iter_mut().for_each(Ancestry::end_copied_turn);
             }
-            _ if self.inherited => {}
+            _ if self.is_inherited() => {}
             Payload::TurnEnded(turn, state) => self.end_turn(turn, state, out),
             Payload::Prompt => self.prompt(out),
             Payload::Output => self.response.has_output = true,
@@ -116,86 +121,95 @@ impl CodexRollout {
                 self.response.has_message |= ended.item.kind == "message";
                 ended.state(out);
             }
-            // A compaction is a request. Before records, a remote one left no usage.
-            Payload::Compacted if !self.response.just_reported && !self.is_unsure() => {
-                self.lose(out)
+            // A compaction is a request. A local one has a reading just before it, and before
+            // records a remote one had none, whatever the last reading was for.
+            Payload::Compacted { is_remote } => {
+                if !self.response.just_reported || is_remote && !self.has_records {
+                    self.lose(out);
+                }
             }
-            Payload::Compacted => {}
         }
+    }
+
+    /// Whether these lines tell of work that this thread did not do.
+    fn is_inherited(&self) -> bool {
+        self.is_in_imported_turn || self.ancestry.as_ref().is_some_and(Ancestry::is_in_copied_turn)
     }
 
     fn session(&mut self, session: Session, out: &mut Emitter) {
-        if let Some(owner) = &mut self.owner {
-            let is_own = session.id == out.thread.id;
-            if is_own && !session.continues && owner.written != out.time {
+        let Session {
+            id,
+            version,
+            forked_from,
+            parent,
+            spawner,
+            provider,
+            project,
+            continues,
+            is_review,
+        } = session;
+        if let Some(owner) = &self.owner {
+            if id == out.thread.id && !continues && owner.written != out.time {
                 return; // The thread's settings changed.
             }
-            let is_next = owner.next_ancestor.as_ref().map_or(
-                owner.is_at_head
-                    && session.id < out.thread.id
-                    && owner.version < Some(TURN_IDS_SINCE),
-                |next| *next == session.id && (owner.is_at_head || self.inherited),
-            );
-            if !is_own && (is_next || self.inherited && owner.ancestors.contains(&session.id)) {
-                owner.is_fork = true;
-                self.inherited = self.inherited || owner.version >= Some(TURN_IDS_SINCE);
-                if is_next && !self.inherited {
-                    // Without turn ids, the copies get the ids that they have in their own file.
-                    owner.unsure_of.get_or_insert(session.id.clone());
-                    self.lineage = Fingerprint::of(&session.id);
-                }
-                owner.next_ancestor =
-                    if is_next { session.forked_from } else { owner.next_ancestor.take() };
-                owner.ancestors.insert(session.id);
+            // Before `forked_from_id`, a fork's only mark was an older thread's first line after its own.
+            let is_old_fork =
+                owner.is_at_head && id < out.thread.id && owner.version < Some(FORK_IDS_SINCE);
+            if self.ancestry.is_none() && is_old_fork {
+                self.ancestry =
+                    Some(Ancestry::new(&out.thread.id, id.clone(), true, owner.written));
+                out.about(About { ancestor: Some(id.clone()), ..About::default() });
+            }
+            let parents = forked_from.iter().chain(&spawner).cloned();
+            if self.ancestry.as_mut().is_some_and(|ancestry| ancestry.takes_session(&id, parents)) {
                 return;
             }
         }
-        let Session { id, version, forked_from, parent, project, continues, is_review } = session;
+        let is_fork = forked_from.is_some();
+        let ancestor = forked_from.or(spawner);
         *self = Self {
-            lineage: Fingerprint::of(&id),
+            thread: Fingerprint::of(&id),
             has_records: version >= Some(RECORDS_SINCE),
-            counter: Counter::new(forked_from.is_none() && !continues),
-            owner: Some(Owner {
-                written: out.time,
-                version,
-                is_fork: forked_from.is_some(),
-                is_review,
-                next_ancestor: forked_from.filter(|_| !continues),
-                ancestors: HashSet::new(),
-                unsure_of: None,
-                is_at_head: true,
-            }),
+            counter: Counter::new(ancestor.is_none() && !continues),
+            ancestry: ancestor.clone().map(|parent| Ancestry::new(&id, parent, is_fork, out.time)),
+            owner: Some(Owner { written: out.time, version, is_review, is_at_head: true }),
             ..Self::default()
         };
         (out.thread.id, out.scope.turn, out.scope.model) = (id, None, None);
-        out.about(About { recorded: true, version, parent, project });
+        (out.scope.provider, out.scope.tier) = (provider, None);
+        out.about(About { recorded: true, version, parent, project, ancestor });
     }
 
-    fn is_unsure(&self) -> bool {
-        self.owner.as_ref().is_some_and(|owner| owner.unsure_of.is_some())
-    }
-
-    fn start_turn(&mut self, turn: Option<Id>, out: &mut Emitter) {
+    fn start_turn(&mut self, turn: Option<Id>, started_at: Option<i64>, out: &mut Emitter) {
         self.turns.marked = true;
         self.turns.count += 1;
         self.response = Response::default();
-        let turn = turn.unwrap_or_else(|| id::local(self.turns.count));
-        // Time-ordered ids show which turns are older than the fork itself.
-        if let Some(owner) = self.owner.as_mut().filter(|owner| owner.is_fork)
-            && is_uuid_v7(&turn)
-            && is_uuid_v7(&out.thread.id)
-        {
-            self.inherited = turn < out.thread.id;
-            self.lineage = Fingerprint::of(&out.thread.id);
-            owner.unsure_of = None;
+        if let Some(ancestry) = &mut self.ancestry {
+            ancestry.start_turn();
+            ancestry.mark_turn(turn.as_deref(), started_at, out.time);
         }
+        let turn = turn.unwrap_or_else(|| id::local(self.turns.count));
+        self.is_in_imported_turn = turn.starts_with(IMPORTED);
         out.scope.turn = Some(turn.clone());
-        if !self.inherited {
-            self.turns.open.insert(turn.clone());
-            // The turn's own model is not known yet.
-            let model = out.scope.model.take();
-            self.state_turn(Turn::new(turn, TurnState::Unfinished), out);
-            out.scope.model = model;
+        if self.is_inherited() {
+            self.turns.inherited = Some(turn);
+            return;
+        }
+        self.turns.open.insert(turn.clone());
+        // The turn's own model is not known yet.
+        let model = out.scope.model.take();
+        self.state_turn(Turn::new(turn, TurnState::Unfinished), out);
+        out.scope.model = model;
+    }
+
+    fn context(&mut self, model: Option<Id>, turn: Option<Id>, out: &mut Emitter) {
+        out.use_model(model);
+        self.response.announced = true;
+        let Some(ancestry) = &mut self.ancestry else { return };
+        ancestry.mark_turn(turn.as_deref(), None, out.time);
+        // A fork's own turn may have no other mark.
+        if turn.is_some() && turn != out.scope.turn && out.scope.turn == self.turns.inherited {
+            out.scope.turn = turn;
         }
     }
 
@@ -225,6 +239,7 @@ impl CodexRollout {
     }
 
     fn prompt(&mut self, out: &mut Emitter) {
+        self.ancestry.iter_mut().for_each(Ancestry::prompt);
         let queued = out.scope.turn.is_some() && self.turns.step == 1;
         if !self.turns.marked && !queued {
             self.turns = Turns { count: self.turns.count + 1, ..Turns::default() };
@@ -238,7 +253,9 @@ impl CodexRollout {
 
     /// An unmarked turn is complete whenever no request or tool is under way.
     fn step_turn(&mut self, state: TurnState, out: &mut Emitter) {
-        if let Some(id) = out.scope.turn.clone().filter(|_| !self.turns.marked && !self.inherited) {
+        if let Some(id) =
+            out.scope.turn.clone().filter(|_| !self.turns.marked && !self.is_inherited())
+        {
             self.turns.step = self.turns.step.saturating_add(1);
             let (step, level) = (self.turns.step, self.counter.level());
             self.state_turn(Turn { step, level, started: true, ..Turn::new(id, state) }, out);
@@ -256,7 +273,10 @@ impl CodexRollout {
             self.recorded = Some(self.recorded.unwrap_or(0).saturating_add(usage.total()));
             self.response = Response { just_reported: true, ..Response::default() };
         }
-        if !is_own.unwrap_or(!self.inherited) {
+        if is_own == Some(true) {
+            self.ancestry.iter_mut().for_each(Ancestry::own_request);
+        }
+        if !is_own.unwrap_or(!self.is_inherited()) {
             return out.uncounted(Verdict::Inherited, Some(usage), || response.into());
         }
         let role = if is_own.is_some() { Role::Own } else { Role::Relayed };
@@ -274,6 +294,9 @@ impl CodexRollout {
             self.counter.empty();
             return self.repeat(recorded.is_some(), out);
         };
+        if snapshot.total.total() == 0 && self.is_in_imported_turn {
+            return;
+        }
         if snapshot.total.total() == 0 {
             // The request was refused for its size, and the counter starts over.
             self.counter.restart();
@@ -281,25 +304,33 @@ impl CodexRollout {
             return self.step_turn(TurnState::Failed, out);
         }
         let step = self.counter.read(snapshot);
-        let Response { announced, opened, has_message, .. } = self.response;
+        let Response { announced, opened, has_message, has_output, .. } = self.response;
         let called_tool = (announced || opened) && !has_message;
         // After a restart, the same line is another request.
         out.unnamed += u64::from(snapshot.total == snapshot.last && !step.is_repeat);
-        let id = |fold: &Self| fold.counter.id(fold.lineage, snapshot);
+        let id = |fold: &Self| fold.counter.id(fold.thread, snapshot);
         if !step.is_repeat {
             out.fact(Fact::Levels(vec![snapshot.total.total()]));
         }
-        if self.inherited {
+        let is_request = !(self.has_records || step.is_repeat || step.amount.total() == 0);
+        let role = match &mut self.ancestry {
+            Some(ancestry) if !step.is_repeat => ancestry.role(out.time, has_output),
+            _ => Role::Own,
+        };
+        if self.is_in_imported_turn
+            || !is_request && (self.is_inherited() || role == Role::ProbablyCopy)
+        {
+            self.response.has_output = false;
             return out.uncounted(Verdict::Inherited, Some(snapshot.last), || id(self).into());
         }
         let explained = if self.has_records { recorded.unwrap_or(0) } else { step.amount.total() };
-        if step.rise > explained {
+        if step.rise > explained && role < Role::ProbablyCopy {
             out.gap(Code::SourceGap, Fingerprint::of(&id(self)));
         }
         if step.is_repeat {
             self.repeat(recorded.is_some(), out);
         }
-        if self.has_records || step.is_repeat || step.amount.total() == 0 {
+        if !is_request {
             let verdict = match step.amount.total() {
                 _ if step.is_repeat => Verdict::Duplicate,
                 0 => Verdict::Rejected,
@@ -308,8 +339,10 @@ impl CodexRollout {
             out.uncounted(verdict, Some(snapshot.last), || id(self).into());
         } else {
             self.response = Response { just_reported: true, ..Response::default() };
-            out.fact(Fact::Request(Request::new(id(self), step.amount)));
-            self.doubt_ownership(out);
+            out.fact(Fact::Request(Request { role, ..Request::new(id(self), step.amount) }));
+            if self.owner.is_none() {
+                out.gap(Code::SourceGap, Fingerprint::default());
+            }
         }
         if !step.is_repeat {
             let state = if called_tool { TurnState::Unfinished } else { TurnState::Completed };
@@ -317,20 +350,9 @@ impl CodexRollout {
         }
     }
 
-    fn doubt_ownership(&self, out: &mut Emitter) {
-        match &self.owner {
-            None => out.gap(Code::SourceGap, Fingerprint::default()),
-            Some(Owner { unsure_of: Some(parent), .. }) => {
-                let gap = Gap::new(Code::AmbiguousDuplicate, Fingerprint::of(parent));
-                out.fact(Fact::Gap(Gap { until: Until::Thread(parent.clone()), ..gap }));
-            }
-            Some(_) => {}
-        }
-    }
-
     /// A `token_count` that reports nothing new: a response began, or one ended without usage.
     fn repeat(&mut self, follows_record: bool, out: &mut Emitter) {
-        if self.inherited || follows_record {
+        if self.is_inherited() || follows_record {
             return;
         }
         let Response { announced, opened, has_output, .. } = self.response;
@@ -351,8 +373,4 @@ impl CodexRollout {
         let turn = Fingerprint::of(out.scope.turn.as_deref().unwrap_or_default());
         out.gap(Code::LostRequest, turn.and_number(self.losses));
     }
-}
-
-fn is_uuid_v7(id: &str) -> bool {
-    id.len() == 36 && id.as_bytes()[13..15] == *b"-7"
 }

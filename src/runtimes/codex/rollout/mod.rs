@@ -1,5 +1,6 @@
 //! The files in which Codex records its threads.
 
+mod ancestry;
 mod counter;
 mod decode;
 mod fold;

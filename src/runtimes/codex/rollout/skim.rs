@@ -11,6 +11,7 @@ use crate::runtimes::codex::shared;
 use crate::runtimes::{Decoded, string_after};
 
 static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
+static TURN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""turn_id""#));
 
 #[inline]
 pub(super) fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
@@ -34,7 +35,16 @@ pub(super) fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
         b"turn_context" => {
             let (model, _) = string_after(&rest[MODEL.find(rest)?..], r#","model":""#)?;
             let model = str::from_utf8(model).ok().filter(|model| !model.is_empty())?;
-            untimed(Payload::Context { model: Some(model.into()) })
+            let turn = string_after(rest, r#","payload":{"turn_id":""#);
+            let turn = turn
+                .and_then(|(turn, _)| str::from_utf8(turn).ok().filter(|turn| !turn.is_empty()));
+            if turn.is_none() && TURN.find(rest).is_some() {
+                return None;
+            }
+            return timed((
+                Payload::Context { model: Some(model.into()), turn: turn.map(Into::into) },
+                line,
+            ));
         }
         b"world_state" => Decoded::Ignored,
         _ => return None,

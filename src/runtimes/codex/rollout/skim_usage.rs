@@ -43,7 +43,8 @@ fn usage(rest: &mut &[u8], opening: &str) -> Option<Usage> {
     let cache_write = count(rest, r#","cache_write_input_tokens":"#);
     let output = count(rest, r#","output_tokens":"#)?;
     let reasoning = count(rest, r#","reasoning_output_tokens":"#);
-    count(rest, r#","total_tokens":"#)?;
+    // Any other total is for the decoder to judge.
+    count(rest, r#","total_tokens":"#).filter(|&total| total == input + output)?;
     *rest = rest.strip_prefix(b"}")?;
     let fields = [None, Some(input), Some(output), cached, cache_write, reasoning];
     Usage::new(Tokens::from_fields(fields))

@@ -1,0 +1,363 @@
+//! Gathers JSON that is not one short line into values that fit the bound.
+//!
+//! That is an event of many megabytes, an indented one, an array of events, or a document with a
+//! list of messages. The bytes stream past once. Nothing is validated here: each value that comes
+//! out still goes through the parser.
+
+use crate::model::id::MAX_ID_UNITS;
+
+/// A string of this many bytes is no id, even if every unit of it is a `\u` escape.
+const LONG_STRING: usize = 6 * MAX_ID_UNITS + 2;
+
+/// A string that is cut keeps up to this many of its first bytes.
+const KEPT: usize = 128;
+
+/// An object with more members than this is a map of content, and no part of an event's own shape.
+const MAX_MEMBERS: usize = 64;
+
+/// The parser refuses anything deeper.
+const MAX_DEPTH: usize = 1024;
+
+/// What the caller knows about the JSON that it expects.
+#[derive(Clone, Copy)]
+pub(crate) struct Guide<'a> {
+    /// Whether a member of the outermost object with this key is a document's list of messages.
+    pub(crate) is_list: &'a dyn Fn(&[u8]) -> bool,
+    /// Whether this compact JSON may not be left out.
+    pub(crate) matters: &'a dyn Fn(&[u8]) -> bool,
+}
+
+/// Why [`Condenser::feed`] stopped.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// The bytes are used up.
+    Hungry,
+    /// [`Condenser::take`] has a value.
+    Value,
+    /// What must be kept of one value is over the bound.
+    TooLarge,
+    /// This is no JSON object, and no array of them.
+    Broken,
+}
+
+/// An object or array that has not ended. The offsets are in the kept text.
+#[derive(Debug)]
+struct Container {
+    is_array: bool,
+    /// Where its first child starts, and its last.
+    first: usize,
+    last: usize,
+    children: usize,
+    /// One of its children matters, so all of them stay.
+    is_kept_whole: bool,
+}
+
+#[derive(Debug)]
+struct OpenString {
+    start: usize,
+    is_cut: bool,
+    is_escaping: bool,
+}
+
+/// An array around the events themselves.
+#[derive(Debug, Default)]
+struct Outer {
+    depth: usize,
+    /// An element has ended, so a comma or the array's end comes next.
+    wants_comma: bool,
+    has_elements: bool,
+}
+
+/// Keeps one value at a time, without its white space.
+///
+/// A value is kept whole up to half the bound. From there on long strings are cut, and long arrays
+/// lose the elements that do not matter. A document comes out as one small document for each of its
+/// messages, each with all the members that came before the list.
+#[derive(Debug)]
+pub(crate) struct Condenser {
+    bound: usize,
+    kept: Vec<u8>,
+    open: Vec<Container>,
+    string: Option<OpenString>,
+    outer: Outer,
+    has_lost_bytes: bool,
+}
+
+impl Condenser {
+    pub(crate) fn new(bound: usize) -> Self {
+        let (kept, open, outer) = Default::default();
+        Self { bound, kept, open, string: None, outer, has_lost_bytes: false }
+    }
+
+    /// Whether a value or an array of values has begun and not ended.
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_in_value() || self.outer.depth > 0
+    }
+
+    #[inline]
+    pub(crate) fn is_in_value(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub(crate) fn is_in_string(&self) -> bool {
+        self.string.is_some()
+    }
+
+    /// Whether an array of values is open that has more to it than its bracket.
+    pub(crate) fn is_in_array(&self) -> bool {
+        self.outer.depth > 0 && self.outer.has_elements
+    }
+
+    /// Whether nothing of the next value or message has come yet.
+    pub(crate) fn is_between_values(&self) -> bool {
+        self.open.last().is_none_or(|list| self.open.len() == 2 && list.first == self.kept.len())
+    }
+
+    /// Whether the present value was too large to be kept whole.
+    pub(crate) fn has_lost_bytes(&self) -> bool {
+        self.has_lost_bytes
+    }
+
+    /// Gives up the present value. An array around it stays open.
+    pub(crate) fn abandon_value(&mut self) {
+        self.kept.clear();
+        self.open.clear();
+        (self.string, self.has_lost_bytes) = (None, false);
+    }
+
+    /// Gives up the present value, and any array around it.
+    pub(crate) fn abandon_all(&mut self) {
+        self.abandon_value();
+        self.outer = Outer::default();
+    }
+
+    /// Takes bytes off the front of `bytes` until there is a reason to stop.
+    pub(crate) fn feed(&mut self, bytes: &mut &[u8], guide: Guide<'_>) -> Stop {
+        loop {
+            if self.string.is_some() {
+                self.feed_string(bytes);
+            }
+            if self.kept.len() > self.bound {
+                return Stop::TooLarge;
+            }
+            let Some(&byte) = bytes.split_off_first() else { return Stop::Hungry };
+            let stop =
+                if self.is_in_value() { self.within(byte, guide) } else { self.between(byte) };
+            if let Some(stop) = stop {
+                return stop;
+            }
+        }
+    }
+
+    /// Moves the value that is ready to `into`. Returns whether some of it was left out.
+    pub(crate) fn take(&mut self, into: &mut Vec<u8>) -> bool {
+        into.clear();
+        if let Some(list) = self.open.last_mut() {
+            into.extend_from_slice(&self.kept);
+            into.extend_from_slice(b"]}");
+            self.kept.truncate(list.first);
+            (list.last, list.children) = (list.first, 0);
+        } else {
+            std::mem::swap(&mut self.kept, into);
+        }
+        std::mem::take(&mut self.has_lost_bytes)
+    }
+
+    fn between(&mut self, byte: u8) -> Option<Stop> {
+        let outer = &mut self.outer;
+        match byte {
+            _ if byte.is_ascii_whitespace() => {}
+            b'{' => {
+                if std::mem::take(&mut outer.wants_comma) {
+                    // Values follow each other with no comma, so the bracket was only noise.
+                    outer.depth = 0;
+                }
+                outer.has_elements = outer.depth > 0;
+                self.enter(byte);
+            }
+            b'[' => outer.depth += 1,
+            b',' if outer.depth > 0 => outer.wants_comma = false,
+            b']' if outer.depth > 1 => outer.depth -= 1,
+            b']' if outer.depth == 1 => *outer = Outer::default(),
+            _ => return Some(Stop::Broken),
+        }
+        None
+    }
+
+    fn within(&mut self, byte: u8, guide: Guide<'_>) -> Option<Stop> {
+        match byte {
+            b'"' => {
+                self.kept.push(byte);
+                let start = self.kept.len();
+                self.string = Some(OpenString { start, is_cut: false, is_escaping: false });
+            }
+            b'{' | b'[' if self.open.len() == MAX_DEPTH => return Some(Stop::Broken),
+            b'{' | b'[' => self.enter(byte),
+            b'}' | b']' => {
+                self.kept.push(byte);
+                self.open.pop();
+                if self.open.is_empty() {
+                    self.outer.wants_comma = self.outer.depth > 0;
+                    return Some(Stop::Value);
+                }
+            }
+            b',' if self.is_in_list(guide) => return Some(Stop::Value),
+            b',' => self.end_child(guide),
+            // `1 2` must not become `12`.
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                if self.kept.last().is_some_and(u8::is_ascii_alphanumeric) {
+                    self.kept.push(b' ');
+                }
+            }
+            _ => self.kept.push(byte),
+        }
+        None
+    }
+
+    fn enter(&mut self, bracket: u8) {
+        self.kept.push(bracket);
+        let (is_array, first) = (bracket == b'[', self.kept.len());
+        self.open.push(Container {
+            is_array,
+            first,
+            last: first,
+            children: 0,
+            is_kept_whole: false,
+        });
+    }
+
+    fn is_in_list(&self, guide: Guide<'_>) -> bool {
+        let [root, list] = self.open.as_slice() else { return false };
+        let key = self.kept[root.last..list.first].strip_prefix(b"\"");
+        key.and_then(|key| key.strip_suffix(b"\":[")).is_some_and(guide.is_list)
+    }
+
+    fn end_child(&mut self, guide: Guide<'_>) {
+        self.kept.push(b',');
+        let Some(container) = self.open.last_mut() else { return };
+        container.children += 1;
+        let is_content = container.is_array || container.children > MAX_MEMBERS;
+        let is_large = self.kept.len() - container.first > self.bound / 32;
+        if is_content && is_large && !container.is_kept_whole && self.kept.len() > self.bound / 2 {
+            container.is_kept_whole = (guide.matters)(&self.kept[container.first..]);
+            if !container.is_kept_whole {
+                self.kept.truncate(container.first);
+                self.has_lost_bytes = true;
+            }
+        }
+        container.last = self.kept.len();
+    }
+
+    /// Takes the rest of the open string off `bytes`, or all of them.
+    fn feed_string(&mut self, bytes: &mut &[u8]) {
+        let Some(string) = &mut self.string else { return };
+        let (mut from, mut end) = (0, None);
+        if !bytes.is_empty() && std::mem::take(&mut string.is_escaping) {
+            from = 1;
+        }
+        while let Some(at) = memchr::memchr2(b'"', b'\\', &bytes[from..]).map(|at| from + at) {
+            if bytes[at] == b'"' {
+                end = Some(at);
+                break;
+            }
+            string.is_escaping = at + 1 == bytes.len();
+            from = bytes.len().min(at + 2);
+        }
+        let text = &bytes[..end.unwrap_or(bytes.len())];
+        *bytes = &bytes[end.map_or(bytes.len(), |end| end + 1)..];
+
+        if !string.is_cut {
+            let most = (self.bound / 2).max(string.start + LONG_STRING);
+            let room = most - self.kept.len();
+            self.kept.extend_from_slice(&text[..text.len().min(room)]);
+            if text.len() > room {
+                // What is left must be whole characters, and still too long for an id.
+                let start = self.kept[string.start..].iter().take(KEPT);
+                let plain = start.take_while(|&&byte| byte.is_ascii() && byte != b'\\').count();
+                self.kept.truncate(string.start + plain);
+                self.kept.extend_from_slice(&[b'-'; MAX_ID_UNITS + 1]);
+                (string.is_cut, self.has_lost_bytes) = (true, true);
+            }
+        }
+        if end.is_some() {
+            self.kept.push(b'"');
+            self.string = None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const BOUND: usize = 16 * 1024;
+
+    /// The values of `text`, which must be the same however it is cut into chunks.
+    fn values(text: &str) -> Vec<Value> {
+        let matters = |json: &[u8]| memchr::memmem::find(json, b"\"usage\"").is_some();
+        let guide = Guide { is_list: &|key| key == b"messages", matters: &matters };
+        let in_chunks = |size| {
+            let (mut condenser, mut value, mut values) = (Condenser::new(BOUND), vec![], vec![]);
+            for mut chunk in text.as_bytes().chunks(size) {
+                loop {
+                    match condenser.feed(&mut chunk, guide) {
+                        Stop::Hungry => break,
+                        Stop::Value => _ = condenser.take(&mut value),
+                        stop => return vec![json!(format!("{stop:?}"))],
+                    }
+                    values.push(serde_json::from_slice(&value).unwrap());
+                }
+            }
+            values
+        };
+        let whole = in_chunks(text.len());
+        for size in [1, 2, 7, 1000] {
+            assert_eq!(in_chunks(size), whole, "in chunks of {size}");
+        }
+        whole
+    }
+
+    #[test]
+    fn an_array_gives_its_elements_and_a_document_its_messages() {
+        let quoted = json!({"b": "}\\\",[ "});
+        assert_eq!(
+            values(&format!("{:#}", json!([{"a": [1, 2]}, quoted]))),
+            [json!({"a": [1, 2]}), quoted]
+        );
+        assert_eq!(
+            values(r#"{"id": 1, "messages": [{"n": 1}, {"n": 2}], "z": 3}"#),
+            [
+                json!({"id": 1, "messages": [{"n": 1}]}),
+                json!({"id": 1, "messages": [{"n": 2}], "z": 3})
+            ],
+        );
+    }
+
+    #[test]
+    fn what_follows_a_payload_of_any_shape_is_kept() {
+        let map: serde_json::Map<_, _> = (0..9000).map(|n| (n.to_string(), json!(n))).collect();
+        let payloads = [
+            json!("é\n\"".repeat(BOUND)),
+            json!(vec!["x"; BOUND]),
+            json!(vec![vec![1; 99]; 999]),
+            json!(map),
+        ];
+        for payload in payloads {
+            let event = json!({"a": "id", "message": {"content": payload, "usage": 7}, "z": 1});
+            let [kept] = &values(&event.to_string())[..] else { panic!("not one value") };
+            assert_eq!(
+                [&kept["a"], &kept["message"]["usage"], &kept["z"]],
+                [&json!("id"), &json!(7), &json!(1)]
+            );
+        }
+    }
+
+    #[test]
+    fn what_matters_is_never_left_out() {
+        let event = json!({"parts": vec![json!({"usage": 1}); BOUND]});
+        assert_eq!(values(&event.to_string()), [json!("TooLarge")]);
+    }
+}

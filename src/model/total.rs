@@ -1,0 +1,62 @@
+//! A runtime's own sum for a session, which may hold requests that are recorded nowhere else.
+
+use serde::{Deserialize, Serialize};
+
+use super::fact::is_default;
+use super::{Id, Time, Usage};
+
+/// Usage by model, where the source names the model.
+pub(crate) type ByModel = Vec<(Option<Id>, Usage)>;
+
+/// Says that a thread spent this much. Whatever it holds beyond the requests that it covers is a
+/// remainder, such as a title or a compaction, and counts too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Total {
+    /// The kind of source. Totals of two series never add up: the series that shows more stands.
+    pub(crate) series: Id,
+    /// Tells it from the others of its series, alike in every copy of the capture.
+    pub(crate) id: Id,
+    pub(crate) usage: ByModel,
+    pub(crate) covers: Covers,
+    /// It covers no request after this time. Without one, it may cover any.
+    pub(crate) until: Option<Time>,
+    /// In a fork, it goes on from where the same series stood in the parent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) inherits: bool,
+    /// Unless the thread's record is captured, it may include work from before its capture.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) may_include_earlier: bool,
+}
+
+/// The requests that a [`Total`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Covers {
+    /// All since the thread began. It is a running counter.
+    Thread,
+    /// Those of one turn or one process, which began at this time if that is known.
+    From(Option<Time>),
+}
+
+impl Total {
+    pub(crate) fn new(series: &str, id: Id, usage: ByModel, covers: Covers) -> Self {
+        let series = series.into();
+        Self { series, id, usage, covers, until: None, inherits: false, may_include_earlier: false }
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.usage.iter().map(|(_, usage)| usage.total()).fold(0, u64::saturating_add)
+    }
+
+    /// Whether it is the amount of a process, with nothing to say when that ran.
+    pub(crate) fn is_untimed(&self) -> bool {
+        self.covers == Covers::From(None) && self.until.is_none()
+    }
+
+    /// Whether a request at `time` is among those that it stands for. One with no time may be.
+    pub(crate) fn spans(&self, time: Option<Time>) -> bool {
+        let from = if let Covers::From(from) = self.covers { from } else { None };
+        time.is_none() || from <= time && (self.until.is_none() || time <= self.until)
+    }
+}

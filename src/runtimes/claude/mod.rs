@@ -1,0 +1,63 @@
+//! Claude Code. `docs/formats.md` says what each of its formats shows.
+
+mod reply;
+mod stream;
+mod transcript;
+
+use std::path::Path;
+
+pub(super) use self::stream::ClaudeStream;
+pub(super) use self::transcript::ClaudeTranscript;
+use super::{Command, Files, Format, Limit, Marker, Rules, RuntimeSpec};
+use crate::model::Version;
+
+const USAGE_MARKERS: &[Marker] =
+    &[Marker("\"cache_read_input_tokens", &["\""]), Marker("\"modelUsage", &["\""])];
+
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    name: "claude",
+    qualified: Version(2, 1, 358),
+    files: Files {
+        variable: Some("CLAUDE_CONFIG_DIR"),
+        defaults: &[".claude", ".config/claude"],
+        entries: &["projects"],
+        format_by_name,
+        thread_by_name,
+        ..Files::NONE
+    },
+    commands: &[Command { words: &["claude"], prints: Format::ClaudeStream, client_flags: &[] }],
+    rules: Rules { shares_requests: true, usage_grows: true, totals_cover_children: true, ..Rules::PLAIN },
+    limits: &[
+        Limit::of(
+            &[Format::ClaudeStream, Format::ClaudeTranscript],
+            "Claude Code records neither the probe after a change of model nor warm-ups that outlive it, and a reply cut near its end can look whole.",
+        ),
+        Limit::of(
+            &[Format::ClaudeTranscript],
+            "A transcript has titles and other side requests only once Claude Code 2.1 has left the session. Those of 2.0 never have them, and may lack a reply's last output.",
+        ).unless(&[Format::ClaudeStream]),
+        Limit::of(&[Format::ClaudeTranscript], "Claude Code deletes old transcripts, which leaves no trace."),
+    ],
+    earlier_usage: "Claude Code's json output has the total of its whole session, with earlier runs and a fork's parent.",
+};
+
+/// `SESSION.jsonl` or `agent-ID.jsonl`, somewhere under a folder called `projects`.
+fn format_by_name(path: &Path) -> Option<Format> {
+    thread_by_name(path).map(|_| Format::ClaudeTranscript)
+}
+
+fn thread_by_name(path: &Path) -> Option<&str> {
+    let name = path.file_name()?.to_str()?.strip_suffix(".jsonl")?;
+    let is_session =
+        name.len() == 36 && name.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    let thread = name.strip_prefix("agent-").or(is_session.then_some(name))?;
+    // A project's folder is its path with dashes, and a sub-agent's file may be two folders deeper.
+    let mut folders = path.ancestors().skip(1).take(4);
+    let is_project = |folder: &Path| {
+        folder.parent().is_some_and(|above| above.ends_with("projects"))
+            && folder.file_name().is_some_and(|name| {
+                name.as_encoded_bytes().iter().take(2).any(|&byte| byte == b'-')
+            })
+    };
+    folders.any(is_project).then_some(thread)
+}

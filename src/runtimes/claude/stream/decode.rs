@@ -1,0 +1,175 @@
+//! Decodes the events that Claude Code prints.
+
+use crate::json::Value;
+use crate::model::{ByModel, Id, Time, TurnState, Usage, Version};
+use crate::runtimes::Decoded;
+use crate::runtimes::claude::reply::{self, Assistant, Reply};
+
+#[derive(Debug)]
+pub(crate) struct StreamEvent {
+    pub(super) session: Id,
+    pub(super) time: Option<Time>,
+    pub(super) kind: Printed,
+}
+
+#[derive(Debug)]
+pub(super) enum Printed {
+    /// A turn begins.
+    Init {
+        version: Option<Version>,
+        project: Option<Id>,
+    },
+    Reply {
+        reply: Box<Reply>,
+        is_sub_agents: bool,
+    },
+    /// With `--include-partial-messages`, the start of a reply, and later its final counts.
+    ReplyStart(Box<(Box<str>, Option<Id>, Usage)>),
+    ReplyEnd(Box<FinalCounts>),
+    /// A reply broke off and is asked for again, in the event with this id.
+    Retry(Id),
+    Compacted,
+    Result(Box<TurnResult>),
+}
+
+/// Some providers repeat all four counts at a reply's end, and others only the output.
+#[derive(Debug)]
+pub(super) struct FinalCounts {
+    pub(super) all: Option<Usage>,
+    pub(super) output: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct TurnResult {
+    pub(super) id: Id,
+    pub(super) state: TurnState,
+    /// A reply was under way when the turn was stopped.
+    pub(super) is_cut: bool,
+    /// The main loop's share of this turn.
+    pub(super) main_loop: Usage,
+    pub(super) spent: ByModel,
+    pub(super) span: Span,
+}
+
+/// What a result's sum by model covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Span {
+    SinceLastResult,
+    /// As in 2.0.
+    Process,
+    /// As in the `json` output of 2.1, with earlier processes and a fork's parent.
+    Session,
+}
+
+pub(super) fn recognise(event: Value<'_>) -> bool {
+    let [name, session, uuid] = event.pick(["type", "session_id", "uuid"]);
+    session.str().is_some()
+        && match name.str() {
+            Some("system") => event.get("subtype").exists() && uuid.exists(),
+            Some("assistant" | "user") => event.get("message").is_object(),
+            Some("stream_event") => event.get("event").is_object(),
+            Some("result") => event.get("subtype").exists(),
+            _ => false,
+        }
+}
+
+pub(super) fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {
+    let [name, subtype, session, timestamp, written] =
+        event.pick(["type", "subtype", "session_id", "timestamp", "written_at"]);
+    let mut has_drifted = false;
+    let kind = match (name.str()?, subtype.str().unwrap_or_default()) {
+        ("assistant", _) => match Assistant::read(event) {
+            Assistant::Reply(reply, drifted) => {
+                has_drifted = drifted;
+                Printed::Reply {
+                    reply,
+                    is_sub_agents: !event.get("parent_tool_use_id").is_nothing(),
+                }
+            }
+            Assistant::Notice { .. } => return Some(Decoded::Ignored),
+            Assistant::Invalid => return Some(Decoded::BAD_USAGE),
+        },
+        ("result", subtype) => {
+            let Some((result, drifted)) = result(event, subtype) else {
+                return Some(Decoded::BAD_USAGE);
+            };
+            has_drifted = drifted;
+            Printed::Result(Box::new(result))
+        }
+        ("stream_event", _) => match partial(event.get("event")) {
+            Some(kind) if event.get("parent_tool_use_id").is_nothing() => kind,
+            _ => return Some(Decoded::Ignored),
+        },
+        ("system", "init") => {
+            let version = event.get("claude_code_version").str().and_then(Version::parse);
+            Printed::Init { version, project: event.get("cwd").id() }
+        }
+        // A request that was refused has a status, and costs nothing.
+        ("system", "api_retry") if event.get("error_status").is_nothing() => {
+            Printed::Retry(event.get("uuid").id().unwrap_or_default())
+        }
+        ("system", "compact_boundary") => Printed::Compacted,
+        // The counts in a task's notices are those of its last request, which the result has.
+        ("system", _)
+        | (
+            "user" | "auth_status" | "control_request" | "control_response" | "conversation_reset"
+            | "rate_limit_event" | "tool_progress" | "tool_use_summary",
+            _,
+        ) => {
+            return Some(Decoded::Ignored);
+        }
+        (other, _) => return Some(Decoded::unknown(&[other], event)),
+    };
+    let Some(session) = session.id() else { return Some(Decoded::MALFORMED) };
+    let time = timestamp.str().or(written.str()).and_then(Time::parse);
+    Some(Decoded::Event(StreamEvent { session, time, kind }).drifted_if(has_drifted))
+}
+
+fn partial(event: Value<'_>) -> Option<Printed> {
+    match event.get("type").str()? {
+        "message_start" => {
+            let [id, model, usage] = event.get("message").pick(["id", "model", "usage"]);
+            Some(Printed::ReplyStart(Box::new((
+                id.id_str()?.into(),
+                model.id(),
+                reply::usage(usage)?,
+            ))))
+        }
+        "message_delta" => {
+            let usage = event.get("usage");
+            Some(Printed::ReplyEnd(Box::new(FinalCounts {
+                all: reply::usage(usage),
+                output: usage.get("output_tokens").count(),
+            })))
+        }
+        _ => None,
+    }
+}
+
+fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
+    let [id, usage, models, since, index, is_error, reason] = event.pick([
+        "uuid",
+        "usage",
+        "modelUsage",
+        "model_usage_since_last_result",
+        "result_index",
+        "is_error",
+        "terminal_reason",
+    ]);
+    let (span, models) = match (since.exists(), index.exists()) {
+        (true, _) => (Span::SinceLastResult, since),
+        (false, true) => (Span::Session, models),
+        (false, false) => (Span::Process, models),
+    };
+    let (spent, has_drifted) = reply::by_model(models)?;
+    let reason = reason.str().unwrap_or_default();
+    let state = match subtype {
+        _ if reason.starts_with("aborted") => TurnState::Interrupted,
+        "success" if !is_error.is_true() => TurnState::Completed,
+        "error_max_turns" | "error_max_budget_usd" => TurnState::Interrupted,
+        _ => TurnState::Failed,
+    };
+    let is_cut = subtype == "error_during_execution" && reason != "aborted_tools";
+    let main_loop = reply::usage(usage)?;
+    Some((TurnResult { id: id.id()?, state, is_cut, main_loop, spent, span }, has_drifted))
+}

@@ -1,0 +1,267 @@
+//! Folds a transcript: whose requests these are, how each turn ended, and which went unanswered.
+
+use super::decode::{Prompt, Row, TranscriptEvent};
+use crate::model::{
+    About, Code, Covers, Fact, Fingerprint, Gap, Id, Role, Time, Total, Turn, TurnState, Until,
+    Verdict,
+};
+use crate::runtimes::Emitter;
+use crate::runtimes::claude::reply::Reply;
+
+/// The state of one session or sub-agent. Concatenated files each start afresh.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ClaudeTranscript {
+    session: Option<Id>,
+    /// A prompt that has no reply yet, with its line.
+    prompt: Option<(Id, u64)>,
+    turn: Option<OpenTurn>,
+    is_warm_up: bool,
+    /// This release records each request as it is sent.
+    records_requests: bool,
+    /// The request that has no reply yet.
+    sent: Option<Id>,
+    /// The last request, and when it was sent.
+    last_sent: Option<(Id, Option<Time>)>,
+    /// The reply whose last line did not have its final counts.
+    unstopped: Option<Fingerprint>,
+    /// The same in 2.0, which may never write them. A later line of the reply may still have them.
+    short: Option<Fingerprint>,
+    /// The model is to be asked next, or has been.
+    awaits_reply: bool,
+    has_own_reply: bool,
+    /// The session of the last copied line, until the copies are over. It is empty if it is unknown.
+    ancestor: Option<Id>,
+    latest: Option<Time>,
+    /// The totals after which no work has begun yet, with their lines and times.
+    totals: Vec<(Total, u64, Option<Time>)>,
+}
+
+#[derive(Clone, Debug)]
+struct OpenTurn {
+    /// The id of its first reply, which a stream knows it by too.
+    id: Id,
+    state: TurnState,
+    step: u32,
+}
+
+impl ClaudeTranscript {
+    pub(super) fn awaits_first_reply(&self) -> bool {
+        self.prompt.is_some()
+    }
+
+    pub(super) fn event(
+        &mut self,
+        TranscriptEvent { session, agent, time, kind }: TranscriptEvent,
+        out: &mut Emitter,
+    ) {
+        let is_other_agent = agent.as_ref().is_some_and(|agent| *agent != out.thread.id);
+        // Of a session's own lines only prompts and replies would name an agent if they were one's.
+        let is_back = agent.is_none()
+            && session != out.thread.id
+            && matches!(kind, Row::Prompt(_) | Row::Reply { .. });
+        if self.session.as_ref() != Some(&session) || is_other_agent || is_back {
+            // 2.0 leaves the parent's id on the first prompt that a fork copies.
+            self.prompt.take_if(|_| matches!(kind, Row::Reply { .. }));
+            self.end(out);
+            let parent = agent.is_some().then(|| session.clone());
+            (out.thread.id, out.scope.turn, out.scope.model, out.time) =
+                (agent.unwrap_or(session.clone()), None, None, time);
+            self.session = Some(session);
+            out.about(About { recorded: true, parent, ..About::default() });
+        }
+        self.latest = self.latest.max(time);
+        out.time = time.or(self.latest);
+        match kind {
+            Row::Prompt(prompt) => self.prompt(*prompt, out),
+            Row::Command => self.leave_turn(out),
+            Row::ToolResult(child) => {
+                self.awaits_reply = true;
+                self.step(TurnState::Unfinished, out);
+                // A fork copies its parent's lines, and has none of the parent's sub-agents.
+                child
+                    .filter(|_| self.has_own_reply)
+                    .into_iter()
+                    .for_each(|child| out.fact(Fact::Gap(Gap::sub_agent(child))));
+            }
+            Row::Interrupted { in_tool } => {
+                self.lose(!in_tool, out);
+                self.stop(TurnState::Interrupted, out);
+            }
+            Row::Request(id) => {
+                self.lose(false, out);
+                self.end_totals(out);
+                (self.records_requests, self.sent, self.last_sent) =
+                    (true, Some(id.clone()), Some((id, out.time)));
+            }
+            Row::Reply { reply, copied_from: Some(origin), .. } => {
+                out.uncounted(Verdict::Inherited, Some(reply.usage), || reply.id.into());
+                self.ancestor = Some(origin);
+                (self.prompt, self.awaits_reply) = (None, false);
+            }
+            Row::Reply { reply, answers, .. } => self.reply(&reply, answers, out),
+            Row::Notice { is_error: true, was_refused } => {
+                self.fail_request(was_refused, out);
+                self.stop(TurnState::Failed, out);
+            }
+            // A resume answers the prompt of a killed process with a notice.
+            Row::Notice { .. } => self.lose(true, out),
+            Row::ApiError { was_refused } => self.fail_request(was_refused, out),
+            // Only a fork opens with a compaction, which is then its parent's.
+            Row::Compacted(_) if !self.has_own_reply => _ = self.ancestor.get_or_insert_default(),
+            Row::Compacted(id) => {
+                let gap = Gap::new(Code::UsageNotReported, Fingerprint::of(&id));
+                out.fact(Fact::Gap(Gap { until: Until::Totalled, ..gap }));
+            }
+            Row::Spent(usage) => {
+                self.state_ancestor(out);
+                let mut total = Total::new("cost-state", Id::default(), usage, Covers::Thread);
+                (total.id, total.inherits) = (total.tokens().to_string().into(), true);
+                if self.totals.last().is_none_or(|(last, ..)| last.id != total.id) {
+                    self.totals.push((total.clone(), out.line, out.time));
+                    out.fact(Fact::Total(Box::new(total)));
+                }
+                if self.sent.is_none() && self.unstopped.is_none() {
+                    self.end_quietly(out);
+                }
+            }
+        }
+    }
+
+    fn prompt(&mut self, Prompt { id, version, project, is_warm_up }: Prompt, out: &mut Emitter) {
+        // In a terminal, a prompt may be written after the request that carries it.
+        let is_late = self.last_sent.as_ref().is_some_and(|&(_, sent)| out.time < sent);
+        let carrier = self.sent.take_if(|_| is_late);
+        self.leave_turn(out);
+        self.sent = carrier;
+        self.end_totals(out);
+        out.about(About { version, project, ..About::default() });
+        (self.prompt, self.awaits_reply) = ((!is_warm_up).then_some((id, out.line)), !is_warm_up);
+        self.is_warm_up = is_warm_up;
+    }
+
+    fn reply(&mut self, reply: &Reply, answers: Option<Id>, out: &mut Emitter) {
+        self.state_ancestor(out);
+        // A process may write its total before the last lines of a reply that the total includes.
+        match self.last_sent.as_ref().filter(|(id, _)| Some(id) == answers.as_ref()) {
+            Some(&(_, sent)) => out.time = sent.or(out.time),
+            None => self.end_totals(out),
+        }
+        (self.sent, self.prompt, self.awaits_reply, self.has_own_reply) = (None, None, false, true);
+        let key = Fingerprint::of(&reply.id);
+        if let Some(short) = self.short.take().filter(|&short| short != key) {
+            let gap = Gap::new(Code::UsageNotReported, short.and("output"));
+            out.fact(Fact::Gap(Gap { until: Until::Totalled, ..gap }));
+        }
+        self.short = (!self.records_requests && reply.lacks_output()).then_some(key);
+        let is_partial = self.records_requests && !reply.has_stopped;
+        self.unstopped = is_partial.then_some(key);
+        if self.turn.is_none() && !self.is_warm_up {
+            self.begin_turn(Id::from(&*reply.id), out);
+        }
+        reply.state(Role::Own, out);
+        self.step(
+            if reply.calls_tool || is_partial {
+                TurnState::Unfinished
+            } else {
+                TurnState::Completed
+            },
+            out,
+        );
+    }
+
+    fn state_ancestor(&mut self, out: &mut Emitter) {
+        if let Some(ancestor) = self.ancestor.take() {
+            out.about(About { ancestor: Some(ancestor), ..About::default() });
+        }
+    }
+
+    fn begin_turn(&mut self, id: Id, out: &mut Emitter) {
+        out.scope.turn = Some(id.clone());
+        self.turn = Some(OpenTurn { id, state: TurnState::Unfinished, step: 0 });
+    }
+
+    fn step(&mut self, state: TurnState, out: &mut Emitter) {
+        if let Some(turn) = self.turn.as_mut().filter(|turn| turn.step == 0 || turn.state != state)
+        {
+            (turn.state, turn.step) = (state, turn.step.saturating_add(1));
+            let fact = Turn {
+                step: turn.step,
+                started: true,
+                recorded: true,
+                ..Turn::new(turn.id.clone(), state)
+            };
+            out.fact(Fact::Turn(fact));
+        }
+    }
+
+    /// Ends the turn in `state`, even if it never had a reply.
+    fn stop(&mut self, state: TurnState, out: &mut Emitter) {
+        if let Some((prompt, _)) = self.prompt.take().filter(|_| self.turn.is_none()) {
+            self.begin_turn(prompt, out);
+        }
+        self.step(state, out);
+        self.awaits_reply = false;
+    }
+
+    /// A turn that stopped between requests lost none, where every request is on record.
+    fn end_quietly(&mut self, out: &mut Emitter) {
+        if self.records_requests
+            && self.turn.as_ref().is_some_and(|turn| turn.state == TurnState::Unfinished)
+        {
+            self.step(TurnState::Interrupted, out);
+        }
+    }
+
+    fn leave_turn(&mut self, out: &mut Emitter) {
+        self.lose(false, out);
+        self.end_quietly(out);
+        (self.turn, self.prompt, self.awaits_reply, out.scope.turn) = (None, None, false, None);
+    }
+
+    fn fail_request(&mut self, was_refused: bool, out: &mut Emitter) {
+        if was_refused {
+            self.sent = None;
+        } else {
+            self.lose(true, out);
+        }
+    }
+
+    /// States the loss of whatever request is under way. If requests are not on record, one is
+    /// under way only if the event at hand `proves` that, and the model was to be asked.
+    fn lose(&mut self, proves: bool, out: &mut Emitter) {
+        let unrecorded = proves && !self.records_requests && std::mem::take(&mut self.awaits_reply);
+        let moment = || Fingerprint::from_number(out.time.map_or(0, Time::millis).unsigned_abs());
+        let lost = self
+            .sent
+            .take()
+            .map(|id| Fingerprint::of(&id))
+            .or(self.unstopped.take())
+            .or_else(|| unrecorded.then(moment));
+        lost.into_iter().for_each(|key| out.gap(Code::LostRequest, key));
+    }
+
+    /// New work begins, which the totals so far do not include.
+    fn end_totals(&mut self, out: &mut Emitter) {
+        let (line, now) = (out.line, out.time);
+        for (total, line, time) in self.totals.drain(..) {
+            (out.line, out.time) = (line, time);
+            out.fact(Fact::Total(Box::new(Total {
+                until: now.map(|now| now.plus_millis(-1)).max(time),
+                ..total
+            })));
+        }
+        (out.line, out.time) = (line, now);
+    }
+
+    /// States what the end of the thread's lines shows.
+    pub(super) fn end(&mut self, out: &mut Emitter) {
+        let here = out.line;
+        if let Some((_, line)) = self.prompt {
+            out.line = line;
+            self.stop(TurnState::Unfinished, out);
+        } else if self.turn.as_ref().is_none_or(|turn| turn.state != TurnState::Unfinished) {
+            self.lose(false, out);
+        }
+        (*self, out.line) = (Self::default(), here);
+    }
+}

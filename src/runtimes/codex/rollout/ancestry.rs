@@ -1,0 +1,148 @@
+//! What the file of a fork or a sub-agent says about which of its lines were copied.
+//!
+//! These are only hints. Where the parent's rollout is among the captures, it decides.
+
+use std::collections::HashSet;
+
+use crate::model::{Id, Role, Time};
+
+/// History is copied in one burst when a thread is made. A pause this long shows that it is over.
+const PAUSE_MILLIS: i64 = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Whose {
+    Unmarked,
+    Copied,
+    Own,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Ancestry {
+    /// A fork always has its parent's history. A sub-agent mostly starts afresh.
+    is_fork: bool,
+    /// The ancestors whose `session_meta` may come with the copied history.
+    named: HashSet<Id>,
+    /// When the thread was made, by its first line and by its id.
+    created: Option<Time>,
+    id_millis: Option<i64>,
+    last_time: Option<Time>,
+    has_paused: bool,
+    turn: Whose,
+    /// The copies came in turns of their own, so there are none in the thread's.
+    has_copied_turn: bool,
+    /// When the model was last about to be asked.
+    asked: Option<Time>,
+    prompts: u32,
+    /// The thread has made a request of its own, and nothing is copied after that.
+    is_past_copies: bool,
+}
+
+/// The time in a UUIDv7. Only its first 48 bits are time.
+fn uuid_millis(id: &str) -> Option<i64> {
+    let is_v7 = id.len() == 36 && id.as_bytes()[13..15] == *b"-7";
+    let hex = [id.get(..8)?, id.get(9..13).filter(|_| is_v7)?].concat();
+    i64::from_str_radix(&hex, 16).ok()
+}
+
+impl Ancestry {
+    pub(super) fn new(thread: &str, parent: Id, is_fork: bool, created: Option<Time>) -> Self {
+        Self {
+            is_fork,
+            named: HashSet::from([parent]),
+            created,
+            id_millis: uuid_millis(thread),
+            last_time: created,
+            has_paused: false,
+            turn: Whose::Unmarked,
+            has_copied_turn: false,
+            asked: None,
+            prompts: 0,
+            is_past_copies: false,
+        }
+    }
+
+    /// Whether a `session_meta` of `thread` is part of the copied history, rather than the start of
+    /// another file that was appended to this one.
+    pub(super) fn takes_session(&mut self, thread: &Id, parents: impl Iterator<Item = Id>) -> bool {
+        let is_copy = !self.is_past_copies && !self.has_paused && self.named.contains(thread);
+        if is_copy {
+            self.is_fork = true;
+            self.named.extend(parents);
+        }
+        is_copy
+    }
+
+    pub(super) fn tick(&mut self, time: Option<Time>) {
+        let Some(time) = time else { return };
+        // Some releases keep the times of the lines that they copy.
+        if self.last_time.is_some_and(|last| time >= last.plus_millis(PAUSE_MILLIS)) {
+            self.has_paused = true;
+            self.end_copied_turn();
+        }
+        self.last_time = self.last_time.max(Some(time));
+    }
+
+    /// A line has named the present turn, which first began in the second `started_at`.
+    pub(super) fn mark_turn(
+        &mut self,
+        turn: Option<&str>,
+        started_at: Option<i64>,
+        time: Option<Time>,
+    ) {
+        self.asked = time;
+        let by_id =
+            turn.and_then(uuid_millis).zip(self.id_millis).map(|(turn, thread)| turn < thread);
+        let created = self.id_millis.or(self.created.map(Time::millis)).map(|millis| millis / 1000);
+        let by_start = started_at.zip(created).filter(|(turn, thread)| turn != thread);
+        match by_id.or(by_start.map(|(turn, thread)| turn < thread)) {
+            Some(true) if !self.is_past_copies => {
+                (self.turn, self.has_copied_turn) = (Whose::Copied, true)
+            }
+            Some(_) => self.turn = Whose::Own,
+            None => {}
+        }
+    }
+
+    pub(super) fn start_turn(&mut self) {
+        self.turn = Whose::Unmarked;
+    }
+
+    pub(super) fn prompt(&mut self) {
+        self.prompts = self.prompts.saturating_add(1);
+    }
+
+    pub(super) fn end_copied_turn(&mut self) {
+        if self.turn == Whose::Copied {
+            self.turn = Whose::Unmarked;
+        }
+    }
+
+    /// The thread has recorded a request under its own id.
+    pub(super) fn own_request(&mut self) {
+        (self.is_past_copies, self.turn) = (true, Whose::Own);
+    }
+
+    pub(super) fn is_in_copied_turn(&self) -> bool {
+        self.turn == Whose::Copied
+    }
+
+    /// Whose a reading at `time` seems to be. `has_output` if the model wrote something before it.
+    pub(super) fn role(&mut self, time: Option<Time>, has_output: bool) -> Role {
+        // A release may copy its parent's readings into the thread's first turn, but all at once.
+        let is_answer = self.turn == Whose::Own
+            && (self.has_paused || self.has_copied_turn || has_output && time > self.asked);
+        match self.turn {
+            _ if self.is_past_copies => Role::Own,
+            Whose::Copied => Role::Copy,
+            _ if is_answer && !self.is_fork && has_output => {
+                self.is_past_copies = true;
+                Role::Own
+            }
+            _ if is_answer => Role::ProbablyOwn,
+            _ if !self.has_paused && time.is_some() => Role::ProbablyCopy,
+            // Copies come with their prompts, before the sub-agent's own.
+            _ if !self.is_fork && self.prompts == 1 && self.has_paused => Role::ProbablyOwn,
+            _ => Role::MaybeCopy,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `gemini --output-format json`: one document with the usage of the whole process, and no time.
+
+use super::stream::state_turn;
+use super::{RESULTS, tokens};
+use crate::json::Value;
+use crate::model::{Code, Covers, Fact, Fingerprint, Id, Total, TurnState, Usage, id};
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GeminiJson;
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    session: Id,
+    /// It has no id, so it is known by its counts and how long its requests took.
+    key: Fingerprint,
+    spent: Vec<(Option<Id>, Usage)>,
+    has_failed: bool,
+}
+
+impl Translator for GeminiJson {
+    const SPEC: FormatSpec = FormatSpec {
+        has_usage_after_payload: true,
+        usage_markers: &[Marker(
+            "\"candidates\":",
+            &[" ", "0", "1", "2", "3", "4", "5", "6", "7", "8", "9"],
+        )],
+        openings: &[],
+        ..FormatSpec::lines("gemini-json", SourceRole::Stream)
+    };
+    type Event = Box<Output>;
+
+    fn recognise(event: Value<'_>) -> bool {
+        let [name, stats, session, response] =
+            event.pick(["type", "stats", "session_id", "response"]);
+        !name.exists() && (session.exists() || response.exists()) && stats.get("models").is_object()
+    }
+
+    fn decode(event: Value<'_>) -> Option<Decoded<Box<Output>>> {
+        let [session, stats, error] = event.pick(["session_id", "stats", "error"]);
+        let has_failed = error.is_object();
+        if !(stats.is_object() || session.exists() && has_failed) {
+            return None;
+        }
+        let (mut spent, mut has_drifted, mut marks) = (Vec::new(), false, Vec::new());
+        for (model, stats) in stats.get("models").members() {
+            let Some((usage, has_more)) =
+                tokens::read(stats.get("tokens"), ["prompt", "candidates"])
+            else {
+                return Some(Decoded::BAD_USAGE);
+            };
+            marks
+                .push([usage.total(), stats.get("api").get("totalLatencyMs").count().unwrap_or(0)]);
+            spent.push(((model.len() <= 256).then(|| model.into()), usage));
+            has_drifted |= has_more;
+        }
+        marks.sort_unstable();
+        let key = marks.into_iter().flatten().fold(Fingerprint::default(), Fingerprint::and_number);
+        let output = Output { session: session.id().unwrap_or_default(), key, spent, has_failed };
+        Some(Decoded::Event(Box::new(output)).drifted_if(has_drifted))
+    }
+
+    fn fold(&mut self, output: Box<Output>, out: &mut Emitter) -> Result<(), Code> {
+        let Output { session, key, spent, has_failed } = *output;
+        let id = id::local(key);
+        out.thread.id = session;
+        state_turn(
+            &id,
+            if has_failed { TurnState::Failed } else { TurnState::Completed },
+            None,
+            out,
+        );
+        let total = Total::new(RESULTS, id, spent, Covers::From(None));
+        if has_failed || total.tokens() == 0 {
+            out.gap(if has_failed { Code::FailedTurn } else { Code::UsageNotReported }, key);
+        }
+        out.fact(Fact::Total(Box::new(total)));
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Gemini CLI. `docs/formats.md` says what each of its formats shows.
+
+mod chat;
+mod json;
+mod stream;
+mod tokens;
+
+use std::path::Path;
+
+pub(super) use self::chat::GeminiChat;
+pub(super) use self::json::GeminiJson;
+pub(super) use self::stream::GeminiStream;
+use super::{Command, Files, Format, Limit, Rules, RuntimeSpec};
+use crate::model::Version;
+
+/// The series of the totals that a process prints. It prints one or the other, so they add up.
+const RESULTS: &str = "result";
+
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    name: "gemini",
+    qualified: Version(0, 72, 0),
+    files: Files {
+        variable: Some("GEMINI_CLI_HOME"),
+        defaults: &[""],
+        entries: &[".gemini/tmp"],
+        format_by_name,
+        ..Files::NONE
+    },
+    commands: &[Command { words: &["gemini"], prints: Format::GeminiStream, client_flags: &[] }],
+    rules: Rules {
+        shares_requests: true,
+        usage_grows: true,
+        totals_cover_children: true,
+        ..Rules::PLAIN
+    },
+    limits: &[
+        Limit::of(
+            &[Format::GeminiChat],
+            "A chat has none of Gemini CLI's side requests. The routing request, made unless --model is given, can be a third of a short run.",
+        ),
+        Limit::of(
+            &[Format::GeminiChat],
+            "A chat can lack replies that were retried or rewound, and Gemini CLI deletes some chats.",
+        ),
+        Limit::of(
+            &[Format::GeminiStream, Format::GeminiJson],
+            "Gemini CLI's result does not show that a reply was cut and retried, or came without usage.",
+        ),
+    ],
+    earlier_usage: "A result of Gemini CLI may include earlier usage.",
+};
+
+/// `chats/session-*.jsonl`, or a sub-agent's `chats/PARENT/ID.jsonl`. Older releases write `.json`.
+fn format_by_name(path: &Path) -> Option<Format> {
+    path.extension().filter(|&last| last == "json" || last == "jsonl")?;
+    let (name, folder) = (path.file_name()?.as_encoded_bytes(), path.parent()?);
+    let is_session = folder.ends_with("chats") && name.starts_with(b"session-2");
+    let is_agent = folder.parent().is_some_and(|above| above.ends_with("chats"))
+        && folder.file_name()?.len() == 36;
+    (is_session || is_agent).then_some(Format::GeminiChat)
+}

@@ -1,0 +1,132 @@
+//! The messages of OpenCode 2, which are the same in its store and its exports.
+
+use super::part::{self, SessionEvent, Update, millis};
+use super::tokens;
+use crate::json::Value;
+use crate::model::{Fingerprint, Id, Item, Outcome, Time, Usage};
+use crate::runtimes::Decoded;
+
+/// One request, with what came of it.
+#[derive(Debug)]
+pub(crate) struct Response {
+    pub(crate) id: Box<str>,
+    pub(crate) model: Option<Id>,
+    pub(crate) provider: Option<Id>,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) outcome: Outcome,
+    /// The provider did not refuse it, so it has a price.
+    pub(crate) has_begun: bool,
+    pub(crate) is_compaction: bool,
+    /// OpenCode 2 rewrote it from a message of OpenCode 1.
+    pub(crate) is_migrated: bool,
+    /// Its items and sub-agents.
+    pub(crate) content: Vec<Update>,
+}
+
+impl Response {
+    /// The response with `id`, by the members that messages and server events share.
+    pub(super) fn new(id: &str, body: Value<'_>) -> Self {
+        let [model, tokens, finish, error] = body.pick(["model", "tokens", "finish", "error"]);
+        let is_stopped = |kind: &str| kind.contains("abort") || kind.contains("interrupt");
+        let outcome = match (error.get("type").str(), finish.str()) {
+            (Some(kind), _) if is_stopped(kind) => Outcome::Interrupted,
+            (Some(_), _) | (None, Some("error")) => Outcome::Failed,
+            (None, Some(reason)) => part::outcome(reason),
+            (None, None) => Outcome::Running,
+        };
+        Self {
+            id: id.into(),
+            model: model.get("id").id(),
+            provider: model.get("providerID").id(),
+            usage: tokens::disjoint(tokens),
+            outcome,
+            has_begun: error.get("status").count().is_none_or(|status| status < 400),
+            is_compaction: false,
+            is_migrated: false,
+            content: Vec::new(),
+        }
+    }
+
+    /// The event of the response, whose `tokens` must make sense if it has any.
+    pub(super) fn event(
+        self,
+        session: Option<Id>,
+        time: Option<Time>,
+        tokens: Value<'_>,
+    ) -> Decoded<SessionEvent> {
+        if !tokens.is_nothing() && tokens::disjoint(tokens).is_none() {
+            return Decoded::BAD_USAGE;
+        }
+        let message = Some(Fingerprint::of(&self.id));
+        let event = SessionEvent {
+            message,
+            ..SessionEvent::new(session, time, Update::Response(Box::new(self))).of_v2()
+        };
+        Decoded::Event(event).drifted_if(tokens::has_drifted(tokens))
+    }
+}
+
+/// How a turn ended, if not well.
+pub(super) fn ending(outcome: &str) -> Option<Outcome> {
+    match outcome {
+        "succeeded" => None,
+        "failed" => Some(Outcome::Failed),
+        _ => Some(Outcome::Interrupted),
+    }
+}
+
+/// Translates one `message` of `session`.
+pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<SessionEvent> {
+    let [id, name, time, tokens] = message.pick(["id", "type", "time", "tokens"]);
+    let Some((id, name)) = id.id_str().zip(name.str()) else { return Decoded::MALFORMED };
+    let created = millis(time.get("created"));
+    let event = |kind| SessionEvent::new(session.clone(), created, kind).of_v2();
+    match name {
+        "user" => Decoded::Event(event(Update::Prompt(Fingerprint::of(id)))),
+        "idle" => {
+            Decoded::Event(event(Update::Idle(message.get("outcome").str().and_then(ending))))
+        }
+        "assistant" => {
+            let mut response = Response::new(id, message);
+            response.is_migrated = response.usage.is_some() && !time.get("streamed").exists();
+            if response.outcome == Outcome::Running && time.get("completed").exists() {
+                response.outcome = Outcome::MayContinue;
+            }
+            let content = message.get("content");
+            response.content = content.elements().filter_map(item).collect();
+            // OpenCode 1 also had messages that only wrapped a sub-task, and made no request.
+            let is_empty = response.usage.is_some_and(|usage| usage.total() == 0);
+            if response.is_migrated
+                && is_empty
+                && !content.elements().any(|item| item.get("type").str() != Some("tool"))
+            {
+                (response.usage, response.has_begun) = (None, false);
+            }
+            response.event(session, created, tokens)
+        }
+        "compaction" => {
+            let mut response = Response { is_compaction: true, ..Response::new(id, message) };
+            response.outcome = match message.get("status").str() {
+                Some("completed") => Outcome::MayContinue,
+                Some("failed") => Outcome::Failed,
+                _ => response.outcome,
+            };
+            // One that OpenCode 1 made names no model. Its usage is in the session's total.
+            response.has_begun &= response.model.is_some() || response.usage.is_some();
+            response.event(session, created, tokens)
+        }
+        "system" | "synthetic" | "agent-switched" | "model-switched" if tokens.is_nothing() => {
+            Decoded::Ignored
+        }
+        _ => Decoded::unknown(&["message/", name], message),
+    }
+}
+
+fn item(item: Value<'_>) -> Option<Update> {
+    match item.get("type").str()? {
+        "text" => Some(Update::Item(Item::of("message"))),
+        "reasoning" => Some(Update::Item(Item::of("reasoning"))),
+        "tool" => part::tool(item.get("name"), item.get("state")),
+        _ => None,
+    }
+}
