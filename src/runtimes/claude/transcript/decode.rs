@@ -1,7 +1,7 @@
 //! Decodes the lines of a transcript.
 
 use crate::json::Value;
-use crate::model::{ByModel, Id, Time, Usage, Version};
+use crate::model::{ByModel, Id, Time, Version};
 use crate::runtimes::Decoded;
 use crate::runtimes::claude::reply::{self, Assistant, Reply};
 
