@@ -237,6 +237,7 @@ impl Judge {
             match statement {
                 Statement::Fact(fact) => self.state.insert(&thread, place, fact),
                 Statement::Note(note) => self.state.note(&thread, place, note),
+                Statement::Remark(remark) => self.state.remarks.add(thread, place, remark),
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::{Options, markers};
 use crate::json::head::{self, HEAD_BYTES};
 use crate::json::{PADDING, Parser, Shortener, Value, is_blank};
+use crate::model::Remarks;
 use crate::runtimes::{AnyEvent, Decoded, Format};
 
 /// A line that is not blank.
@@ -54,6 +55,7 @@ pub(super) struct Decoder {
     pointer: Vec<String>,
     bound: usize,
     skim: bool,
+    remarks: Remarks,
     /// Holds the head of a long line.
     head: Vec<u8>,
     /// Holds an event that a recorder wrapped as a string.
@@ -71,6 +73,7 @@ impl Decoder {
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
             bound: options.max_event_bytes,
             skim: options.skim && options.pointer.is_none(),
+            remarks: options.remarks,
             head: Vec::new(),
             scratch: Vec::new(),
         }
@@ -121,8 +124,10 @@ impl Decoder {
     /// `None` if the text is not JSON.
     pub(super) fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
         let Self { parser, format, is_format_in_doubt, shortener, pointer, scratch, .. } = self;
-        let shortens =
-            pointer.is_empty() && format.is_some_and(|format| !format.spec().reads_long_text);
+        let remarks = self.remarks;
+        let shortens = pointer.is_empty()
+            && !remarks.activity
+            && format.is_some_and(|format| !format.spec().reads_long_text);
         let len = if shortens { shortener.shorten(&mut padded[..len]) } else { len };
         let kind = parser.parse(padded, len, |root| {
             let value = pointer.iter().fold(root, |value, step| descend(value, step));
@@ -130,7 +135,7 @@ impl Decoder {
                 if *is_format_in_doubt {
                     *format = Format::recognise(value).or(*format);
                 }
-                return Some(translate(value, format));
+                return Some(translate(value, format, remarks));
             };
             scratch.clear();
             scratch.extend_from_slice(wrapped.as_bytes());
@@ -194,7 +199,7 @@ impl LongLine {
     }
 }
 
-fn translate(value: Value<'_>, format: &mut Option<Format>) -> LineKind {
+fn translate(value: Value<'_>, format: &mut Option<Format>, remarks: Remarks) -> LineKind {
     let foreign = || LineKind::Foreign { carries_usage: value.carries_token_counts() };
     let Some(own) = format.or_else(|| Format::recognise(value)) else {
         // Any agent may start with a complaint, so that does not show the file to be no capture.
@@ -209,7 +214,11 @@ fn translate(value: Value<'_>, format: &mut Option<Format>) -> LineKind {
     {
         return LineKind::OtherFormat(other);
     }
-    event.map_or_else(foreign, LineKind::Event)
+    match event {
+        None => foreign(),
+        Some(event) if remarks == Remarks::default() => LineKind::Event(event),
+        Some(event) => LineKind::Event(own.with_remarks(event, value, remarks)),
+    }
 }
 
 /// One step of a JSON Pointer.

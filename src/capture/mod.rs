@@ -35,7 +35,9 @@ impl Capture {
     /// Starts on the capture that `origin` describes.
     pub fn new(origin: Origin, options: &Options) -> Self {
         // An audit lists the items that skimming would pass over.
-        let options = Options { skim: options.skim && !options.audit, ..options.clone() };
+        let needs_every_line =
+            options.audit || options.remarks.activity || options.remarks.rate_limits;
+        let options = Options { skim: options.skim && !needs_every_line, ..options.clone() };
         let (scanner, judge) = (Scanner::new(&options), Judge::new(origin, &options));
         Self { scanner, judge, options, filter: Filter::default(), failure: None }
     }

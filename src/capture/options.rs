@@ -1,6 +1,7 @@
 //! What the caller chooses about reading.
 
 use crate::json::MAX_EVENT_BYTES;
+use crate::model::Remarks;
 use crate::runtimes::Format;
 
 /// How to read a capture.
@@ -21,6 +22,8 @@ pub struct Options {
     pub audit: bool,
     /// Keep each thread's git remote or folder.
     pub projects: bool,
+    /// What to keep for reports besides usage.
+    pub remarks: Remarks,
     /// Refuse the capture once it has 100,000 turns, readings or gaps without an id of their own.
     /// Each takes memory, and a small compressed file can hold any number of them.
     pub guard_against_bombs: bool,
@@ -42,6 +45,7 @@ impl Default for Options {
             skim: false,
             audit: false,
             projects: false,
+            remarks: Remarks::default(),
             guard_against_bombs: false,
             pass_over_bad_lines: false,
         }

@@ -124,7 +124,7 @@ impl Args {
         (limits.max_tokens, limits.max_blocked) = (self.max_tokens, self.max_blocked);
         (limits.min_attempts, limits.each) = (self.min_attempts, self.each);
         limits.model.clone_from(&self.model);
-        limits.prices = report::prices(self.prices.as_deref())?.map(Into::into);
+        limits.prices = report::prices(self.prices.as_deref(), false)?.map(Into::into);
         ensure!(
             limits.prices.is_some() || !self.metric.contains(&Metric::Cost),
             "--metric cost needs --prices FILE"

@@ -11,7 +11,8 @@ use super::{report, status};
 /// Exit status: 0 if the total is whole and no turn failed, 3 if not, 2 on an error.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  truetally sum run.jsonl ~/.codex/sessions --json\n  \
-    truetally sum --local --since 7d --by day,model")]
+    truetally sum --local --since 7d --by day,model --cost\n  \
+    truetally sum --local --since monday --by session --top 10 --only project=api")]
 pub struct Args {
     #[command(flatten)]
     report: report::Args,
@@ -20,10 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let filter = args.report.filter()?;
+    let query = args.report.query()?;
     let mut state = args.captures.read(|reader| {
-        reader.filter = filter;
-        reader.options.projects = args.report.wants_projects();
+        reader.filter = query.window.filter();
+        query.prepare(&mut reader.options);
     })?;
     let status = args.report.print_suites(&mut state, &args.captures.inputs.paths);
     // The process is about to end, and freeing an archive's facts one by one takes time.

@@ -231,6 +231,12 @@ impl<'a> Value<'a> {
         numbers.into_iter().any(|number| number != 0.0)
     }
 
+    /// The length of all the strings in the value.
+    pub(crate) fn text_bytes(self) -> u64 {
+        let texts = self.nodes.chunks(1).filter_map(|nodes| Self { nodes, ..self }.str());
+        texts.map(|text| text.len() as u64).sum()
+    }
+
     /// Whether some member at any depth looks like a count of tokens.
     pub(crate) fn carries_token_counts(self) -> bool {
         self.nodes.windows(2).any(|pair| match pair {

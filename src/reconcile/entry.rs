@@ -1,6 +1,8 @@
 //! What the facts add up to, one row at a time. Totals, digests, reports and exports are all folds
 //! over these rows.
 
+use std::collections::BTreeMap;
+
 use crate::model::{
     Code, Gap, Item, LOCAL, Reading, Request, StandIn, Time, Total, TurnState, Until, Usage,
     Verdict,
@@ -142,7 +144,12 @@ pub struct Filter {
     pub thread: Option<String>,
     /// The captures are still being written, so an unfinished turn is running and is no gap.
     pub live: bool,
+    pub(crate) left_out: LeftOut,
 }
+
+/// Threads that are left out, wholly or only where they use one of some providers and models.
+pub(crate) type LeftOut = BTreeMap<Runtime, BTreeMap<String, Option<Vec<ProviderAndModel>>>>;
+type ProviderAndModel = (Option<String>, Option<String>);
 
 impl Filter {
     pub(super) fn admits(&self, entry: &Entry<'_>) -> bool {
@@ -158,5 +165,19 @@ impl Filter {
             && matches(&self.task, entry.task)
             && matches(&self.attempt, entry.attempt)
             && matches(&self.thread, entry.thread)
+            && !self.leaves_out(entry)
+    }
+
+    fn leaves_out(&self, entry: &Entry<'_>) -> bool {
+        let threads = self.left_out.get(&entry.runtime);
+        let thread = threads.and_then(|threads| threads.get(entry.thread.unwrap_or_default()));
+        let is_used = |(provider, model): &ProviderAndModel| {
+            (provider.as_deref(), model.as_deref()) == (entry.provider, entry.model)
+        };
+        // A gap that names no model may be any model's.
+        let is_placed = entry.model.is_some() || matches!(entry.kind, EntryKind::Usage(_));
+        thread.is_some_and(|some| {
+            some.as_ref().is_none_or(|models| is_placed && models.iter().any(is_used))
+        })
     }
 }

@@ -16,6 +16,7 @@ mod messages;
 mod placed;
 mod recent;
 mod record;
+mod remarks;
 mod reports;
 mod requests;
 mod seen;
@@ -27,8 +28,8 @@ mod tally;
 mod thread;
 mod totals;
 
-pub(crate) use self::entry::Evidence;
 pub use self::entry::{Entry, EntryKind, Filter, Observation};
+pub(crate) use self::entry::{Evidence, LeftOut};
 pub use self::issue::Issue;
 pub use self::record::Record;
 pub use self::source::{Source, UnknownTypes};

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::entry::Filter;
 use super::links::Links;
 use super::placed::Placed;
+use super::remarks::KeptRemarks;
 use super::requests::Requests;
 use super::seen::{Seen, Slot};
 use super::settle::Settled;
@@ -29,6 +30,7 @@ pub struct State {
     pub(super) seen: Seen,
     pub(super) links: Links,
     pub(crate) sources: Sources,
+    pub(crate) remarks: KeptRemarks,
     /// The first conflict that some capture did not allow to be set aside.
     pub(super) conflict: Option<Error>,
     pub(super) repeats: u64,
@@ -55,6 +57,7 @@ impl State {
     /// Adds what `other` knows. The filter of `self` stays.
     pub fn merge(&mut self, other: Self) {
         self.sources.merge(other.sources);
+        self.remarks.merge(other.remarks);
         self.conflict = self.conflict.take().into_iter().chain(other.conflict).min();
         self.repeats += other.repeats;
         self.audit |= other.audit;

@@ -105,7 +105,7 @@ impl Tally {
     }
 
     /// Adds `other`, or with `sign` -1 takes it away again.
-    pub(super) fn combine(&mut self, other: &Self, sign: i8) {
+    pub(crate) fn combine(&mut self, other: &Self, sign: i8) {
         let small = |ours: &mut u32, theirs: &u32| {
             *ours = ours.wrapping_add(theirs.wrapping_mul(sign as u32))
         };
@@ -146,6 +146,13 @@ impl Tally {
             }
         }
         Tokens::from_fields(fields).with_lifetimes(self.lifetimes)
+    }
+
+    /// The least that each part can be: its sum over the observations that state it, if any does.
+    pub fn tokens_at_least(&self) -> Tokens {
+        let is_stated = |unknown: u32| u64::from(unknown) < self.count(Count::Rows);
+        let unknown = self.unknown.map(|unknown| if is_stated(unknown) { 0 } else { unknown });
+        Self { unknown, ..self.clone() }.tokens()
     }
 
     /// How many requests were counted, unless some source reports only whole turns.

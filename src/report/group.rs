@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-
-use super::prices::{Estimate, context_size};
+use super::gaps::{Losses, Neighbours};
+use super::prices::{Estimate, Price};
+use super::projects::Projects;
 use super::query::Query;
-use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time};
+use super::recorded::{RecordedCost, Recorder};
+use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time, Usage};
 
 /// What a total can be split by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum Key {
     Model,
     /// The agent program.
     Runtime,
-    /// The git remote or folder, if [`Options::projects`](crate::Options) kept it.
+    /// The repository, or else the folder, if [`Options::projects`](crate::Options) kept it.
     Project,
     /// The thread.
     Thread,
@@ -34,6 +35,12 @@ pub enum Key {
     Task,
     /// The attempt that the usage is charged to.
     Attempt,
+    /// The hour, as `2026-09-01T14`.
+    Hour,
+    /// Who served the model.
+    Provider,
+    /// The same groups as `Run`. As the only key it brings their start, project and model with it.
+    Session,
 }
 
 impl Key {
@@ -50,6 +57,9 @@ impl Key {
         Self::Turn,
         Self::Task,
         Self::Attempt,
+        Self::Hour,
+        Self::Provider,
+        Self::Session,
     ];
 
     /// The name that flags and reports use.
@@ -66,7 +76,15 @@ impl Key {
             Self::Turn => "turn",
             Self::Task => "task",
             Self::Attempt => "attempt",
+            Self::Hour => "hour",
+            Self::Provider => "provider",
+            Self::Session => "session",
         }
+    }
+
+    /// Whether groups under these `keys` would be known by nothing but an id.
+    pub(super) fn describes(keys: &[Self]) -> bool {
+        matches!(keys, [Self::Session | Self::Run | Self::Thread])
     }
 
     /// The keys `asked` for, each once. A turn's id means something only beside its thread's.
@@ -92,15 +110,83 @@ pub struct Group {
     pub tally: Tally,
     /// Their list price, if there are prices.
     pub estimate: Option<Estimate>,
-    first: Option<Time>,
+    /// The time of the first and of the last entry.
+    pub(super) first: Option<Time>,
+    pub(super) last: Option<Time>,
+    pub(super) losses: Losses,
+    project: Option<String>,
+    /// The tokens of each model, if the group is [described](Key::describes).
+    models: Vec<(String, u64)>,
 }
+
+/// An entry, with what a report works out about it.
+pub(super) struct Charge<'a> {
+    pub entry: &'a Entry<'a>,
+    /// `None` for a gap.
+    pub usage: Option<Usage>,
+    pub model: Option<&'a str>,
+    pub project: Option<&'a str>,
+    pub price: Option<Price>,
+    /// For a gap that nothing can close: its code, its count, and the likely size of each.
+    pub loss: Option<(crate::Code, u64, Option<u64>)>,
+}
+
+impl Group {
+    pub(super) fn new(query: &Query) -> Self {
+        Self { estimate: query.prices.as_ref().map(|_| Estimate::default()), ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, Charge { entry, usage, price, loss, .. }: &Charge<'_>) {
+        self.tally.add(entry);
+        self.first = self.first.into_iter().chain(entry.time).min();
+        self.last = self.last.max(entry.time);
+        if let (Some(estimate), Some(usage), Some(price)) = (&mut self.estimate, usage, price) {
+            estimate.add(*usage, price);
+        }
+        if let Some((code, count, neighbour)) = *loss {
+            self.losses.add(code, count, neighbour);
+        }
+    }
+
+    pub(super) fn describe(&mut self, Charge { entry, usage, model, project, .. }: &Charge<'_>) {
+        let is_better = self.project.is_none() || entry.thread == entry.run;
+        if is_better && project.is_some() && self.project() != *project {
+            self.project = project.map(str::to_owned);
+        }
+        let Some((model, usage)) = model.zip(*usage) else { return };
+        match self.models.iter().position(|(known, _)| known == model) {
+            Some(at) => self.models[at].1 += usage.total(),
+            None if self.models.len() < MAX_MODELS => {
+                self.models.push((model.into(), usage.total()))
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn project(&self) -> Option<&str> {
+        self.project.as_deref()
+    }
+
+    /// The model that used the most tokens.
+    pub(super) fn main_model(&self) -> Option<&str> {
+        self.models.iter().max_by_key(|(model, tokens)| (tokens, model)).map(|(model, _)| &**model)
+    }
+
+    /// Whether it has a gap that can be closed, or losses that may be a notable part of it.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.losses.leave_doubt(self.tally.gaps(), self.tally.tokens().total_tokens.unwrap_or(0))
+    }
+}
+
+/// A capture can invent any number of models.
+const MAX_MODELS: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    /// In order of their keys, with the unknown last.
+    /// In no order.
     pub rows: Vec<Group>,
-    /// The estimate for all of them, if there are prices.
-    pub estimate: Option<Estimate>,
+    pub total: Group,
+    pub recorded: Option<RecordedCost>,
     pub has_untimed_usage: bool,
 }
 
@@ -108,15 +194,17 @@ pub(super) struct Grouping<'a> {
     /// The query's keys, [completed](Key::complete).
     pub keys: &'a [Key],
     pub query: &'a Query,
+    pub projects: &'a Projects,
 }
 
 impl Grouping<'_> {
-    pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
-        let prices = self.query.prices.as_ref();
-        let estimate = || prices.map(|_| Estimate::default());
-        let mut all = Groups { estimate: estimate(), ..Groups::default() };
-        let mut groups: HashMap<Vec<Option<String>>, Group> = HashMap::new();
-        let mut models = TurnModels::default();
+    /// Calls `visit` with all counted usage and every open gap, one thread after another.
+    pub fn charges(
+        &self,
+        state: &mut State,
+        mut visit: impl FnMut(&Charge<'_>),
+    ) -> Result<(), Error> {
+        let (mut models, mut neighbours) = (TurnModels::default(), Neighbours::default());
         state.entries(|entry| {
             let (usage, model) = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => {
@@ -127,55 +215,60 @@ impl Grouping<'_> {
                 _ => return,
             };
             let model = model.or(self.query.model.as_deref());
-            let values = self.keys.iter().map(|&key| self.value(key, entry, model)).collect();
-            let new = || Group { estimate: estimate(), ..Group::default() };
-            let group = groups.entry(values).or_insert_with(new);
-            group.tally.add(entry);
-            group.first = group.first.into_iter().chain(entry.time).min();
-            all.has_untimed_usage |= usage.is_some() && entry.time.is_none();
-            if let Some((prices, usage)) = prices.zip(usage) {
-                let cost = model.and_then(|model| {
-                    prices.cost(model, usage.tokens(), context_size(entry, usage))
-                });
-                for estimate in group.estimate.iter_mut().chain(&mut all.estimate) {
-                    estimate.add(model, usage, cost);
+            let priced = self.query.prices.as_ref().zip(usage);
+            let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
+            let (project, loss) = (self.projects.name(entry), neighbours.see(entry));
+            visit(&Charge { entry, usage, model, project, price, loss });
+        })
+    }
+
+    pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
+        let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
+        let mut groups: HashMap<Vec<Option<String>>, Group> = HashMap::new();
+        let mut recorder = Recorder::new(state);
+        self.charges(state, |charge| {
+            all.total.add(charge);
+            if let (EntryKind::Usage(seen), Some(usage)) = (charge.entry.kind, charge.usage) {
+                all.has_untimed_usage |= charge.entry.time.is_none();
+                recorder.add(charge.entry, seen.id, usage.total());
+            }
+            if !self.keys.is_empty() {
+                let values = self.keys.iter().map(|&key| self.value(key, charge)).collect();
+                let group = groups.entry(values).or_insert_with(|| Group::new(self.query));
+                group.add(charge);
+                if Key::describes(self.keys) {
+                    group.describe(charge);
                 }
             }
         })?;
         all.rows = groups.into_iter().map(|(values, group)| Group { values, ..group }).collect();
-        all.rows.sort_by(|a, b| self.rank(a).cmp(self.rank(b)));
+        all.recorded = recorder.finish();
         Ok(all)
     }
 
-    fn value(&self, key: Key, entry: &Entry<'_>, model: Option<&str>) -> Option<String> {
-        let date = |pattern| {
-            let time = Timestamp::from_millisecond(entry.time?.millis()).ok()?;
-            Some(self.query.window.zone.to_datetime(time).strftime(pattern).to_string())
-        };
+    fn value(
+        &self,
+        key: Key,
+        &Charge { entry, model, project, .. }: &Charge<'_>,
+    ) -> Option<String> {
+        let date = |pattern| self.query.window.format(entry.time?, pattern);
         let label = || self.query.labels.get(entry.path).filter(|_| entry.task.is_none());
         let name = match key {
             Key::Day => return date("%F"),
             Key::Week => return date("%G-W%V"),
             Key::Month => return date("%Y-%m"),
+            Key::Hour => return date("%FT%H"),
             Key::Model => model,
+            Key::Provider => entry.provider,
             Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
-            Key::Project => entry.project,
+            Key::Project => project,
             Key::Thread => entry.thread,
-            Key::Run => entry.run,
+            Key::Run | Key::Session => entry.run,
             Key::Turn => entry.turn,
             Key::Task => entry.task.or_else(|| Some(&label()?.task)),
             Key::Attempt => entry.attempt.or_else(|| Some(&label()?.attempt)),
         };
         name.map(str::to_owned)
-    }
-
-    fn rank<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = impl Ord + 'a> {
-        self.keys.iter().zip(&group.values).map(|(key, value)| {
-            // Turn ids have no order of their own, and attempt 10 comes after attempt 9.
-            let time = group.first.filter(|_| *key == Key::Turn);
-            let digits = value.as_ref().filter(|_| *key == Key::Attempt).map(String::len);
-            (value.is_none(), time, digits, value)
-        })
     }
 }
 

@@ -11,13 +11,25 @@ mod csv;
 mod explain;
 pub(crate) mod export;
 #[cfg(feature = "report")]
+mod gaps;
+#[cfg(feature = "report")]
 mod group;
+#[cfg(feature = "report")]
+mod only;
+#[cfg(feature = "report")]
+mod order;
 #[cfg(feature = "report")]
 mod prices;
 #[cfg(feature = "report")]
+mod projects;
+#[cfg(feature = "report")]
 mod query;
 #[cfg(feature = "report")]
+mod recorded;
+#[cfg(feature = "report")]
 mod render;
+#[cfg(feature = "report")]
+mod rows;
 pub(crate) mod summary;
 #[cfg(feature = "report")]
 mod table;
@@ -35,8 +47,12 @@ pub use self::{
     by_thread::by_thread,
     explain::Explanation,
     group::{Group, Key},
+    only::{Only, OnlyError},
+    order::Sort,
     prices::{Estimate, Prices, PricesError},
+    projects::{Alias, AliasError},
     query::{Label, Query, Report},
+    recorded::RecordedCost,
     table::Terminal,
     view::{headline, write_summary},
     window::{TimeWindow, When, WindowError, parse_zone},

@@ -5,11 +5,16 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::group::{Group, Grouping, Groups, Key};
+use super::only::{self, Only};
+use super::order::{Rest, Sort};
 use super::prices::{Estimate, Prices};
+use super::projects::{Alias, Projects};
+use super::recorded::RecordedCost;
+use super::rows::Ids;
 use super::table::Terminal;
 use super::window::TimeWindow;
 use super::{csv, render};
-use crate::{Error, State, Summary};
+use crate::{Error, Options, State, Summary};
 
 /// How to split, limit and price a total.
 ///
@@ -48,6 +53,16 @@ pub struct Query {
     pub prices: Option<Arc<Prices>>,
     /// By a capture's path, the task and attempt to show if its usage is charged to no task.
     pub labels: HashMap<String, Label>,
+    /// Conditions on the usage. Of several with one key any may hold, and every key must.
+    pub only: Vec<Only>,
+    /// The names of projects that cannot be inferred.
+    pub aliases: Vec<Alias>,
+    /// The order of the groups.
+    pub sort: Sort,
+    /// How many groups to keep.
+    pub top: Option<usize>,
+    /// The report is for [`write_text`](Report::write_text), so lost requests are always sized.
+    pub is_for_people: bool,
 }
 
 /// The task and attempt that a capture's place in a folder stands for.
@@ -66,25 +81,66 @@ pub struct Report {
     pub summary: Summary,
     /// The key of each of a group's values.
     pub keys: Vec<Key>,
-    /// The parts of the total, in order of their keys, with the unknown last.
+    /// The parts of the total, in the order and number that the query asks for.
     pub groups: Vec<Group>,
     /// The list price of the total, if there are prices.
     pub estimate: Option<Estimate>,
+    /// The runtimes' own price for the usage that has one, if [`Query::prepare`] had it kept.
+    pub recorded_cost: Option<RecordedCost>,
     pub(super) window: TimeWindow,
+    pub(super) total: Group,
+    pub(super) rest: Option<Rest>,
+    pub(super) ids: Ids,
+    pub(super) is_in_key_order: bool,
+    /// How many of the summary's limits, at their end, come of the query.
+    pub(super) caveats: usize,
+    pub(super) price_source: Option<&'static str>,
 }
 
 impl Query {
-    /// Splits and prices `state`. It fails where [`State::summary`] does.
+    /// Has `options` keep what this query needs from the captures.
+    pub fn prepare(&self, options: &mut Options) {
+        options.projects |= self.by.contains(&Key::Project)
+            || Key::describes(&Key::complete(&self.by))
+            || self.only.iter().any(|only| only.key == Key::Project);
+        options.remarks.costs |= self.prices.is_some();
+    }
+
+    /// Splits and prices `state`, and leaves it narrowed to what [`only`](Self::only) selects. It
+    /// fails where [`State::summary`] does.
     pub fn run(&self, state: &mut State) -> Result<Report, Error> {
+        let projects = Projects::of(state, &self.aliases);
+        let caveats = only::apply(self, &projects, state)?;
         let (mut summary, keys) = (state.summary()?, Key::complete(&self.by));
         let mut groups = Groups::default();
-        if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() {
-            groups = Grouping { keys: &keys, query: self }.fold(state)?;
+        let sizes_losses = self.is_for_people && !summary.issues.is_empty();
+        if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() || sizes_losses {
+            groups = Grouping { keys: &keys, query: self, projects: &projects }.fold(state)?;
         }
-        self.window.amend(&mut summary, groups.has_untimed_usage);
-        let Groups { rows, estimate, .. } = groups;
-        let groups = if keys.is_empty() { Vec::new() } else { rows };
-        Ok(Report { summary, keys, groups, estimate, window: self.window.clone() })
+        let Groups { rows: mut groups, mut total, recorded, has_untimed_usage } = groups;
+        total.tally = state.tally()?.clone();
+        let limits = summary.limits.len();
+        self.window.amend(&mut summary, has_untimed_usage);
+        summary.limits.extend(caveats);
+
+        self.sort.apply(&keys, &mut groups);
+        let described = groups.iter().filter(|_| Key::describes(&keys));
+        let ids = described.filter_map(|group| group.values[0].clone()).collect();
+        let rest = self.top.and_then(|top| Rest::split_off(&mut groups, top));
+        Ok(Report {
+            caveats: summary.limits.len() - limits,
+            summary,
+            keys,
+            groups,
+            estimate: total.estimate.clone(),
+            recorded_cost: recorded,
+            window: self.window.clone(),
+            total,
+            rest,
+            ids,
+            is_in_key_order: self.sort == Sort::Key,
+            price_source: self.prices.as_ref().and_then(|prices| prices.built_in_source()),
+        })
     }
 }
 

@@ -5,13 +5,12 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::Report;
 use super::prices::Estimate;
-use super::table::{Column, Role, Table, Terminal};
-use super::text::{count, dollars, json_line, name, number};
-use super::view;
+use super::table::Terminal;
+use super::text::{count, dollars, json_line, name, percent};
 use super::window::TimeWindow;
-use crate::{Coverage, Summary, Tokens, UsageSummary};
+use super::{Group, Key, RecordedCost, Report, rows, view};
+use crate::{Summary, UsageSummary};
 
 /// The summary, with a field more for each flag that asks for one.
 #[derive(Serialize)]
@@ -24,13 +23,43 @@ struct Json<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     list_price_estimate: Option<&'a Estimate>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    recorded_cost: Option<RecordedCost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     groups: Option<Vec<JsonGroup<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    other_groups: Option<JsonRest<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JsonRest<'a> {
+    count: usize,
+    usage: UsageSummary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    list_price_estimate: Option<&'a Estimate>,
+}
+
+#[derive(Serialize)]
+struct JsonSession<'a> {
+    started: Option<String>,
+    ended: Option<String>,
+    project: Option<&'a str>,
+    model: Option<&'a str>,
+}
+
+impl<'a> From<&'a Group> for JsonSession<'a> {
+    fn from(group: &'a Group) -> Self {
+        let [started, ended] = [group.first, group.last].map(|time| time?.to_rfc3339());
+        Self { started, ended, project: group.project(), model: group.main_model() }
+    }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct JsonGroup<'a> {
     key: BTreeMap<&'static str, &'a Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session: Option<JsonSession<'a>>,
     usage: UsageSummary,
     #[serde(skip_serializing_if = "Option::is_none")]
     list_price_estimate: Option<&'a Estimate>,
@@ -38,10 +67,11 @@ struct JsonGroup<'a> {
 
 pub(super) fn json(
     out: &mut dyn Write,
-    Report { summary, window, keys, groups, estimate }: &Report,
+    Report { summary, window, keys, groups, estimate, recorded_cost, rest, .. }: &Report,
 ) -> io::Result<()> {
     let rows = groups.iter().map(|group| JsonGroup {
         key: keys.iter().map(|key| key.name()).zip(&group.values).collect(),
+        session: (*keys == [Key::Session]).then(|| group.into()),
         usage: (&group.tally).into(),
         list_price_estimate: group.estimate.as_ref(),
     });
@@ -50,73 +80,51 @@ pub(super) fn json(
         window: window.is_limited().then_some(window),
         list_price_estimate: estimate.as_ref(),
         groups: (!keys.is_empty()).then(|| rows.collect()),
+        recorded_cost: *recorded_cost,
+        other_groups: rest.as_ref().map(|rest| JsonRest {
+            count: rest.count,
+            usage: (&rest.sum.tally).into(),
+            list_price_estimate: rest.sum.estimate.as_ref(),
+        }),
     };
     json_line(out, &json)
 }
 
 pub(super) fn text(out: &mut dyn Write, report: &Report, terminal: Terminal) -> io::Result<()> {
-    let Report { summary, window, keys, groups, estimate } = report;
-    if keys.is_empty() && estimate.is_none() && !window.is_limited() {
-        return view::write_summary(out, summary);
-    }
+    let Report { summary, window, groups, total, .. } = report;
     writeln!(out, "{}", view::headline(summary))?;
     window.describe().iter().try_for_each(|window| writeln!(out, "{window}"))?;
     writeln!(out)?;
-    if keys.is_empty() || groups.is_empty() {
-        view::breakdown(out, summary)?;
+    if groups.is_empty() {
+        view::breakdown(out, summary, total.tally.tokens_at_least())?;
     } else {
-        table(report).write(out, terminal)?;
-        if summary.usage.coverage == Coverage::Partial {
+        let (table, has_mark) = rows::table(report, terminal);
+        table.write(out, terminal)?;
+        if has_mark {
             writeln!(out, "* partial: some usage is missing")?;
         }
         writeln!(out)?;
     }
-    estimate.iter().try_for_each(|estimate| price_note(out, estimate))?;
-    view::details(out, summary)
-}
-
-fn table(Report { summary, keys, groups, estimate, .. }: &Report) -> Table {
-    let rows = groups.iter().map(|group| ((&group.tally).into(), group.estimate.as_ref()));
-    let rows: Vec<(UsageSummary, _)> = rows.chain([(summary.usage, estimate.as_ref())]).collect();
-    let mut columns = Vec::new();
-    for (index, key) in keys.iter().enumerate() {
-        let values = groups.iter().map(|group| group.values[index].as_deref());
-        let cells = values.map(|value| value.map_or("(unknown)".into(), name));
-        let footer = if index == 0 { "Total" } else { "" };
-        columns.push(Column::new(Role::Name, key.name(), cells.chain([footer.into()])));
+    if total.estimate.is_some() {
+        price_note(out, report)?;
+        writeln!(out)?;
     }
-    let figure = |tokens: Option<u64>| tokens.map_or("unknown".into(), number);
-    let part = |heading, part: fn(&Tokens) -> Option<u64>| {
-        Column::new(
-            Role::Detail,
-            heading,
-            rows.iter().map(|(usage, _)| figure(part(&usage.tokens))),
-        )
-    };
-    columns.push(part("input", |tokens| tokens.input_tokens));
-    columns.push(part("cached", |tokens| tokens.cached_input_tokens));
-    columns.push(part("output", |tokens| tokens.output_tokens));
-    let totals = rows.iter().map(|(usage, _)| {
-        let mark = if usage.coverage == Coverage::Partial { "*" } else { "" };
-        format!("{mark}{}", figure(usage.tokens.total_tokens))
-    });
-    columns.push(Column::new(Role::Figure, "tokens", totals));
-    if estimate.is_some() {
-        let prices = rows.iter().filter_map(|(_, estimate)| estimate.map(price));
-        columns.push(Column::new(Role::Figure, "list est.", prices));
+    view::details(out, summary, &total.losses)?;
+    // Below a table, what holds for every report of these runtimes gets one line.
+    let general = summary.limits.len() - report.caveats;
+    if groups.is_empty() || general < 2 {
+        return view::limits(out, &summary.limits);
     }
-    let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
-    Table { columns, weights: weights.collect() }
+    view::limits(out, &summary.limits[general..])?;
+    writeln!(out, "These sources have {general} known blind spots, which are listed without --by.")
 }
 
-fn price(estimate: &Estimate) -> String {
-    let is_whole = estimate.unpriced_tokens == 0;
-    let Some(usd) = estimate.usd() else { return if is_whole { "-" } else { "unpriced" }.into() };
-    format!("{}{}", if is_whole { "" } else { "≥" }, dollars(usd))
-}
-
-fn price_note(out: &mut dyn Write, estimate: &Estimate) -> io::Result<()> {
-    writeln!(out, "List-price estimate, not a bill: {}", price(estimate))?;
+pub(super) fn price_note(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let Some(estimate) = &report.estimate else { return Ok(()) };
+    writeln!(out, "List-price estimate, not a bill: {}", estimate.cell())?;
+    if let Some(source) = report.price_source {
+        writeln!(out, "  At API prices ({source}), not a subscription's charge.")?;
+    }
     if estimate.unpriced_tokens > 0 {
         let models: Vec<_> = estimate.unpriced_models.iter().map(|model| name(model)).collect();
         let why = if models.is_empty() {
@@ -126,5 +134,9 @@ fn price_note(out: &mut dyn Write, estimate: &Estimate) -> io::Result<()> {
         };
         writeln!(out, "  Unpriced: {}, {why}.", count(estimate.unpriced_tokens, "token"))?;
     }
-    writeln!(out)
+    if let Some(RecordedCost { usd, tokens }) = report.recorded_cost {
+        let share = percent(tokens, report.summary.usage.tokens.total_tokens.unwrap_or(0));
+        writeln!(out, "  The runtimes' own figure: {}, for {share} of the tokens.", dollars(usd))?;
+    }
+    Ok(())
 }

@@ -15,6 +15,8 @@ const MIN_NAME: usize = 10;
 pub(super) enum Role {
     /// It may be shortened.
     Name,
+    /// It stays whole, on the left.
+    Label,
     /// It may be left out.
     Detail,
     /// It stays whole.
@@ -23,7 +25,7 @@ pub(super) enum Role {
 
 pub(super) struct Column {
     role: Role,
-    /// The heading, one cell per row, and the footer.
+    /// The heading, one cell per row, and the footer if there is one.
     cells: Vec<String>,
     width: usize,
 }
@@ -36,7 +38,11 @@ impl Column {
     }
 
     fn cell(&self, line: usize) -> String {
-        let alignment = if self.role == Role::Name { Alignment::Left } else { Alignment::Right };
+        let alignment = if matches!(self.role, Role::Name | Role::Label) {
+            Alignment::Left
+        } else {
+            Alignment::Right
+        };
         pad_str(&shorten(&self.cells[line], self.width), self.width, alignment, None).into_owned()
     }
 }
@@ -64,7 +70,7 @@ impl Table {
         let heaviest = self.weights.iter().copied().max().unwrap_or(0);
         let text = |line| {
             let cells: Vec<_> = self.columns.iter().map(|column| column.cell(line)).collect();
-            cells.join(GUTTER)
+            cells.join(GUTTER).trim_end().to_owned()
         };
         writeln!(out, "{}", style(text(0)).bold())?;
         for (line, &weight) in (1..).zip(&self.weights) {
@@ -75,7 +81,11 @@ impl Table {
                 writeln!(out, "{}{GUTTER}{bar}", text(line))?;
             }
         }
-        writeln!(out, "{}", style(text(self.weights.len() + 1)).bold())
+        let footer = self.weights.len() + 1;
+        if self.columns.iter().all(|column| column.cells.len() > footer) {
+            writeln!(out, "{}", style(text(footer)).bold())?;
+        }
+        Ok(())
     }
 
     /// Narrows the table to `width` as far as it can, and returns the room that is left for bars.
@@ -103,7 +113,7 @@ impl Table {
 }
 
 /// Cuts the middle out of `text`, since ids and paths tend to differ at their ends.
-fn shorten(text: &str, width: usize) -> String {
+pub(super) fn shorten(text: &str, width: usize) -> String {
     if measure_text_width(text) <= width {
         return text.to_owned();
     }

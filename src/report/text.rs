@@ -58,6 +58,42 @@ pub fn dollars(usd: f64) -> String {
     }
 }
 
+/// A count to three figures, as in `950`, `12.3k` or `4.10M`.
+pub(super) fn brief(count: u64) -> String {
+    let units = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")];
+    let unit = units.into_iter().find(|(size, _)| count as f64 >= size * 0.9995);
+    unit.map_or(count.to_string(), |(size, unit)| {
+        let figure = count as f64 / size;
+        let decimals = usize::from(figure < 99.95) + usize::from(figure < 9.995);
+        format!("{figure:.decimals$}{unit}")
+    })
+}
+
+/// `part` as a share of `whole`. A small one gets a decimal, so that it does not look like nothing.
+pub(super) fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        share @ (0.0 | 9.95..) => format!("{share:.0}%"),
+        share @ 0.05.. => format!("{share:.1}%"),
+        _ => "<0.1%".into(),
+    }
+}
+
+/// A count, or else the least that it can be after `mark`.
+pub(super) fn at_least(exact: Option<u64>, least: Option<u64>, mark: &str) -> String {
+    let least = || least.filter(|&least| least > 0).map(|least| format!("{mark}{}", number(least)));
+    exact.map(number).or_else(least).unwrap_or("unknown".into())
+}
+
+/// `45 min`, `3 h` or `12 days`.
+pub(super) fn duration(millis: i64) -> String {
+    match millis.unsigned_abs() / 60_000 {
+        0 => "under a minute".into(),
+        minutes @ ..120 => format!("{minutes} min"),
+        minutes @ ..2880 => format!("{} h", minutes / 60),
+        minutes => format!("{} days", minutes / 1440),
+    }
+}
+
 /// `1 turn` or `3,400 turns`.
 pub fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::text::{count, location, number, plain};
-use crate::{Coverage, Summary};
+use super::gaps::Losses;
+use super::text::{at_least, count, location, number, plain};
+use crate::{Coverage, Summary, Tokens};
 
 /// The total and how far it can be trusted, in one line.
 pub fn headline(summary: &Summary) -> String {
@@ -24,17 +25,21 @@ pub fn headline(summary: &Summary) -> String {
 /// Writes a summary for people.
 pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}\n", headline(summary))?;
-    breakdown(out, summary)?;
-    details(out, summary)
+    breakdown(out, summary, Tokens::default())?;
+    details(out, summary, &Losses::default())?;
+    limits(out, &summary.limits)
 }
 
 /// Everything that follows the figures: the turns, the sources and what is missing.
-pub(super) fn details(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+pub(super) fn details(out: &mut dyn Write, summary: &Summary, losses: &Losses) -> io::Result<()> {
     writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
-    if !summary.issues.is_empty() {
+    let lost = losses.describe(summary.usage.tokens.total_tokens.unwrap_or(0));
+    lost.iter().try_for_each(|lost| writeln!(out, "{lost}"))?;
+    let mut issues = summary.issues.iter().filter(|issue| !losses.cover(issue)).peekable();
+    if issues.peek().is_some() {
         writeln!(out, "\nMissing")?;
     }
-    for issue in &summary.issues {
+    for issue in issues {
         let first = if issue.count > 1 {
             format!(", {} times, first", number(issue.count))
         } else {
@@ -43,26 +48,30 @@ pub(super) fn details(out: &mut dyn Write, summary: &Summary) -> io::Result<()> 
         writeln!(out, "  {}{first} at {}", issue.code, location(&issue.source, issue.line))?;
         writeln!(out, "    {}\n    Next: {}", issue.code.meaning(), issue.next)?;
     }
-    if !summary.limits.is_empty() {
-        writeln!(out, "\nWhat these sources cannot show")?;
-    }
-    summary.limits.iter().try_for_each(|limit| writeln!(out, "  {limit}"))
+    Ok(())
 }
 
-/// The parts of the total, if there is one.
-pub(super) fn breakdown(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+pub(super) fn limits(out: &mut dyn Write, limits: &[&str]) -> io::Result<()> {
+    if !limits.is_empty() {
+        writeln!(out, "\nWhat these sources cannot show")?;
+    }
+    limits.iter().try_for_each(|limit| writeln!(out, "  {limit}"))
+}
+
+/// The parts of the total, if there is one. Where one is unknown, `least` may bound it.
+pub(super) fn breakdown(out: &mut dyn Write, summary: &Summary, least: Tokens) -> io::Result<()> {
     let tokens = summary.usage.tokens;
     if tokens.total_tokens.is_none() {
         return Ok(());
     }
     let rows = [
-        ("Input", tokens.input_tokens),
-        ("  cached", tokens.cached_input_tokens),
-        ("  cache write", tokens.cache_write_input_tokens),
-        ("Output", tokens.output_tokens),
-        ("  reasoning", tokens.reasoning_output_tokens),
+        ("Input", tokens.input_tokens, least.input_tokens),
+        ("  cached", tokens.cached_input_tokens, least.cached_input_tokens),
+        ("  cache write", tokens.cache_write_input_tokens, least.cache_write_input_tokens),
+        ("Output", tokens.output_tokens, least.output_tokens),
+        ("  reasoning", tokens.reasoning_output_tokens, least.reasoning_output_tokens),
     ];
-    let rows = rows.map(|(label, tokens)| (label, tokens.map_or("unknown".into(), number)));
+    let rows = rows.map(|(label, exact, least)| (label, at_least(exact, least, "at least ")));
     let width = rows.iter().map(|(_, tokens)| tokens.len()).max().unwrap_or(0);
     rows.iter().try_for_each(|(label, tokens)| writeln!(out, "  {label:<15}{tokens:>width$}"))?;
     writeln!(out)

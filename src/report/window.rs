@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use jiff::civil::{Date, DateTime};
+use jiff::civil::{Date, DateTime, Weekday};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
@@ -15,7 +15,9 @@ use crate::{Filter, Summary, Time};
 #[non_exhaustive]
 pub enum WindowError {
     /// The text is no [`When`].
-    #[error("expected a date (2026-09-01), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)")]
+    #[error(
+        "expected a date (2026-09-01, 2026-09, today, monday), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)"
+    )]
     NotATime,
     /// The text is no time zone.
     #[error("expected a zone that this system knows (Europe/Paris, UTC) or an offset (+05:30)")]
@@ -43,12 +45,32 @@ pub enum When {
     Instant(Timestamp),
     /// This long before now.
     Ago(Box<Span>),
+    /// The whole day this many days before today.
+    DaysAgo(u16),
+    /// The latest such day, which may be today.
+    Weekday(Weekday),
+    /// The whole month of this date.
+    Month(Date),
 }
+
+const WEEKDAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 impl FromStr for When {
     type Err = WindowError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let word = text.to_ascii_lowercase();
+        let mut weekdays = WEEKDAYS.into_iter().zip(Weekday::Monday.cycle_forward());
+        if let Some((_, day)) = weekdays.find(|(name, _)| word == *name || word == name[..3]) {
+            return Ok(Self::Weekday(day));
+        }
+        match (&*word, format!("{text}-01").parse()) {
+            ("today", _) => return Ok(Self::DaysAgo(0)),
+            ("yesterday", _) => return Ok(Self::DaysAgo(1)),
+            (_, Ok(first)) if text.len() == "2026-09".len() => return Ok(Self::Month(first)),
+            _ => {}
+        }
         // The parser of dates would accept a time too, and drop it.
         let absolute = if text.contains([':', 'T', 't', ' ']) {
             text.parse().map(Self::Instant).or_else(|_| text.parse().map(Self::Local))
@@ -63,8 +85,13 @@ impl FromStr for When {
 
 impl When {
     fn start(&self, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, jiff::Error> {
+        let today = zone.to_datetime(now).date();
+        let back = |days: i32| zone.to_timestamp(today.checked_sub(Span::new().days(days))?.into());
         match *self {
             Self::Day(date) => zone.to_timestamp(date.into()),
+            Self::Month(date) => zone.to_timestamp(date.first_of_month().into()),
+            Self::DaysAgo(days) => back(days.into()),
+            Self::Weekday(day) => back(today.weekday().since(day).into()),
             Self::Local(time) => zone.to_timestamp(time),
             Self::Instant(time) => Ok(time),
             Self::Ago(ref span) => {
@@ -78,6 +105,10 @@ impl When {
             // 9999-12-31 is a common way to say "no end".
             Self::Day(date) if date == Date::MAX => Ok(Timestamp::MAX),
             Self::Day(date) => Self::Day(date.tomorrow()?).start(zone, now),
+            Self::Month(date) => Self::Day(date.last_of_month()).end(zone, now),
+            Self::DaysAgo(_) | Self::Weekday(_) => {
+                Self::Day(zone.to_datetime(self.start(zone, now)?).date()).end(zone, now)
+            }
             _ => self.start(zone, now),
         }
     }
@@ -161,6 +192,12 @@ impl TimeWindow {
                 *count = Some(0);
             }
         }
+    }
+
+    /// `time` in the window's zone, in a pattern of `strftime`.
+    pub(super) fn format(&self, time: Time, pattern: &str) -> Option<String> {
+        let time = Timestamp::from_millisecond(time.millis()).ok()?;
+        Some(self.zone.to_datetime(time).strftime(pattern).to_string())
     }
 
     /// The window in words, unless it is all time.

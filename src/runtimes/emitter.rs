@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Format, Place, Runtime, Scope, ThreadKey};
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Time, Usage, Verdict,
-    Version,
+    About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Time, Usage,
+    Verdict, Version,
 };
 
 /// What a fold says.
@@ -13,6 +13,7 @@ use crate::model::{
 pub(crate) enum Statement {
     Fact(Fact),
     Note(Note),
+    Remark(Remark),
 }
 
 /// A fold sets the public fields as it goes; each fact is placed where they then point.
@@ -30,7 +31,7 @@ pub(crate) struct Emitter {
     pub(crate) time: Option<Time>,
     /// How many facts had no id of their own. A line with one takes more memory each time it comes.
     pub(crate) unnamed: u64,
-    /// How many items were noted.
+    /// How many items and remarks were kept.
     pub(crate) items: u64,
     /// The last scope that a fact was given, for the next to share.
     shared: Arc<Scope>,
@@ -128,6 +129,11 @@ impl Emitter {
         if self.audit {
             self.note(Note::Item(item));
         }
+    }
+
+    pub(crate) fn remark(&mut self, remark: Remark) {
+        self.items += u64::from(!matches!(remark, Remark::RateLimit(_)));
+        self.state(Statement::Remark(remark));
     }
 
     fn note(&mut self, note: Note) {

@@ -12,12 +12,14 @@ mod opencode;
 mod emitter;
 mod place;
 mod registry;
+mod remarks;
 mod spec;
 mod store;
 mod translate;
 
 pub(crate) use self::emitter::{Emitter, Statement};
 pub(crate) use self::place::{Place, Scope, ThreadKey};
+pub(crate) use self::remarks::Remarked;
 pub(crate) use self::spec::*;
 pub(crate) use self::store::{Database, Events, Schema, Tree};
 pub(crate) use self::translate::{

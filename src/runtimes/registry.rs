@@ -85,6 +85,23 @@ macro_rules! registry {
                 })
             }
 
+            /// `decoded`, with those of the remarks of `event` that are `wanted`.
+            pub(crate) fn with_remarks(
+                self,
+                decoded: Decoded<AnyEvent>,
+                event: $crate::json::Value<'_>,
+                wanted: $crate::model::Remarks,
+            ) -> Decoded<AnyEvent> {
+                let mut out = Remarked { wanted, found: Vec::new() };
+                match self { $($(#[$only] Self::$format => <$module::$format>::remarks(event, &mut out),)*)* }
+                let wrap = |event, found| AnyEvent::Remarked(Box::new((event, found)));
+                match decoded {
+                    _ if out.found.is_empty() => decoded,
+                    Decoded::Ignored => Decoded::Event(wrap(None, out.found)),
+                    _ => decoded.map(|event| wrap(Some(event), out.found)),
+                }
+            }
+
             /// See [`Translator::skim`].
             #[inline]
             pub(crate) fn skim(self, line: &[u8]) -> Option<(Decoded<AnyEvent>, &[u8])> {
@@ -99,12 +116,16 @@ macro_rules! registry {
         #[derive(Debug)]
         pub(crate) enum AnyEvent {
             $($(#[$only] $format(<$module::$format as Translator>::Event),)*)*
+            Remarked(Box<(Option<AnyEvent>, Vec<$crate::model::Remark>)>),
         }
 
         impl AnyEvent {
             /// See [`Translator::could_be_anyones`].
             pub(crate) fn could_be_anyones(&self) -> bool {
-                match self { $($(#[$only] Self::$format(event) => <$module::$format>::could_be_anyones(event),)*)* }
+                match self {
+                    $($(#[$only] Self::$format(event) => <$module::$format>::could_be_anyones(event),)*)*
+                    Self::Remarked(remarked) => remarked.0.as_ref().is_some_and(Self::could_be_anyones),
+                }
             }
         }
 
@@ -124,8 +145,21 @@ macro_rules! registry {
             pub(crate) fn fold(&mut self, event: AnyEvent, out: &mut Emitter) -> Result<(), $crate::model::Code> {
                 match (self, event) {
                     $($(#[$only] (Self::$format(translator), AnyEvent::$format(event)) => translator.fold(event, out),)*)*
+                    (translator, AnyEvent::Remarked(remarked)) => translator.fold_remarked(*remarked, out),
                     _ => Err($crate::model::Code::MixedInterfaces),
                 }
+            }
+
+            #[cold]
+            fn fold_remarked(
+                &mut self,
+                (event, remarks): (Option<AnyEvent>, Vec<$crate::model::Remark>),
+                out: &mut Emitter,
+            ) -> Result<(), $crate::model::Code> {
+                event.map_or(Ok(()), |event| self.fold(event, out))?;
+                let review = |remark| match self { $($(#[$only] Self::$format(translator) => translator.review(remark),)*)* };
+                remarks.into_iter().filter_map(review).for_each(|remark| out.remark(remark));
+                Ok(())
             }
 
             /// See [`Translator::close`].

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 
 use arrayvec::ArrayString;
 
-use super::{Emitter, FormatSpec};
+use super::{Emitter, FormatSpec, Remarked};
 use crate::json::Value;
-use crate::model::{Code, Tokens, Usage};
+use crate::model::{Code, Remark, Tokens, Usage};
 
 /// Turns the events of one format into facts, in two steps.
 ///
@@ -43,6 +43,14 @@ pub(crate) trait Translator: Clone + Debug + Default {
     ///
     /// A fact must hold whatever comes later in the capture.
     fn fold(&mut self, event: Self::Event, out: &mut Emitter) -> Result<(), Code>;
+
+    /// Finds the remarks of `event`. It is called only if some are wanted.
+    fn remarks(_event: Value<'_>, _out: &mut Remarked) {}
+
+    /// Corrects a remark of the event that was last folded, or drops it.
+    fn review(&self, remark: Remark) -> Option<Remark> {
+        Some(remark)
+    }
 
     /// States the facts that depend on the capture ending here.
     fn close(&mut self, _out: &mut Emitter) {}

@@ -1,5 +1,6 @@
 //! Claude Code. `docs/formats.md` says what each of its formats shows.
 
+mod remarks;
 mod reply;
 mod stream;
 mod transcript;

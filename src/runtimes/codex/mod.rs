@@ -2,6 +2,7 @@
 
 mod app_server;
 mod exec;
+mod remarks;
 mod rollout;
 mod shared;
 

@@ -2,6 +2,7 @@
 
 mod chat;
 mod json;
+mod remarks;
 mod stream;
 mod tokens;
 

@@ -5,7 +5,7 @@ use super::part::{self, SessionEvent};
 use super::{MESSAGE_MARKERS, response};
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, SourceRole, Translator};
+use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OpenCodeExport(Sessions);
@@ -45,6 +45,10 @@ impl Translator for OpenCodeExport {
             }
         }
         Some(Decoded::all_of(events))
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     fn fold(&mut self, event: Vec<SessionEvent>, out: &mut Emitter) -> Result<(), Code> {

@@ -4,6 +4,7 @@ mod audit;
 mod export;
 mod fold;
 mod part;
+mod remarks;
 mod response;
 mod run;
 mod schema;

@@ -9,7 +9,9 @@ use super::fold::Sessions;
 use super::part::{SessionEvent, Update, millis, part};
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator, string_after};
+use crate::runtimes::{
+    Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator, string_after,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OpenCodeRun(Sessions);
@@ -38,6 +40,10 @@ impl Translator for OpenCodeRun {
 
     fn could_be_anyones(event: &SessionEvent) -> bool {
         event.session.is_none() && matches!(event.kind, Update::Error { .. })
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use super::part::{self, SessionEvent, Update, millis};
 use super::{STEP_MARKERS, server_v2};
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator};
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OpenCodeServer(Sessions);
@@ -25,6 +25,10 @@ impl Translator for OpenCodeServer {
     #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         decode(event)
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     #[inline]

@@ -5,7 +5,9 @@ use super::fold::Sessions;
 use super::part::{self, SessionEvent};
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, SourceRole, Translator, Tree};
+use crate::runtimes::{
+    Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator, Tree,
+};
 
 const TREE: Tree = Tree {
     name: "storage",
@@ -41,6 +43,10 @@ impl Translator for OpenCodeStorage {
             (true, false) => part::message(event).map_or(Decoded::Ignored, Decoded::Event),
             (false, false) => Decoded::Event(part::session(event, true)),
         })
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     fn fold(&mut self, event: SessionEvent, out: &mut Emitter) -> Result<(), Code> {

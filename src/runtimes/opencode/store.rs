@@ -5,7 +5,7 @@ use super::part::{self, SessionEvent};
 use super::{MESSAGE_MARKERS, response, schema, server};
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, SourceRole, Translator};
+use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct OpenCodeStore(Sessions);
@@ -31,6 +31,10 @@ impl Translator for OpenCodeStore {
             "session_message" => response::message(row, row.get("sessionID").id()),
             _ => return server::decode(event),
         })
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     fn fold(&mut self, event: SessionEvent, out: &mut Emitter) -> Result<(), Code> {

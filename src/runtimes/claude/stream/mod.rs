@@ -7,7 +7,7 @@ use self::decode::StreamEvent;
 pub(crate) use self::fold::ClaudeStream;
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator};
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
 impl Translator for ClaudeStream {
     const SPEC: FormatSpec = FormatSpec {
@@ -24,6 +24,10 @@ impl Translator for ClaudeStream {
     #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {
         decode::decode(event)
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use self::decode::TranscriptEvent;
 pub(crate) use self::fold::ClaudeTranscript;
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, SourceRole, Translator};
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
 impl Translator for ClaudeTranscript {
     const SPEC: FormatSpec = FormatSpec {
@@ -26,6 +26,10 @@ impl Translator for ClaudeTranscript {
     #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<TranscriptEvent>> {
         decode::decode(event)
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     #[inline]

@@ -6,8 +6,8 @@ use super::ancestry::Ancestry;
 use super::counter::Counter;
 use super::decode::{Payload, Record, RolloutEvent, Session};
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Request, Role, Time, Turn, TurnState, Until, Verdict,
-    Version, id,
+    About, Code, Fact, Fingerprint, Gap, Id, Remark, Request, Role, Time, Turn, TurnState, Until,
+    Verdict, Version, id,
 };
 use crate::runtimes::Emitter;
 use crate::runtimes::codex::shared::Snapshot;
@@ -129,6 +129,14 @@ impl CodexRollout {
                 }
             }
         }
+    }
+
+    pub(super) fn own_remark(&self, mut remark: Remark) -> Option<Remark> {
+        if let Remark::Call { precedes_usage, .. } = &mut remark {
+            // Releases without turn marks write a response's output after its usage.
+            *precedes_usage = self.turns.marked;
+        }
+        (!self.is_inherited()).then_some(remark)
     }
 
     /// Whether these lines tell of work that this thread did not do.

@@ -10,8 +10,8 @@ mod skim_usage;
 use self::decode::RolloutEvent;
 pub(crate) use self::fold::CodexRollout;
 use crate::json::Value;
-use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
+use crate::model::{Code, Remark};
+use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, Remarked, SourceRole, Translator};
 
 impl Translator for CodexRollout {
     const SPEC: FormatSpec = FormatSpec {
@@ -34,6 +34,14 @@ impl Translator for CodexRollout {
     #[inline]
     fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
         skim::skim(line)
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
+    }
+
+    fn review(&self, remark: Remark) -> Option<Remark> {
+        self.own_remark(remark)
     }
 
     #[inline]

@@ -7,7 +7,9 @@ use self::decode::ChatEntry;
 pub(crate) use self::fold::GeminiChat;
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
+use crate::runtimes::{
+    Container, Decoded, Emitter, FormatSpec, Marker, Remarked, SourceRole, Translator,
+};
 
 impl Translator for GeminiChat {
     const SPEC: FormatSpec = FormatSpec {
@@ -26,6 +28,10 @@ impl Translator for GeminiChat {
     #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {
         decode::decode(event)
+    }
+
+    fn remarks(event: Value<'_>, out: &mut Remarked) {
+        super::remarks::remarks(event, out);
     }
 
     #[inline]

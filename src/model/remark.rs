@@ -1,0 +1,45 @@
+//! What a capture says besides usage. A remark changes no total and no digest, and is never stored.
+
+use super::{Fingerprint, Id, Time};
+
+/// The remarks to keep. By default there are none, and reading pays nothing for them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remarks {
+    /// What the runtime itself says that requests and sessions cost.
+    pub costs: bool,
+    /// The latest reading of each rate limit.
+    pub rate_limits: bool,
+    /// Compactions, the names of the tools that were called, and the sizes of their results.
+    pub activity: bool,
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "report"), expect(dead_code, reason = "only reports read remarks"))]
+pub(crate) enum Remark {
+    Call {
+        id: Fingerprint,
+        tool: Id,
+        /// The usage of the request that made the call is written after it, not before.
+        precedes_usage: bool,
+    },
+    /// The size in bytes of a call's result. Of a line over the bound it is too small.
+    Result(Fingerprint, u64),
+    Compaction(Fingerprint),
+    /// The price in US dollars of the request with this id.
+    Cost(Id, f64),
+    /// The price of a session with its sub-agents, when they had used this many tokens.
+    SessionCost(u64, f64),
+    RateLimit(RateLimit),
+}
+
+/// How much of a plan's allowance for some stretch of time is used up.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "report"), expect(dead_code, reason = "only reports read remarks"))]
+pub(crate) struct RateLimit {
+    /// Tells apart the allowances of one runtime.
+    pub(crate) name: Id,
+    pub(crate) window_minutes: Option<u64>,
+    pub(crate) used_percent: f64,
+    pub(crate) resets_at: Option<Time>,
+}

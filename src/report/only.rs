@@ -1,0 +1,140 @@
+//! Narrows a report to some projects, models, providers, runtimes or threads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use super::projects::{Projects, canonical, short_name};
+use super::{Key, Query};
+use crate::reconcile::LeftOut;
+use crate::{Entry, EntryKind, Error, Observation, Runtime, State};
+
+const KEYS: [Key; 7] =
+    [Key::Project, Key::Model, Key::Provider, Key::Runtime, Key::Session, Key::Run, Key::Thread];
+
+/// A condition on usage, such as `project=api` or `model=gpt-5*`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Only {
+    pub(super) key: Key,
+    value: String,
+}
+
+/// Why a text is no [`Only`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OnlyError {
+    /// It has no known key, or no value.
+    #[error(
+        "expected KEY=VALUE, where KEY is project, model, provider, runtime, session or thread"
+    )]
+    NotACondition,
+    /// It names a runtime that this release does not know.
+    #[error("the runtimes are {}", Runtime::ALL.iter().map(|runtime| runtime.name()).collect::<Vec<_>>().join(", "))]
+    NoSuchRuntime,
+}
+
+impl FromStr for Only {
+    type Err = OnlyError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, value) = text.split_once('=').ok_or(OnlyError::NotACondition)?;
+        let key = KEYS.into_iter().find(|key| key.name() == name && !value.is_empty());
+        let only = Self { key: key.ok_or(OnlyError::NotACondition)?, value: value.to_owned() };
+        let is_known = || Runtime::ALL.iter().any(|runtime| only.matches(runtime.name()));
+        if only.key != Key::Runtime || is_known() {
+            Ok(only)
+        } else {
+            Err(OnlyError::NoSuchRuntime)
+        }
+    }
+}
+
+impl Only {
+    fn matches(&self, name: &str) -> bool {
+        let is = |name: &str| match self.value.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name.eq_ignore_ascii_case(&self.value),
+        };
+        match self.key {
+            Key::Session | Key::Run | Key::Thread => is(name) || name.starts_with(&self.value),
+            Key::Project => is(name) || is(short_name(name)) || name == canonical(&self.value),
+            _ => is(name),
+        }
+    }
+}
+
+/// Whether the conditions hold, or `None` if that depends on something that is unknown.
+fn verdict(query: &Query, projects: &Projects, entry: &Entry<'_>) -> Option<bool> {
+    let mut verdict = Some(true);
+    for key in KEYS {
+        let mut conditions = query.only.iter().filter(|only| only.key == key).peekable();
+        let value = match key {
+            _ if conditions.peek().is_none() => continue,
+            Key::Project => projects.name(entry),
+            Key::Model => entry.model.or(query.model.as_deref()),
+            Key::Provider => entry.provider,
+            Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
+            Key::Thread => entry.thread,
+            _ => entry.run,
+        };
+        let stated = entry.project.filter(|_| key == Key::Project).map(canonical);
+        let names = || value.into_iter().chain(stated.as_deref());
+        match value {
+            None => verdict = None,
+            Some(_) if conditions.any(|only| names().any(|name| only.matches(name))) => {}
+            Some(_) => return Some(false),
+        }
+    }
+    verdict
+}
+
+/// Leaves out of `state` what the query's conditions do not select, and returns what a reader of
+/// the result must be told.
+///
+/// A gap that may belong to the selection stays: one in a thread with selected usage, or with none.
+pub(super) fn apply(
+    query: &Query,
+    projects: &Projects,
+    state: &mut State,
+) -> Result<Vec<&'static str>, Error> {
+    state.leave_out(LeftOut::default());
+    if query.only.is_empty() {
+        return Ok(Vec::new());
+    }
+    #[derive(Default)]
+    struct Thread {
+        has_selected: bool,
+        has_other: bool,
+        others: BTreeSet<(Option<String>, Option<String>)>,
+    }
+    let (mut threads, mut has_doubt) = (BTreeMap::<_, Thread>::new(), false);
+    state.entries(|entry| {
+        let id = entry.thread.unwrap_or_default().to_owned();
+        let thread = threads.entry((entry.runtime, id)).or_default();
+        let is_usage = matches!(entry.kind, EntryKind::Usage(Observation { counted: Some(_), .. }));
+        let verdict = verdict(query, projects, entry);
+        has_doubt |= is_usage && verdict.is_none();
+        match verdict {
+            Some(true) => thread.has_selected = true,
+            None if !is_usage => {}
+            _ => {
+                thread.has_other = true;
+                thread.others.insert((entry.provider.map(Into::into), entry.model.map(Into::into)));
+            }
+        }
+    })?;
+    let mut caveats = Vec::new();
+    if !threads.values().any(|thread| thread.has_selected) {
+        caveats.push("Nothing matches --only. --by lists the values that there are.");
+    }
+    if has_doubt {
+        caveats
+            .push("Usage that does not state what --only asks about is left out, and may match.");
+    }
+    let mut left_out = LeftOut::default();
+    for ((runtime, id), thread) in threads.into_iter().filter(|(_, thread)| thread.has_other) {
+        let models = thread.has_selected.then(|| thread.others.into_iter().collect());
+        left_out.entry(runtime).or_default().insert(id, models);
+    }
+    state.leave_out(left_out);
+    Ok(caveats)
+}

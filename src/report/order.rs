@@ -1,0 +1,81 @@
+//! Puts groups in order, and sums up those that do not make the top.
+
+use std::cmp::Reverse;
+
+use super::group::{Group, Key};
+use super::prices::Estimate;
+
+/// The order of a report's groups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sort {
+    /// By their keys, with the unknown last. Sessions go by their start.
+    #[default]
+    Key,
+    /// The most tokens first.
+    Tokens,
+    /// The highest estimate first.
+    Cost,
+    /// The most requests first.
+    Requests,
+    /// The most recently active first.
+    Recent,
+}
+
+impl Sort {
+    /// Every order.
+    pub const ALL: &[Self] = &[Self::Key, Self::Tokens, Self::Cost, Self::Requests, Self::Recent];
+
+    /// The name that flags use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Key => "key",
+            Self::Tokens => "tokens",
+            Self::Cost => "cost",
+            Self::Requests => "requests",
+            Self::Recent => "recent",
+        }
+    }
+
+    /// Groups that tie stay in order of their keys.
+    pub(super) fn apply(self, keys: &[Key], groups: &mut [Group]) {
+        groups.sort_by(|a, b| rank(keys, a).cmp(rank(keys, b)));
+        let usd = |group: &Group| group.estimate.as_ref().and_then(Estimate::usd).unwrap_or(-1.0);
+        match self {
+            Self::Key => {}
+            Self::Tokens => groups.sort_by_key(|group| Reverse(group.tally.tokens().total_tokens)),
+            Self::Cost => groups.sort_by(|a, b| usd(b).total_cmp(&usd(a))),
+            Self::Requests => groups.sort_by_key(|group| Reverse(group.tally.requests())),
+            Self::Recent => groups.sort_by_key(|group| Reverse(group.last)),
+        }
+    }
+}
+
+fn rank<'a>(keys: &'a [Key], group: &'a Group) -> impl Iterator<Item = impl Ord + 'a> {
+    keys.iter().zip(&group.values).map(move |(key, value)| {
+        // Ids have no order of their own, and attempt 10 comes after attempt 9.
+        let time = group.first.filter(|_| *key == Key::Turn || keys == [Key::Session]);
+        let digits = value.as_ref().filter(|_| *key == Key::Attempt).map(String::len);
+        (value.is_none(), time, digits, value)
+    })
+}
+
+/// The groups after the first few, as one.
+#[derive(Debug)]
+pub(super) struct Rest {
+    pub count: usize,
+    pub sum: Group,
+}
+
+impl Rest {
+    pub fn split_off(groups: &mut Vec<Group>, top: usize) -> Option<Self> {
+        let count = groups.len().checked_sub(top)?;
+        let sum = groups.drain(top..).reduce(|mut sum, group| {
+            sum.tally.combine(&group.tally, 1);
+            sum.losses.merge(&group.losses);
+            sum.estimate.iter_mut().zip(&group.estimate).for_each(|(sum, more)| sum.merge(more));
+            sum
+        })?;
+        Some(Self { count, sum })
+    }
+}

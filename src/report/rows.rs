@@ -1,0 +1,112 @@
+//! A report's groups as a table.
+
+use super::Report;
+use super::group::{Group, Key};
+use super::prices::Estimate;
+use super::projects::short_name;
+use super::table::{Column, Role, Table, Terminal};
+use super::text::{at_least, name, number};
+use crate::{Coverage, Tally, Tokens};
+
+/// One line below the headings.
+struct Row<'a> {
+    tally: &'a Tally,
+    estimate: Option<&'a Estimate>,
+    is_marked: bool,
+}
+
+impl<'a> From<&'a Group> for Row<'a> {
+    fn from(group: &'a Group) -> Self {
+        let Group { tally, estimate, .. } = group;
+        Self { tally, estimate: estimate.as_ref(), is_marked: group.is_in_doubt() }
+    }
+}
+
+/// The table, and whether some row has a star.
+pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
+    let Report { summary, keys, total, rest, window, .. } = report;
+    let mut groups: Vec<_> = report.groups.iter().collect();
+    let describes = Key::describes(keys);
+    if describes && report.is_in_key_order {
+        groups.sort_by_key(|group| (group.values[0].is_none(), group.first));
+    }
+    let mut rows: Vec<Row<'_>> = groups.iter().map(|&group| group.into()).collect();
+    rows.extend(rest.as_ref().map(|rest| Row::from(&rest.sum)));
+    // A summary may have a gap that no entry stands for.
+    let is_unplaced = summary.usage.coverage == Coverage::Partial && total.tally.gaps() == 0;
+    rows.push(Row { is_marked: total.is_in_doubt() || is_unplaced, ..total.into() });
+
+    let named = |role, heading, is_first: bool, cell: &dyn Fn(&Group) -> Option<String>| {
+        let cells = groups.iter().map(|group| cell(group).unwrap_or("(unknown)".into()));
+        let more = rest.iter().map(|rest| format!("({} more)", number(rest.count as u64)));
+        let ends = more.chain(["Total".into()]).map(|end| if is_first { end } else { "".into() });
+        Column::new(role, heading, cells.chain(ends))
+    };
+    let mut columns = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        let is_short = describes && (*key == Key::Session || terminal.width.is_some());
+        let role = if is_short { Role::Label } else { Role::Name };
+        columns.push(named(role, key.name(), index == 0, &|group| {
+            let value = group.values[index].as_deref()?;
+            Some(name(if is_short { report.ids.short(value) } else { value }))
+        }));
+    }
+    let column = |role, heading, cell: &dyn Fn(&Row<'_>) -> String| {
+        Column::new(role, heading, rows.iter().map(cell))
+    };
+    if describes {
+        columns.extend([
+            named(Role::Label, "started", false, &|group| window.format(group.first?, "%F")),
+            named(Role::Name, "project", false, &|group| Some(name(short_name(group.project()?)))),
+            named(Role::Name, "model", false, &|group| group.main_model().map(name)),
+            column(Role::Figure, "reqs", &|row| row.tally.requests().map_or("-".into(), number)),
+        ]);
+    }
+    let part = |heading, part: fn(&Tokens) -> Option<u64>| {
+        column(Role::Detail, heading, &|row| {
+            at_least(part(&row.tally.tokens()), part(&row.tally.tokens_at_least()), "≥")
+        })
+    };
+    columns.push(part("input", |tokens| tokens.input_tokens));
+    columns.push(part("cached", |tokens| tokens.cached_input_tokens));
+    columns.push(part("output", |tokens| tokens.output_tokens));
+    columns.push(column(Role::Figure, "tokens", &|row| {
+        let total = row.tally.tokens().total_tokens.map_or("unknown".into(), number);
+        format!("{}{total}", if row.is_marked { "*" } else { "" })
+    }));
+    if total.estimate.is_some() {
+        let price = |row: &Row<'_>| row.estimate.map(Estimate::cell).unwrap_or_default();
+        columns.push(column(Role::Figure, "list est.", &price));
+    }
+    // The rest is no row to compare the others with.
+    let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
+    let weights = weights.chain(rest.iter().map(|_| 0)).collect();
+    (Table { columns, weights }, rows.iter().any(|row| row.is_marked))
+}
+
+/// Ids in sort order, so that each can be cut to a start that no other has.
+#[derive(Debug, Default)]
+pub(super) struct Ids(Vec<String>);
+
+impl FromIterator<String> for Ids {
+    fn from_iter<T: IntoIterator<Item = String>>(ids: T) -> Self {
+        let mut ids: Vec<_> = ids.into_iter().collect();
+        ids.sort_unstable();
+        ids.dedup();
+        Self(ids)
+    }
+}
+
+impl Ids {
+    pub fn short<'a>(&self, id: &'a str) -> &'a str {
+        const SHORTEST: usize = 8;
+        let at = self.0.partition_point(|other| **other < *id);
+        let neighbours = self.0[at.saturating_sub(1)..].iter().take(3).filter(|other| *other != id);
+        let shared =
+            |other: &String| other.bytes().zip(id.bytes()).take_while(|(a, b)| a == b).count();
+        // The start of `ses_4f0a…` says nothing.
+        let least = SHORTEST + id.find('_').filter(|&at| at < SHORTEST).map_or(0, |at| at + 1);
+        let length = neighbours.map(shared).max().map_or(least, |shared| least.max(shared + 1));
+        &id[..id.ceil_char_boundary(length)]
+    }
+}
