@@ -10,6 +10,8 @@ mod ledger;
 mod man;
 mod merge;
 mod output;
+mod overview;
+mod page;
 mod progress;
 mod qualify;
 mod report;
@@ -17,6 +19,7 @@ mod run;
 mod scan;
 mod steps;
 mod sum;
+mod why;
 
 use std::io;
 use std::process::ExitCode;
@@ -38,15 +41,21 @@ mod status {
 
 /// Exact token totals from the streams and logs of coding agents, with what is missing
 #[derive(Debug, Parser)]
-#[command(version, after_help = "Example:\n  codex exec --json 'Fix the tests' | truetally sum")]
+#[command(
+    version,
+    after_help = "With no command, it shows your last seven days.\n\nExample:\n  codex exec --json 'Fix the tests' | truetally sum"
+)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
     Sum(sum::Args),
+    Why(why::Args),
+    Report(page::Args),
+    Statusline(overview::Args),
     Explain(explain::Args),
     Export(export::Args),
     Qualify(qualify::Args),
@@ -62,7 +71,18 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = Cli::parse().command.map_or_else(overview::recent_days, dispatch);
+    ExitCode::from(result.unwrap_or_else(|error| {
+        complain(&error);
+        status::ERROR
+    }))
+}
+
+fn dispatch(command: Command) -> anyhow::Result<u8> {
+    match command {
+        Command::Why(args) => why::run(&args),
+        Command::Report(args) => page::run(&args),
+        Command::Statusline(args) => overview::status_line(&args),
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),
@@ -76,11 +96,7 @@ pub fn main() -> ExitCode {
         Command::Steps(_) => Ok(steps::run()),
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
-    };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        complain(&error);
-        status::ERROR
-    }))
+    }
 }
 
 fn complain(error: &anyhow::Error) {

@@ -19,6 +19,10 @@ mod only;
 #[cfg(feature = "report")]
 mod order;
 #[cfg(feature = "report")]
+mod overview;
+#[cfg(feature = "report")]
+mod page;
+#[cfg(feature = "report")]
 mod prices;
 #[cfg(feature = "report")]
 mod projects;
@@ -38,6 +42,8 @@ pub mod text;
 #[cfg(feature = "report")]
 mod view;
 #[cfg(feature = "report")]
+mod why;
+#[cfg(feature = "report")]
 mod window;
 
 #[cfg(feature = "gate")]
@@ -49,11 +55,14 @@ pub use self::{
     group::{Group, Key},
     only::{Only, OnlyError},
     order::Sort,
+    overview::Overview,
+    page::Page,
     prices::{Estimate, Prices, PricesError},
     projects::{Alias, AliasError},
     query::{Label, Query, Report},
     recorded::RecordedCost,
     table::Terminal,
     view::{headline, write_summary},
+    why::{Session, Why, WhyError},
     window::{TimeWindow, When, WindowError, parse_zone},
 };

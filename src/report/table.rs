@@ -88,6 +88,15 @@ impl Table {
         Ok(())
     }
 
+    pub fn drop_footer_and_details(&mut self) {
+        self.columns.retain(|column| column.role != Role::Detail);
+        for column in &mut self.columns {
+            column.cells.truncate(self.weights.len() + 1);
+            column.width =
+                column.cells.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0);
+        }
+    }
+
     /// Narrows the table to `width` as far as it can, and returns the room that is left for bars.
     fn fit(&mut self, width: usize) -> usize {
         let used = |columns: &[Column]| -> usize {

@@ -1,0 +1,130 @@
+//! The first answer: recent days, the heaviest sessions and the rate limits, on one screen.
+
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+
+use super::table::shorten;
+use super::text::{brief, count, duration, name};
+use super::{Key, Query, Report, Sort, Terminal, rows, view};
+use crate::model::RateLimit;
+use crate::{Coverage, Error, Options, Runtime, State, Time};
+
+const SESSIONS: usize = 3;
+const MAX_RATE_LIMITS: usize = 2;
+
+/// What a state shows at a glance.
+#[derive(Debug)]
+pub struct Overview {
+    days: Report,
+    sessions: Report,
+    runtimes: Report,
+    /// The most recently read first.
+    rate_limits: Vec<(Runtime, Time, RateLimit)>,
+    now: Timestamp,
+}
+
+impl Overview {
+    /// Has `options` keep what an overview needs.
+    pub fn prepare(options: &mut Options) {
+        (options.projects, options.remarks.rate_limits) = (true, true);
+    }
+
+    /// The overview of `state` in the window and at the prices of `query`.
+    pub fn new(state: &mut State, query: &Query, now: Timestamp) -> Result<Self, Error> {
+        let mut by =
+            |key, sort, top| Query { by: vec![key], sort, top, ..query.clone() }.run(state);
+        let days = by(Key::Day, Sort::Key, None)?;
+        let runtimes = by(Key::Runtime, Sort::Tokens, None)?;
+        let sessions = Report { rest: None, ..by(Key::Session, Sort::Tokens, Some(SESSIONS))? };
+        let readings = state.remarks.rate_limits.iter();
+        let mut rate_limits: Vec<_> = readings
+            .map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()))
+            .collect();
+        rate_limits.sort_by_key(|(_, time, _)| std::cmp::Reverse(*time));
+        rate_limits.truncate(MAX_RATE_LIMITS);
+        Ok(Self { days, sessions, runtimes, rate_limits, now })
+    }
+
+    /// Whether nothing was used and nothing is missing.
+    pub fn is_empty(&self) -> bool {
+        self.days.groups.is_empty()
+    }
+
+    /// Writes it for people. Seven days take at most 23 lines.
+    pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
+        let Report { summary, window, total, .. } = &self.days;
+        let mut text = format!("{}\n", view::headline(summary));
+        let runtimes = self.runtimes.groups.iter().filter_map(|group| {
+            let tokens = brief(group.tally.tokens().total_tokens?);
+            Some(format!("{} {tokens}", group.values[0].as_deref()?))
+        });
+        let since = window.describe().unwrap_or("All time".into());
+        text += &format!("{since}: {}\n\n", runtimes.collect::<Vec<_>>().join(", "));
+        let fitted = |out: &mut dyn Write, text: &str| {
+            let width = terminal.width.unwrap_or(usize::MAX);
+            text.lines().try_for_each(|line| writeln!(out, "{}", shorten(line, width)))
+        };
+        fitted(out, &text)?;
+        rows::table(&self.days, terminal).0.write(out, terminal)?;
+        writeln!(out)?;
+        let (mut sessions, _) = rows::table(&self.sessions, terminal);
+        sessions.drop_footer_and_details();
+        sessions.write(out, terminal)?;
+
+        text.clear();
+        for (runtime, time, limit) in &self.rate_limits {
+            let age = duration(self.now.as_millisecond().saturating_sub(time.millis()));
+            let reset = match self.until_reset(limit) {
+                Some(left @ 1..) => format!(", resets in {}", duration(left)),
+                Some(_) => ", since reset".into(),
+                None => String::new(),
+            };
+            let (runtime, label, used) =
+                (runtime.name(), label(*runtime, limit), limit.used_percent);
+            text += &format!("{runtime} {label} limit: {used:.0}% used {age} ago{reset}\n");
+        }
+        let tokens = summary.usage.tokens.total_tokens.unwrap_or(0);
+        let open = total.tally.gaps().saturating_sub(total.losses.requests);
+        if open > 0 {
+            text += &format!(
+                "* {}: `truetally sum --local` says how to close them.\n",
+                count(open, "gap")
+            );
+        }
+        text.extend(total.losses.describe(tokens).map(|lost| lost + "\n"));
+        text += "Dollars are estimates at API list prices, not a bill. Next: truetally why ID";
+        fitted(out, &text)
+    }
+
+    /// One short line: the window's tokens and estimate, and the limits that have not been reset.
+    pub fn status_line(&self) -> String {
+        let summary = &self.days.summary;
+        let least = if summary.usage.coverage == Coverage::Partial { "≥" } else { "" };
+        let tokens = summary.usage.tokens.total_tokens.map_or("?".into(), brief);
+        let mut parts = vec![format!("{least}{tokens} tokens")];
+        let estimate = self.days.estimate.as_ref().filter(|estimate| estimate.usd().is_some());
+        parts.extend(estimate.map(|estimate| format!("{} est.", estimate.cell())));
+        for (runtime, _, limit) in &self.rate_limits {
+            if self.until_reset(limit).is_none_or(|left| left > 0) {
+                parts.push(format!("{} {:.0}%", label(*runtime, limit), limit.used_percent));
+            }
+        }
+        parts.join(" · ")
+    }
+
+    fn until_reset(&self, limit: &RateLimit) -> Option<i64> {
+        Some(limit.resets_at?.millis().saturating_sub(self.now.as_millisecond()))
+    }
+}
+
+/// `5h` or `7d`, after the allowance's name if the runtime has several.
+fn label(runtime: Runtime, limit: &RateLimit) -> String {
+    let window = match limit.window_minutes {
+        None => "rate".into(),
+        Some(minutes @ 1440..) => format!("{}d", minutes.div_ceil(1440)),
+        Some(minutes @ 60..) => format!("{}h", minutes.div_ceil(60)),
+        Some(minutes) => format!("{minutes}m"),
+    };
+    if *limit.name == *runtime.name() { window } else { format!("{} {window}", name(&limit.name)) }
+}

@@ -1,0 +1,102 @@
+//! A report as one web page that needs nothing else.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::why::{self, Why};
+use super::{Estimate, Key, Query, Report, render, view};
+use crate::{Coverage, Error, Options, State};
+
+const TEMPLATE: &str = include_str!("page.html");
+const SCRIPTS: [&str; 2] = [include_str!("chart.umd.min.js"), include_str!("page.js")];
+
+/// A longer session's chart shows the largest request of each stretch.
+const MAX_POINTS: usize = 60;
+
+/// Tokens and cost over time, the sessions with their explanations, and the gaps.
+#[derive(Debug)]
+pub struct Page {
+    /// By day, model, runtime and project.
+    pub report: Report,
+    sessions: Vec<Why>,
+}
+
+impl Page {
+    /// Has `options` keep what a page needs.
+    pub fn prepare(options: &mut Options) {
+        (options.projects, options.remarks.activity, options.remarks.costs) = (true, true, true);
+    }
+
+    /// The page of what `query` selects. Its keys and its order do not matter.
+    pub fn new(state: &mut State, query: &Query) -> Result<Self, Error> {
+        let by = vec![Key::Day, Key::Model, Key::Runtime, Key::Project];
+        let report = Query { by, top: None, ..query.clone() }.run(state)?;
+        Ok(Self { report, sessions: why::sessions(state, query, None)? })
+    }
+
+    /// Writes the page.
+    pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
+        // With no `<` in it, no name can end the element that holds the data.
+        let data = self.data()?.to_string().replace('<', "\\u003c");
+        writeln!(out, "{TEMPLATE}<script type=\"application/json\" id=\"data\">{data}</script>")?;
+        SCRIPTS.iter().try_for_each(|script| writeln!(out, "<script>\n{script}</script>"))
+    }
+
+    /// Paths are left out, since a page is for sending.
+    fn data(&self) -> io::Result<Value> {
+        let Report { summary, window, groups, total, estimate, .. } = &self.report;
+        let mut price = Vec::new();
+        render::price_note(&mut price, &self.report)?;
+        let rows = groups.iter().map(|group| {
+            let usd = group.estimate.as_ref().and_then(Estimate::usd);
+            json!([group.values, group.tally.tokens().total_tokens, usd])
+        });
+        let gaps = summary.issues.iter().filter(|issue| !total.losses.cover(issue));
+        let gaps = gaps.map(|gap| json!([gap.code, gap.count, gap.code.meaning(), gap.next]));
+        let mut texts = BTreeMap::new();
+        let sessions: Vec<_> = self.sessions.iter().map(|why| session(why, &mut texts)).collect();
+        let mut texts: Vec<_> = texts.into_iter().collect();
+        texts.sort_by_key(|&(_, index)| index);
+        Ok(json!({
+            "headline": view::headline(summary),
+            "window": window.describe(),
+            "hasPrices": estimate.is_some(),
+            "price": String::from_utf8_lossy(&price),
+            "rows": rows.collect::<Value>(),
+            "sessions": sessions,
+            "texts": texts.into_iter().map(|(text, _)| text).collect::<Value>(),
+            "lost": total.losses.describe(summary.usage.tokens.total_tokens.unwrap_or(0)),
+            "gaps": gaps.collect::<Value>(),
+            "limits": summary.limits,
+        }))
+    }
+}
+
+/// Many sessions have the same findings, so their `texts` are kept once.
+fn session<'a>(why: &'a Why, texts: &mut BTreeMap<&'a str, usize>) -> Value {
+    let stride = why.requests.len().div_ceil(MAX_POINTS).max(1);
+    let stretches = why.requests.chunks(stride);
+    let points = stretches.filter_map(|all| all.iter().max_by_key(|one| one.input_tokens));
+    let findings = why.findings.iter().map(|finding| {
+        let next = texts.len();
+        json!([*texts.entry(&finding.text).or_insert(next), finding.tokens])
+    });
+    json!({
+        "id": why.session,
+        "started": why.local_start,
+        "runtime": why.runtime,
+        "project": why.project,
+        "model": why.model,
+        "requests": why.request_count,
+        "tokens": why.usage.tokens.total_tokens,
+        "partial": why.usage.coverage == Coverage::Partial,
+        "usd": why.list_price_estimate.as_ref().and_then(Estimate::usd),
+        "price": why.list_price_estimate.as_ref().map(Estimate::cell),
+        "stride": stride,
+        "input": points.clone().map(|point| point.input_tokens).collect::<Value>(),
+        "cached": points.map(|point| point.cached_input_tokens).collect::<Value>(),
+        "findings": findings.collect::<Value>(),
+    })
+}

@@ -1,0 +1,140 @@
+//! Collects each session's requests, and finds the request that each remark belongs to.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::growth::{Growth, Step};
+use super::{SubAgent, Why, findings};
+use crate::model::{Fingerprint, Remark};
+use crate::report::group::{Charge, Group, Grouping};
+use crate::report::prices::context_size;
+use crate::report::projects::Projects;
+use crate::report::recorded::Recorder;
+use crate::report::{Query, RecordedCost};
+use crate::runtimes::Place;
+use crate::{EntryKind, Error, Runtime, State};
+
+#[derive(Default)]
+struct Gathered {
+    group: Group,
+    steps: Vec<Step>,
+    /// The requests and tokens of each.
+    sub_agents: BTreeMap<String, (u64, u64)>,
+    /// Tokens of the top thread that are not known request by request.
+    undivided: u64,
+}
+
+/// Explains every session that has usage, or `only` the one with that id.
+pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<Vec<Why>, Error> {
+    let projects = Projects::of(state, &query.aliases);
+    let mut recorder = only.map(|_| Recorder::new(state));
+    let mut runs: BTreeMap<(String, Runtime), Gathered> = BTreeMap::new();
+    Grouping { keys: &[], query, projects: &projects }.charges(state, |charge| {
+        let Charge { entry, usage, model, .. } = *charge;
+        let id = entry.run.unwrap_or_default();
+        if only.is_some_and(|only| only != id) {
+            return;
+        }
+        let new = || Gathered { group: Group::new(query), ..Gathered::default() };
+        let run = runs.entry((id.to_owned(), entry.runtime)).or_insert_with(new);
+        run.group.add(charge);
+        run.group.describe(charge);
+        let (Some(usage), EntryKind::Usage(seen)) = (usage, entry.kind) else { return };
+        recorder.iter_mut().for_each(|recorder| recorder.add(entry, seen.id, usage.total()));
+        let is_request = context_size(entry, usage) > 0;
+        match entry.thread.filter(|&thread| thread != id) {
+            Some(thread) => {
+                let (requests, tokens) = run.sub_agents.entry(thread.to_owned()).or_default();
+                (*requests, *tokens) = (*requests + u64::from(is_request), *tokens + usage.total());
+            }
+            None if is_request => run.steps.push(Step::new(entry, model, usage)),
+            None => run.undivided += usage.total(),
+        }
+    })?;
+    let recorded = recorder.and_then(Recorder::finish);
+    let mut remarks: HashMap<_, Vec<_>> = HashMap::new();
+    for (thread, place, remark) in &state.remarks.all {
+        remarks.entry((&*thread.id, thread.runtime)).or_default().push((place, remark));
+    }
+    let measured =
+        runs.into_iter().filter(|(_, run)| run.group.tally.tokens().total_tokens > Some(0));
+    let explained = measured.map(|((id, runtime), mut run)| {
+        run.steps.sort_by(|a, b| (a.time, &a.path, a.line).cmp(&(b.time, &b.path, b.line)));
+        let compactions =
+            attach(&mut run.steps, remarks.get(&(&*id, runtime)).map_or(&[], |all| all));
+        explain((id, runtime), run, compactions, recorded, query)
+    });
+    Ok(explained.collect())
+}
+
+/// Gives each step its calls and marks those that follow a compaction, whose number it returns.
+fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
+    let mut sizes: HashMap<Fingerprint, u64> = HashMap::new();
+    for (_, remark) in remarks {
+        if let Remark::Result(call, bytes) = remark {
+            sizes.entry(*call).and_modify(|size| *size = *bytes.max(size)).or_insert(*bytes);
+        }
+    }
+    let mut lines: HashMap<String, BTreeMap<u64, usize>> = HashMap::new();
+    for (index, step) in steps.iter().enumerate() {
+        lines.entry(step.path.clone()).or_default().insert(step.line, index);
+    }
+    // Only within a capture is the order certain, so a remark in another copy is passed over.
+    let step_at = |place: &Place, is_next: bool| {
+        let lines = lines.get(&place.scope.origin.path)?;
+        let (mut later, mut earlier) = (lines.range(place.line..), lines.range(..=place.line));
+        Some(*if is_next { later.next() } else { earlier.next_back() }?.1)
+    };
+    let (mut calls, mut compactions) = (HashSet::new(), HashSet::new());
+    for (place, remark) in remarks {
+        match remark {
+            Remark::Call { id, tool, precedes_usage } => {
+                if let Some(at) = step_at(place, *precedes_usage).filter(|_| calls.insert(id)) {
+                    steps[at].calls.push((tool.clone(), sizes.get(id).copied()));
+                }
+            }
+            Remark::Compaction(id) if step_at(place, false).is_some() => {
+                compactions.insert(id);
+                step_at(place, true).into_iter().for_each(|at| steps[at].follows_compaction = true);
+            }
+            _ => {}
+        }
+    }
+    compactions.len() as u64
+}
+
+fn explain(
+    (session, runtime): (String, Runtime),
+    Gathered { group, steps, sub_agents, undivided }: Gathered,
+    compactions: u64,
+    recorded_cost: Option<RecordedCost>,
+    query: &Query,
+) -> Why {
+    let Growth { requests, tools, carried } = Growth::of(&steps);
+    let agent = |(thread, (requests, tokens))| SubAgent { thread, requests, tokens };
+    let mut sub_agents: Vec<_> = sub_agents.into_iter().map(agent).collect();
+    sub_agents.sort_by_key(|agent| std::cmp::Reverse(agent.tokens));
+    let mut why = Why {
+        schema_version: 1,
+        session,
+        runtime,
+        project: group.project().map(Into::into),
+        model: group.main_model().map(Into::into),
+        started: group.first.and_then(|time| time.to_rfc3339()),
+        local_start: group.first.and_then(|time| query.window.format(time, "%F %R")),
+        usage: (&group.tally).into(),
+        request_count: group.tally.requests(),
+        recorded_cost,
+        requests,
+        compactions,
+        lost_requests: group.losses.requests,
+        likely_lost_tokens: group.losses.likely_tokens,
+        list_price_estimate: group.estimate,
+        sub_agents,
+        tools,
+        causes: Vec::new(),
+        findings: Vec::new(),
+    };
+    why.causes = findings::causes(&why, &carried, undivided);
+    why.findings = findings::chief(&why);
+    why
+}

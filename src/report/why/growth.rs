@@ -1,0 +1,163 @@
+//! Follows a thread's context from request to request.
+//!
+//! Every request sends the whole context again, so what enters it is paid for until it leaves. The
+//! context is kept as a sum of parts, and each request charges every part its present size.
+
+use std::collections::BTreeMap;
+
+use super::{CacheLoss, Request, Tool};
+use crate::model::Id;
+use crate::{Entry, Time, Usage};
+
+/// Providers cache no shorter prefix, so a smaller miss is no loss.
+const MIN_CACHED_TOKENS: u64 = 1024;
+
+/// One request of the thread.
+pub(super) struct Step {
+    pub time: Option<Time>,
+    pub path: String,
+    pub line: u64,
+    /// The tools that it called, each with the bytes of its result.
+    pub calls: Vec<(Id, Option<u64>)>,
+    pub follows_compaction: bool,
+    model: Option<String>,
+    input: u64,
+    cached: Option<u64>,
+    output: u64,
+}
+
+impl Step {
+    pub fn new(entry: &Entry<'_>, model: Option<&str>, usage: Usage) -> Self {
+        let input = usage.tokens().input_tokens.unwrap_or(0);
+        Self {
+            time: entry.time,
+            path: entry.path.to_owned(),
+            line: entry.line.unwrap_or(0),
+            calls: Vec::new(),
+            follows_compaction: false,
+            model: model.map(Into::into),
+            input,
+            cached: usage.tokens().cached_input_tokens,
+            output: usage.total() - input,
+        }
+    }
+
+    /// What was sent in the request `before` too, if most of that was not read from the cache.
+    fn cache_loss(&self, before: &Self) -> Option<CacheLoss> {
+        let repeated = before.input.min(self.input);
+        let tokens = repeated.saturating_sub(self.cached?);
+        (tokens >= MIN_CACHED_TOKENS && tokens > repeated / 2).then(|| CacheLoss {
+            tokens,
+            after_model_change: self.model != before.model,
+            idle_seconds: (self.time.zip(before.time))
+                .map(|(now, then)| now.millis().saturating_sub(then.millis()) / 1000),
+        })
+    }
+}
+
+/// A part of the context, in the order in which parts give way when it shrinks a little.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Answers,
+    Tool(Id),
+    Prompts,
+    Summary,
+    Opening,
+}
+
+pub(super) struct Growth {
+    pub requests: Vec<Request>,
+    /// The heaviest first.
+    pub tools: Vec<Tool>,
+    /// They add up to the input of all the requests.
+    pub carried: BTreeMap<Part, u64>,
+}
+
+impl Growth {
+    pub fn of(steps: &[Step]) -> Self {
+        let (mut context, mut carried) = (BTreeMap::<Part, u64>::new(), BTreeMap::new());
+        let (mut requests, mut tools) = (Vec::new(), BTreeMap::<Id, Tool>::new());
+        let has_cache = steps.iter().any(|step| step.cached > Some(0));
+        let mut is_compacting = false;
+        for (index, step) in steps.iter().enumerate() {
+            let before = index.checked_sub(1).map(|index| &steps[index]);
+            let previous = before.map_or(0, |before| before.input);
+            // The request after the mark may be the one that writes the summary.
+            is_compacting = step.follows_compaction
+                || is_compacting && before.is_some_and(|before| before.follows_compaction);
+            let after_compaction = step.input < previous && is_compacting;
+            is_compacting &= !after_compaction;
+            match before {
+                None => _ = context.insert(Part::Opening, step.input),
+                Some(_) if after_compaction || step.input < previous / 2 => {
+                    let opening = steps[0].input.min(step.input);
+                    context =
+                        [(Part::Opening, opening), (Part::Summary, step.input - opening)].into();
+                }
+                Some(_) if step.input < previous => {
+                    let mut excess = previous - step.input;
+                    for size in context.values_mut() {
+                        let taken = excess.min(*size);
+                        (*size, excess) = (*size - taken, excess - taken);
+                    }
+                }
+                Some(before) => {
+                    for (part, tokens) in additions(before, step.input - previous) {
+                        if let Part::Tool(name) = &part {
+                            tools.entry(name.clone()).or_default().added_tokens += tokens;
+                        }
+                        *context.entry(part).or_default() += tokens;
+                    }
+                }
+            }
+            for (part, size) in &context {
+                *carried.entry(part.clone()).or_default() += size;
+            }
+            for (name, bytes) in &step.calls {
+                let tool = tools.entry(name.clone()).or_default();
+                tool.calls += 1;
+                tool.result_bytes += bytes.unwrap_or(0);
+            }
+            let mut names: Vec<_> = before
+                .iter()
+                .flat_map(|step| &step.calls)
+                .map(|(name, _)| name.to_string())
+                .collect();
+            names.sort();
+            names.dedup();
+            requests.push(Request {
+                time: step.time.and_then(Time::to_rfc3339),
+                input_tokens: step.input,
+                cached_input_tokens: step.cached,
+                output_tokens: step.output,
+                growth: step.input as i64 - previous as i64,
+                tools: names,
+                after_compaction,
+                cache_loss: before.filter(|_| has_cache).and_then(|before| step.cache_loss(before)),
+            });
+        }
+        let named = tools.into_iter().map(|(name, tool)| Tool {
+            name: name.to_string(),
+            carried_tokens: carried.get(&Part::Tool(name)).copied().unwrap_or(0),
+            ..tool
+        });
+        let mut tools: Vec<_> = named.collect();
+        tools.sort_by_key(|tool| std::cmp::Reverse(tool.carried_tokens));
+        Self { requests, tools, carried }
+    }
+}
+
+/// Splits the `growth` that follows `step`: its own answer, then its tools' results in proportion to
+/// their sizes, and then whatever else came.
+fn additions(step: &Step, growth: u64) -> Vec<(Part, u64)> {
+    let answer = growth.min(step.output);
+    let rest = growth - answer;
+    let size = |bytes: &Option<u64>| u128::from(bytes.unwrap_or(0).max(1));
+    let all_bytes: u128 = step.calls.iter().map(|(_, bytes)| size(bytes)).sum();
+    let share = |bytes| (u128::from(rest) * size(bytes) / all_bytes) as u64;
+    let results = step.calls.iter().map(|(tool, bytes)| (Part::Tool(tool.clone()), share(bytes)));
+    let mut parts: Vec<_> = results.collect();
+    let left = rest - parts.iter().map(|(_, tokens)| tokens).sum::<u64>();
+    parts.extend([(Part::Answers, answer), (Part::Prompts, left)]);
+    parts
+}
