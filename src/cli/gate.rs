@@ -53,7 +53,7 @@ pub struct Args {
     /// Take limits for single tasks from a TOML file
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
-    /// Take the prices for --metric cost from a file in LiteLLM's format
+    /// Take the prices for --metric cost from a file in LiteLLM's format [default: built in]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     /// The model to price usage with whose source names none
@@ -124,11 +124,8 @@ impl Args {
         (limits.max_tokens, limits.max_blocked) = (self.max_tokens, self.max_blocked);
         (limits.min_attempts, limits.each) = (self.min_attempts, self.each);
         limits.model.clone_from(&self.model);
-        limits.prices = report::prices(self.prices.as_deref(), false)?.map(Into::into);
-        ensure!(
-            limits.prices.is_some() || !self.metric.contains(&Metric::Cost),
-            "--metric cost needs --prices FILE"
-        );
+        let built_in = self.prices.is_none() && self.metric.contains(&Metric::Cost);
+        limits.prices = report::prices(self.prices.as_deref(), built_in)?.map(Into::into);
         if let Some(path) = &self.limits {
             limits.read_tasks(path).map_err(|error| match error {
                 GateError::BadLimits { line, .. } => {

@@ -65,7 +65,7 @@ impl Losses {
             }
         };
         let requests = count(self.requests, "request");
-        (self.requests > 0).then(|| format!("Never recorded: {requests}, {size}."))
+        (self.requests > 0).then(|| format!("Not recorded: {requests}, {size}."))
     }
 }
 

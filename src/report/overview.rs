@@ -72,7 +72,7 @@ impl Overview {
         sessions.drop_footer_and_details();
         sessions.write(out, terminal)?;
 
-        text.clear();
+        text = "\n".into();
         for (runtime, time, limit) in &self.rate_limits {
             let age = duration(self.now.as_millisecond().saturating_sub(time.millis()));
             let reset = match self.until_reset(limit) {
@@ -105,8 +105,11 @@ impl Overview {
         let mut parts = vec![format!("{least}{tokens} tokens")];
         let estimate = self.days.estimate.as_ref().filter(|estimate| estimate.usd().is_some());
         parts.extend(estimate.map(|estimate| format!("{} est.", estimate.cell())));
-        for (runtime, _, limit) in &self.rate_limits {
-            if self.until_reset(limit).is_none_or(|left| left > 0) {
+        for (runtime, time, limit) in &self.rate_limits {
+            // A window that has passed since the reading has been reset, even if nothing says when.
+            let age = self.now.as_millisecond().saturating_sub(time.millis()).unsigned_abs();
+            let is_recent = limit.window_minutes.is_none_or(|minutes| age / 60_000 < minutes);
+            if self.until_reset(limit).map_or(is_recent, |left| left > 0) {
                 parts.push(format!("{} {:.0}%", label(*runtime, limit), limit.used_percent));
             }
         }

@@ -109,7 +109,7 @@ pub(super) fn text(out: &mut dyn Write, report: &Report, terminal: Terminal) -> 
         price_note(out, report)?;
         writeln!(out)?;
     }
-    view::details(out, summary, &total.losses)?;
+    view::details(out, summary, &total.losses, !groups.is_empty())?;
     // Below a table, what holds for every report of these runtimes gets one line.
     let general = summary.limits.len() - report.caveats;
     if groups.is_empty() || general < 2 {

@@ -70,9 +70,9 @@ impl Table {
         let heaviest = self.weights.iter().copied().max().unwrap_or(0);
         let text = |line| {
             let cells: Vec<_> = self.columns.iter().map(|column| column.cell(line)).collect();
-            cells.join(GUTTER).trim_end().to_owned()
+            cells.join(GUTTER)
         };
-        writeln!(out, "{}", style(text(0)).bold())?;
+        writeln!(out, "{}", style(text(0).trim_end().to_owned()).bold())?;
         for (line, &weight) in (1..).zip(&self.weights) {
             if weight == 0 || room == 0 {
                 writeln!(out, "{}", text(line))?;

@@ -26,16 +26,23 @@ pub fn headline(summary: &Summary) -> String {
 pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}\n", headline(summary))?;
     breakdown(out, summary, Tokens::default())?;
-    details(out, summary, &Losses::default())?;
+    details(out, summary, &Losses::default(), false)?;
     limits(out, &summary.limits)
 }
 
-/// Everything that follows the figures: the turns, the sources and what is missing.
-pub(super) fn details(out: &mut dyn Write, summary: &Summary, losses: &Losses) -> io::Result<()> {
+/// Everything that follows the figures: the turns, the sources and what is missing. If it
+/// `is_brief`, the gaps that nothing can close get only their one line.
+pub(super) fn details(
+    out: &mut dyn Write,
+    summary: &Summary,
+    losses: &Losses,
+    is_brief: bool,
+) -> io::Result<()> {
     writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
     let lost = losses.describe(summary.usage.tokens.total_tokens.unwrap_or(0));
     lost.iter().try_for_each(|lost| writeln!(out, "{lost}"))?;
-    let mut issues = summary.issues.iter().filter(|issue| !losses.cover(issue)).peekable();
+    let mut issues =
+        summary.issues.iter().filter(|issue| !(is_brief && losses.cover(issue))).peekable();
     if issues.peek().is_some() {
         writeln!(out, "\nMissing")?;
     }

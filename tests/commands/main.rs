@@ -28,8 +28,10 @@ mod pins;
 mod privacy;
 mod qualify;
 mod report;
+mod report_answers;
 mod report_window;
 #[cfg(unix)]
 mod run;
 mod scan;
 mod schema;
+mod why;

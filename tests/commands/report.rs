@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::common::{corpus, json, run, truetally};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 14] = [
     "day", "week", "month", "model", "runtime", "project", "thread", "run", "turn", "task",
-    "attempt",
+    "attempt", "hour", "provider", "session",
 ];
 
 /// One normalized request of 1,000 input and 100 output tokens, with `more` fields.

@@ -46,10 +46,10 @@ pub(super) struct Model {
 /// The tier, the kind and the size of input that a field such as
 /// `input_cost_per_token_above_200k_tokens_priority` gives a rate for.
 fn rate_of(field: &str) -> Option<(&'static str, Kind, u64)> {
-    let (mut rest, mut kind) = SHORT_NAMES.iter().find_map(|&(long, short, kind)| {
-        let rest = field.strip_prefix(long).or_else(|| field.strip_prefix(short))?;
-        Some((rest, kind))
-    })?;
+    let long = SHORT_NAMES.map(|(long, _, kind)| (long, kind));
+    let mut names = long.into_iter().chain(SHORT_NAMES.map(|(_, short, kind)| (short, kind)));
+    let (mut rest, mut kind) =
+        names.find_map(|(name, kind)| Some((field.strip_prefix(name)?, kind)))?;
     if let Some(after) = rest.strip_prefix("_above_1hr").filter(|_| kind == Kind::CacheWrite) {
         (rest, kind) = (after, Kind::CacheWriteForAnHour);
     }

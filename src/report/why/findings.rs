@@ -25,8 +25,11 @@ pub(super) fn causes(why: &Why, carried: &BTreeMap<Part, u64>, undivided: u64) -
         match part {
             Part::Opening => {
                 let size = brief(why.requests[0].input_tokens);
-                let times = count(why.requests.len() as u64, "time");
-                found("opening-context", &format!("The opening context of {size}, sent {times}"))
+                let times = count(why.requests.len() as u64, "request");
+                found(
+                    "opening-context",
+                    &format!("The opening context ({size} at first), sent with {times}"),
+                )
             }
             Part::Tool(tool) => {
                 let used = why.tools.iter().find(|used| used.name == **tool);

@@ -84,7 +84,7 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
         let (mut later, mut earlier) = (lines.range(place.line..), lines.range(..=place.line));
         Some(*if is_next { later.next() } else { earlier.next_back() }?.1)
     };
-    let (mut calls, mut compactions) = (HashSet::new(), HashSet::new());
+    let (mut calls, mut compactions) = (HashSet::new(), HashMap::new());
     for (place, remark) in remarks {
         match remark {
             Remark::Call { id, tool, precedes_usage } => {
@@ -92,14 +92,23 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
                     steps[at].calls.push((tool.clone(), sizes.get(id).copied()));
                 }
             }
-            Remark::Compaction(id) if step_at(place, false).is_some() => {
-                compactions.insert(id);
-                step_at(place, true).into_iter().for_each(|at| steps[at].follows_compaction = true);
-            }
+            Remark::Compaction(id) => compactions.entry(id).or_insert_with(Vec::new).push(*place),
             _ => {}
         }
     }
-    compactions.len() as u64
+    let (mut count, mut marked) = (0, Vec::new());
+    for places in compactions.values() {
+        let by_time = || {
+            let time = places.iter().find_map(|place| place.time)?;
+            Some(steps.partition_point(|step| step.time <= Some(time)))
+        };
+        let next = places.iter().find_map(|place| step_at(place, true)).or_else(by_time);
+        // One that comes before any request is a fork's copy of its parent's.
+        count += u64::from(next != Some(0));
+        marked.extend(next.filter(|&at| at < steps.len()));
+    }
+    marked.into_iter().for_each(|at| steps[at].follows_compaction = true);
+    count
 }
 
 fn explain(

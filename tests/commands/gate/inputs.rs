@@ -154,7 +154,6 @@ fn bad_input_is_an_error_that_names_its_cause_and_saves_nothing() {
         ("--max-increase NaN%", "expected a percentage"),
         ("--max-increase=-5%", "expected a percentage"),
         ("--json --junit -", "only one of"),
-        ("--metric cost", "needs --prices"),
         ("--min-attempts 0", "--min-attempts"),
     ] {
         let output = suite.run(&format!("--candidate new --save saved.json {flags}"));
