@@ -1,9 +1,12 @@
 //! Bare `truetally`, and `truetally statusline`.
 
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
 use anyhow::Result;
+use truetally::Options;
 use truetally::read::{self, Reader, Search};
 use truetally::report::{Overview, When, text};
-use truetally::{Options, State};
 
 use super::progress::Spinner;
 use super::report::Selection;
@@ -26,14 +29,16 @@ fn overview(selection: &Selection, days: u16, mut reader: Reader) -> Result<Opti
     query.only.clone_from(&selection.only);
     Overview::prepare(&mut reader.options);
     reader.filter = query.window.filter();
+    // A place that cannot be looked at may hold captures, and reading it says so.
+    let is_bare = |path: &PathBuf| match path.read_dir() {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    if read::local_paths().iter().all(is_bare) {
+        return Ok(None);
+    }
     let mut state = reader.read(&Search::local())?;
-    let has_history = has_history(&mut state)?;
-    Ok(has_history.then_some(Overview::new(&mut state, &query, jiff::Timestamp::now())?))
-}
-
-fn has_history(state: &mut State) -> Result<bool> {
-    let is_measured = state.tally()?.tokens().total_tokens.is_some();
-    Ok(is_measured || !Search::local().inputs(false)?.is_empty())
+    Ok(Some(Overview::new(&mut state, &query, jiff::Timestamp::now())?))
 }
 
 pub fn recent_days() -> Result<u8> {

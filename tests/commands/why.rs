@@ -48,7 +48,7 @@ impl Rollout {
         let record = json!({"response_id": id, "thread_id": self.id, "usage": usage});
         self = self.line("token_usage_record", record);
         for (tool, size) in tools {
-            let output = format!("{SECRET:-<size$}");
+            let output = SECRET.to_owned() + &"-".repeat(size - SECRET.len());
             let result = json!({"type": "function_call_output", "call_id": format!("{id}{tool}"), "output": output});
             self = self.line("response_item", result);
         }
