@@ -69,11 +69,13 @@ impl Losses {
     }
 }
 
+type TimeAndLine = (Option<Time>, Option<u64>);
+
 /// The requests of the current thread. A thread's usage comes before its gaps.
 #[derive(Default)]
 pub(super) struct Neighbours {
     thread: Option<String>,
-    requests: Vec<((Option<Time>, Option<u64>), u64)>,
+    requests: Vec<(TimeAndLine, u64)>,
     is_sorted: bool,
 }
 
