@@ -62,8 +62,8 @@ pub mod steps;
 pub use crate::capture::{Buffers, Capture, Options, Segment};
 pub use crate::json::MAX_EVENT_BYTES;
 pub use crate::model::{
-    Basis, Binding, Code, Error, Item, MAX_TOKENS, OnReset, Origin, Remarks, Time, Tokens,
-    TurnState, Usage, Verdict, Version,
+    Basis, Binding, Code, Error, Item, Label, LabelError, MAX_TOKENS, OnReset, Origin, Remarks,
+    Time, Tokens, TurnState, Usage, Verdict, Version,
 };
 pub use crate::reconcile::{
     Coverage, Entry, EntryKind, Filter, Issue, Observation, Record, Source, State, Tally, Turns,

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::Options;
 use super::line::{Line, LineKind};
-use crate::model::{Code, Error, Fact, Fingerprint, Gap, Id, Origin, Verdict, id};
+use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
-use crate::runtimes::{AnyEvent, AnyTranslator, Decoded, Emitter, Format, Statement};
+use crate::runtimes::{AnyEvent, AnyTranslator, Decoded, Emitter, Format, SourceRole, Statement};
 
 /// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
 const MAX_LISTED_DAMAGE: u64 = 1000;
@@ -43,6 +43,10 @@ pub(super) struct Judge {
     binary: bool,
     /// Whether the last known event had a log prefix.
     prefixed: bool,
+    /// Tells the capture from another at its path: its name, and its first thread and time.
+    opening: Option<Fingerprint>,
+    /// The line to come has no newline, so its writer may not have finished it.
+    pub(super) is_at_end: bool,
 }
 
 impl Judge {
@@ -62,6 +66,8 @@ impl Judge {
             foreign: None,
             binary: false,
             prefixed: false,
+            opening: None,
+            is_at_end: false,
         }
     }
 
@@ -192,6 +198,11 @@ impl Judge {
             .as_mut()
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
         (self.source.version, self.source.major) = (self.out.version, self.out.major);
+        if self.opening.is_none() && self.has_thread() {
+            let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
+            self.opening =
+                Some(named.and(self.out.time.map_or(0, |time| time.millis()).to_be_bytes()));
+        }
         self.take_stated();
         folded.or_else(|code| self.damaged(code))
     }
@@ -228,7 +239,17 @@ impl Judge {
         }
         let key = Fingerprint::from_number((*count).min(MAX_LISTED_DAMAGE));
         let count = count.saturating_sub(MAX_LISTED_DAMAGE) + 1;
-        self.out.fact(Fact::Gap(Gap { copy: *copy, count, ..Gap::new(code, key) }));
+        let lines = self.source.events + self.source.noise;
+        let is_torn = self.is_at_end
+            && count == 1
+            && matches!(code, Code::MalformedLine | Code::OversizedEvent);
+        let until = self.opening.filter(|_| is_torn).map(|capture| Until::Longer(capture, lines));
+        self.out.fact(Fact::Gap(Gap {
+            copy: *copy,
+            count,
+            until: until.unwrap_or_default(),
+            ..Gap::new(code, key)
+        }));
         self.take_stated();
     }
 
@@ -245,6 +266,19 @@ impl Judge {
     /// Whether the events so far have named a thread, which a stray line of output does not.
     pub(super) fn has_thread(&self) -> bool {
         !self.out.thread.id.is_empty()
+    }
+
+    /// States how far the capture was read, which closes the torn last line of an earlier reading.
+    pub(super) fn state_reach(&mut self) {
+        let is_export =
+            self.source.format.is_some_and(|format| format.spec().role == SourceRole::Export);
+        let Some(capture) = self.opening.filter(|_| !is_export) else { return };
+        let reaches = [(capture, self.source.events + self.source.noise)].into();
+        self.out.about(About { reaches, ..About::default() });
+        let Some((_, place, Statement::Fact(fact))) = self.out.stated.pop() else { return };
+        for thread in self.state.thread_keys() {
+            self.state.insert(&thread, place.clone(), fact.clone());
+        }
     }
 
     /// States what the end of the capture shows.

@@ -175,8 +175,12 @@ impl Capture {
     pub fn finish_into(mut self, buffers: &mut Buffers) -> Result<State, Error> {
         self.guarded(|capture| {
             capture.scanner.close();
+            capture.judge.is_at_end = true;
             capture.judge_lines()
         })?;
+        if self.options.states_reach {
+            self.judge.state_reach();
+        }
         self.scanner.swap_buffers(buffers);
         close(self.judge, &self.filter)
     }

@@ -33,6 +33,9 @@ pub struct Options {
     ///
     /// [`Capture::take_fault`]: crate::Capture::take_fault
     pub pass_over_bad_lines: bool,
+    /// Keep how far the capture was read. In a merge, that closes the `malformed-line` of a state or
+    /// an export that was made while the capture's last line was half written.
+    pub states_reach: bool,
 }
 
 impl Default for Options {
@@ -48,6 +51,7 @@ impl Default for Options {
             remarks: Remarks::default(),
             guard_against_bombs: false,
             pass_over_bad_lines: false,
+            states_reach: false,
         }
     }
 }

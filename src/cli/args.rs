@@ -1,5 +1,6 @@
 //! The flags that every command which reads captures shares.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
 use truetally::read::{self, Reader, Search};
-use truetally::{Basis, Binding, Format, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
+use truetally::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
 
 use super::progress::Spinner;
 
@@ -153,6 +154,9 @@ pub struct Bindings {
     /// The revision under test
     #[arg(long)]
     pub revision: Option<String>,
+    /// A name of your own for the usage, such as person=ann; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub label: Vec<Label>,
     /// The runtime's release: V or RUNTIME=V, as in codex=0.177.3; may be repeated
     #[arg(long, value_name = "V")]
     pub runtime_version: Vec<String>,
@@ -174,8 +178,13 @@ impl Bindings {
         binding.attempt_id = self.attempt.clone().or(binding.attempt_id);
         binding.revision = self.revision.clone().or(binding.revision);
         binding.runtime_version = versions.or(binding.runtime_version);
+        binding.labels.extend(labels(&self.label));
         Ok(binding)
     }
+}
+
+pub fn labels(labels: &[Label]) -> BTreeMap<String, String> {
+    labels.iter().map(|label| (label.key().into(), label.value().into())).collect()
 }
 
 fn read_binding(path: &Path) -> Result<Binding> {
@@ -189,6 +198,7 @@ fn read_binding(path: &Path) -> Result<Binding> {
     let text = std::io::BufReader::new(read::text(std::fs::File::open(path)?));
     let file: File = serde_json::from_reader(text)?;
     ensure!(file.schema_version == 1, "only schemaVersion 1 is known");
+    file.binding.labels.iter().try_for_each(|(key, value)| Label::new(key, value).map(drop))?;
     Ok(file.binding)
 }
 

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::args::Captures;
+use super::sending::Sending;
 use super::{output, sum};
 
 /// Write content-free normalized records, which add up to the same usage and coverage
@@ -12,17 +13,21 @@ use super::{output, sum};
 #[command(after_help = "Example:\n  truetally export ~/.codex/sessions > usage.jsonl")]
 pub struct Args {
     /// Add a record for each item, with its kind, status and exit code
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["since", "until", "only", "no_paths"])]
     items: bool,
     /// Exit with 0 even if usage is missing or a turn failed
     #[arg(long)]
     allow_partial: bool,
     #[command(flatten)]
+    sending: Sending,
+    #[command(flatten)]
     captures: Captures,
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut state = args.captures.read(|reader| reader.options.audit = args.items)?;
+    let (mut reader, search) = (args.captures.reading.reader()?, args.captures.search()?);
+    reader.options.audit = args.items;
+    let mut state = args.sending.state(reader, |reader| Ok(reader.read(&search)?))?;
     let summary = state.summary()?;
     output::to_stdout(|out| {
         output::by_thread(&mut state, out, |entry| {

@@ -3,13 +3,15 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
-use truetally::ledger::Ledger;
-use truetally::report::text::json_line;
+use truetally::ledger::{self, Ledger};
+use truetally::report::text::{count, json_line};
+use truetally::report::{TimeWindow, When};
+use truetally::{Binding, Label};
 
-use super::args::{Bindings, Inputs, Reading};
-use super::{output, report, status};
+use super::args::{self, Bindings, Inputs, Reading};
+use super::{complain, output, report, status};
 
 /// Keep a record that outlives the logs and counts nothing twice
 #[derive(Debug, clap::Args)]
@@ -26,13 +28,17 @@ pub struct Args {
 enum Command {
     Import(Box<Import>),
     Show(Box<Show>),
+    Runs(Runs),
+    Merge(Merge),
+    Relabel(Relabel),
+    Forget(Forget),
     Verify(Verify),
 }
 
 /// Add captures to the ledger; what it has already adds nothing
 ///
-/// Exit status: 0 if every capture is in the ledger, 3 if some in a folder were refused, 2 on an
-/// error. A named capture that is refused is an error, and then none is imported.
+/// Exit status: 0 if every capture is in the ledger, 3 if some in a folder were refused or are
+/// there under another name, 2 on an error. A named capture that is refused is an error, and then none is imported.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  truetally ledger import run.jsonl --task fix-login --attempt 2"
@@ -47,6 +53,9 @@ struct Import {
     /// Import the logs of this user's agents (the default when stdin is a terminal)
     #[arg(long)]
     local: bool,
+    /// Move captures that the ledger has under another task, attempt or label to these
+    #[arg(long)]
+    relabel: bool,
     /// Print what was done as JSON
     #[arg(long)]
     json: bool,
@@ -75,6 +84,99 @@ struct Show {
     report: report::Args,
 }
 
+/// List the runs that `run --ledger` recorded: running, dead, stopped, failed or done
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally ledger runs --budget nightly --json")]
+struct Runs {
+    /// Only the runs of this task
+    #[arg(long)]
+    task: Option<String>,
+    /// Only the runs of this attempt
+    #[arg(long)]
+    attempt: Option<String>,
+    /// Only the runs under this shared budget
+    #[arg(long, value_name = "NAME")]
+    budget: Option<String>,
+    /// Print the runs as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print one row per run as CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+/// Add other ledgers to this one; what it has already adds nothing
+///
+/// Exit status: that of `ledger import`.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  truetally ledger merge ann.db --label person=ann --ledger team.db"
+)]
+struct Merge {
+    /// The ledgers to add, which stay as they are
+    #[arg(value_name = "LEDGER", required = true)]
+    others: Vec<PathBuf>,
+    /// Give this label to all that they hold; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// Print what was done as JSON, a line for each ledger
+    #[arg(long)]
+    json: bool,
+}
+
+/// Change the task, attempt or labels of captures, which need not exist any more
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally ledger relabel --task fix-logni --to-task fix-login")]
+#[command(group = clap::ArgGroup::new("old").multiple(true))]
+#[command(group = clap::ArgGroup::new("new").multiple(true).required(true))]
+struct Relabel {
+    /// Change the captures of this task
+    #[arg(long, group = "old")]
+    task: Option<String>,
+    /// Change the captures of this attempt
+    #[arg(long, group = "old")]
+    attempt: Option<String>,
+    /// Change the captures with this label
+    #[arg(long, group = "old", value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// Change every capture
+    #[arg(long, conflicts_with = "old", required_unless_present = "old")]
+    all: bool,
+    /// Their new task
+    #[arg(long, group = "new", value_name = "TASK")]
+    to_task: Option<String>,
+    /// Their new attempt
+    #[arg(long, group = "new", value_name = "ATTEMPT")]
+    to_attempt: Option<String>,
+    /// A label to add or change; may be repeated
+    #[arg(long, group = "new", value_name = "KEY=VALUE")]
+    to_label: Vec<Label>,
+}
+
+/// Remove a project, a label's value or old usage, and leave no trace of it in the file
+///
+/// Without --yes it only shows what it would remove.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  truetally ledger forget --label person=ann --yes")]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+struct Forget {
+    /// This project: its remote or folder, or the last part of that
+    #[arg(long, group = "what")]
+    project: Option<String>,
+    /// What is charged to this value of a label
+    #[arg(long, group = "what", value_name = "KEY=VALUE")]
+    label: Option<Label>,
+    /// What happened before this date or time in the system's zone, or this long ago
+    #[arg(long, group = "what", value_name = "WHEN")]
+    before: Option<When>,
+    /// Remove it, which cannot be undone
+    #[arg(long)]
+    yes: bool,
+    /// Print what goes as JSON
+    #[arg(long)]
+    json: bool,
+}
+
 /// Recompute the ledger from its observations, and name what disagrees
 ///
 /// Exit status: 0 if all agrees, 1 if not, 2 if the file cannot be read as a ledger.
@@ -91,6 +193,10 @@ pub fn run(args: &Args) -> Result<u8> {
     match &args.command {
         Command::Import(args) => import(args, &path),
         Command::Show(args) => show(args, &path),
+        Command::Runs(args) => runs(args, &path),
+        Command::Merge(args) => merge(args, &path),
+        Command::Relabel(args) => relabel(args, &path),
+        Command::Forget(args) => forget(args, &path),
         Command::Verify(args) => {
             let verification = Ledger::open_existing(&path)?.verify()?;
             print(&verification, args.json)?;
@@ -108,9 +214,49 @@ fn import(args: &Import, path: &Path) -> Result<u8> {
     let inputs = Inputs { paths, files_from, local: args.local, after: Vec::new() };
     let search = inputs.search(args.reading.origin(args.bindings.resolve()?))?;
     let inputs = search.inputs(args.reading.strict)?;
-    let receipt = Ledger::open(path)?.import(inputs, &args.reading.reader()?)?;
+    let import = if args.relabel { Ledger::import_and_relabel } else { Ledger::import };
+    let receipt = import(&mut Ledger::open(path)?, inputs, &args.reading.reader()?)?;
     print(&receipt, args.json)?;
-    Ok(if receipt.refused.is_empty() { status::OK } else { status::PARTIAL })
+    Ok(if receipt.is_whole() { status::OK } else { status::PARTIAL })
+}
+
+fn binding(task: &Option<String>, attempt: &Option<String>, labels: &[Label]) -> Binding {
+    let mut binding = Binding::default();
+    (binding.task_id, binding.attempt_id) = (task.clone(), attempt.clone());
+    binding.labels = args::labels(labels);
+    binding
+}
+
+fn merge(args: &Merge, path: &Path) -> Result<u8> {
+    let others = args.others.iter().map(|other| Ledger::open_existing(other));
+    let (others, mut is_whole) = (others.collect::<Result<Vec<_>, _>>()?, true);
+    let mut ledger = Ledger::open(path)?;
+    for mut other in others {
+        let receipt = ledger.merge(&mut other, &binding(&None, &None, &args.label))?;
+        print(&receipt, args.json)?;
+        is_whole &= receipt.is_whole();
+    }
+    Ok(if is_whole { status::OK } else { status::PARTIAL })
+}
+
+fn relabel(args: &Relabel, path: &Path) -> Result<u8> {
+    let old = binding(&args.task, &args.attempt, &args.label);
+    let new = binding(&args.to_task, &args.to_attempt, &args.to_label);
+    let changed = Ledger::open_existing(path)?.relabel(&old, &new)?;
+    output::to_stdout(|out| writeln!(out, "{} relabelled.", count(changed, "capture")))?;
+    Ok(status::OK)
+}
+
+fn forget(args: &Forget, path: &Path) -> Result<u8> {
+    let (zone, now) = (jiff::tz::TimeZone::system(), jiff::Timestamp::now());
+    let before = TimeWindow::new(args.before.as_ref(), None, zone, now)?.filter().since;
+    let what = (args.project.clone().map(ledger::Forget::Project))
+        .or(args.label.clone().map(ledger::Forget::Label))
+        .or(before.map(ledger::Forget::Before));
+    let forget = if args.yes { Ledger::forget } else { Ledger::preview_forget };
+    let what = what.context("say what to forget")?;
+    print(&forget(&mut Ledger::open_existing(path)?, &what)?, args.json)?;
+    Ok(status::OK)
 }
 
 fn show(args: &Show, path: &Path) -> Result<u8> {
@@ -118,7 +264,38 @@ fn show(args: &Show, path: &Path) -> Result<u8> {
     filter.task.clone_from(&args.task);
     filter.attempt.clone_from(&args.attempt);
     filter.thread.clone_from(&args.thread);
-    args.report.print(&mut Ledger::open_existing(path)?.state(filter)?)
+    let mut ledger = Ledger::open_existing(path)?;
+    let status = args.report.print(&mut ledger.state(filter)?)?;
+    for reused in runs_of(&mut ledger, &args.task, &args.attempt)?.reused_attempts() {
+        complain(&anyhow!("{reused} `truetally ledger runs` shows each."));
+    }
+    Ok(status)
+}
+
+fn runs(args: &Runs, path: &Path) -> Result<u8> {
+    let mut runs = runs_of(&mut Ledger::open_existing(path)?, &args.task, &args.attempt)?;
+    runs.runs.retain(|run| fits(&args.budget, &run.budget));
+    if args.csv {
+        output::to_stdout(|out| runs.write_csv(out))?;
+    } else {
+        print(&runs, args.json)?;
+    }
+    Ok(status::OK)
+}
+
+fn runs_of(
+    ledger: &mut Ledger,
+    task: &Option<String>,
+    attempt: &Option<String>,
+) -> Result<ledger::Runs> {
+    let mut runs = ledger.runs()?;
+    runs.runs
+        .retain(|run| fits(task, &run.binding.task_id) && fits(attempt, &run.binding.attempt_id));
+    Ok(runs)
+}
+
+fn fits(wanted: &Option<String>, own: &Option<String>) -> bool {
+    wanted.is_none() || wanted == own
 }
 
 fn print(result: &(impl Serialize + Display), json: bool) -> Result<()> {

@@ -17,6 +17,7 @@ mod qualify;
 mod report;
 mod run;
 mod scan;
+mod sending;
 mod steps;
 mod sum;
 mod why;

@@ -1,12 +1,13 @@
 //! How `sum`, `merge` and `ledger show` print a state.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 use truetally::report::{self, Alias, Key, Only, Prices, Query, Sort, TimeWindow, When};
 use truetally::{Filter, State, gate};
@@ -27,7 +28,7 @@ pub struct Args {
     allow_partial: bool,
     /// Split the total by these keys, separated by commas; may be repeated
     #[arg(long, value_name = "KEY", value_delimiter = ',', help_heading = "Report")]
-    #[arg(value_parser = one_of(Key::ALL, Key::name))]
+    #[arg(value_parser = KeyParser)]
     by: Vec<Key>,
     /// The order of the groups [default: key, or tokens with --top]
     #[arg(long, value_name = "ORDER", requires = "by", help_heading = "Report")]
@@ -79,6 +80,27 @@ pub struct Terms {
     /// Count a folder or remote under the project NAME; may be repeated [and: $TRUETALLY_ALIASES]
     #[arg(long, value_name = "NAME=PLACE", help_heading = "Report")]
     alias: Vec<Alias>,
+}
+
+/// Lists the keys in the help and in completions, and takes `label:KEY` too.
+#[derive(Clone)]
+pub struct KeyParser;
+
+impl TypedValueParser for KeyParser {
+    type Value = Key;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Key, clap::Error> {
+        str::parse::<Key>.parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Key::ALL.iter().map(Key::name).chain(["label:KEY"]).map(Into::into)))
+    }
 }
 
 fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>

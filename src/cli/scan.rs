@@ -5,6 +5,7 @@ use truetally::read::state_file;
 use truetally::{OnReset, State};
 
 use super::args::Captures;
+use super::sending::Sending;
 use super::{output, status};
 
 /// Reduce captures to a small, content-free state on stdout, for `merge` to add up
@@ -14,6 +15,8 @@ use super::{output, status};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  truetally scan /shared/captures/host-1 > host-1.state")]
 pub struct Args {
+    #[command(flatten)]
+    sending: Sending,
     #[command(flatten)]
     captures: Captures,
 }
@@ -27,7 +30,7 @@ pub fn run(args: &Args) -> Result<u8> {
     );
     // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
     let inputs = args.captures.search()?.inputs(reading.strict)?;
-    print(&mut reading.reader()?.read_all(inputs)?)
+    print(&mut args.sending.state(reading.reader()?, |reader| Ok(reader.read_all(inputs)?))?)
 }
 
 /// If the state has a fatal error, nothing is written.

@@ -1,7 +1,10 @@
 //! A limit on what a live run may spend.
 
+use std::str::FromStr;
+
 use crate::Tokens;
-use crate::report::text::number;
+use crate::ledger::Spent;
+use crate::report::text::{name, number};
 
 /// A limit on what may be spent. The default has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +28,59 @@ pub enum Metric {
     Uncached,
 }
 
+/// A limit on what all the runs under one name may spend together, in one ledger.
+///
+/// It parses from `NAME=TOKENS`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SharedBudget {
+    /// The name that the runs share.
+    pub name: String,
+    /// The most tokens that are within the budget.
+    pub max_tokens: u64,
+    /// Which tokens count.
+    pub metric: Metric,
+}
+
+/// The text is no [`SharedBudget`].
+#[derive(Debug, thiserror::Error)]
+#[error("expected a name and a number of tokens, as in nightly=5000000")]
+#[non_exhaustive]
+pub struct ParseBudgetError;
+
+impl FromStr for SharedBudget {
+    type Err = ParseBudgetError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.rsplit_once('=').filter(|(name, _)| !name.is_empty());
+        let (name, tokens) = parts.ok_or(ParseBudgetError)?;
+        Ok(Self::new(name, tokens.parse().map_err(|_| ParseBudgetError)?))
+    }
+}
+
+impl SharedBudget {
+    /// A budget of `max_tokens` in all.
+    pub fn new(name: impl Into<String>, max_tokens: u64) -> Self {
+        Self { name: name.into(), max_tokens, metric: Metric::Total }
+    }
+
+    /// `the budget nightly is spent: 5,200 of 5,000 tokens`.
+    pub fn complaint(&self, spent: u64) -> String {
+        let (spent, limit, unit) = (number(spent), number(self.max_tokens), self.metric.unit());
+        format!("the budget {} is spent: {spent} of {limit} {unit}", name(&self.name))
+    }
+}
+
+impl Metric {
+    pub(super) fn of(self, spent: Spent) -> u64 {
+        if self == Self::Uncached { spent.uncached_tokens } else { spent.total_tokens }
+    }
+
+    fn unit(self) -> &'static str {
+        if self == Self::Uncached { "uncached tokens" } else { "tokens" }
+    }
+}
+
 impl Budget {
     /// A budget of `max_tokens`, or no limit.
     pub fn new(max_tokens: Option<u64>, metric: Metric) -> Self {
@@ -33,8 +89,7 @@ impl Budget {
 
     /// Where the cached part is unknown, all of it counts: a gap must not lift a budget.
     fn spent(&self, tokens: &Tokens) -> u64 {
-        let uncached = tokens.uncached_tokens().filter(|_| self.metric == Metric::Uncached);
-        uncached.or(tokens.total_tokens).unwrap_or(0)
+        self.metric.of(Spent::of(tokens).unwrap_or_default())
     }
 
     /// Whether `tokens` are more than the budget allows.
@@ -44,7 +99,7 @@ impl Budget {
 
     /// `1,200 of 5,000 uncached tokens`, if there is a limit.
     pub fn describe(&self, tokens: &Tokens) -> Option<String> {
-        let kind = if self.metric == Metric::Uncached { "uncached tokens" } else { "tokens" };
+        let kind = self.metric.unit();
         Some(format!("{} of {} {kind}", number(self.spent(tokens)), number(self.max_tokens?)))
     }
 

@@ -218,6 +218,14 @@ impl Files {
         }
     }
 
+    /// Commits what the ledger lacks of the files that are being read.
+    #[cfg(unix)]
+    pub fn commit(&mut self, facts: &mut Facts) {
+        for path in self.open.iter().chain(&self.paused) {
+            self.tails.get_mut(path).into_iter().for_each(|followed| followed.tail.commit(facts));
+        }
+    }
+
     pub fn running(&self) -> impl Iterator<Item = &str> {
         let reading = self.open.iter().chain(&self.paused);
         reading.filter_map(|path| self.tails.get(path)?.tail.running())

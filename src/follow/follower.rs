@@ -197,7 +197,8 @@ impl Follower {
     ///
     /// If a capture that may not be set aside is bad.
     pub fn step(&mut self, patience: Duration) -> Result<(), crate::Error> {
-        let due = [self.watch.due(), self.files.stores.due()].into_iter().flatten();
+        let retry = self.facts.recorder.as_ref().and_then(Recorder::retry_at);
+        let due = [self.watch.due(), self.files.stores.due(), retry].into_iter().flatten();
         let patience =
             due.map(|due| due.saturating_duration_since(Instant::now())).fold(patience, Ord::min);
         let first = self.inbox.recv_timeout(patience).ok();
@@ -226,6 +227,16 @@ impl Follower {
             self.last_input = Instant::now();
         }
         Ok(())
+    }
+
+    /// Makes the commits that were put off. If a lock is in the way, the next step ends in time for
+    /// another try.
+    #[cfg(unix)]
+    pub(super) fn commit(&mut self) {
+        let Some(recorder) = &mut self.facts.recorder else { return };
+        recorder.resume();
+        self.streams.iter_mut().for_each(|stream| stream.commit(&mut self.facts));
+        self.files.commit(&mut self.facts);
     }
 
     /// Reads every file that has changed, without waiting to be told of it. Returns whether any had.
@@ -271,8 +282,15 @@ impl Follower {
     /// # Errors
     ///
     /// As for [`step`](Self::step).
-    pub fn finish(mut self) -> Result<Finished, crate::Error> {
-        self.facts.wait_for_ledger(true);
+    pub fn finish(self) -> Result<Finished, crate::Error> {
+        self.finish_and(|_| {})
+    }
+
+    /// Shows the last state to `visit` before any wait for the ledger.
+    pub(super) fn finish_and(
+        mut self,
+        visit: impl FnOnce(&mut State),
+    ) -> Result<Finished, crate::Error> {
         for stream in &mut self.streams {
             stream.finish(&mut self.facts)?;
         }
@@ -286,6 +304,8 @@ impl Follower {
                 &self.first_path,
             );
         }
+        visit(&mut self.facts.state);
+        self.facts.wait_for_ledger(true);
         let notices = self.facts.take_notices();
         let is_recorded = !self.facts.recorder.as_ref().is_some_and(Recorder::has_failed);
         let scope_is_time = self.scope == Scope::FromNow;

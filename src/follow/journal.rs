@@ -5,11 +5,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::facts::Facts;
 use crate::ledger::live::Recording;
 use crate::ledger::{self, Ledger, Problem};
 use crate::{Capture, Options, Origin, State};
+
+/// How soon a commit that met another process's lock is tried again.
+const RETRY: Duration = Duration::from_millis(25);
 
 /// The ledger that all journals write to. A fault in it never stops the counting.
 pub struct Recorder {
@@ -17,8 +21,10 @@ pub struct Recorder {
     has_failed: bool,
     /// The first failure, until it is reported.
     failure: Option<ledger::Error>,
-    /// Another process's lock is waited for. If not, a later commit makes up for the one missed.
+    /// Another process's lock is waited for. If not, commits are put off until the caller has time.
     waits: bool,
+    /// A commit met a lock, and none is tried before this.
+    retry_at: Option<Instant>,
     /// The captures that have ended, until they are committed.
     ended: VecDeque<Journal>,
 }
@@ -27,24 +33,39 @@ impl Recorder {
     pub fn open(path: &Path) -> Result<Self, ledger::Error> {
         let mut ledger = Ledger::open(path)?;
         ledger.prepare_to_write()?;
-        Ok(Self { ledger, has_failed: false, failure: None, waits: true, ended: VecDeque::new() })
+        let (has_failed, failure, retry_at, ended) = Default::default();
+        Ok(Self { ledger, has_failed, failure, waits: true, retry_at, ended })
     }
 
     pub fn wait_for_locks(&mut self, waits: bool) {
-        self.waits = waits;
+        (self.waits, self.retry_at) = (waits, None);
         self.attempt(|ledger| ledger.wait_for_locks(waits));
         self.commit_ended();
     }
 
+    /// When the commits that a lock put off are to be tried again.
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    /// Starts on the commits that were put off, if it is time.
+    #[cfg(unix)]
+    pub fn resume(&mut self) {
+        self.retry_at.take_if(|due| *due <= Instant::now());
+        self.commit_ended();
+    }
+
     fn commit_ended(&mut self) {
-        while let Some(mut journal) = self.ended.pop_front() {
+        while self.retry_at.is_none()
+            && let Some(mut journal) = self.ended.pop_front()
+        {
             let result = match &mut journal.recording {
                 Some(rows) if journal.is_store_change => rows.finish_store_change(&mut self.ledger),
                 Some(recording) => recording.finish(&mut self.ledger),
                 None => Ok(()),
             };
             if result.as_ref().is_err_and(|error| self.is_delay(error)) {
-                return self.ended.push_front(journal);
+                self.ended.push_front(journal);
             }
             self.attempt(|_| result);
         }
@@ -70,7 +91,9 @@ impl Recorder {
             Ok(value) => return Some(value),
             Err(error) => error,
         };
-        if !self.is_delay(&error) && !std::mem::replace(&mut self.has_failed, true) {
+        if self.is_delay(&error) {
+            self.retry_at = Some(Instant::now() + RETRY);
+        } else if !std::mem::replace(&mut self.has_failed, true) {
             self.failure = Some(error);
         }
         None
@@ -91,6 +114,8 @@ pub struct Journal {
     recording: Option<Box<Recording>>,
     /// The reading is of only those rows of a store that have changed.
     pub is_store_change: bool,
+    /// It has facts that the ledger lacks.
+    is_ahead: bool,
 }
 
 impl Journal {
@@ -103,10 +128,13 @@ impl Journal {
     ) -> Self {
         // Such a file may hold earlier work too. In a run, the stream claims this one's turns.
         let is_shared = path.is_some_and(|path| facts.is_one_run() || facts.history.has(path));
-        let origin = if is_shared { without_task(origin) } else { origin.clone() };
+        let mut origin = if is_shared { without_task(origin) } else { origin.clone() };
+        if is_shared && facts.is_one_run() {
+            Arc::make_mut(&mut origin.binding).labels.clear();
+        }
         let start = |ledger: &mut Ledger| Recording::start(ledger, path, &origin, options);
         let recording = facts.recorder.as_mut().and_then(|recorder| recorder.attempt(start));
-        Self { recording: recording.map(Box::new), is_store_change: false }
+        Self { recording: recording.map(Box::new), ..Self::default() }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -151,10 +179,21 @@ impl Journal {
         }
         capture.take_fault().inspect(|fault| facts.note_fault(fault));
         facts.add(&origin, batch);
-        if let Some((recording, recorder)) =
-            self.recording.as_mut().zip(facts.recorder_for(&origin))
+        self.is_ahead = true;
+        if facts.recorder.as_ref().is_some_and(|recorder| recorder.waits) {
+            self.commit(capture, facts);
+        }
+    }
+
+    /// Commits what the ledger lacks, unless it is locked or the capture may be some other run's.
+    pub fn commit(&mut self, capture: &Capture, facts: &mut Facts) {
+        let recorder = facts.recorder_for(&capture.source().origin);
+        if let Some((recording, recorder)) = self.recording.as_mut().zip(recorder)
+            && self.is_ahead
+            && recorder.retry_at.is_none()
         {
             recorder.attempt(|ledger| recording.commit(ledger, capture.ending().ok().as_ref()));
+            self.is_ahead = recorder.retry_at.is_some();
         }
     }
 
@@ -165,7 +204,9 @@ impl Journal {
         facts.add(origin, last);
         if let Some(recorder) = facts.recorder_for(origin).filter(|_| is_capture) {
             recorder.ended.push_back(self);
-            recorder.commit_ended();
+            if recorder.waits {
+                recorder.commit_ended();
+            }
         }
     }
 }

@@ -26,6 +26,7 @@
 
 mod budget;
 mod facts;
+mod feed;
 mod files;
 mod follower;
 mod journal;
@@ -41,11 +42,13 @@ mod watch;
 use std::io;
 use std::path::PathBuf;
 
-pub use self::budget::{Budget, Metric};
+pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
+pub use self::feed::{Feed, GroupTotals};
 pub use self::follower::{Finished, Follower, Waker};
 #[cfg(unix)]
 pub use self::run::{Exit, Outcome, Run, RunReport};
 pub use self::totals::Totals;
+use crate::report::text::count;
 use crate::{Options, Origin, ledger};
 
 /// How to read what is followed, and where to record it.
@@ -83,6 +86,33 @@ pub enum Error {
         /// What the system said.
         reason: io::Error,
     },
+    /// The agent was not started, because its shared budget has nothing left.
+    #[error("not started: {}", budget.complaint(*spent))]
+    BudgetSpent {
+        /// The budget.
+        budget: SharedBudget,
+        /// What its runs have spent.
+        spent: u64,
+    },
+    /// The agent was not started, because a shared budget is kept in a ledger and there is none.
+    #[error("a shared budget needs a ledger")]
+    NoLedger,
+    /// The ledger has this many earlier runs under the same task and attempt.
+    #[error(
+        "the ledger has {} under this attempt already, and adds this one to it. \
+         Give each run its own --attempt.",
+        count(*.0 as u64, "run")
+    )]
+    AttemptReused(usize),
+    /// The process that would stop the agent after this one's death could not be started.
+    #[error("if this process is killed, the agent will go on: cannot start /bin/sh: {0}")]
+    Unguarded(io::Error),
+    /// This many of the agent's processes had left its group when the budget was passed.
+    #[error("processes that had left the agent's group, and are stopped too: {0}")]
+    StraysStopped(usize),
+    /// This many processes outside the agent's group are alive at the end of a run with a budget.
+    #[error("processes that left the agent's group, and go on with no budget: {0}")]
+    StraysLeft(usize),
     /// A copy of the agent's output was given up.
     #[error("cannot write to {target}, so it is cut short: {reason}")]
     CopyFailed {

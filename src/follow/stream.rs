@@ -90,6 +90,11 @@ impl Stream {
         }
     }
 
+    #[cfg(unix)]
+    pub fn commit(&mut self, facts: &mut Facts) {
+        self.capture.iter().for_each(|capture| self.journal.commit(capture, facts));
+    }
+
     pub fn end(&mut self, end: io::Result<()>, facts: &mut Facts) -> Result<(), Error> {
         self.has_ended = true;
         let Some(capture) = &mut self.capture else { return Ok(()) };

@@ -261,6 +261,13 @@ impl Tail {
         Ok(())
     }
 
+    #[cfg(unix)]
+    pub fn commit(&mut self, facts: &mut Facts) {
+        if let Reading::Live(_, capture) = &self.reading {
+            self.journal.commit(capture, facts);
+        }
+    }
+
     /// Closes the file, and keeps the place in it.
     pub fn pause(&mut self) {
         if let Reading::Live(file, _) = &mut self.reading {

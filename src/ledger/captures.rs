@@ -88,6 +88,12 @@ impl CaptureRow {
         select(database, "WHERE path = ?", [path])?.into_iter().collect()
     }
 
+    /// The captures whose bytes have this hash.
+    pub fn with_bytes(database: &Connection, sha256: &str) -> Result<Vec<Self>> {
+        let only = "WHERE iif(json_valid(about), about ->> '$.extent.sha256', NULL) = ?";
+        select(database, only, [sha256])?.into_iter().collect()
+    }
+
     /// The captures with the path and the binding of `origin`, oldest first.
     pub fn with_name(database: &Connection, origin: &Origin) -> Result<Vec<Self>> {
         let mut rows = Self::at_path(database, &origin.path)?;
@@ -189,7 +195,7 @@ pub fn check_all(database: &Connection) -> Result<()> {
 }
 
 /// Every capture, unless a row is damaged or gone.
-fn sound(database: &Connection) -> Result<Vec<CaptureRow>> {
+pub fn sound(database: &Connection) -> Result<Vec<CaptureRow>> {
     lost(database)?.into_iter().next().map_or(Ok(()), Err)?;
     CaptureRow::all(database)?.into_iter().collect()
 }
@@ -204,7 +210,15 @@ pub fn lost(database: &Connection) -> Result<Vec<Failure>> {
 
 /// The state of every capture but those in `without`.
 pub fn load(database: &Connection, without: &[i64]) -> Result<State> {
-    let mut state = State::new();
+    Ok(load_with_names(database, without)?.0)
+}
+
+/// Also returns those captures, each with the path that the state cites for it.
+pub fn load_with_names(
+    database: &Connection,
+    without: &[i64],
+) -> Result<(State, Vec<(String, CaptureRow)>)> {
+    let (mut state, mut rows) = (State::new(), Vec::new());
     let mut seen_names = HashMap::new();
     for row in sound(database)? {
         if without.contains(&row.id) {
@@ -223,7 +237,8 @@ pub fn load(database: &Connection, without: &[i64]) -> Result<State> {
         for stored in row.records(database)? {
             state.restore(&source.origin, stored.decode()?);
         }
+        rows.push((source.origin.path.clone(), row));
         state.add_source(source);
     }
-    Ok(state)
+    Ok((state, rows))
 }

@@ -59,6 +59,23 @@ pub enum Problem {
     /// A filter names something that the ledger does not have.
     #[error("nothing in it has that task, attempt or thread.")]
     NothingSelected,
+    /// A filter names only captures whose usage is all charged to other work.
+    #[error(
+        "all that the captures of that task hold is charged to another. \
+         See `--by task`, and `truetally ledger relabel`."
+    )]
+    ChargedElsewhere,
+    /// It has nothing of what was to be forgotten.
+    #[error(
+        "it has nothing of that to forget. `truetally ledger show --by KEY` lists what it has."
+    )]
+    NothingToForget,
+    /// Forgetting would change what the rest adds up to.
+    #[error("forgetting that would change the total of what stays, so nothing was removed.")]
+    Inseparable,
+    /// The file is another of our own, which this sentence names.
+    #[error("{0}")]
+    OtherFile(&'static str),
 }
 
 const RESTORE: &str = "Restore a backup, or import into a new ledger.";

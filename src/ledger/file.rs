@@ -12,17 +12,20 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use super::captures;
 use super::error::{Error, Failure, Problem, Result, damaged};
 use super::write::{Survey, Writer};
+use crate::read::own_files::{LEDGER_ID as APPLICATION_ID, OwnFile};
 use crate::read::{self, has_capture_name};
 
-/// "tlly", which tells a ledger from any other database.
-const APPLICATION_ID: i32 = 0x746c_6c79;
-
-/// Format 2 has the tables of format 1, and may hold facts that the first release does not know.
+/// Format 2 adds runs to format 1, and may hold facts that the first release does not know.
 const FORMAT: i32 = 2;
 const SCHEMA: &str = include_str!("schema.sql");
+const SCHEMA_2: &str = include_str!("schema-2.sql");
 
 /// Writers take turns. A turn is one batch, so only a stopped process holds the lock this long.
 const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Long enough for a reader to finish, so that a commit which is not to wait is seldom lost to one.
+#[cfg(feature = "follow")]
+const BRIEF_PATIENCE: Duration = Duration::from_millis(8);
 
 /// An open ledger. Any number of processes may use one file at a time.
 pub struct Ledger {
@@ -91,6 +94,9 @@ impl Ledger {
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
         let connect = || -> Result<Self> {
+            if let Some(own) = OwnFile::at(path).filter(|own| *own != OwnFile::Ledger) {
+                return Err(Problem::OtherFile(own.advice()).into());
+            }
             // Even a reader may have to roll back what a killed writer left.
             let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             // SQLite gives some relative names a meaning, such as `:memory:`.
@@ -114,10 +120,10 @@ impl Ledger {
         rehearse().map_err(|failure| failure.at(&self.path))
     }
 
-    /// Unless it `waits`, work that meets another process's lock fails at once.
+    /// Unless it `waits`, work that meets another process's lock fails almost at once.
     #[cfg(feature = "follow")]
     pub(crate) fn wait_for_locks(&mut self, waits: bool) -> Result<(), Error> {
-        let set = self.database.busy_timeout(if waits { PATIENCE } else { Duration::ZERO });
+        let set = self.database.busy_timeout(if waits { PATIENCE } else { BRIEF_PATIENCE });
         set.map_err(|error| Failure::from(error).at(&self.path))
     }
 
@@ -144,16 +150,50 @@ impl Ledger {
     ) -> Result<T, Error> {
         self.survey()?;
         let mut survey = self.survey.take().unwrap_or_default();
-        let result = self.transact(TransactionBehavior::Immediate, |database| {
-            // Another release may have written to the file since it was opened. An older format is
-            // raised in the transaction that adds the first new facts, so a kill undoes both.
-            if format(database)?.ok_or(Problem::Empty)? < FORMAT {
-                database.pragma_update(None, "user_version", FORMAT)?;
-            }
-            work(&mut Writer::new(database, &mut survey)?)
-        });
+        let result = self.change(|database| work(&mut Writer::new(database, &mut survey)?));
         self.survey = Some(survey);
         result
+    }
+
+    /// Like [`write`](Self::write), for work that adds no facts.
+    pub(super) fn change<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T, Error> {
+        self.transact(TransactionBehavior::Immediate, |database| {
+            // Another release may have written to the file since it was opened. An older format is
+            // raised in the transaction that first needs that, so a kill undoes both.
+            if format(database)?.ok_or(Problem::Empty)? < FORMAT {
+                raise(database)?;
+            }
+            work(database)
+        })
+    }
+
+    /// Does `work` as [`change`](Self::change) would, and takes it back.
+    pub(super) fn rehearse<T>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> Result<T>,
+    ) -> Result<T, Error> {
+        let rehearse = || -> Result<T> {
+            let undone = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            if format(&undone)?.ok_or(Problem::Empty)? < FORMAT {
+                raise(&undone)?;
+            }
+            work(&undone)
+        };
+        rehearse().map_err(|failure| failure.at(&self.path))
+    }
+
+    /// Rewrites the file without its free space, and has what is deleted from now on overwritten.
+    pub(super) fn scrub(&mut self) -> Result<(), Error> {
+        let scrubbed = self.database.execute_batch("PRAGMA secure_delete = ON; VACUUM");
+        scrubbed.map_err(|error| Failure::from(error).at(&self.path))
+    }
+
+    /// For work that changes captures behind the survey's back.
+    pub(super) fn forget_survey(&mut self) {
+        self.survey = None;
     }
 
     fn transact<T>(
@@ -200,6 +240,12 @@ fn create_whole(path: &Path, folder: &Path) -> Result<()> {
 fn create(database: &Connection) -> Result<()> {
     database.execute_batch(SCHEMA)?;
     database.pragma_update(None, "application_id", APPLICATION_ID)?;
+    raise(database)
+}
+
+/// Takes format 1 to the present one.
+fn raise(database: &Connection) -> Result<()> {
+    database.execute_batch(SCHEMA_2)?;
     Ok(database.pragma_update(None, "user_version", FORMAT)?)
 }
 

@@ -6,11 +6,11 @@ use std::fmt;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::Ledger;
 use super::error::{Error, Result};
 use super::input::{Finding, Job};
 use super::records::stated_tokens;
 use super::write::Outcome;
+use super::{Conflict, Ledger};
 use crate::read::policy::HUGE_TOTAL;
 use crate::read::{Input, Reader};
 use crate::report::text::{count, number, plain};
@@ -37,6 +37,29 @@ pub struct Receipt {
     pub skipped: u64,
     /// Why each capture that could be set aside was refused.
     pub refused: Vec<crate::Error>,
+    /// Captures that the ledger has under another task, attempt or value of a label.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+    /// Captures that it had so, and now has under the new binding.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub relabelled: u64,
+    #[serde(skip)]
+    relabels: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Receipt {
+    pub(super) fn new() -> Self {
+        Self { schema_version: 1, ..Self::default() }
+    }
+
+    /// Whether every capture is in the ledger as it was declared.
+    pub fn is_whole(&self) -> bool {
+        self.refused.is_empty() && self.conflicts.iter().all(|conflict| conflict.is_imported)
+    }
 }
 
 /// Findings, each with whether the import goes on if it is refused.
@@ -50,14 +73,36 @@ impl Ledger {
     /// If the ledger cannot be written, or a capture that may not be set aside is bad or conflicts
     /// with it. After such a capture, none is imported.
     pub fn import(&mut self, inputs: Vec<Input>, reader: &Reader) -> Result<Receipt, Error> {
+        self.import_into(Receipt::new(), inputs, reader)
+    }
+
+    /// Like [`import`](Self::import), and a capture that the ledger has under another task, attempt
+    /// or value of a label moves to the new one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`import`](Self::import).
+    pub fn import_and_relabel(
+        &mut self,
+        inputs: Vec<Input>,
+        reader: &Reader,
+    ) -> Result<Receipt, Error> {
+        self.import_into(Receipt { relabels: true, ..Receipt::new() }, inputs, reader)
+    }
+
+    fn import_into(
+        &mut self,
+        mut receipt: Receipt,
+        inputs: Vec<Input>,
+        reader: &Reader,
+    ) -> Result<Receipt, Error> {
         let mut reader = reader.clone();
         (reader.options.projects, reader.filter) = (true, Default::default());
-        let mut receipt = Receipt { schema_version: 1, ..Receipt::default() };
         let all = distinct_jobs(inputs);
         let jobs = self.read(|database| {
             let (mut jobs, mut renewals) = (Vec::new(), Vec::new());
             for job in all {
-                let (job, more) = job.plan(database, &reader.options)?;
+                let (job, more) = job.plan(database, &reader.options, receipt.relabels)?;
                 receipt.unchanged += u64::from(job.is_none());
                 jobs.extend(job);
                 renewals.extend(more);
@@ -115,6 +160,9 @@ impl Ledger {
         }
         self.write(|writer| {
             for (incoming, set_aside, keep_going) in captures {
+                if !writer.admits(&incoming.about, keep_going, receipt.relabels, receipt)? {
+                    continue;
+                }
                 match (writer.store(*incoming)?, set_aside) {
                     (Outcome::Refused(error), _) if !keep_going => return Err(error.into()),
                     (Outcome::Refused(error), _) | (_, Some(error)) => receipt.refused.push(error),
@@ -146,10 +194,17 @@ impl fmt::Display for Receipt {
         if !self.refused.is_empty() {
             write!(f, ", {} refused", number(self.refused.len() as u64))?;
         }
+        if self.relabelled > 0 {
+            write!(f, ", {} relabelled", number(self.relabelled))?;
+        }
+        if !self.conflicts.is_empty() {
+            write!(f, ", {} in conflict", number(self.conflicts.len() as u64))?;
+        }
         if self.skipped > 0 {
             write!(f, "; {} skipped", count(self.skipped, "other file"))?;
         }
         write!(f, ".")?;
+        self.conflicts.iter().try_for_each(|conflict| write!(f, "\n  {conflict}"))?;
         self.refused.iter().try_for_each(|error| write!(f, "\n  {}", plain(&error.to_string())))
     }
 }

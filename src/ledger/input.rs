@@ -69,6 +69,7 @@ impl Job {
         mut self,
         database: &Connection,
         options: &Options,
+        is_forced: bool,
     ) -> Result<(Option<Self>, Vec<Self>)> {
         let origin = &self.input.origin;
         if self.file.is_none() {
@@ -90,7 +91,7 @@ impl Job {
             }
         }
         // What was let in with gaps may not pass a strict reading.
-        Ok(((!is_current || options.strict).then_some(self), renewals))
+        Ok(((!is_current || is_forced || options.strict).then_some(self), renewals))
     }
 
     fn renewal(&self, row: Provenance) -> Self {

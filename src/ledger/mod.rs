@@ -23,18 +23,25 @@
 mod captures;
 mod error;
 mod file;
+mod forget;
 mod import;
 mod input;
 #[cfg(feature = "follow")]
 pub(crate) mod live;
+mod merge;
 mod method;
 mod moved;
 mod records;
+mod relabel;
+pub(crate) mod runs;
 mod show;
 mod verify;
 mod write;
 
 pub use self::error::{Error, Problem};
 pub use self::file::Ledger;
+pub use self::forget::{Forget, Forgotten};
 pub use self::import::Receipt;
+pub use self::relabel::Conflict;
+pub use self::runs::{RunRecord, RunStatus, Runs, Spent, StopReason};
 pub use self::verify::Verification;

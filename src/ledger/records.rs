@@ -23,12 +23,14 @@ pub struct Encoded {
 
 impl Encoded {
     pub fn all_of(state: &State) -> io::Result<Vec<Self>> {
-        let encode = |record: Record| {
-            let facts = zstd::bulk::compress(&serde_json::to_vec(&record)?, 1)?;
-            let (keys, stated_tokens) = (keys(&record), record.stated_tokens());
-            Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
-        };
-        state.records().flat_map(|(_, record)| record.split(FACTS_PER_RECORD)).map(encode).collect()
+        let records = state.records().flat_map(|(_, record)| record.split(FACTS_PER_RECORD));
+        records.map(|record| Self::of(&record)).collect()
+    }
+
+    pub fn of(record: &Record) -> io::Result<Self> {
+        let facts = zstd::bulk::compress(&serde_json::to_vec(record)?, 1)?;
+        let (keys, stated_tokens) = (keys(record), record.stated_tokens());
+        Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
     }
 
     /// Whether it would take much less room if it were joined with others.

@@ -19,6 +19,9 @@ impl Ledger {
         if !selects_anything(&filter, &mut state)? {
             return Err(Failure::from(Problem::NothingSelected).at(self.path()));
         }
+        if filter.task.is_some() && is_charged_elsewhere(&filter.task, &mut state)? {
+            return Err(Failure::from(Problem::ChargedElsewhere).at(self.path()));
+        }
         if state.sources().next().is_none() {
             let origin = Origin::new(self.path().to_string_lossy());
             let error = crate::Error::new(Code::EmptyCapture, &origin.path, None);
@@ -27,6 +30,19 @@ impl Ledger {
         state.set_filter(filter);
         Ok(state)
     }
+}
+
+/// Whether the task has no entry at all, not even a turn or a gap, though its captures have events.
+fn is_charged_elsewhere(task: &Option<String>, state: &mut State) -> Result<bool, crate::Error> {
+    let has_events =
+        state.sources().any(|source| source.origin.binding.task_id == *task && source.events > 0);
+    state.set_filter(Filter::default());
+    let (mut has_own, mut has_rival) = (false, false);
+    state.entries(|entry| {
+        has_own |= entry.task == task.as_deref();
+        has_rival |= entry.task.is_some();
+    })?;
+    Ok(has_events && has_rival && !has_own)
 }
 
 fn selects_anything(filter: &Filter, state: &mut State) -> Result<bool, crate::Error> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::captures::{self, CaptureRow};
 use super::error::{Error, Failure, Problem, Result};
-use super::{Ledger, file, records};
+use super::{Ledger, RunRecord, file, records};
 use crate::report::text::{count, plain};
 
 /// Whether all that a ledger stores agrees with its observations.
@@ -52,6 +52,7 @@ fn verify(database: &Connection) -> Result<Verification> {
         }
     }
     captures::lost(database)?.into_iter().try_for_each(|lost| verdict.add_damage(lost))?;
+    RunRecord::all(database).map(drop).or_else(|failure| verdict.add_damage(failure))?;
     if !verdict.disagreements.is_empty() {
         return Ok(verdict);
     }

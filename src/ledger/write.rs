@@ -14,8 +14,9 @@ use super::captures::{self, CaptureRow, Provenance, Status};
 use super::error::{Result, damaged};
 use super::moved::{self, ThreadIndex};
 use super::records::{self, Encoded, RecordRow, restored, stated_tokens};
+use super::{Conflict, Receipt, relabel};
 use crate::read::checkpoint::{self, Extent};
-use crate::{MAX_TOKENS, Origin};
+use crate::{Binding, MAX_TOKENS, Origin};
 
 /// A capture that was read, and is not stored yet.
 pub struct Incoming {
@@ -105,6 +106,35 @@ impl<'a> Writer<'a> {
             survey.data_version = Some(version);
         }
         Ok(Self { database, survey })
+    }
+
+    pub fn database(&self) -> &'a Connection {
+        self.database
+    }
+
+    /// Deals with the stored readings of `new` that are bound otherwise: they get its binding, or
+    /// are reported. Returns whether it is to be stored.
+    pub fn admits(
+        &mut self,
+        new: &Provenance,
+        walked: bool,
+        relabels: bool,
+        receipt: &mut Receipt,
+    ) -> Result<bool> {
+        let mut rivals = relabel::rivals(self.database, new, walked && !relabels)?;
+        if relabels {
+            for row in &mut rivals {
+                row.rebind(self.database, Binding::clone(&new.origin().binding))?;
+            }
+            receipt.relabelled += u64::from(!rivals.is_empty());
+            return Ok(true);
+        }
+        let is_same = |row: &&CaptureRow| row.about.extent == new.extent;
+        let Some(rival) = rivals.iter().max_by_key(is_same) else { return Ok(true) };
+        let (path, is_imported) = (new.origin().path.clone(), !is_same(&rival));
+        let known_as = Binding::clone(&rival.about.origin().binding);
+        receipt.conflicts.push(Conflict { path, known_as, is_imported });
+        Ok(is_imported)
     }
 
     pub fn store(&mut self, incoming: Incoming) -> Result<Outcome> {

@@ -3,6 +3,8 @@
 //! A longer copy of a capture only adds to these facts or joins with them; it never has to take
 //! one back. They are stored in ledgers and state files, so their serialized form is a contract.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Code, Fingerprint, Id, Item, Time, Total, Usage, Version};
@@ -39,7 +41,13 @@ pub(crate) struct About {
     /// The thread whose history this one may have copied. It is empty if that one has no known id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ancestor: Option<Id>,
+    /// How far its captures were read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) reaches: Reaches,
 }
+
+/// The number of sound lines that were read of each capture, by its name and its first event.
+pub(crate) type Reaches = BTreeMap<Fingerprint, u64>;
 
 impl About {
     pub(crate) fn join(&mut self, other: Self) {
@@ -48,6 +56,10 @@ impl About {
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
         self.ancestor = self.ancestor.take().max(other.ancestor);
+        for (capture, lines) in other.reaches {
+            let known = self.reaches.entry(capture).or_default();
+            *known = lines.max(*known);
+        }
     }
 }
 
@@ -305,6 +317,9 @@ pub(crate) enum Until {
     Child,
     /// Requests of the thread that add up to this many tokens, which a later reading may find.
     Spent(u64),
+    /// A [reading](About::reaches) of this capture with more sound lines, since this one was made
+    /// while its last line was being written.
+    Longer(Fingerprint, u64),
 }
 
 /// Something that counts for nothing, kept only for an audit.

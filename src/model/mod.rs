@@ -4,6 +4,7 @@ mod code;
 mod fact;
 pub(crate) mod id;
 mod item;
+pub(crate) mod label;
 mod origin;
 mod project;
 mod remark;
@@ -13,12 +14,13 @@ mod usage;
 
 pub use self::code::{Code, Error};
 pub(crate) use self::fact::{
-    About, Doubt, Fact, Gap, Message, Note, Outcome, Reading, Report, Request, Role, StandIn, Turn,
-    Until,
+    About, Doubt, Fact, Gap, Message, Note, Outcome, Reaches, Reading, Report, Request, Role,
+    StandIn, Turn, Until,
 };
 pub use self::fact::{TurnState, Verdict};
 pub(crate) use self::id::{Fingerprint, Id, LOCAL};
 pub use self::item::Item;
+pub use self::label::{Label, LabelError};
 pub use self::origin::{Basis, Binding, OnReset, Origin, Version};
 pub(crate) use self::project::without_credentials;
 pub use self::remark::Remarks;

@@ -1,6 +1,7 @@
 //! What the caller declares about a capture: where it came from and how to count it.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -62,6 +63,9 @@ pub struct Binding {
     pub revision: Option<String>,
     /// A version for any runtime, or `codex=V`, `opencode=V` or both, separated by a comma.
     pub runtime_version: Option<String>,
+    /// The value of each [label](crate::Label), by its key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Binding {
@@ -72,6 +76,24 @@ impl Binding {
             .find_map(|label| label.trim().strip_prefix(runtime)?.strip_prefix('='))
             .or_else(|| labels().find(|label| !label.contains('=')))
             .and_then(Version::parse)
+    }
+
+    /// This binding, with all that `other` states in place of its own.
+    #[must_use]
+    pub fn overlaid_with(&self, other: &Self) -> Self {
+        let (own, other) = (self.clone(), other.clone());
+        Self {
+            task_id: other.task_id.or(own.task_id),
+            attempt_id: other.attempt_id.or(own.attempt_id),
+            revision: other.revision.or(own.revision),
+            runtime_version: other.runtime_version.or(own.runtime_version),
+            labels: own.labels.into_iter().chain(other.labels).collect(),
+        }
+    }
+
+    /// Whether it matters which usage is charged to it.
+    pub(crate) fn is_claim(&self) -> bool {
+        self.names_work() || !self.labels.is_empty()
     }
 
     pub(crate) fn names_work(&self) -> bool {
@@ -108,12 +130,17 @@ impl Origin {
 
     /// Decides which capture is charged for a fact that several hold: the one with the least value.
     ///
-    /// History comes first, and then a capture that names a task or an attempt. Among those a stream
+    /// History comes first, and then a capture that names a task or an attempt, and then one with
+    /// labels. Among those a stream
     /// comes first, since it covers exactly one invocation and a rollout covers all that came
     /// before. Last, the earlier attempt wins.
     pub(crate) fn claim(&self, stream: bool) -> impl Ord + '_ {
         let attempt = self.binding.attempt_id.as_ref().map(|attempt| (attempt.len(), attempt));
         let named = self.binding.names_work();
-        (Reverse((self.earlier, named, stream)), attempt, &self.binding)
+        (
+            Reverse((self.earlier, named, !self.binding.labels.is_empty(), stream)),
+            attempt,
+            &self.binding,
+        )
     }
 }

@@ -28,6 +28,7 @@ mod local;
 pub(crate) mod names;
 pub(crate) mod open;
 mod outputs;
+pub(crate) mod own_files;
 pub(crate) mod policy;
 mod reader;
 mod segments;

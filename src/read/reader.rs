@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rayon::prelude::*;
 
 use super::open::{self, Opened};
+use super::own_files::OwnFile;
 use super::policy::{self, HugeCaptures, Stop, unreadable};
 use super::{Input, Location, Search, segments, since, store};
 use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
@@ -141,7 +142,15 @@ impl Reader {
         opened: io::Result<Opened>,
         origin: &Origin,
     ) -> Result<State, Error> {
+        self.read_capture(opened, origin).map_err(|error| match OwnFile::at(origin.path.as_ref()) {
+            Some(OwnFile::Export) | None => error,
+            Some(own) => Error { has_remedy: true, line: None, ..error.because(own.advice()) },
+        })
+    }
+
+    fn read_capture(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {
         let start = |options: &Options| {
+            let options = &Options { states_reach: true, ..options.clone() };
             Capture::reusing(BUFFERS.take(), origin.clone(), options)
                 .with_filter(self.filter.clone())
         };

@@ -28,6 +28,7 @@ use walkdir::WalkDir;
 
 use super::find::{FollowedLinks, is_stdin};
 use super::open::{self, Opened};
+use super::own_files::OwnFile;
 use crate::report::text::json_line;
 use crate::{Origin, Record, Source, State};
 
@@ -84,6 +85,9 @@ pub enum Error {
     /// The file is a runtime's store.
     #[error("This is a database. Make a state of it with `truetally scan`.")]
     Store,
+    /// The file is another of our own, which this sentence names.
+    #[error("{0}")]
+    OtherFile(&'static str),
     /// A folder has no file in it.
     #[error("The folder holds no state.")]
     EmptyFolder,
@@ -238,6 +242,9 @@ pub fn read_paths(paths: &[PathBuf], state: &mut State) -> Result<(), FileError>
 }
 
 fn read_file(path: &Path, state: &mut State) -> Result<(), Error> {
+    if let Some(own) = OwnFile::at(path).filter(|own| *own != OwnFile::State) {
+        return Err(Error::OtherFile(own.advice()));
+    }
     match open::file_or_stdin(path)? {
         Opened::Store(_) => Err(Error::Store),
         opened => decode(opened.into_text()?, state),

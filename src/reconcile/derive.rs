@@ -76,14 +76,12 @@ impl State {
                 None,
             ));
         }
-        for turn in &draft.turns {
+        for (nth, turn) in (1..).zip(&draft.turns) {
             let evidence = Evidence::Turn { level: turn.level, stand_in: turn.stand_in };
-            visit(&context.entry(
-                EntryKind::Turn(turn.state),
-                evidence,
-                &turn.place,
-                Some(&turn.id),
-            ));
+            let entry =
+                context.entry(EntryKind::Turn(turn.state), evidence, &turn.place, Some(&turn.id));
+            let reaches = (nth == draft.turns.len()).then_some(&thread.about.reaches);
+            visit(&Entry { reaches, ..entry });
         }
         for Placed { fact: gap, place } in draft.gaps.items() {
             if !self.is_closed(thread, gap, place.time) {
@@ -204,7 +202,9 @@ impl<'a> Context<'a> {
             provider: place.scope.provider.as_deref(),
             service_tier: place.scope.tier.as_deref(),
             time: place.time,
-            task: charged.origin.binding.task_id.as_deref(),
+            task: charged.task().or(place.scope.task()),
+            scopes: [charged, &place.scope],
+            reaches: None,
             attempt: charged.attempt(),
             path: &place.scope.origin.path,
             line: place.line(),

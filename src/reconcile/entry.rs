@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Code, Gap, Item, LOCAL, Reading, Request, StandIn, Time, Total, TurnState, Until, Usage,
-    Verdict,
+    Code, Gap, Item, LOCAL, Reaches, Reading, Request, StandIn, Time, Total, TurnState, Until,
+    Usage, Verdict,
 };
-use crate::runtimes::{Format, Runtime};
+use crate::runtimes::{Format, Runtime, Scope};
 
 /// One usage observation, turn, open gap or item, with everything known about it.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +45,26 @@ pub struct Entry<'a> {
     pub format: Option<Format>,
     pub(crate) parent: Option<&'a str>,
     pub(crate) ancestor: Option<&'a str>,
+    /// The capture that it is charged to, and the one in which it was seen.
+    pub(crate) scopes: [&'a Scope; 2],
+    /// Its thread's [`reaches`](crate::model::About::reaches), if it is the thread's last turn.
+    pub(crate) reaches: Option<&'a Reaches>,
     pub(crate) earlier: bool,
     pub(crate) evidence: Evidence<'a>,
 }
 
 impl<'a> Entry<'a> {
+    /// Its value of the [label](crate::Label) `key`.
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        self.labels().find_map(|(own, value)| (own == key).then_some(value))
+    }
+
+    /// Its labels. Of several with one key, the first stands.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let bindings = self.scopes.into_iter().flat_map(Scope::bindings);
+        bindings.flat_map(|binding| &binding.labels).map(|(key, value)| (&**key, &**value))
+    }
+
     /// Whether this is what a session's total holds beyond its known requests, such as a title.
     pub fn is_remainder(&self) -> bool {
         matches!(self.evidence, Evidence::Remainder { .. })

@@ -80,6 +80,7 @@ impl State {
                     >= *tokens
             }
             Until::Never => false,
+            Until::Longer(capture, lines) => thread.about.reaches.get(capture) > Some(lines),
             Until::Original(time) => {
                 let others =
                     self.threads.iter().filter(|other| other.key.runtime == thread.key.runtime);

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::set::Join;
-use crate::model::{Gap, Message, Reading, Report, Total, Turn};
+use crate::model::{Gap, Message, Reading, Report, Total, Turn, Until};
 use crate::runtimes::Place;
 
 /// A fact with its place.
@@ -54,7 +54,14 @@ impl Join for Placed<Gap> {
 
     fn join(&mut self, other: &Self) {
         self.fact.count = self.fact.count.max(other.fact.count);
-        self.fact.until = self.fact.until.clone().max(other.fact.until.clone());
+        let [least, most] = {
+            let mut both = [&self.fact.until, &other.fact.until];
+            both.sort();
+            both
+        };
+        // A line that is damaged in the longer reading too was not merely unfinished.
+        let is_for_good = matches!((least, most), (Until::Never, Until::Longer(..)));
+        self.fact.until = if is_for_good { least } else { most }.clone();
         self.place.join(&other.place);
     }
 }

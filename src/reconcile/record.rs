@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::state::State;
-use crate::model::{Fact, Id, Origin, Time};
+use crate::model::{Binding, Fact, Id, Origin, Time};
 use crate::runtimes::{Format, Place, Runtime, Scope, ThreadKey};
 
 /// The content-free facts that one capture established about one thread, ready for serde.
@@ -24,6 +24,8 @@ struct Run {
     format: Option<Format>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     attempt: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stated: Option<Arc<Binding>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     turn: Option<Id>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -86,6 +88,15 @@ impl Record {
         stated.fold(0, u64::saturating_add)
     }
 
+    /// The project that it gives its thread.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn project(&self) -> Option<&str> {
+        self.facts().find_map(|fact| match fact {
+            Fact::About(about) => about.project.as_deref(),
+            _ => None,
+        })
+    }
+
     fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
     }
@@ -117,11 +128,12 @@ impl State {
                 match runs.last_mut() {
                     Some(run) if current == Some(scope) => run.facts.push(fact),
                     _ => {
-                        let Scope { format, attempt, turn, model, provider, tier, .. } =
+                        let Scope { format, attempt, stated, turn, model, provider, tier, .. } =
                             Scope::clone(scope);
                         runs.push(Run {
                             format,
                             attempt,
+                            stated,
                             turn,
                             model,
                             provider,
@@ -139,11 +151,12 @@ impl State {
     /// Adds the facts of `record`, as seen in the capture `origin`.
     pub fn restore(&mut self, origin: &Arc<Origin>, record: Record) {
         let key = ThreadKey { runtime: record.runtime, id: record.thread };
-        for Run { format, attempt, turn, model, provider, tier, facts } in record.runs {
+        for Run { format, attempt, stated, turn, model, provider, tier, facts } in record.runs {
             let scope = Arc::new(Scope {
                 origin: origin.clone(),
                 format,
                 attempt,
+                stated,
                 turn,
                 model,
                 provider,

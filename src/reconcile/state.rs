@@ -115,7 +115,7 @@ impl State {
     pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
         let origin = &place.scope.origin;
         self.has_history |= origin.earlier;
-        self.has_claims |= origin.earlier || origin.binding.names_work();
+        self.has_claims |= origin.earlier || origin.binding.is_claim();
         let index = self.touch(key);
         let thread = &mut self.threads[index];
         match fact {
@@ -162,6 +162,23 @@ impl State {
     /// The conflict that makes this state unusable, if it has one.
     pub fn conflict(&self) -> Option<&Error> {
         self.conflict.as_ref()
+    }
+
+    /// No total depends on a project, so nothing needs to be settled again.
+    #[cfg(feature = "report")]
+    pub(crate) fn change_projects(&mut self, change: impl Fn(Id) -> Option<Id>) {
+        for thread in &mut self.threads {
+            thread.about.project = thread.about.project.take().and_then(&change);
+        }
+    }
+
+    /// The threads that have an id.
+    pub(crate) fn thread_keys(&self) -> Vec<ThreadKey> {
+        self.threads
+            .iter()
+            .map(|thread| thread.key.clone())
+            .filter(|key| !key.id.is_empty())
+            .collect()
     }
 
     pub(crate) fn requested(&self) -> u64 {

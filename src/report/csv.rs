@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::Report;
 use super::prices::Estimate;
 use super::text::plain;
-use crate::{Coverage, UsageSummary};
+use crate::{Coverage, Turns, UsageSummary};
 
 const USAGE_COLUMNS: [&str; 7] = [
     "coverage",
@@ -26,16 +26,30 @@ pub(super) fn write(
     // The writer's own errors would hide a closed pipe.
     let mut csv = csv::Writer::from_writer(Vec::new());
     let prices = PRICE_COLUMNS.into_iter().filter(|_| estimate.is_some());
-    csv.write_record(keys.iter().map(|key| key.name()).chain(USAGE_COLUMNS).chain(prices))?;
+    csv.write_record(
+        keys.iter()
+            .map(|key| key.name())
+            .chain(USAGE_COLUMNS)
+            .chain(prices)
+            .chain(["requests", "turns"]),
+    )?;
     if keys.is_empty() {
-        csv.write_record(figures(summary.usage, estimate.as_ref()))?;
+        csv.write_record(figures(
+            summary.usage,
+            estimate.as_ref(),
+            summary.requests,
+            summary.turns,
+        ))?;
     } else {
         for group in groups {
             let values =
                 group.values.iter().map(|value| inert(value.as_deref().unwrap_or("unknown")));
-            csv.write_record(
-                values.chain(figures((&group.tally).into(), group.estimate.as_ref())),
-            )?;
+            csv.write_record(values.chain(figures(
+                (&group.tally).into(),
+                group.estimate.as_ref(),
+                group.tally.requests(),
+                group.tally.turns(),
+            )))?;
         }
     }
     out.write_all(&csv.into_inner().map_err(|error| error.into_error())?)
@@ -45,6 +59,8 @@ pub(super) fn write(
 fn figures(
     UsageSummary { coverage, tokens, .. }: UsageSummary,
     estimate: Option<&Estimate>,
+    requests: Option<u64>,
+    turns: Turns,
 ) -> Vec<String> {
     let counts = [
         tokens.total_tokens,
@@ -61,12 +77,16 @@ fn figures(
         cells.push(estimate.usd().map(|usd| usd.to_string()).unwrap_or_default());
         cells.push(estimate.unpriced_tokens.to_string());
     }
+    cells.extend([
+        requests.map(|count| count.to_string()).unwrap_or_default(),
+        turns.total().to_string(),
+    ]);
     cells
 }
 
 /// `text` with an apostrophe wherever a formula could start. In many countries a spreadsheet
 /// starts a new cell at a semicolon.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     let guard = |cell: &str| {
         let start = cell.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');
         if start.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.to_owned() }

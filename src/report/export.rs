@@ -4,10 +4,12 @@
 //! record's identity in the capture that it came from, so that truetally counts an export and its
 //! source once.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::model::{
-    Basis, Code, Fingerprint, Item, Role, StandIn, Tokens, Total, TurnState, Until,
+    Basis, Code, Fingerprint, Item, Reaches, Role, StandIn, Tokens, Total, TurnState, Until,
 };
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
@@ -29,6 +31,16 @@ pub struct Exported<'a> {
     model: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     time: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_tier: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<&'a str, &'a str>,
     source: Source<'a>,
 }
 
@@ -82,6 +94,13 @@ struct Source<'a> {
     total: Option<&'a Total>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stand_in: Option<StandIn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reaches: Option<Vec<(Fingerprint, u64)>>,
+}
+
+/// A record must stay far below the bound on one event.
+fn listed(reaches: &Reaches) -> Vec<(Fingerprint, u64)> {
+    reaches.iter().take(1000).map(|(&capture, &lines)| (capture, lines)).collect()
 }
 
 impl<'a> Entry<'a> {
@@ -130,8 +149,27 @@ impl<'a> Entry<'a> {
             thread_id: entry.thread,
             turn_id: entry.turn,
             model: entry.model,
+            provider: entry.provider,
+            service_tier: entry.service_tier,
+            project: entry.project,
+            task_id: entry.task,
+            labels: entry.labels().filter_map(|(key, _)| Some((key, entry.label(key)?))).collect(),
             time: entry.time.and_then(|time| time.to_rfc3339()),
             source: source.clone(),
+        })
+    }
+
+    /// The same, for an export that leaves other entries out. What a total holds beyond its
+    /// requests would grow by those, so it is stated as a request of its own.
+    #[cfg(feature = "report")]
+    pub(crate) fn export_alone(&self) -> impl Iterator<Item = Exported<'a>> + use<'a> {
+        let remainder = match self.kind {
+            EntryKind::Usage(seen) if self.is_remainder() => Some(seen.id),
+            _ => None,
+        };
+        self.export().map(move |mut record| {
+            (record.source.total, record.source.id) = (None, remainder.or(record.source.id));
+            record
         })
     }
 
@@ -142,6 +180,7 @@ impl<'a> Entry<'a> {
             format: self.format,
             attempt: self.attempt,
             parent: self.parent,
+            reaches: self.reaches.filter(|reaches| !reaches.is_empty()).map(listed),
             ..Source::default()
         };
         match self.evidence {

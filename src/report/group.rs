@@ -1,12 +1,16 @@
 //! Splits a state's entries into groups. Each entry goes to exactly one, so they add up.
 
 use std::collections::HashMap;
+use std::str::FromStr;
+
+use arrayvec::ArrayString;
 
 use super::gaps::{Losses, Neighbours};
 use super::prices::{Estimate, Price};
 use super::projects::Projects;
 use super::query::Query;
 use super::recorded::{RecordedCost, Recorder};
+use crate::model::label::MAX_KEY_BYTES;
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Tally, Time, Usage};
 
 /// What a total can be split by.
@@ -41,10 +45,38 @@ pub enum Key {
     Provider,
     /// The same groups as `Run`. As the only key it brings their start, project and model with it.
     Session,
+    /// The value of a [label](crate::Label). It parses from `label:KEY`.
+    Label(LabelKey),
+}
+
+const LABEL: &str = "label:";
+
+/// The key of a label, in a [`Key`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LabelKey(ArrayString<{ LABEL.len() + MAX_KEY_BYTES }>);
+
+/// The text is no [`Key`].
+#[derive(Debug, thiserror::Error)]
+#[error("expected {} or label:KEY", Key::ALL.iter().map(Key::name).collect::<Vec<_>>().join(", "))]
+#[non_exhaustive]
+pub struct KeyError;
+
+impl FromStr for Key {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix(LABEL) {
+            Some(key) => {
+                crate::Label::new(key, "any").map_err(|_| KeyError)?;
+                Ok(Self::Label(LabelKey(ArrayString::from(text).map_err(|_| KeyError)?)))
+            }
+            None => Self::ALL.iter().copied().find(|key| key.name() == text).ok_or(KeyError),
+        }
+    }
 }
 
 impl Key {
-    /// Every key.
+    /// Every key but those of labels.
     pub const ALL: &[Self] = &[
         Self::Day,
         Self::Week,
@@ -63,8 +95,9 @@ impl Key {
     ];
 
     /// The name that flags and reports use.
-    pub fn name(self) -> &'static str {
+    pub fn name(&self) -> &str {
         match self {
+            Self::Label(key) => &key.0,
             Self::Day => "day",
             Self::Week => "week",
             Self::Month => "month",
@@ -204,6 +237,19 @@ impl Grouping<'_> {
         state: &mut State,
         mut visit: impl FnMut(&Charge<'_>),
     ) -> Result<(), Error> {
+        self.charges_and_turns(state, |charge| {
+            if !matches!(charge.entry.kind, EntryKind::Turn(_)) {
+                visit(charge);
+            }
+        })
+    }
+
+    /// The same, with a thread's turns between its usage and its gaps.
+    fn charges_and_turns(
+        &self,
+        state: &mut State,
+        mut visit: impl FnMut(&Charge<'_>),
+    ) -> Result<(), Error> {
         let (mut models, mut neighbours) = (TurnModels::default(), Neighbours::default());
         state.entries(|entry| {
             let (usage, model) = match entry.kind {
@@ -211,13 +257,17 @@ impl Grouping<'_> {
                     models.note(entry);
                     (Some(usage), entry.model)
                 }
-                EntryKind::Gap { .. } => (None, entry.model.or_else(|| models.of(entry))),
+                EntryKind::Gap { .. } | EntryKind::Turn(_) => {
+                    (None, entry.model.or_else(|| models.of(entry)))
+                }
                 _ => return,
             };
             let model = model.or(self.query.model.as_deref());
+            let is_turn = matches!(entry.kind, EntryKind::Turn(_));
             let priced = self.query.prices.as_ref().zip(usage);
             let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
-            let (project, loss) = (self.projects.name(entry), neighbours.see(entry));
+            let (project, loss) =
+                (self.projects.name(entry), (!is_turn).then(|| neighbours.see(entry)).flatten());
             visit(&Charge { entry, usage, model, project, price, loss });
         })
     }
@@ -226,14 +276,27 @@ impl Grouping<'_> {
         let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
         let mut groups: HashMap<Vec<Option<String>>, Group> = HashMap::new();
         let mut recorder = Recorder::new(state);
-        self.charges(state, |charge| {
+        let mut starts = TurnStarts::default();
+        self.charges_and_turns(state, |charge| {
+            if let EntryKind::Turn(_) = charge.entry.kind {
+                let own = || self.keys.iter().map(|&key| self.value(key, charge)).collect();
+                let values = starts.take(charge.entry).unwrap_or_else(own);
+                return groups
+                    .entry(values)
+                    .or_insert_with(|| Group::new(self.query))
+                    .tally
+                    .add(charge.entry);
+            }
             all.total.add(charge);
             if let (EntryKind::Usage(seen), Some(usage)) = (charge.entry.kind, charge.usage) {
                 all.has_untimed_usage |= charge.entry.time.is_none();
                 recorder.add(charge.entry, seen.id, usage.total());
             }
             if !self.keys.is_empty() {
-                let values = self.keys.iter().map(|&key| self.value(key, charge)).collect();
+                let values: Vec<_> = self.keys.iter().map(|&key| self.value(key, charge)).collect();
+                if charge.usage.is_some() {
+                    starts.note(charge.entry, &values);
+                }
                 let group = groups.entry(values).or_insert_with(|| Group::new(self.query));
                 group.add(charge);
                 if Key::describes(self.keys) {
@@ -241,6 +304,10 @@ impl Grouping<'_> {
                 }
             }
         })?;
+        // A turn that spent nothing and lacks nothing makes no row.
+        groups.retain(|_, group| {
+            group.tally.tokens().total_tokens.is_some() || group.tally.gaps() > 0
+        });
         all.rows = groups.into_iter().map(|(values, group)| Group { values, ..group }).collect();
         all.recorded = recorder.finish();
         Ok(all)
@@ -265,10 +332,35 @@ impl Grouping<'_> {
             Key::Thread => entry.thread,
             Key::Run | Key::Session => entry.run,
             Key::Turn => entry.turn,
+            Key::Label(key) => entry.label(&key.0[LABEL.len()..]),
             Key::Task => entry.task.or_else(|| Some(&label()?.task)),
             Key::Attempt => entry.attempt.or_else(|| Some(&label()?.attempt)),
         };
         name.map(str::to_owned)
+    }
+}
+
+/// The group of the first usage of each turn of the current thread. That is where the turn counts.
+#[derive(Default)]
+struct TurnStarts {
+    thread: Option<String>,
+    starts: HashMap<String, (Option<Time>, Vec<Option<String>>)>,
+}
+
+impl TurnStarts {
+    fn note(&mut self, entry: &Entry<'_>, values: &[Option<String>]) {
+        if self.thread.as_deref() != entry.thread {
+            *self = Self { thread: entry.thread.map(str::to_owned), ..Self::default() };
+        }
+        let Some(turn) = entry.turn else { return };
+        if self.starts.get(turn).is_none_or(|(time, known)| (entry.time, values) < (*time, known)) {
+            self.starts.insert(turn.to_owned(), (entry.time, values.to_vec()));
+        }
+    }
+
+    fn take(&mut self, entry: &Entry<'_>) -> Option<Vec<Option<String>>> {
+        let turn = entry.turn.filter(|_| self.thread.as_deref() == entry.thread)?;
+        self.starts.remove(turn).map(|(_, values)| values)
     }
 }
 

@@ -33,6 +33,8 @@ mod recorded;
 #[cfg(feature = "report")]
 mod render;
 #[cfg(feature = "report")]
+mod restate;
+#[cfg(feature = "report")]
 mod rows;
 pub(crate) mod summary;
 #[cfg(feature = "report")]
@@ -52,7 +54,7 @@ pub(crate) use self::prices::context_size;
 pub use self::{
     by_thread::by_thread,
     explain::Explanation,
-    group::{Group, Key},
+    group::{Group, Key, KeyError, LabelKey},
     only::{Only, OnlyError},
     order::Sort,
     overview::Overview,
@@ -61,8 +63,11 @@ pub use self::{
     projects::{Alias, AliasError},
     query::{Label, Query, Report},
     recorded::RecordedCost,
+    restate::Redaction,
     table::Terminal,
     view::{headline, write_summary},
     why::{Session, Why, WhyError},
     window::{TimeWindow, When, WindowError, parse_zone},
 };
+#[cfg(feature = "ledger")]
+pub(crate) use self::{csv::inert, projects::is_project};

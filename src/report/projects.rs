@@ -82,7 +82,7 @@ fn ancestors(place: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(place), |place| Some(place.rsplit_once(['/', '\\'])?.0))
 }
 
-fn is_folder(place: &str) -> bool {
+pub(super) fn is_folder(place: &str) -> bool {
     place.starts_with(['/', '.', '~', '\\']) || matches!(place.get(1..3), Some(":\\" | ":/"))
 }
 
@@ -109,4 +109,11 @@ pub(super) fn canonical(place: &str) -> String {
     let path = path.trim_start_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path);
     format!("{}/{path}", port.map_or(host, |(host, _)| host)).to_lowercase()
+}
+
+/// Whether `wanted` names the project that a capture `states`, in full or by its last part.
+#[cfg(feature = "ledger")]
+pub(crate) fn is_project(states: &str, wanted: &str) -> bool {
+    let project = canonical(states);
+    project == canonical(wanted) || short_name(&project).eq_ignore_ascii_case(wanted)
 }

@@ -106,6 +106,11 @@ impl Query {
         options.remarks.costs |= self.prices.is_some();
     }
 
+    /// Whether it leaves out some usage, by its time or otherwise.
+    pub fn is_narrow(&self) -> bool {
+        self.window.is_limited() || !self.only.is_empty()
+    }
+
     /// Splits and prices `state`, and leaves it narrowed to what [`only`](Self::only) selects. It
     /// fails where [`State::summary`] does.
     pub fn run(&self, state: &mut State) -> Result<Report, Error> {
@@ -145,6 +150,11 @@ impl Query {
 }
 
 impl Report {
+    /// The last of the summary's limits, which come from the query and not from the sources.
+    pub fn caveats(&self) -> &[&'static str] {
+        &self.summary.limits[self.summary.limits.len().saturating_sub(self.caveats)..]
+    }
+
     /// Writes the summary as one line of JSON, with a field more for each part of the query.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         render::json(out, self)

@@ -10,7 +10,7 @@ use super::table::Terminal;
 use super::text::{count, dollars, json_line, name, percent};
 use super::window::TimeWindow;
 use super::{Group, Key, RecordedCost, Report, rows, view};
-use crate::{Summary, UsageSummary};
+use crate::{Summary, Turns, UsageSummary};
 
 /// The summary, with a field more for each flag that asks for one.
 #[derive(Serialize)]
@@ -57,10 +57,12 @@ impl<'a> From<&'a Group> for JsonSession<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct JsonGroup<'a> {
-    key: BTreeMap<&'static str, &'a Option<String>>,
+    key: BTreeMap<&'a str, &'a Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     session: Option<JsonSession<'a>>,
     usage: UsageSummary,
+    requests: Option<u64>,
+    turns: Turns,
     #[serde(skip_serializing_if = "Option::is_none")]
     list_price_estimate: Option<&'a Estimate>,
 }
@@ -73,6 +75,8 @@ pub(super) fn json(
         key: keys.iter().map(|key| key.name()).zip(&group.values).collect(),
         session: (*keys == [Key::Session]).then(|| group.into()),
         usage: (&group.tally).into(),
+        requests: group.tally.requests(),
+        turns: group.tally.turns(),
         list_price_estimate: group.estimate.as_ref(),
     });
     let json = Json {

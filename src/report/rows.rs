@@ -62,6 +62,12 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
             column(Role::Figure, "reqs", &|row| row.tally.requests().map_or("-".into(), number)),
         ]);
     }
+    if !describes {
+        columns.push(column(Role::Detail, "reqs", &|row| {
+            row.tally.requests().map_or("-".into(), number)
+        }));
+    }
+    columns.push(column(Role::Detail, "turns", &|row| number(row.tally.turns().total())));
     let part = |heading, part: fn(&Tokens) -> Option<u64>| {
         column(Role::Detail, heading, &|row| {
             at_least(part(&row.tally.tokens()), part(&row.tally.tokens_at_least()), "≥")

@@ -168,7 +168,11 @@ fn common_binding<'a>(sources: impl Iterator<Item = &'a Source> + Clone) -> Bind
         let mut values = sources.clone().map(|source| field(&source.origin.binding));
         values.next().filter(|&first| values.all(|value| value == first)).cloned().flatten()
     };
+    let mut all_labels = sources.clone().map(|source| &source.origin.binding.labels);
+    let mut labels = all_labels.next().cloned().unwrap_or_default();
+    all_labels.for_each(|other| labels.retain(|key, value| other.get(key) == Some(value)));
     Binding {
+        labels,
         task_id: common(|binding| &binding.task_id),
         attempt_id: common(|binding| &binding.attempt_id),
         revision: common(|binding| &binding.revision),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Format, Runtime};
-use crate::model::{Id, Origin, Time};
+use crate::model::{Binding, Id, Origin, Time};
 
 /// Names a thread. The one with the empty id holds the gaps of captures that name none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +19,8 @@ pub(crate) struct Scope {
     pub(crate) format: Option<Format>,
     /// The attempt that a normalized record names for itself.
     pub(crate) attempt: Option<Id>,
+    /// The task and labels that it names. Those of the origin win.
+    pub(crate) stated: Option<Arc<Binding>>,
     pub(crate) turn: Option<Id>,
     pub(crate) model: Option<Id>,
     /// Who served the model, and at which service tier. Prices depend on both.
@@ -28,7 +30,16 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn new(origin: Arc<Origin>, format: Option<Format>) -> Self {
-        Self { origin, format, attempt: None, turn: None, model: None, provider: None, tier: None }
+        Self {
+            origin,
+            format,
+            attempt: None,
+            stated: None,
+            turn: None,
+            model: None,
+            provider: None,
+            tier: None,
+        }
     }
 
     pub(crate) fn is_stream(&self) -> bool {
@@ -37,6 +48,15 @@ impl Scope {
 
     pub(crate) fn attempt(&self) -> Option<&str> {
         self.origin.binding.attempt_id.as_deref().or(self.attempt.as_deref())
+    }
+
+    pub(crate) fn task(&self) -> Option<&str> {
+        self.bindings().find_map(|binding| binding.task_id.as_deref())
+    }
+
+    /// What was declared about its facts, with what wins first.
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        std::iter::once(&*self.origin.binding).chain(self.stated.as_deref())
     }
 
     pub(crate) fn claim(&self) -> impl Ord + '_ {
@@ -81,6 +101,7 @@ impl Place {
         let best = if other.rank() < self.rank() { other } else { &*self };
         let (ours, theirs) = (&self.scope, &other.scope);
         let joined = Scope {
+            stated: ours.stated.clone().max(theirs.stated.clone()),
             turn: ours.turn.clone().max(theirs.turn.clone()),
             model: ours.model.clone().max(theirs.model.clone()),
             provider: ours.provider.clone().max(theirs.provider.clone()),

@@ -34,4 +34,7 @@ mod report_window;
 mod run;
 mod scan;
 mod schema;
+#[cfg(unix)]
+mod shared_budget;
+mod team;
 mod why;

@@ -8,14 +8,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use truetally::follow::{Budget, Follower, Metric, Settings, Totals};
+use truetally::follow::{Budget, Feed, Follower, GroupTotals, Metric, Settings, Totals};
 use truetally::report::text::{count, json_line};
-use truetally::report::write_summary;
-use truetally::{Options, Origin, read};
+use truetally::report::{Key, Query, Report, write_summary};
+use truetally::{Options, Origin, State, gate, read};
 
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
 use super::args::{Bindings, Reading};
+use super::report::{KeyParser, Selection};
 use super::{complain, ledger, output, status, sum};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
@@ -39,6 +40,9 @@ pub struct Args {
     /// Exit with 0 even if usage is missing or a turn failed
     #[arg(long)]
     allow_partial: bool,
+    /// Also give the totals of each group that changed, such as each task or thread
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = KeyParser)]
+    by: Vec<Key>,
     /// End when nothing has been written for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     idle_exit: Option<Duration>,
@@ -52,12 +56,13 @@ pub struct Args {
 
 /// The flags that `follow` and `run` share.
 #[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("limit").multiple(true))]
 pub struct Live {
     /// Stop once the total passes N tokens
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", group = "limit")]
     max_tokens: Option<u64>,
-    /// What --max-tokens counts
-    #[arg(long, default_value = "total", requires = "max_tokens")]
+    /// What a budget counts
+    #[arg(long, default_value = "total", requires = "limit")]
     metric: Metric,
     /// Ask for no notifications, and look at every file twice a second however many there are
     #[arg(long)]
@@ -87,10 +92,13 @@ fn seconds(text: &str) -> Result<Duration> {
 
 pub fn run(args: &Args) -> Result<u8> {
     let signals = stop::Signals::catch()?;
-    let (mut follower, budget) = (start(args)?, args.live.budget());
+    let (mut query, mut feed) = (Selection::default().query(false)?, Feed::default());
+    query.by.clone_from(&args.by);
+    let (mut follower, budget) = (start(args, &query)?, args.live.budget());
     let stop = Stop::new(follower.waker());
     signals.tell(stop.clone());
-    let has_screen = !args.json && io::stdout().is_terminal() && !console::is_dumb();
+    let has_screen =
+        !args.json && args.by.is_empty() && io::stdout().is_terminal() && !console::is_dumb();
     let mut screen = has_screen.then(Screen::new);
     let mut shown = None;
     loop {
@@ -102,6 +110,10 @@ pub fn run(args: &Args) -> Result<u8> {
         let is_new = shown.replace(totals) != Some(totals);
         let written = match &mut screen {
             Some(screen) => screen.update(&mut follower, &budget),
+            None if is_new && !args.by.is_empty() => {
+                let groups = feed.changes(&split(args, &query, follower.state())?);
+                print_groups(&totals, &groups, args.json)
+            }
             None if is_new => print(&totals, args.json),
             None => Ok(()),
         };
@@ -127,8 +139,15 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut finished = follower.finish()?;
     finished.notices.drain(..).for_each(|notice| complain(&notice.into()));
     let summary = finished.summary()?;
+    let report =
+        (!args.by.is_empty()).then(|| split(args, &query, &mut finished.state)).transpose()?;
     output::to_stdout(|out| {
-        if args.json { json_line(out, &summary) } else { write_summary(out, &summary) }
+        match (report.filter(|report| !report.groups.is_empty()), args.json) {
+            (Some(report), true) => report.write_json(out),
+            (Some(report), false) => report.write_text(out, output::terminal()),
+            (None, true) => json_line(out, &summary),
+            (None, false) => write_summary(out, &summary),
+        }
     })?;
     Ok(match budget.complaint(&summary.usage.tokens) {
         Some(complaint) => {
@@ -140,9 +159,35 @@ pub fn run(args: &Args) -> Result<u8> {
     })
 }
 
-fn start(args: &Args) -> Result<Follower> {
+/// `--by task` reads each folder as the gate does.
+fn split(args: &Args, query: &Query, state: &mut State) -> Result<Report> {
+    let mut query = query.clone();
+    if args.by.contains(&Key::Task) {
+        query.labels.extend(args.paths.iter().flat_map(|folder| gate::labels(folder, state)));
+    }
+    Ok(query.run(state)?)
+}
+
+fn print_groups(totals: &Totals, groups: &[GroupTotals], json: bool) -> io::Result<()> {
+    #[derive(serde::Serialize)]
+    struct Change<'a> {
+        #[serde(flatten)]
+        totals: &'a Totals,
+        groups: &'a [GroupTotals],
+    }
+    let mut out = io::stdout().lock();
+    if json {
+        json_line(&mut out, &Change { totals, groups })?;
+    } else {
+        groups.iter().try_for_each(|group| writeln!(out, "{group}"))?;
+    }
+    out.flush()
+}
+
+fn start(args: &Args, query: &Query) -> Result<Follower> {
     let template = args.reading.origin(args.bindings.resolve()?);
-    let settings = args.live.settings(template, args.reading.options())?;
+    let mut settings = args.live.settings(template, args.reading.options())?;
+    query.prepare(&mut settings.options);
     if args.local || args.paths.is_empty() && !stdin_is_piped() {
         let paths = read::local_paths();
         if !paths.iter().any(|path| path.exists()) {

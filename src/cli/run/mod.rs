@@ -6,6 +6,8 @@ mod unix;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use truetally::follow::SharedBudget;
+
 use super::args::{Bindings, EventSize};
 use super::follow::Live;
 
@@ -15,7 +17,7 @@ use super::follow::Live;
 /// or `gemini` with `--output-format stream-json`. Its own
 /// rollouts or store rows are found and counted too, sub-agents included.
 ///
-/// Exit status: the agent's; 124 if the budget was passed; 2, 126 or 127 if it was not started.
+/// Exit status: the agent's; 124 if a budget was passed; 2, 126 or 127 if it could not be started.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  truetally run --summary usage.json --max-tokens 500000 -- codex exec --json 'Fix the tests'"
@@ -27,6 +29,9 @@ pub struct Args {
     /// Keep the agent's stdout in FILE. It holds prompts and code, so only you may read it
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
+    /// Stop once all the runs under NAME in the ledger have together passed TOKENS
+    #[arg(long, value_name = "NAME=TOKENS", requires = "ledger", group = "limit")]
+    budget: Option<SharedBudget>,
     #[command(flatten)]
     live: Live,
     #[command(flatten)]

@@ -48,6 +48,8 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     options.max_event_bytes = args.event_size.max_event_bytes as usize;
     run.settings = args.live.settings(Origin::default(), options)?;
     (run.budget, run.forwards_signals) = (args.live.budget(), true);
+    run.shared_budget.clone_from(&args.budget);
+    run.shared_budget.iter_mut().for_each(|shared| shared.metric = run.budget.metric);
 
     let mut files = DistinctFiles::default();
     files.standard_streams();
@@ -97,9 +99,13 @@ fn private_file(path: &Path) -> io::Result<File> {
 }
 
 fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Result<u8> {
-    let budget = run.budget;
+    let (budget, shared) = (run.budget, run.shared_budget.clone());
     let outcome = match run.supervise(|notice| say(notice.to_string())) {
         Ok(outcome) => outcome,
+        Err(error @ Error::BudgetSpent { .. }) => {
+            say(error.to_string());
+            return Ok(OVER_BUDGET);
+        }
         Err(error) => {
             let Error::NotStarted { reason, .. } = &error else { return Err(error.into()) };
             say(error.to_string());
@@ -113,6 +119,12 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
     match &outcome.summary {
         Ok(summary) => short_form(summary, &budget).into_iter().for_each(say),
         Err(error) => say(format!("there is no summary: {error}")),
+    }
+    if let Some(shared) = shared {
+        outcome.shared_excess.into_iter().for_each(|spent| say(shared.complaint(spent)));
+        if outcome.summary.as_ref().is_ok_and(|it| it.usage.tokens.total_tokens.is_none()) {
+            say("--budget had nothing to go by in this run".to_owned());
+        }
     }
     if let Some((path, report)) = summary_file.zip(outcome.report())
         && let Err(error) = read::replace_file(path, |out| json_line(out, &report))

@@ -3,6 +3,7 @@
 //! Each of these has a thread of its own, so none of them waits for counting.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -13,14 +14,17 @@ use std::sync::mpsc::SyncSender;
 use std::thread;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, Signal, killpg, raise};
+use nix::sys::signal::{SigSet, Signal, kill, killpg, raise};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::{Handle, Signals};
 
+use super::guard::Guard;
 use super::output::{Fate, Output};
+use super::strays::{self, Strays};
 use super::{Exit, Run};
+use crate::follow::Error;
 use crate::follow::stream::{self, Message};
 
 const FORWARDED: [i32; 9] =
@@ -30,6 +34,8 @@ pub struct Agent {
     group: Pid,
     fate: Arc<Fate>,
     signals: Handle,
+    strays: Strays,
+    _guard: Option<Guard>,
 }
 
 impl Drop for Agent {
@@ -40,22 +46,41 @@ impl Drop for Agent {
 
 impl Agent {
     /// Starts the run's program, whose stdout becomes the follower's stream `number`.
-    pub fn start(run: &mut Run, number: usize, follower: SyncSender<Message>) -> io::Result<Self> {
+    pub fn start(
+        run: &mut Run,
+        number: usize,
+        follower: SyncSender<Message>,
+        notice: &mut impl FnMut(Error),
+    ) -> io::Result<Self> {
         let is_forwarded =
             |&signal: &i32| run.forwards_signals && (signal != SIGHUP || !ignores_hangups());
         // SIGCHLD is caught too: if it were left ignored, the exit status would be discarded.
         let mut signals =
             Signals::new(FORWARDED.into_iter().filter(is_forwarded).chain([SIGCHLD]))?;
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let mark = format!("TRUETALLY_RUN_{:016X}", RandomState::new().hash_one(()));
+        let are_adopted = run.forwards_signals && strays::adopt_orphans();
+        let mut guard = Guard::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
         let mut command = Command::new(&run.program);
+        command.env(&mark, "1");
         let mut child =
             command.args(&run.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().cast_signed());
-        let agent = Self { group, fate: Arc::default(), signals: signals.handle() };
+        if let Some(Err(reason)) = guard.as_mut().map(|guard| guard.watch(group)) {
+            notice(Error::Unguarded(reason));
+        }
+        let strays =
+            Strays { agent: group, guard: guard.as_ref().map(Guard::id), mark, are_adopted };
+        let agent =
+            Self { group, fate: Arc::default(), signals: signals.handle(), strays, _guard: guard };
 
-        let fate = agent.fate.clone();
+        let (fate, strays) = (agent.fate.clone(), agent.strays.clone());
         thread::spawn(move || {
-            for signal in signals.forever().filter(|&signal| signal != SIGCHLD) {
+            for signal in signals.forever() {
+                if signal == SIGCHLD {
+                    strays.reap();
+                    continue;
+                }
                 let is_stop = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal);
                 fate.is_told_to_stop.fetch_or(is_stop, Ordering::SeqCst);
                 Signal::try_from(signal).into_iter().for_each(|signal| send(group, signal));
@@ -79,14 +104,39 @@ impl Agent {
         self.fate.exit.get().copied()
     }
 
-    pub fn stop(&self, signal: Signal) {
-        self.fate.is_told_to_stop.store(true, Ordering::SeqCst);
-        send(self.group, signal);
+    /// Whether a signal or a budget has asked it to end.
+    pub fn was_told_to_stop(&self) -> bool {
+        self.fate.is_told_to_stop.load(Ordering::SeqCst)
     }
 
-    /// Whether any process is left in the group.
+    /// Asks all its processes to end. Returns how many are outside its group.
+    pub fn interrupt(&self) -> usize {
+        // A shell starts a background process with SIGINT ignored.
+        self.stop(Signal::SIGINT, Signal::SIGTERM)
+    }
+
+    pub fn kill(&self) {
+        // A stray may start another between the search and the signal.
+        let _ = (0..3).find(|_| self.stop(Signal::SIGKILL, Signal::SIGKILL) == 0);
+    }
+
+    fn stop(&self, for_group: Signal, for_strays: Signal) -> usize {
+        self.fate.is_told_to_stop.store(true, Ordering::SeqCst);
+        // Without adoption, the end of a parent would hide its children.
+        let before = (!self.strays.are_adopted).then(|| self.strays.find());
+        send(self.group, for_group);
+        let strays = before.unwrap_or_else(|| self.strays.find());
+        strays.iter().filter(|&&stray| kill(stray, for_strays).is_ok()).count()
+    }
+
+    /// How many of its processes are outside its group.
+    pub fn strays(&self) -> usize {
+        self.strays.find().len()
+    }
+
+    /// Whether any of its processes is left.
     pub fn has_processes(&self) -> bool {
-        killpg(self.group, None).is_ok()
+        killpg(self.group, None).is_ok() || self.strays() > 0
     }
 }
 

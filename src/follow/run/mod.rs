@@ -1,18 +1,24 @@
 //! One run of an agent, from its start to its summary.
 
+mod account;
 mod agent;
+mod guard;
 mod output;
+mod strays;
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde::Serialize;
 
+use self::account::Account;
 use self::agent::Agent;
 use super::follower::Scope;
-use super::{Budget, Error, Follower, Settings};
+use super::{Budget, Error, Follower, Settings, SharedBudget};
+use crate::ledger::StopReason;
 use crate::{Code, Runtime, Summary, read};
 
 /// How long an interrupted agent has to record its last request and end.
@@ -42,10 +48,13 @@ pub struct Run {
     pub settings: Settings,
     /// Once this is passed, the agent's process group gets SIGINT, and SIGKILL five seconds later.
     pub budget: Budget,
+    /// The same, for the sum of all the runs under its name in the ledger of `settings`.
+    pub shared_budget: Option<SharedBudget>,
     /// A file for a raw copy of the agent's stdout, and the name under which the summary cites it.
     pub capture: Option<(File, String)>,
     /// Catch this process's signals, such as SIGINT and SIGTERM, and send them to the agent. They do
-    /// not get their default actions back, so this suits a process that ends with the run.
+    /// not get their default actions back, and on Linux the process adopts the agent's orphans. So
+    /// this suits a process that does nothing else, and ends with the run.
     pub forwards_signals: bool,
 }
 
@@ -67,10 +76,14 @@ pub enum Exit {
 pub struct Outcome {
     /// How the agent ended.
     pub exit: Exit,
-    /// The budget interrupted the agent.
-    pub was_stopped: bool,
-    /// The budget was passed, before or after the agent's end.
+    /// The budget that interrupted the agent, if one did.
+    pub stopped_by: Option<StopReason>,
+    /// A budget was passed, before or after the agent's end.
     pub is_over_budget: bool,
+    /// What the runs of the shared budget have spent, if that is more than it allows.
+    pub shared_excess: Option<u64>,
+    /// How many earlier runs the ledger has under the same task and attempt.
+    pub earlier_runs: usize,
     /// What the run spent. There is none after a conflict or an overflow.
     pub summary: Result<Summary, crate::Error>,
 }
@@ -88,22 +101,30 @@ pub struct RunReport<'a> {
 struct Ending {
     exit_code: Option<i32>,
     signal: Option<String>,
-    stopped_by: Option<&'static str>,
+    stopped_by: Option<StopReason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier_runs: Option<NonZeroUsize>,
+}
+
+impl Exit {
+    fn code_and_signal(self) -> (Option<i32>, Option<String>) {
+        // Real-time signals have only numbers.
+        let name =
+            |number| Signal::try_from(number).map_or(format!("SIG{number}"), |it| it.to_string());
+        match self {
+            Self::Code(code) => (Some(code), None),
+            Self::Signal(number) => (None, Some(name(number))),
+            Self::Unknown => (None, None),
+        }
+    }
 }
 
 impl Outcome {
     /// The summary together with how the agent ended, if there is a summary.
     pub fn report(&self) -> Option<RunReport<'_>> {
-        // Real-time signals have only numbers.
-        let name =
-            |number| Signal::try_from(number).map_or(format!("SIG{number}"), |it| it.to_string());
-        let (exit_code, signal) = match self.exit {
-            Exit::Code(code) => (Some(code), None),
-            Exit::Signal(number) => (None, Some(name(number))),
-            Exit::Unknown => (None, None),
-        };
-        let run =
-            Ending { exit_code, signal, stopped_by: self.was_stopped.then_some("max-tokens") };
+        let (exit_code, signal) = self.exit.code_and_signal();
+        let earlier_runs = NonZeroUsize::new(self.earlier_runs);
+        let run = Ending { exit_code, signal, stopped_by: self.stopped_by, earlier_runs };
         Some(RunReport { summary: self.summary.as_ref().ok()?, run })
     }
 }
@@ -119,6 +140,7 @@ impl Run {
             arguments: arguments.into_iter().map(Into::into).collect(),
             settings: Settings::default(),
             budget: Budget::default(),
+            shared_budget: None,
             capture: None,
             forwards_signals: false,
         }
@@ -139,14 +161,27 @@ impl Run {
         let stream = follower.add_stream(self.capture.as_ref().map_or("stdout", |(_, name)| name));
         // Neither the agent's output nor its budget may depend on another process.
         follower.facts.wait_for_ledger(false);
-        if self.budget.max_tokens.is_some() {
+        if self.has_budget() {
             follower.watch.hurry();
         }
-        let agent = Agent::start(&mut self, stream, follower.sender.clone()).map_err(|reason| {
+        let mut account = self.open_account()?;
+        let earlier_runs = account.as_ref().map_or(0, Account::namesakes);
+        if earlier_runs > 0 {
+            notice(Error::AttemptReused(earlier_runs));
+        }
+        let agent = Agent::start(&mut self, stream, follower.sender.clone(), &mut notice);
+        let agent = agent.map_err(|reason| {
+            account.iter_mut().filter_map(|it| it.close(None, false)).for_each(&mut notice);
             Error::NotStarted { program: self.program.to_string_lossy().into_owned(), reason }
         })?;
 
-        let (exit, was_stopped) = self.watch(&agent, &mut follower, &mut notice);
+        let (exit, stopped_by) = self.watch(&agent, &mut follower, &mut account, &mut notice);
+        if self.has_budget()
+            && stopped_by.is_none()
+            && let strays @ 1.. = agent.strays()
+        {
+            notice(Error::StraysLeft(strays));
+        }
         if exit == Exit::Code(0) && self.is_client() && !follower.facts.has_own_threads() {
             let matches = |prompt: &str| is_among(prompt, &self.arguments);
             let claimed = follower
@@ -154,48 +189,89 @@ impl Run {
                 .and_then(|_| follower.files.stores.claim_by_prompt(matches, &mut follower.facts));
             claimed.unwrap_or_else(|error| notice(error.into()));
         }
-        let summary = follower.finish().and_then(|mut finished| {
+        let finished = follower.finish_and(|state| {
+            account.iter_mut().filter_map(|it| it.publish_state(state)).for_each(&mut notice);
+        });
+        let summary = finished.and_then(|mut finished| {
             finished.notices.drain(..).for_each(&mut notice);
             finished.summary()
         });
-        let is_passed = summary.as_ref().is_ok_and(|it| self.budget.is_passed(&it.usage.tokens));
-        Ok(Outcome { exit, was_stopped, is_over_budget: was_stopped || is_passed, summary })
+        let shared_excess = account.as_mut().and_then(Account::excess);
+        let is_over_budget = stopped_by.is_some()
+            || shared_excess.is_some()
+            || summary.as_ref().is_ok_and(|it| self.budget.is_passed(&it.usage.tokens));
+        let outcome =
+            Outcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary };
+        let close = |account: &mut Account| account.close(Some(&outcome), agent.was_told_to_stop());
+        account.iter_mut().filter_map(close).for_each(notice);
+        Ok(outcome)
     }
 
-    /// Counts until the agent and its output have ended. Also says whether the budget stopped it.
+    fn has_budget(&self) -> bool {
+        self.budget.max_tokens.is_some() || self.shared_budget.is_some()
+    }
+
+    fn open_account(&self) -> Result<Option<Account>, Error> {
+        let (binding, budget) = (&self.settings.template.binding, self.shared_budget.clone());
+        match &self.settings.ledger {
+            Some(path) => Account::open(path, binding, budget).map(Some),
+            None if budget.is_some() => Err(Error::NoLedger),
+            None => Ok(None),
+        }
+    }
+
+    /// Counts until the agent and its output have ended. Also says which budget stopped it.
     fn watch(
         &self,
         agent: &Agent,
         follower: &mut Follower,
+        account: &mut Option<Account>,
         notice: &mut impl FnMut(Error),
-    ) -> (Exit, bool) {
-        let mut interrupted: Option<Instant> = None;
+    ) -> (Exit, Option<StopReason>) {
+        let mut interrupted: Option<(Instant, StopReason)> = None;
         let mut is_killed = false;
         loop {
             let is_ending = interrupted.is_some() && !is_killed && agent.has_processes();
             if let Some(exit) = agent.exit().filter(|_| follower.streams_ended() && !is_ending) {
-                return (exit, interrupted.is_some());
+                return (exit, interrupted.map(|(_, reason)| reason));
             }
-            if is_ending && interrupted.is_some_and(|since| since.elapsed() >= GRACE) {
-                agent.stop(Signal::SIGKILL);
+            if is_ending && interrupted.is_some_and(|(since, _)| since.elapsed() >= GRACE) {
+                agent.kill();
                 is_killed = true;
                 continue;
             }
-            let stepped = follower.step(if is_ending { GROUP_CHECK } else { Duration::MAX });
-            follower
-                .notices()
-                .into_iter()
-                .chain(stepped.err().map(Into::into))
-                .for_each(&mut *notice);
-            // A sum that is too large to state is past any budget.
-            let is_over = self.budget.max_tokens.is_some()
-                && follower
-                    .is_over(&self.budget)
-                    .unwrap_or_else(|error| error.code == Code::Overflow);
-            if is_over && interrupted.is_none() && agent.has_processes() {
-                agent.stop(Signal::SIGINT);
-                interrupted = Some(Instant::now());
+            let waits =
+                [is_ending.then_some(GROUP_CHECK), account.as_ref().and_then(Account::patience)];
+            let stepped = follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX));
+            stepped.unwrap_or_else(|error| notice(error.into()));
+            account.iter_mut().filter_map(|it| it.publish(follower)).for_each(&mut *notice);
+            if interrupted.is_none()
+                && let Some(reason) = self.passed_budget(follower, account)
+                && agent.has_processes()
+            {
+                if let strays @ 1.. = agent.interrupt() {
+                    notice(Error::StraysStopped(strays));
+                }
+                interrupted = Some((Instant::now(), reason));
             }
+            // A commit waits for the disk, so the budgets come first.
+            follower.commit();
+            let failure = account.as_mut().and_then(Account::sync);
+            follower.notices().into_iter().chain(failure).for_each(&mut *notice);
+        }
+    }
+
+    fn passed_budget(
+        &self,
+        follower: &mut Follower,
+        account: &mut Option<Account>,
+    ) -> Option<StopReason> {
+        // A sum that is too large to state is past any budget.
+        let is_over = self.has_budget()
+            && follower.is_over(&self.budget).unwrap_or_else(|error| error.code == Code::Overflow);
+        match account.as_mut().and_then(Account::excess) {
+            _ if is_over && self.budget.max_tokens.is_some() => Some(StopReason::MaxTokens),
+            excess => (is_over || excess.is_some()).then_some(StopReason::Budget),
         }
     }
 

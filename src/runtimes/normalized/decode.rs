@@ -2,7 +2,8 @@
 
 use crate::json::Value;
 use crate::model::{
-    Basis, Code, Covers, Fingerprint, Id, Role, StandIn, Time, Total, TurnState, Until, Usage,
+    Basis, Binding, Code, Covers, Fingerprint, Id, Label, Reaches, Role, StandIn, Time, Total,
+    TurnState, Until, Usage,
 };
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
@@ -13,6 +14,11 @@ pub(crate) struct Record {
     pub(crate) thread: Option<Id>,
     pub(crate) turn: Option<Id>,
     pub(crate) model: Option<Id>,
+    pub(crate) provider: Option<Id>,
+    pub(crate) tier: Option<Id>,
+    pub(crate) project: Option<Id>,
+    /// Its task and labels.
+    pub(crate) stated: Binding,
     pub(crate) time: Option<Time>,
     pub(crate) kind: Body,
     pub(crate) source: Option<Source>,
@@ -49,6 +55,7 @@ pub(crate) struct Source {
     pub(crate) stand_in: Option<StandIn>,
     pub(crate) may_include_earlier: bool,
     pub(crate) until: Until,
+    pub(crate) reaches: Reaches,
 }
 
 pub(super) fn recognise(event: Value<'_>) -> bool {
@@ -96,10 +103,29 @@ fn record(event: Value<'_>, kind: Body) -> Option<Box<Record>> {
         thread: event.get("threadId").id(),
         turn,
         model: event.get("model").id(),
+        provider: event.get("provider").id(),
+        tier: event.get("serviceTier").id(),
+        project: derived_id(event.get("project")),
+        stated: stated(event),
         time: event.get("time").str().and_then(Time::parse),
         kind,
         source,
     }))
+}
+
+fn stated(event: Value<'_>) -> Binding {
+    let labels =
+        event.get("labels").members().filter_map(|(key, value)| Label::new(key, value.str()?).ok());
+    Binding {
+        task_id: derived_id(event.get("taskId")).map(|task| task.to_string()),
+        labels: labels.map(|label| (label.key().into(), label.value().into())).collect(),
+        ..Binding::default()
+    }
+}
+
+fn reach(pair: Value<'_>) -> Option<(Fingerprint, u64)> {
+    let mut pair = pair.elements();
+    Some((Fingerprint::parse(pair.next()?.str()?)?, pair.next()?.count()?))
 }
 
 fn usage_kind(event: Value<'_>) -> Option<Body> {
@@ -171,6 +197,7 @@ fn source(source: Value<'_>) -> Option<Source> {
             .then(|| StandIn { until: millis(source.get("standIn").get("until")) }),
         may_include_earlier: source.get("mayIncludeEarlierUsage").is_true(),
         until: closer(until),
+        reaches: source.get("reaches").elements().filter_map(reach).collect(),
     })
 }
 
@@ -184,6 +211,9 @@ fn closer(until: Value<'_>) -> Until {
         (_, Some(("review", id))) => id.id().map(Until::Review),
         (_, Some(("record", id))) => id.id().map(Until::Record),
         (_, Some(("original", time))) => millis(time).map(Until::Original),
+        (_, Some(("longer", pair))) => {
+            reach(pair).map(|(capture, lines)| Until::Longer(capture, lines))
+        }
         (_, Some(("spent", tokens))) => tokens.count().map(Until::Spent),
         _ => None,
     };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::decode::{Body, Record, Source};
 use crate::model::{
-    About, Basis, Code, Fact, Fingerprint, Gap, Id, Reading, Request, Role, Turn, Usage,
+    About, Basis, Binding, Code, Fact, Fingerprint, Gap, Id, Reading, Request, Role, Turn, Usage,
 };
 use crate::runtimes::{Emitter, Format, Runtime, ThreadKey};
 
@@ -26,6 +26,11 @@ fn scoped(attempt: &str, name: &str) -> String {
 impl Normalized {
     pub(super) fn record(&mut self, mut record: Record, out: &mut Emitter) -> Result<(), Code> {
         (out.time, out.scope.model) = (record.time, record.model.take());
+        (out.scope.provider, out.scope.tier) = (record.provider.take(), record.tier.take());
+        let stated = Some(std::mem::take(&mut record.stated)).filter(Binding::is_claim);
+        if stated.as_ref() != out.scope.stated.as_deref() {
+            out.scope.stated = stated.map(Into::into);
+        }
         match record.source.take() {
             Some(source) => restore(record, source, out),
             None => {
@@ -37,7 +42,7 @@ impl Normalized {
 
     fn foreign(
         &mut self,
-        Record { event, attempt, thread, turn, kind, .. }: Record,
+        Record { event, attempt, thread, turn, kind, project, .. }: Record,
         out: &mut Emitter,
     ) {
         // Turn ids are the attempt's own, and one thread may span several attempts.
@@ -46,6 +51,9 @@ impl Normalized {
             .map(|turn| if thread.is_some() { scoped(&attempt, &turn).into() } else { turn });
         out.thread = ThreadKey { runtime: Runtime::Unknown, id: thread.unwrap_or(attempt.clone()) };
         (out.scope.format, out.scope.attempt) = (Some(Format::Normalized), Some(attempt.clone()));
+        if project.is_some() {
+            out.about(About { project, ..About::default() });
+        }
         let id = scoped(&attempt, &event);
         let check = Fingerprint::of(turn.as_deref().unwrap_or_default());
         let mut event =
@@ -103,7 +111,7 @@ impl Normalized {
 }
 
 fn restore(
-    Record { thread, turn, kind, .. }: Record,
+    Record { thread, turn, kind, project, .. }: Record,
     source: Source,
     out: &mut Emitter,
 ) -> Result<(), Code> {
@@ -116,6 +124,8 @@ fn restore(
         recorded,
         parent: source.parent,
         ancestor: source.ancestor,
+        project,
+        reaches: source.reaches,
         ..About::default()
     });
     match kind {

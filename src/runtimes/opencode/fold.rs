@@ -152,7 +152,7 @@ impl Session {
             Update::Session(session) => {
                 let part::Session { parent, version, project, .. } = *session;
                 self.created = time.or(self.created);
-                out.about(About { recorded: true, version, parent, project, ancestor: None });
+                out.about(About { recorded: true, version, parent, project, ..About::default() });
             }
             Update::Message(info) => {
                 let current = self.enter(message.unwrap_or_default(), time, Some(&info), out);

@@ -185,7 +185,7 @@ impl CodexRollout {
         };
         (out.thread.id, out.scope.turn, out.scope.model) = (id, None, None);
         (out.scope.provider, out.scope.tier) = (provider, None);
-        out.about(About { recorded: true, version, parent, project, ancestor });
+        out.about(About { recorded: true, version, parent, project, ancestor, ..About::default() });
     }
 
     fn start_turn(&mut self, turn: Option<Id>, started_at: Option<i64>, out: &mut Emitter) {

@@ -1,0 +1,100 @@
+//! A run's place in the ledger: its row, and its part in a shared budget.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::Outcome;
+use crate::follow::{Error, Follower, SharedBudget};
+use crate::ledger::runs::log::RunLog;
+use crate::ledger::{self, Ledger, Problem, Spent, StopReason};
+use crate::{Binding, State};
+
+/// How often the other runs of a shared budget are looked at.
+const SHARED_CHECK: Duration = Duration::from_millis(20);
+
+pub struct Account {
+    ledger: Ledger,
+    log: RunLog,
+    budget: Option<SharedBudget>,
+    has_failed: bool,
+}
+
+impl Account {
+    /// Records the start of a run, unless its budget has nothing left.
+    pub fn open(
+        path: &Path,
+        binding: &Binding,
+        budget: Option<SharedBudget>,
+    ) -> Result<Self, Error> {
+        let mut ledger = Ledger::open_existing(path)?;
+        let mut log = RunLog::new(&mut ledger, binding, budget.as_ref().map(|it| &*it.name))?;
+        if let Some(budget) = &budget
+            && let spent = budget.metric.of(log.shared())
+            && spent >= budget.max_tokens
+        {
+            return Err(Error::BudgetSpent { budget: budget.clone(), spent });
+        }
+        log.begin(&mut ledger)?;
+        ledger.wait_for_locks(false)?;
+        Ok(Self { ledger, log, budget, has_failed: false })
+    }
+
+    /// How many earlier runs had the same task and attempt.
+    pub fn namesakes(&self) -> usize {
+        self.log.namesakes
+    }
+
+    /// How long the run may go without a call of [`publish`](Self::publish) and
+    /// [`sync`](Self::sync).
+    pub fn patience(&self) -> Option<Duration> {
+        self.budget.as_ref().map(|_| SHARED_CHECK).or(self.log.sync_due())
+    }
+
+    /// Tells the other runs what this one has spent so far.
+    pub fn publish(&mut self, follower: &mut Follower) -> Option<Error> {
+        let tally = follower.state().tally().ok()?;
+        if tally.may_include_earlier_usage() && Spent::of(&tally.tokens()) != self.log.record.spent
+        {
+            // A resumed stream reports its whole thread, which must not stop the other runs.
+            follower.catch_up().ok()?;
+        }
+        self.publish_state(follower.state())
+    }
+
+    pub fn publish_state(&mut self, state: &mut State) -> Option<Error> {
+        let spent = Spent::of(&state.tally().ok()?.tokens());
+        let threads = state.thread_tallies().ok()?.map(|(thread, _)| thread);
+        self.log.record.threads.extend(threads.filter(|id| !id.is_empty()).map(Into::into));
+        let published = self.log.publish(spent, &self.ledger);
+        self.first_failure(published)
+    }
+
+    /// What the runs of the shared budget have spent, if that is more than it allows.
+    pub fn excess(&mut self) -> Option<u64> {
+        let budget = self.budget.as_ref()?;
+        Some(budget.metric.of(self.log.shared())).filter(|&spent| spent > budget.max_tokens)
+    }
+
+    pub fn sync(&mut self) -> Option<Error> {
+        match self.log.sync(&mut self.ledger) {
+            Err(ledger::Error::Ledger { problem: Problem::Locked, .. }) => None,
+            synced => self.first_failure(synced),
+        }
+    }
+
+    /// Records the end. There is no `outcome` if the agent could not be started.
+    pub fn close(&mut self, outcome: Option<&Outcome>, was_signalled: bool) -> Option<Error> {
+        let run = &mut self.log.record;
+        if let Some(outcome) = outcome {
+            (run.exit_code, run.signal) = outcome.exit.code_and_signal();
+            run.stopped_by = outcome.stopped_by.or(was_signalled.then_some(StopReason::Signal));
+        }
+        let ended = self.ledger.wait_for_locks(true).and_then(|()| self.log.end(&mut self.ledger));
+        self.first_failure(ended)
+    }
+
+    fn first_failure(&mut self, result: Result<(), ledger::Error>) -> Option<Error> {
+        let error = result.err()?;
+        (!std::mem::replace(&mut self.has_failed, true)).then_some(Error::NotRecorded(error))
+    }
+}

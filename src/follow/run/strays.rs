@@ -1,0 +1,90 @@
+//! The agent's processes that have left its process group, as `setsid` makes them do.
+//!
+//! They are found in Linux's `/proc`, by descent or by a mark in their environment. Other systems
+//! show none.
+
+use std::collections::HashSet;
+use std::fs;
+
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Pid, getpid};
+
+#[derive(Clone)]
+pub struct Strays {
+    /// The agent's process, which leads its group.
+    pub agent: Pid,
+    pub guard: Option<Pid>,
+    /// The name of a variable that only this agent was given.
+    pub mark: String,
+    /// Orphans become children of this process, and it has no children but the run's.
+    pub are_adopted: bool,
+}
+
+struct Process {
+    id: Pid,
+    parent: Pid,
+    group: Pid,
+    has_ended: bool,
+}
+
+/// Asks for orphans to become children of this process. Returns whether they will.
+pub fn adopt_orphans() -> bool {
+    // A shell that ends with `exec truetally` leaves its own children to us, and they are not the
+    // agent's.
+    let own = getpid();
+    let is_alone = processes().iter().all(|process| process.parent != own);
+    #[cfg(target_os = "linux")]
+    return is_alone && nix::sys::prctl::set_child_subreaper(true).is_ok();
+    #[cfg(not(target_os = "linux"))]
+    return is_alone && false;
+}
+
+impl Strays {
+    pub fn find(&self) -> Vec<Pid> {
+        let mut all = processes();
+        all.retain(|process| !process.has_ended);
+        let is_known =
+            |it: &&Process| it.group == self.agent || self.is_adopted(it) || self.is_marked(it.id);
+        let mut family: HashSet<_> = all.iter().filter(is_known).map(|it| it.id).collect();
+        while let Some(child) =
+            all.iter().find(|it| family.contains(&it.parent) && !family.contains(&it.id))
+        {
+            family.insert(child.id);
+        }
+        all.retain(|it| family.contains(&it.id) && it.group != self.agent);
+        all.iter().map(|process| process.id).collect()
+    }
+
+    /// Collects the adopted processes that have ended, as `init` would have.
+    pub fn reap(&self) {
+        if self.are_adopted {
+            for orphan in processes().iter().filter(|it| it.has_ended && self.is_adopted(it)) {
+                let _ = waitpid(orphan.id, Some(WaitPidFlag::WNOHANG));
+            }
+        }
+    }
+
+    fn is_adopted(&self, process: &Process) -> bool {
+        let is_own_child = process.id == self.agent || Some(process.id) == self.guard;
+        self.are_adopted && process.parent == getpid() && !is_own_child
+    }
+
+    fn is_marked(&self, id: Pid) -> bool {
+        let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(self.mark.as_bytes()))
+    }
+}
+
+fn processes() -> Vec<Process> {
+    let read = |entry: fs::DirEntry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The program's name comes first, in brackets, and may hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        let has_ended = fields.next()? == "Z";
+        let mut next_id = || fields.next()?.parse().ok().map(Pid::from_raw);
+        Some(Process { id, parent: next_id()?, group: next_id()?, has_ended })
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}

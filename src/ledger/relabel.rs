@@ -1,0 +1,117 @@
+//! Captures that are filed under two names, and changing a name.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rusqlite::Connection;
+use serde::Serialize;
+
+use super::captures::{CaptureRow, Provenance, Status};
+use super::error::{Error, Problem, Result};
+use super::{Ledger, RunRecord};
+use crate::Binding;
+use crate::read::names;
+use crate::report::text::{name, plain};
+
+/// A capture that the ledger has already, under another task, attempt or value of a label.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The capture.
+    pub path: String,
+    /// The binding that the ledger has for it.
+    pub known_as: Binding,
+    /// It has changed since, so it was imported, and only what both readings hold is in dispute.
+    pub is_imported: bool,
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Binding { task_id, attempt_id, labels, .. } = &self.known_as;
+        let work = [("task", task_id), ("attempt", attempt_id)];
+        let work = work.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let names = work.chain(labels.iter().map(|(key, value)| (&**key, value)));
+        let names: Vec<_> = names.map(|(key, value)| name(&format!("{key}={value}"))).collect();
+        let result =
+            if self.is_imported { "What both hold goes to only one" } else { "It stays there" };
+        let (path, names) = (plain(&self.path), names.join(", "));
+        write!(f, "{path} is in the ledger under {names}. {result}; --relabel moves it.")
+    }
+}
+
+/// The stored readings of the capture `new` whose binding contradicts its own.
+///
+/// A folder is imported again after each attempt, and the earlier attempt rightly keeps what it
+/// spent. So for a file that was `walked` to, another attempt is no contradiction.
+pub(super) fn rivals(
+    database: &Connection,
+    new: &Provenance,
+    walked: bool,
+) -> Result<Vec<CaptureRow>> {
+    let (origin, ours) = (new.origin(), &new.origin().binding);
+    if !ours.is_claim() || new.status == Status::SetAside || new.source.events == 0 {
+        return Ok(Vec::new());
+    }
+    let mut rows = CaptureRow::with_bytes(database, &new.extent.sha256)?;
+    rows.retain(|row| row.about.origin().path != origin.path);
+    rows.extend(CaptureRow::at_path(database, &origin.path)?);
+    let is_file = std::path::Path::new(&origin.path).is_file();
+    rows.retain(|CaptureRow { about: old, .. }| {
+        let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
+        let (theirs, same_file) =
+            (&old.origin().binding, is_file && old.origin().path == origin.path);
+        // Two invocations whose turns have no ids may print the very same bytes.
+        let is_same = old.extent == new.extent
+            && (same_file || !new.source.format.is_some_and(names::has_anonymous_turns));
+        let has_grown = || {
+            let starts =
+                crate::read::checkpoint::prefixes(origin.path.as_ref(), &[old.extent.bytes]);
+            new.is_store() || starts.is_ok_and(|starts| starts.contains(&old.extent))
+        };
+        let is_contradicted = differ(&ours.task_id, &theirs.task_id)
+            || is_same && !walked && differ(&ours.attempt_id, &theirs.attempt_id)
+            || ours
+                .labels
+                .iter()
+                .any(|(key, value)| theirs.labels.get(key).is_some_and(|it| it != value));
+        is_contradicted && old.source.events > 0 && (is_same || same_file && has_grown())
+    });
+    Ok(rows)
+}
+
+impl CaptureRow {
+    pub(super) fn rebind(&mut self, database: &Connection, binding: Binding) -> Result<()> {
+        Arc::make_mut(&mut self.about.source.origin).binding = Arc::new(binding);
+        self.update(database)
+    }
+}
+
+impl Ledger {
+    /// Gives all that `new` states to each capture and run that has all that `old` states. Returns
+    /// how many captures that were. Their files are not needed.
+    ///
+    /// # Errors
+    ///
+    /// If the ledger cannot be written, or no capture is bound like `old`.
+    pub fn relabel(&mut self, old: &Binding, new: &Binding) -> Result<u64, Error> {
+        let is_chosen = |binding: &Binding| binding.overlaid_with(old) == *binding;
+        self.forget_survey();
+        self.change(|database| {
+            let mut changed = 0;
+            for row in CaptureRow::all(database)? {
+                let mut row = row?;
+                if is_chosen(&row.about.origin().binding) {
+                    row.rebind(database, row.about.origin().binding.overlaid_with(new))?;
+                    changed += 1;
+                }
+            }
+            for mut run in RunRecord::all(database)?.into_iter().filter(|it| is_chosen(&it.binding))
+            {
+                run.binding = run.binding.overlaid_with(new);
+                run.save(database)?;
+            }
+            if changed == 0 { Err(Problem::NothingSelected.into()) } else { Ok(changed) }
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! A small file beside the ledger for each run that has not ended.
+//!
+//! Its supervisor holds a lock on it, which the system lifts however that process ends. It also
+//! appends what the run has spent, so that a shared budget never waits for the ledger's lock.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use super::{RunRecord, RunStatus, Spent};
+use crate::model::Fingerprint;
+
+/// Two counts. Readings are only appended, so a reader never sees half of one.
+const READING_BYTES: u64 = 16;
+
+/// The folder of a ledger's meters.
+pub struct Meters(PathBuf);
+
+impl Meters {
+    pub fn beside(ledger: &Path) -> Self {
+        let mut name = ledger.canonicalize().unwrap_or_else(|_| ledger.into()).into_os_string();
+        name.push("-runs");
+        Self(name.into())
+    }
+
+    /// An id from a merged ledger is hashed like any other, so it cannot name another file.
+    pub fn name(run: &RunRecord) -> String {
+        format!("{}{}", prefix(run.budget.as_deref()), Fingerprint::of(&run.id))
+    }
+
+    /// Gives a run with no recorded end its latest reading, and finds out whether it is dead.
+    pub fn bring_up_to_date(&self, run: &mut RunRecord) {
+        if run.status != RunStatus::Running {
+            return;
+        }
+        let file = File::open(self.0.join(Self::name(run))).ok();
+        run.spent = file.as_ref().and_then(last_reading).or(run.spent);
+        if !file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        {
+            run.status = RunStatus::Dead;
+        }
+    }
+
+    /// A meter that stays does no harm, and the folder goes only with its last one.
+    pub fn remove(&self, run: &RunRecord) {
+        if fs::remove_file(self.0.join(Self::name(run))).is_ok() {
+            let _ = fs::remove_dir(&self.0);
+        }
+    }
+}
+
+#[cfg(feature = "follow")]
+impl Meters {
+    /// Makes the meter of `run`, and locks it.
+    pub fn create(&self, run: &RunRecord) -> std::io::Result<File> {
+        let create = || {
+            fs::create_dir_all(&self.0)?;
+            File::options().append(true).create_new(true).open(self.0.join(Self::name(run)))
+        };
+        // A run that ends may remove the folder between the two steps.
+        let file = create().or_else(|_| create()).or_else(|_| create())?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    pub fn append(mut meter: &File, spent: Spent) -> std::io::Result<()> {
+        let counts = [spent.total_tokens, spent.uncached_tokens].map(u64::to_be_bytes);
+        std::io::Write::write_all(&mut meter, counts.as_flattened())
+    }
+
+    /// The name and the latest reading of each meter under `budget`.
+    pub fn readings(&self, budget: &str) -> impl Iterator<Item = (String, Spent)> + use<> {
+        let prefix = prefix(Some(budget));
+        self.0.read_dir().into_iter().flatten().flatten().filter_map(move |entry| {
+            let name = entry.file_name().into_string().ok().filter(|it| it.starts_with(&prefix))?;
+            Some((name, last_reading(&File::open(entry.path()).ok()?).unwrap_or_default()))
+        })
+    }
+}
+
+fn prefix(budget: Option<&str>) -> String {
+    format!("{}-", budget.map(Fingerprint::of).unwrap_or_default())
+}
+
+fn last_reading(mut meter: &File) -> Option<Spent> {
+    let last = (meter.metadata().ok()?.len() / READING_BYTES).checked_sub(1)?;
+    let mut counts = [[0; 8]; 2];
+    meter.seek(SeekFrom::Start(last * READING_BYTES)).ok()?;
+    meter.read_exact(counts.as_flattened_mut()).ok()?;
+    let [total_tokens, uncached_tokens] = counts.map(u64::from_be_bytes);
+    Some(Spent { total_tokens, uncached_tokens })
+}

@@ -1,0 +1,106 @@
+//! Makes a state that holds less than another: only some of its entries, or no paths.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::projects::is_folder;
+use super::text::json_line;
+use crate::model::{Fingerprint, Id};
+use crate::{Capture, Code, Entry, Error, Options, Origin, State};
+
+/// What to leave out of a state that is sent to someone else. The default leaves out nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Redaction {
+    /// Replace each capture's path with a hash, and cut a project's folder to its last part.
+    pub paths: bool,
+    /// Leave out the projects altogether.
+    pub projects: bool,
+}
+
+impl Redaction {
+    fn origin(origin: &Arc<Origin>) -> Arc<Origin> {
+        let path = format!("capture-{}", Fingerprint::of(&origin.path));
+        Arc::new(Origin { path, ..Origin::clone(origin) })
+    }
+
+    fn project(self, project: Id) -> Option<Id> {
+        let place = project.strip_prefix("file://").unwrap_or(&project);
+        let mut parts = place.rsplit(['/', '\\']).filter(|part| !part.is_empty());
+        match (parts.next(), parts.next()) {
+            _ if self.projects => None,
+            _ if !(self.paths && is_folder(place)) => Some(project.clone()),
+            // The last part of a home folder is its user's name.
+            (None, _) | (_, Some("home" | "Users")) => Some("~".into()),
+            (Some(name), _) => Some(format!("./{name}").into()),
+        }
+    }
+}
+
+impl State {
+    /// The same facts, less what `redaction` names. They add up as before. Without paths, the
+    /// notes of an [audit](Options::audit) are gone too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn redacted(mut self, redaction: Redaction) -> Result<Self, Error> {
+        if redaction == Redaction::default() {
+            return Ok(self);
+        }
+        // Records do not carry a conflict.
+        self.tally()?;
+        self.change_projects(|project| redaction.project(project));
+        if !redaction.paths {
+            return Ok(self);
+        }
+        let mut state = Self::new();
+        for (origin, record) in self.records() {
+            state.restore(&Redaction::origin(&origin), record);
+        }
+        for mut source in self.sources().filter(|source| !source.skipped).cloned() {
+            source.origin = Redaction::origin(&source.origin);
+            state.add_source(source);
+        }
+        Ok(state)
+    }
+
+    /// A state of just the entries that this one's filter admits, with no trace of the others.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn narrowed(&mut self) -> Result<Self, Error> {
+        let mut state = Self::new();
+        self.restated(|_| true)?.into_values().for_each(|part| state.merge(part));
+        Ok(state)
+    }
+
+    /// The entries to `keep` as facts again, by the path of their capture.
+    ///
+    /// Facts cannot simply be dropped: without the reading before it, a counter's reading would
+    /// count more. An export states each entry so that it stands alone.
+    pub(crate) fn restated(
+        &mut self,
+        mut keep: impl FnMut(&Entry<'_>) -> bool,
+    ) -> Result<BTreeMap<String, Self>, Error> {
+        let (mut texts, mut failure) = (BTreeMap::<String, Vec<u8>>::new(), None);
+        self.entries(|entry| {
+            for record in keep(entry).then(|| entry.export_alone()).into_iter().flatten() {
+                if let Err(error) = json_line(texts.entry(entry.path.into()).or_default(), &record)
+                {
+                    let fault = Error::new(Code::UnreadableInput, entry.path, entry.line);
+                    failure = Some(fault.because(error.to_string()));
+                }
+            }
+        })?;
+        failure.map_or(Ok(()), Err)?;
+        let options = Options { projects: true, ..Options::default() };
+        let read = |(path, text): (String, Vec<u8>)| {
+            let mut capture = Capture::new(Origin::new(&path), &options);
+            capture.feed(&text)?;
+            Ok((path, capture.finish()?))
+        };
+        texts.into_iter().map(read).collect()
+    }
+}
