@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::ErrorCode;
 
+use crate::read::own_files::OwnFile;
+
 /// Why a ledger could not be used. It is then as it was before.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -93,6 +95,12 @@ impl Failure {
     pub fn at(self, path: &Path) -> Error {
         match self {
             Self::Capture(error) => Error::Capture(error),
+            // Only now may the file be opened: closing it would lift this process's locks on a ledger.
+            Self::Problem(Problem::NoDatabase)
+                if let Some(own) = OwnFile::at(path).filter(|own| *own != OwnFile::Ledger) =>
+            {
+                Self::from(Problem::OtherFile(own.advice())).at(path)
+            }
             Self::Problem(problem) => Error::Ledger { path: path.to_owned(), problem },
         }
     }

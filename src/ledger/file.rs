@@ -12,7 +12,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use super::captures;
 use super::error::{Error, Failure, Problem, Result, damaged};
 use super::write::{Survey, Writer};
-use crate::read::own_files::{LEDGER_ID as APPLICATION_ID, OwnFile};
+use crate::read::own_files::LEDGER_ID;
 use crate::read::{self, has_capture_name};
 
 /// Format 2 adds runs to format 1, and may hold facts that the first release does not know.
@@ -94,9 +94,6 @@ impl Ledger {
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
         let connect = || -> Result<Self> {
-            if let Some(own) = OwnFile::at(path).filter(|own| *own != OwnFile::Ledger) {
-                return Err(Problem::OtherFile(own.advice()).into());
-            }
             // Even a reader may have to roll back what a killed writer left.
             let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             // SQLite gives some relative names a meaning, such as `:memory:`.
@@ -215,8 +212,8 @@ impl Ledger {
 pub(super) fn format(database: &Connection) -> Result<Option<i32>> {
     let pragma = |name| database.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match (pragma("application_id")?, pragma("user_version")?) {
-        (APPLICATION_ID, format @ 1..=FORMAT) => Ok(Some(format)),
-        (APPLICATION_ID, format) if format > FORMAT => {
+        (LEDGER_ID, format @ 1..=FORMAT) => Ok(Some(format)),
+        (LEDGER_ID, format) if format > FORMAT => {
             let what = format!("its format {format} is newer than this release's {FORMAT}");
             Err(Problem::Newer(what).into())
         }
@@ -239,7 +236,7 @@ fn create_whole(path: &Path, folder: &Path) -> Result<()> {
 
 fn create(database: &Connection) -> Result<()> {
     database.execute_batch(SCHEMA)?;
-    database.pragma_update(None, "application_id", APPLICATION_ID)?;
+    database.pragma_update(None, "application_id", LEDGER_ID)?;
     raise(database)
 }
 
