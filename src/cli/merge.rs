@@ -9,6 +9,22 @@ use truetally::{Origin, State};
 
 use super::{report, scan};
 
+/// clap makes no group of flags that have others nested in them.
+const REPORT_FLAGS: [&str; 12] = [
+    "json",
+    "csv",
+    "allow_partial",
+    "by",
+    "cost",
+    "since",
+    "until",
+    "only",
+    "timezone",
+    "prices",
+    "model",
+    "alias",
+];
+
 /// Add up the states that `scan` wrote, in any order and however often each is given
 ///
 /// The summary and the exit status are those of `sum`. A state that is damaged or cut short is an
@@ -20,7 +36,7 @@ pub struct Args {
     #[arg(value_name = "STATE", default_value = "-")]
     paths: Vec<PathBuf>,
     /// Write one state for a later merge, instead of the summary
-    #[arg(long, conflicts_with = "report")]
+    #[arg(long, conflicts_with_all = REPORT_FLAGS)]
     state: bool,
     #[command(flatten)]
     report: report::Args,
