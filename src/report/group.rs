@@ -57,7 +57,7 @@ pub struct LabelKey(ArrayString<{ LABEL.len() + MAX_KEY_BYTES }>);
 
 /// The text is no [`Key`].
 #[derive(Debug, thiserror::Error)]
-#[error("expected {} or label:KEY", Key::ALL.iter().map(Key::name).collect::<Vec<_>>().join(", "))]
+#[error("the possible values are {} and label:KEY", Key::ALL.iter().map(Key::name).collect::<Vec<_>>().join(", "))]
 #[non_exhaustive]
 pub struct KeyError;
 

@@ -236,5 +236,36 @@ fn a_ledger_of_format_2_opens() {
     let scratch = Scratch::new();
     scratch.write("ledger.db", include_bytes!("../fixtures/ledger-v2.db"));
     assert_eq!((scratch.total(&[]), scratch.total(&["--attempt=1"])), (76_926, 19_190));
+    assert_eq!(scratch.show(&["--by=label:person"])["groups"][0]["key"]["label:person"], "a");
+    let run = &json(&scratch.run(&["runs", "--json"]))["runs"][0];
+    assert_eq!((&run["status"], &run["budget"]), (&"done".into(), &"nightly".into()));
     scratch.assert_sound();
+}
+
+#[test]
+fn a_kill_during_the_migration_leaves_a_sound_ledger_of_either_format() {
+    let old =
+        fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/ledger-v1.db")).unwrap();
+    let scratch = Scratch::new();
+    let capture = scratch.write("new.jsonl", step("new", "new", 5));
+    let import = || {
+        fs::write(&scratch.ledger, &old).unwrap();
+        let mut import = std::process::Command::new(env!("CARGO_BIN_EXE_truetally"));
+        import.args(["ledger", "import"]).arg(&capture).arg("--ledger").arg(&scratch.ledger);
+        import.stdout(std::process::Stdio::null()).spawn().unwrap()
+    };
+    let start = std::time::Instant::now();
+    assert!(import().wait().unwrap().success());
+    let (whole_time, after) = (start.elapsed(), scratch.total(&[]));
+    for tenths in 1..=12 {
+        let mut import = import();
+        std::thread::sleep(whole_time * tenths / 10);
+        import.kill().and_then(|()| import.wait()).unwrap();
+        scratch.assert_sound();
+        let format: i32 =
+            scratch.database().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
+        let found =
+            (format, scratch.database().table_exists(None, "run").unwrap(), scratch.total(&[]));
+        assert!([(1, false, after - 5), (2, true, after)].contains(&found), "{found:?}");
+    }
 }

@@ -28,7 +28,7 @@ fn is_free_text(key: &str) -> bool {
     !(key.ends_with("id")
         || key.ends_with("ids")
         || matches!(&*key, "type" | "method" | "model" | "counterepoch" | "timestamp" | "time")
-        || matches!(&*key.replace('_', ""), "modelprovider" | "servicetier" | "speed"))
+        || matches!(&*key.replace('_', ""), "provider" | "modelprovider" | "servicetier" | "speed"))
 }
 
 /// Words that steer the counting are marked too in some runs, and then only as a suffix.

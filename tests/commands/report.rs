@@ -162,7 +162,7 @@ fn names_stay_text_in_a_spreadsheet_and_a_terminal() {
     ] {
         let input = request("a", json!({"model": model}));
         let csv = text(piped(&["--csv", "--by", "model"], &input));
-        assert_eq!(csv.lines().nth(1).unwrap(), format!("{cell},reported,1100,1000,100,,,"));
+        assert_eq!(csv.lines().nth(1).unwrap(), format!("{cell},reported,1100,1000,100,,,,1,0"));
         assert!(!text(piped(&["--by", "model"], &input)).contains(['\u{1b}', '\t']));
     }
 }
