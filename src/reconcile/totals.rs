@@ -246,13 +246,12 @@ fn of_amounts<'a>(amounts: Vec<(Total, &'a Place)>, known: &[Known<'_>]) -> Vec<
             .filter(|request| total.spans(request.time))
             .for_each(|request| covered.add(request.model, request.usage));
         let (stated, is_alone) = (Sum::of(&total), covered.0.is_empty());
-        let mut counted = covered.clone();
-        counted.add_all(&carried);
-        let rest = stated.beyond(&counted);
-        carried = counted.beyond(&stated);
+        let own = stated.beyond(&carried);
+        let rest = own.beyond(&covered);
+        covered.add_all(&carried);
+        carried = covered.beyond(&stated);
         if rest.tokens() > 0 {
-            covered.add_all(&rest);
-            total.usage = covered.0.into_iter().collect();
+            total.usage = own.0.into_iter().collect();
             steps.push(Step { total, place, rest, is_alone });
         }
     }

@@ -24,7 +24,8 @@ fn show_equals_sum_in_any_order_of_import_and_after_the_captures_are_gone() {
         let scratch = Scratch::new();
         let mut copies: Vec<_> = files(&scenario)
             .iter()
-            .filter(|path| path.extension().is_some_and(|extension| extension != "json"))
+            .filter(|path| !path.ends_with("truth.json"))
+            .filter(|path| !path.iter().any(|part| part == "storage"))
             .map(|path| {
                 let name = path.strip_prefix(&scenario).unwrap().to_str().unwrap();
                 scratch.write(&format!("in/{name}"), fs::read(path).unwrap())

@@ -13,9 +13,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provider import Json, Provider
+from provider import Provider
+from wires import Json
 
 TIMEOUT_S = 180
+# Two or three requests pass it.
+BUDGET = 25_000
 
 
 @dataclass(frozen=True)
@@ -84,3 +87,16 @@ class Rig(unittest.TestCase):
         self.assert_usage(run, self.provider.bills(*markers))
         self.assertEqual((run.status, run.summary["issues"], run.summary["ok"]), (0, [], True))
         self.assertFalse(run.summary["mayIncludeEarlierUsage"])
+
+    def assert_stopped_in_mid_turn(self, run: Run, marker: str, scripted: int) -> None:
+        """A budget ended the run with some of its `scripted` steps still to come."""
+        self.assertEqual((run.status, run.summary["run"]["stoppedBy"]), (124, "max-tokens"))
+        self.assertLess(len(self.provider.bills(marker)), scripted)
+        self.assertGreater(run.summary["usage"]["totalTokens"], BUDGET)
+        billed = sum(bill["totalTokens"] for _, bill in self.provider.ledger)
+        self.assertLessEqual(run.summary["usage"]["totalTokens"], billed)
+
+    def sum_local(self) -> Run:
+        process = self.start(os.environ["TRUETALLY"], "sum", "--local", "--json")
+        summary = json.loads(process.communicate(timeout=TIMEOUT_S)[0])
+        return Run(process.returncode, [], summary)

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from provider import Step
+from wires import Step
 from rig import TIMEOUT_S, Rig, Run
 
 SWITCHED_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
@@ -14,7 +14,7 @@ def bash(command: str) -> Step:
     return Step(lambda _: ("bash", {"command": command, "description": "Run a command"}))
 
 
-class OpenCode(Rig):
+class OpenCodeRig(Rig):
     def setUp(self) -> None:
         super().setUp()
         mock = {
@@ -37,6 +37,8 @@ class OpenCode(Rig):
             "npm_config_fetch_retries": "0",
         }
 
+
+class OpenCode(OpenCodeRig):
     def prompt(self, marker: str, *steps: Step, words: tuple[str, ...] = ()) -> Run:
         prompt = self.provider.script(marker, *steps)
         return self.tally("opencode", "run", prompt, "--format", "json", *words)

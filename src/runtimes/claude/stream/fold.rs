@@ -115,8 +115,11 @@ impl ClaudeStream {
 
     fn result(&mut self, result: TurnResult, time: Option<Time>, out: &mut Emitter) {
         let TurnResult { id, state, is_cut, main_loop, mut spent, span } = result;
-        if self.last_result.replace((id.clone(), out.line)).is_some_and(|(last, _)| last == id) {
-            return;
+        let last = self.last_result.replace((id.clone(), out.line));
+        if let Some((_, line)) = last.filter(|(last, _)| *last == id) {
+            // The capture repeats itself, and so does any turn that it has opened since.
+            self.open.retain(|turn| turn.line < line);
+            return self.replies.clear();
         }
         let (unsummed, main_loop) = (self.take_unsummed(main_loop), main_loop.total());
         if span == Span::Process {

@@ -2,8 +2,8 @@
 
 use super::decode::{Prompt, Row, TranscriptEvent};
 use crate::model::{
-    About, Code, Covers, Fact, Fingerprint, Gap, Id, Role, Time, Total, Turn, TurnState, Until,
-    Verdict,
+    About, Code, Covers, Fact, Fingerprint, Gap, Id, Role, StandIn, Time, Total, Turn, TurnState,
+    Until, Verdict,
 };
 use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
@@ -12,8 +12,8 @@ use crate::runtimes::claude::reply::Reply;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ClaudeTranscript {
     session: Option<Id>,
-    /// A prompt that has no reply yet, with its line.
-    prompt: Option<(Id, u64)>,
+    /// A prompt that has no reply yet, with its line and its time.
+    prompt: Option<(Id, u64, Option<Time>)>,
     turn: Option<OpenTurn>,
     is_warm_up: bool,
     /// This release records each request as it is sent.
@@ -135,7 +135,8 @@ impl ClaudeTranscript {
         self.sent = carrier;
         self.end_totals(out);
         out.about(About { version, project, ..About::default() });
-        (self.prompt, self.awaits_reply) = ((!is_warm_up).then_some((id, out.line)), !is_warm_up);
+        (self.prompt, self.awaits_reply) =
+            ((!is_warm_up).then_some((id, out.line, out.time)), !is_warm_up);
         self.is_warm_up = is_warm_up;
     }
 
@@ -196,7 +197,7 @@ impl ClaudeTranscript {
 
     /// Ends the turn in `state`, even if it never had a reply.
     fn stop(&mut self, state: TurnState, out: &mut Emitter) {
-        if let Some((prompt, _)) = self.prompt.take().filter(|_| self.turn.is_none()) {
+        if let Some((prompt, ..)) = self.prompt.take().filter(|_| self.turn.is_none()) {
             self.begin_turn(prompt, out);
         }
         self.step(state, out);
@@ -255,13 +256,20 @@ impl ClaudeTranscript {
 
     /// States what the end of the thread's lines shows.
     pub(super) fn end(&mut self, out: &mut Emitter) {
-        let here = out.line;
-        if let Some((_, line)) = self.prompt {
-            out.line = line;
-            self.stop(TurnState::Unfinished, out);
-        } else if self.turn.as_ref().is_none_or(|turn| turn.state != TurnState::Unfinished) {
-            self.lose(false, out);
+        let Self { prompt, sent, turn, .. } = std::mem::take(self);
+        let is_idle = turn.is_none_or(|turn| turn.state != TurnState::Unfinished);
+        let request = sent.filter(|_| is_idle).map(|id| (id, out.line, out.time));
+        // A longer copy of the file may have the reply, and then names the turn after it.
+        if let Some((id, line, time)) = prompt.or(request) {
+            let here = (out.line, out.time);
+            (out.line, out.time, out.scope.turn) = (line, time, Some(id.clone()));
+            out.fact(Fact::Turn(Turn {
+                started: true,
+                recorded: true,
+                stand_in: Some(StandIn { until: None }),
+                ..Turn::new(id, TurnState::Unfinished)
+            }));
+            (out.line, out.time) = here;
         }
-        (*self, out.line) = (Self::default(), here);
     }
 }
