@@ -86,7 +86,7 @@ def breaches(path: Path, exports: dict[str, str]) -> Iterator[tuple[int, str]]:
 def is_test(path: Path) -> bool:
     """Whether the file's module is declared under `#[cfg(test)]`."""
     folder = path.parent
-    parents = [folder / "mod.rs", folder.with_suffix(".rs")]
+    parents = [folder / "mod.rs", folder / "lib.rs", folder.with_suffix(".rs")]
     declaration = f"#[cfg(test)]\nmod {path.stem};"
     declared = any(one.is_file() and declaration in one.read_text() for one in parents)
     return declared or folder != SRC and is_test(folder)

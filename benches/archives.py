@@ -1,6 +1,8 @@
 """Inputs for the benchmarks. Each is made once, and keeps its true total in truth.json."""
 
 import json
+import random
+import re
 import shutil
 import subprocess
 import sys
@@ -95,6 +97,41 @@ def small_files(work: Path, count: int) -> Path:
         requests = json.loads((scenario / "truth.json").read_text())["requests"]
         bills = [request["billed"] for request in requests]
         return count * sum(int(bill["input_tokens"] + bill["output_tokens"]) for bill in bills)
+
+    return cached(folder, make)
+
+
+def transcripts(work: Path, megabytes: int) -> Path:
+    """Sessions of Claude Code that repeat a recorded turn under new ids, with longer tool results."""
+    folder = work / f"claude-transcript-{megabytes}"
+    scenario = ROOT / "corpus/claude/2.1.358/partial_messages"
+
+    def make() -> int:
+        (path,) = captures(scenario / "projects")
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        lines = [line for line in lines if line["type"] != "cost-state"]
+        replies = [line["message"] for line in lines if line["type"] == "assistant"]
+        final = {reply["id"]: reply["usage"] for reply in replies}.values()
+        spent = sum(n for usage in final for key, n in usage.items() if key.endswith("_tokens"))
+        for line in lines:
+            if "toolUseResult" in line:
+                line["message"]["content"][0]["content"] = line["toolUseResult"]["stdout"] = "@@"
+        turn = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+        turn = re.sub(r'"(msg|req)_\w{8}', r'"\1_##', turn)
+        turn = re.sub(r'"[0-9a-f]{8}-', '"##-', turn.replace(path.stem, "%%"))
+        output = '    let total = \\"tokens\\".len(); // one line of a source file\\n' * 4000
+        rng, turns, written = random.Random(1), 0, 0
+        while written < megabytes * 10**6:
+            session = str(uuid.UUID(int=rng.getrandbits(128)))
+            target = folder / f"projects/-home-user-project{turns % 7}/{session}.jsonl"
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("w") as out:
+                for _ in range(rng.randrange(5, 80)):
+                    turns += 1
+                    size = min(int(rng.lognormvariate(3.5, 1.2)), 4000) * (len(output) // 4000)
+                    text = turn.replace("%%", session).replace("##", f"{turns:08x}")
+                    written += out.write(text.replace("@@", output[:size]))
+        return int(turns * spent)
 
     return cached(folder, make)
 

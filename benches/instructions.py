@@ -27,12 +27,13 @@ def workloads(work: Path) -> Iterator[Workload]:
         files = archives.captures(archives.generated(work, kind, 10))
         yield kind, files, []
         yield f"{kind} --skim", files, ["--skim"]
+    yield "claude-transcript", archives.captures(archives.transcripts(work, 10)), []
     for kind, pattern in (
-        ("codex-app-server", "app-server-*.jsonl"),
-        ("opencode-server", "*.sse"),
-        ("opencode-store", "opencode.db"),
+        ("codex-app-server", "codex/**/app-server-*.jsonl"),
+        ("opencode-server", "opencode/**/*.sse"),
+        ("opencode-store", "opencode/**/opencode.db"),
     ):
-        yield kind, sorted(archives.ROOT.glob(f"corpus/**/{pattern}")), []
+        yield kind, sorted(archives.ROOT.glob(f"corpus/{pattern}")), []
     step = '{{"type":"step_finish","part":{{"id":"{:060}","tokens":{{"total":1}}}}}}\n'
     for name, text in (
         ("blank lines", "\n" * 2_000_000),

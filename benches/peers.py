@@ -83,6 +83,14 @@ def mebibytes(command: Command) -> float:
     return command.peak_bytes() / 2**20
 
 
+def install_ccusage(work: Path) -> Path:
+    program = work / "node_modules" / CCUSAGE.rpartition("@")[0] / "bin/ccusage"
+    if not program.exists():
+        subprocess.run(["npm", "install", "-s", "--prefix", work, CCUSAGE], check=True)
+        program.chmod(0o755)
+    return program
+
+
 @dataclass
 class Bench:
     binary: Path
@@ -98,15 +106,12 @@ class Bench:
         return archives.generated(self.work, "codex-rollout", 1000)
 
     def rollouts(self) -> None:
-        folder, package = self.archive(), self.work / "node_modules" / CCUSAGE.rpartition("@")[0]
-        if not package.exists():
-            subprocess.run(["npm", "install", "-s", "--prefix", self.work, CCUSAGE], check=True)
-            (package / "bin/ccusage").chmod(0o755)
+        folder = self.archive()
         ccusage = Command(
-            [package / "bin/ccusage", "codex", "daily", "--json", "--offline"],
+            [install_ccusage(self.work), "codex", "daily", "--json", "--offline"],
             archives.truth(folder),
             lambda text: json.loads(text)["totals"]["totalTokens"],
-            env={"CODEX_HOME": str(folder)},
+            env={"CODEX_HOME": str(folder), "HOME": str(self.work)},
         )
         count = 'find "$0" -name "*.jsonl" -print0 | xargs -0 -P "$(nproc)" -n 250 wc -l'
         floor = Command(["sh", "-c", count, folder])
@@ -119,6 +124,21 @@ class Bench:
         row("The same: `sum`", measured, "1.5×, 40 MiB", peer / full >= 1.5 and peak <= 40)
         measured = f"{skimmed:.3f} s, {peer / skimmed:.2f}× ccusage"
         row("The same: `sum --skim`", measured, "3.5×", peer / skimmed >= 3.5)
+
+    def transcripts(self) -> None:
+        folder = archives.transcripts(self.work, 1000)
+        ccusage = Command(
+            [install_ccusage(self.work), "claude", "daily", "--json", "--offline"],
+            archives.truth(folder),
+            lambda text: json.loads(text)["totals"]["totalTokens"],
+            env={"CLAUDE_CONFIG_DIR": str(folder), "HOME": str(self.work)},
+        )
+        ours = self.sum(folder)
+        peer, full = medians(self.runs, ccusage, ours)
+        row("1 GB of transcripts: ccusage", f"{peer:.3f} s, {mebibytes(ccusage):.0f} MiB")
+        peak = mebibytes(ours)
+        measured = f"{full:.3f} s, {peer / full:.2f}× ccusage, {peak:.0f} MiB"
+        row("The same: `sum`", measured, "2×, 64 MiB", peer / full >= 2 and peak <= 64)
 
     def opencode(self) -> None:
         folder, venv = archives.generated(self.work, "opencode-run", 200), self.work / "venv"
@@ -175,7 +195,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["rollouts", "opencode", "one_file", "scale", "steps", "endless_line"]
+    parts = ["rollouts", "transcripts", "opencode", "one_file", "scale", "steps", "endless_line"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, help="default: a release build of this tree")
     parser.add_argument("--work", type=Path, default=archives.ROOT / "target/peers")

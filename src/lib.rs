@@ -44,6 +44,9 @@
 mod capture;
 #[cfg(feature = "follow")]
 pub mod follow;
+#[cfg(feature = "follow")]
+#[cfg(test)]
+mod format_suite;
 #[cfg(feature = "gate")]
 pub mod gate;
 mod json;

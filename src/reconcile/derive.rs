@@ -67,7 +67,7 @@ impl State {
                 reading: Some(*usage),
                 counted: Some(*usage),
                 verdict: Verdict::Counted,
-                may_include_earlier_usage: total.may_include_earlier && !thread.about.recorded,
+                may_include_earlier_usage: total.may_include_earlier,
             });
             visit(&context.entry(
                 kind,

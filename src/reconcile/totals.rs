@@ -115,7 +115,8 @@ impl State {
             }
         }
         let (mut remainders, mut so_far) = (Vec::new(), 0_u64);
-        for Step { total, place, rest, is_alone } in best {
+        for Step { mut total, place, rest, is_alone } in best {
+            total.may_include_earlier &= !thread.about.recorded;
             for (model, usage) in rest.0 {
                 so_far = so_far.saturating_add(usage.total());
                 let place = place.with_model(model);

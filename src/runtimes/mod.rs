@@ -5,6 +5,8 @@
 
 mod claude;
 mod codex;
+#[cfg(test)]
+mod demo;
 mod gemini;
 mod normalized;
 mod opencode;
@@ -71,5 +73,11 @@ registry::registry! {
         GeminiJson = 12,
         /// A file under Gemini CLI's `tmp/*/chats/`.
         GeminiChat = 13,
+    }
+    /// A made-up agent.
+    #[cfg(test)]
+    Demo = 100 in demo {
+        /// Its log.
+        DemoLog = 100,
     }
 }

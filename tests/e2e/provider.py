@@ -40,7 +40,7 @@ class Provider(ThreadingHTTPServer):
     def next_step(self, request: Json, is_aside: bool) -> tuple[str, Step]:
         items = request.get("input") or request.get("contents") or request["messages"]
         prompts = [i for i in items if i.get("role") == "user" or i.get("type") == "agent_message"]
-        is_title = "You are a title generator" in json.dumps(request)
+        is_title = not request.get("tools") and not is_aside
         marker = TITLE if is_title else MARKER.findall(json.dumps(prompts))[-1]
         script = self._scripts.get(marker)
         return marker, script.popleft() if script and not is_aside else Step()

@@ -4,6 +4,7 @@
 mod common;
 
 mod fast_paths;
+mod forks;
 mod live_tally;
 mod properties;
 mod rules;

@@ -34,7 +34,9 @@ impl Translator for OpenCodeExport {
         let mut session = part::session(info, true);
         session.is_v2 = info.get("location").exists()
             || messages.elements().any(|message| message.get("type").exists());
-        let mut events = vec![Decoded::Event(session)];
+        // Only their times tell a fork's copies from its own messages.
+        let is_timeless = session.time.is_none();
+        let mut events = vec![Decoded::Event(session).drifted_if(is_timeless)];
         for message in messages.elements() {
             let [info, parts] = message.pick(["info", "parts"]);
             if info.is_object() && parts.is_array() {

@@ -1,0 +1,211 @@
+//! What must hold for every format. A new runtime is tested here once it has a sample.
+//!
+//! The samples are the recordings in `corpus/` and the files in any `src/runtimes/*/samples/`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::follow::{Follower, Settings};
+use crate::ledger::Ledger;
+use crate::read::{Reader, Search};
+use crate::runtimes::Container;
+use crate::{Capture, Coverage, Error, Format, Options, Origin, State, Turns, UsageSummary};
+
+const SAMPLES_PER_FORMAT: usize = 3;
+const MARKER: &str = "MARK7q2x";
+
+/// A few short captures of each format that have usage and no gap.
+static SAMPLES: LazyLock<BTreeMap<Format, Vec<String>>> = LazyLock::new(|| {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let walk = |folder| walkdir::WalkDir::new(root.join(folder)).sort_by_file_name();
+    let files = walk("corpus").into_iter().chain(walk("src/runtimes")).map(Result::unwrap);
+    let texts = files.filter_map(|file| fs::read_to_string(file.path()).ok());
+    let mut samples = BTreeMap::<_, Vec<_>>::new();
+    for text in texts.filter(|text| text.len() < 60_000 && text.starts_with(['{', 'd'])) {
+        let Ok(mut state) = read("a", &text) else { continue };
+        let format = state.sources().find_map(|source| source.format);
+        if let Some(format) = format.filter(|_| state.summary().is_ok_and(|summary| summary.ok)) {
+            let known = samples.entry(format).or_default();
+            known.extend((known.len() < SAMPLES_PER_FORMAT).then_some(text));
+        }
+    }
+    samples
+});
+
+fn samples() -> impl Iterator<Item = (Format, &'static str)> {
+    SAMPLES.iter().flat_map(|(&format, texts)| texts.iter().map(move |text| (format, &**text)))
+}
+
+fn read_in(size: usize, name: &str, text: &str) -> Result<State, Error> {
+    let options = Options { audit: true, ..Options::default() };
+    let mut capture = Capture::new(Origin::new(name), &options);
+    text.as_bytes().chunks(size).try_for_each(|chunk| capture.feed(chunk))?;
+    capture.finish()
+}
+
+fn read(name: &str, text: &str) -> Result<State, Error> {
+    read_in(usize::MAX, name, text)
+}
+
+fn result(mut state: State) -> (UsageSummary, Turns, String) {
+    let summary = state.summary().unwrap();
+    (summary.usage, summary.turns, summary.digest)
+}
+
+fn expected(text: &str) -> (UsageSummary, Turns, String) {
+    result(read("a", text).unwrap())
+}
+
+fn export(mut state: State) -> String {
+    let mut lines = Vec::new();
+    let json = |record| serde_json::to_string(&record).unwrap();
+    state
+        .entries(|entry| lines.extend(entry.export().map(|record| json(serde_json::json!(record)))))
+        .unwrap();
+    lines.join("\n")
+}
+
+fn events(text: &str) -> Vec<Value> {
+    let text = text.lines().map(|line| line.trim_start_matches("data: ")).collect::<Vec<_>>();
+    let text = text.join("\n");
+    serde_json::Deserializer::from_str(&text).into_iter().map_while(Result::ok).collect()
+}
+
+fn spell(events: &[Value]) -> String {
+    events.iter().map(|event| format!("{event}\n")).collect()
+}
+
+/// Calls `edit` with each object in `value`.
+fn each_object(value: &mut Value, edit: &mut dyn FnMut(&mut serde_json::Map<String, Value>)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_object(item, edit)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| each_object(member, edit));
+            edit(members);
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn every_format_of_text_has_a_sample() {
+    for format in Format::ALL.iter().filter(|&&format| format != Format::Normalized) {
+        let is_text = matches!(format.spec().container, Container::Lines | Container::Document(_));
+        assert_eq!(SAMPLES.contains_key(format), is_text, "{format}");
+    }
+    assert_eq!(expected(&SAMPLES[&Format::DemoLog][0]).0.tokens.total_tokens, Some(330));
+}
+
+#[test]
+fn chunks_change_nothing() {
+    for ((format, text), size) in samples().flat_map(|sample| [(sample, 1), (sample, 37)]) {
+        assert_eq!(result(read_in(size, "a", text).unwrap()), expected(text), "{format}");
+    }
+}
+
+#[test]
+fn a_replay_counts_once_in_one_file_or_merged_from_two() {
+    for (format, text) in samples() {
+        let mut merged = read("b", text).unwrap();
+        merged.merge(read("a", text).unwrap());
+        for twice in [merged, read("a", &format!("{text}\n{text}")).unwrap()] {
+            assert_eq!(result(twice).0.tokens, expected(text).0.tokens, "{format}");
+        }
+    }
+}
+
+#[test]
+fn an_export_adds_up_alone_and_counts_once_beside_its_source() {
+    for (format, text) in samples() {
+        let mut state = read("export", &export(read("a", text).unwrap())).unwrap();
+        assert_eq!(result(state.clone()), expected(text), "{format}");
+        state.merge(read("a", text).unwrap());
+        assert_eq!(result(state), expected(text), "{format}");
+    }
+}
+
+#[test]
+fn a_file_that_is_followed_and_imported_as_it_grows_ends_like_a_replay() {
+    for (format, text) in samples() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("capture.jsonl");
+        fs::write(&path, "").unwrap();
+        let mut ledger = Ledger::open(&folder.path().join("ledger.db")).unwrap();
+        let paths = std::slice::from_ref(&path);
+        let mut follower = Follower::start(paths, &Settings::default()).unwrap();
+        for part in [&text.as_bytes()[..text.len() / 2], text.as_bytes()] {
+            fs::write(&path, part).unwrap();
+            follower.catch_up().unwrap();
+            let inputs = Search::new([&path]).inputs(false).unwrap();
+            let imported = ledger.import(inputs, &Reader::new(Options::default()));
+            assert!(imported.is_ok() || part.len() < text.len(), "{format}");
+        }
+        assert_eq!(result(follower.finish().unwrap().state), expected(text), "{format}");
+        assert_eq!(result(ledger.state(Default::default()).unwrap()), expected(text), "{format}");
+    }
+}
+
+#[test]
+fn no_content_leaves() {
+    const CONTENT: [&str; 9] =
+        ["text", "content", "message", "result", "response", "output", "command", "title", "delta"];
+    for (format, text) in samples() {
+        let mut events = Value::from(events(text));
+        each_object(&mut events, &mut |members| {
+            for (key, value) in members.iter_mut() {
+                if let (Value::String(text), true) = (value, CONTENT.contains(&&**key)) {
+                    text.push_str(MARKER);
+                }
+            }
+        });
+        let marked = spell(events.as_array().unwrap());
+        assert!(marked.contains(MARKER), "{format}");
+        let mut state = read("a", &marked).unwrap();
+        let records: Vec<_> = state.records().map(|(_, record)| record).collect();
+        let kept = serde_json::json!([records, state.summary().unwrap(), export(state)]);
+        assert!(!kept.to_string().contains(MARKER), "{format}");
+    }
+}
+
+/// A later release may rename a count or a type. The total then stands, or something says so.
+#[test]
+fn drift_is_never_silent() {
+    let mut silent = Vec::new();
+    for (format, text) in samples() {
+        let (events, whole) = (Value::from(events(text)), expected(text).0.tokens.total_tokens);
+        let mut names = std::collections::BTreeSet::new();
+        each_object(&mut events.clone(), &mut |members| {
+            for (key, value) in members {
+                let is_type = ["type", "method", "demo"].contains(&&**key) && value.is_string();
+                if is_type || value.is_u64() || value.is_object() {
+                    names.insert((key.clone(), value.as_str().map(str::to_owned)));
+                }
+            }
+        });
+        for (key, name) in names {
+            let mut drifted = events.clone();
+            each_object(&mut drifted, &mut |members| match &name {
+                Some(name) if members.get(&key).is_some_and(|value| value == name) => {
+                    members[&key] = format!("{name}_v2").into();
+                }
+                Some(_) => {}
+                None => {
+                    let moved = members.remove(&key).map(|value| (format!("{key}_v2"), value));
+                    members.extend(moved);
+                }
+            });
+            let state = read("a", &spell(drifted.as_array().unwrap()));
+            if let Ok(summary) = state.and_then(|mut state| state.summary())
+                && summary.usage.coverage == Coverage::Reported
+                && summary.usage.tokens.total_tokens != whole
+            {
+                silent.push(format!("{format}: {key} {name:?}"));
+            }
+        }
+    }
+    assert!(silent.is_empty(), "{silent:#?}");
+}

@@ -1,0 +1,96 @@
+//! A family of Codex forks counts each request once, whatever marks a release leaves on its copies.
+
+use serde_json::{Value, json};
+use truetally::{Capture, Coverage, Options, Origin, State};
+
+/// A request's tokens, and its turn's id and second.
+type Spent = (u64, String, u64);
+
+/// What one release writes around the history that it copies.
+#[derive(Clone, Copy, Debug)]
+struct Marks {
+    parent_meta: bool,
+    turn_events: bool,
+    ordered_ids: bool,
+    old_times: bool,
+}
+
+fn id(second: u64, marks: Marks) -> String {
+    let millis = 1_788_220_800_000 + second * 1000;
+    let version = if marks.ordered_ids { 7 } else { 4 };
+    format!("{:08x}-{:04x}-{version}000-8000-000000000000", millis >> 16, millis & 0xffff)
+}
+
+fn line(second: u64, kind: &str, payload: Value) -> String {
+    let time = format!("2026-09-01T00:{:02}:{:02}.000Z", second / 60, second % 60);
+    format!("{}\n", json!({"timestamp": time, "type": kind, "payload": payload}))
+}
+
+fn rollout(made: u64, parent: Option<&str>, history: &[Spent], own: usize, marks: Marks) -> String {
+    let meta =
+        |id: &str, parent| json!({"id": id, "cli_version": "0.130.0", "forked_from_id": parent});
+    let mut text = line(made, "session_meta", meta(&id(made, marks), parent));
+    text.extend(
+        parent.filter(|_| marks.parent_meta).map(|id| line(made, "session_meta", meta(id, None))),
+    );
+    let mut counter = 0;
+    for (nth, (tokens, turn, second)) in history.iter().enumerate() {
+        let is_own = nth >= history.len() - own;
+        let at = |delay| if is_own || marks.old_times { second + delay } else { made };
+        let usage =
+            |total: u64| json!({"input_tokens": total, "output_tokens": 0, "total_tokens": total});
+        counter += tokens;
+        let info = json!({"total_token_usage": usage(counter), "last_token_usage": usage(*tokens)});
+        let mark = |delay, kind| {
+            let event = line(at(delay), "event_msg", json!({"type": kind, "turn_id": turn}));
+            (is_own || marks.turn_events).then_some(event)
+        };
+        text.extend(mark(0, "task_started"));
+        text += &line(at(2), "event_msg", json!({"type": "token_count", "info": info}));
+        text.extend(mark(2, "task_complete"));
+    }
+    text
+}
+
+#[test]
+fn a_family_counts_each_request_once_in_any_order() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let [parent_meta, turn_events, ordered_ids, old_times] = [(); 4].map(|()| rng.bool());
+        let marks = Marks { parent_meta, turn_events, ordered_ids, old_times };
+        let (mut threads, mut texts) = (Vec::<(String, Vec<Spent>)>::new(), Vec::new());
+        let (mut clock, mut billed) = (0, 0);
+        for _ in 0..rng.usize(2..7) {
+            let parent = (!threads.is_empty()).then(|| threads[rng.usize(..threads.len())].clone());
+            let (parent, mut history) =
+                parent.map_or((None, Vec::new()), |(id, all)| (Some(id), all));
+            history.truncate(rng.usize(1..=history.len().max(1)));
+            clock += 5;
+            let (made, own) = (clock, rng.usize(1..4));
+            for _ in 0..own {
+                clock += 5;
+                let tokens = rng.u64(1000..1_000_000);
+                history.push((tokens, id(clock, marks), clock));
+                billed += tokens;
+            }
+            texts.push(rollout(made, parent.as_deref(), &history, own, marks));
+            threads.push((id(made, marks), history));
+        }
+        rng.shuffle(&mut texts);
+        let mut state = State::new();
+        for (nth, text) in texts.iter().enumerate() {
+            let mut capture = Capture::new(Origin::new(nth.to_string()), &Options::default());
+            capture.feed(text.as_bytes()).unwrap();
+            state.merge(capture.finish().unwrap());
+            state.tally().unwrap();
+        }
+        let summary = state.summary().unwrap();
+        let found = (summary.usage.tokens.total_tokens, summary.usage.coverage);
+        assert_eq!(
+            found,
+            (Some(billed), Coverage::Reported),
+            "{seed}, {marks:?}: {:?}",
+            summary.issues
+        );
+    }
+}
