@@ -17,7 +17,11 @@ pub fn check(evidence: &Evidence) -> Check {
             .failed(format!("Two sources give the request at {place} different counts."), next);
     }
     let (mut agreed, mut uncompared) = (0, 0);
-    for (seen, is_recorded) in evidence.threads.values().flat_map(compare) {
+    // A parent's stream may show a request that is in the record of its sub-agent.
+    let sightings = evidence.threads.values().flat_map(|thread| &thread.sightings);
+    let recorded = sightings.filter(|seen| is_record(seen)).map(|seen| &*seen.id).collect();
+    let compared = evidence.threads.values().flat_map(|thread| compare(thread, &recorded));
+    for (seen, is_recorded) in compared {
         match is_recorded {
             Some(true) => agreed += 1,
             None => uncompared += 1,
@@ -49,19 +53,25 @@ pub fn check(evidence: &Evidence) -> Check {
     }
 }
 
+fn is_record(seen: &Sighting) -> bool {
+    seen.format.spec().is_record()
+}
+
 /// Each report in a stream, and whether the thread's rollout or store has it, if there is one.
-fn compare(thread: &Thread) -> impl Iterator<Item = (&Sighting, Option<bool>)> {
-    let is_record = |seen: &&Sighting| seen.format.spec().is_record();
-    let recorded: HashSet<_> =
-        thread.sightings.iter().filter(is_record).map(|seen| &seen.id).collect();
+fn compare<'a>(
+    thread: &'a Thread,
+    recorded: &HashSet<&str>,
+) -> impl Iterator<Item = (&'a Sighting, Option<bool>)> {
+    let has_record = thread.sightings.iter().any(is_record);
     let is_streamed = |seen: &&Sighting| {
-        let is_request =
-            seen.format.spec().reports == Reports::Requests && !seen.format.spec().is_record();
+        let is_request = seen.format.spec().reports == Reports::Requests
+            && !is_record(seen)
+            && !seen.is_remainder;
         seen.is_reading || is_request && seen.verdict != Verdict::Inherited
     };
     thread.sightings.iter().filter(is_streamed).map(move |seen| {
         // The reconciler supersedes a reading exactly if the rollout's counter stood there.
-        let agrees = seen.verdict == Verdict::Superseded || recorded.contains(&seen.id);
-        (seen, (agrees || !recorded.is_empty()).then_some(agrees))
+        let agrees = seen.verdict == Verdict::Superseded || recorded.contains(&*seen.id);
+        (seen, (agrees || has_record).then_some(agrees))
     })
 }

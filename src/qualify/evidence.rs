@@ -41,6 +41,8 @@ pub struct Sighting {
     pub verdict: Verdict,
     /// It is a reading of a counter, rather than one request.
     pub is_reading: bool,
+    /// Only a total of the runtime's shows it.
+    pub is_remainder: bool,
     pub place: Place,
 }
 
@@ -121,6 +123,7 @@ impl Evidence {
                     usage,
                     verdict: seen.verdict,
                     is_reading: seen.epoch.is_some(),
+                    is_remainder: entry.is_remainder(),
                     place: place(),
                 });
             }

@@ -19,7 +19,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// The binary, with `home` as its home and working folder.
 pub fn command(home: &Path, words: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_truetally"));
-    command.env("HOME", home).env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME");
+    command
+        .env("HOME", home)
+        .env_remove("CODEX_HOME")
+        .env_remove("XDG_DATA_HOME")
+        .env_remove("OPENCODE_DB")
+        .env_remove("CLAUDE_CONFIG_DIR")
+        .env_remove("GEMINI_CLI_HOME");
     command.current_dir(home).args(words).stdin(Stdio::null()).stdout(Stdio::piped());
     command
 }

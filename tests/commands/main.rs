@@ -11,6 +11,7 @@ mod audit;
 mod cases;
 #[cfg(unix)]
 mod docs;
+mod drift;
 mod files;
 #[cfg(unix)]
 mod follow;

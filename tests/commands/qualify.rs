@@ -46,6 +46,8 @@ fn the_recorded_versions_qualify() {
         ("0.177.3", "codex/0.177.3/app_steer"),
         ("1.2.27", "opencode/1.2.27"),
         ("1.19.5", "opencode/1.19.5"),
+        ("2.2.5", "opencode-more/2.2.5/sub_agent"),
+        ("2.1.358", "claude/2.1.358/subagent"),
     ] {
         assert_eq!(qualify(version, &[corpus(scenario)]), (String::new(), 0), "{scenario}");
     }

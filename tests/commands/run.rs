@@ -178,7 +178,13 @@ fn under_nohup_a_hangup_spares_the_agent() {
     let home = tempdir().unwrap();
     let mut nohup = std::process::Command::new("nohup");
     nohup.arg(env!("CARGO_BIN_EXE_truetally")).args(["run", "--", "sh", "-c", "kill -HUP $$"]);
-    nohup.env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME").env("HOME", home.path());
+    nohup
+        .env_remove("CODEX_HOME")
+        .env_remove("XDG_DATA_HOME")
+        .env_remove("OPENCODE_DB")
+        .env_remove("CLAUDE_CONFIG_DIR")
+        .env_remove("GEMINI_CLI_HOME")
+        .env("HOME", home.path());
     assert!(nohup.output().unwrap().status.success());
 }
 
@@ -219,7 +225,13 @@ fn an_output_that_is_another_file_of_the_command_is_refused_and_harms_nothing() 
         let before = fs::read(home.join(kept)).unwrap();
         let mut shell = std::process::Command::new("sh");
         shell.args(["-c", &format!(r#""$0" run {words}"#), env!("CARGO_BIN_EXE_truetally")]);
-        shell.env_remove("CODEX_HOME").env_remove("XDG_DATA_HOME").env("HOME", home);
+        shell
+            .env_remove("CODEX_HOME")
+            .env_remove("XDG_DATA_HOME")
+            .env_remove("OPENCODE_DB")
+            .env_remove("CLAUDE_CONFIG_DIR")
+            .env_remove("GEMINI_CLI_HOME")
+            .env("HOME", home);
         assert_eq!(shell.current_dir(home).output().unwrap().status.code(), Some(2), "{words}");
         assert!(fs::read(home.join(kept)).unwrap().starts_with(&before), "{words}");
         assert!(!home.join("ran").exists(), "{words}");
