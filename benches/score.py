@@ -74,7 +74,9 @@ def main() -> None:
     print("|---|--:|--:|--:|---|")
     for source, score in sorted(scores.items()):
         peer = "{ours} of {shared}; ccusage {peer}".format_map(score) if score["shared"] else ""
-        print(f"| `{source}` | {score['exact']} | {score['flagged']} | {score['silent']} | {peer} |")
+        print(
+            f"| `{source}` | {score['exact']} | {score['flagged']} | {score['silent']} | {peer} |"
+        )
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from wires import Json, Step
 from rig import Rig, Run
+from wires import Json, Step
 
 UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 CONFIG = """

@@ -4,8 +4,8 @@ import json
 import os
 import signal
 
-from wires import Step
 from rig import TIMEOUT_S, Rig, Run
+from wires import Step
 
 SWITCHED_OFF = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
 

@@ -118,7 +118,9 @@ def gemini(request: Json, step: Step, number: int, bill: Counter[str]) -> Iterat
 def gemini_router(request: Json, step: Step, number: int, bill: Counter[str]) -> Iterator[str]:
     """The answer to the request with which Gemini CLI picks a model."""
     answer = {"complexity_reasoning": "", "complexity_score": 90}
-    yield gemini_reply({"text": json.dumps(answer | {"reasoning": "", "model_choice": "pro"})}, bill)
+    yield gemini_reply(
+        {"text": json.dumps(answer | {"reasoning": "", "model_choice": "pro"})}, bill
+    )
 
 
 BY_PATH = {
