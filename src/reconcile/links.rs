@@ -152,6 +152,7 @@ impl State {
         let (children, sessions): (Vec<_>, Vec<_>) = (self.threads.iter())
             .filter(|other| other.key.runtime == thread.key.runtime)
             .filter(|other| other.about.project == thread.about.project)
+            .filter(|other| other.about.version == thread.about.version)
             .partition(|other| other.about.parent.is_some());
         let times = |session: &'a Thread| {
             session.requests.iter().filter_map(move |(_, place)| Some((place.time?, &session.key)))

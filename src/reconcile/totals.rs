@@ -101,7 +101,8 @@ impl State {
         if thread.totals.items().is_empty() {
             return Vec::new();
         }
-        let known = self.known_requests(draft);
+        let strays = self.strays(thread);
+        let known = self.known_requests(draft, &strays);
         let mut best = Vec::new();
         let worth = |steps: &[Step<'_>]| {
             let tokens = steps.iter().map(|step| step.rest.tokens()).fold(0, u64::saturating_add);
@@ -114,8 +115,15 @@ impl State {
                 best = steps;
             }
         }
+        // An export cannot tell whose the strays are, so its totals leave them out.
+        let mut strayed = Sum::default();
+        let requests = strays.iter().flat_map(|stray| stray.requests.iter());
+        requests.for_each(|(request, place)| strayed.add(&place.scope.model, request.usage));
         let (mut remainders, mut so_far) = (Vec::new(), 0_u64);
         for Step { mut total, place, rest, is_alone } in best {
+            if !strays.is_empty() {
+                total.usage = Sum::of(&total).beyond(&strayed).0.into_iter().collect();
+            }
             total.may_include_earlier &= !thread.about.recorded;
             for (model, usage) in rest.0 {
                 so_far = so_far.saturating_add(usage.total());
@@ -142,9 +150,9 @@ impl State {
     }
 
     /// The requests that the thread's totals may cover, in order of time.
-    fn known_requests<'a>(&'a self, draft: &Draft<'a>) -> Vec<Known<'a>> {
+    fn known_requests<'a>(&'a self, draft: &Draft<'a>, strays: &[&'a Thread]) -> Vec<Known<'a>> {
         let family = if draft.thread.key.runtime.spec().rules.totals_cover_children {
-            [self.with_descendants(draft.thread), self.strays(draft.thread)].concat()
+            [&self.with_descendants(draft.thread), strays].concat()
         } else {
             vec![draft.thread]
         };

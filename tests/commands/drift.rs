@@ -61,6 +61,7 @@ fn the_app_server_names_the_model_that_it_changed_to() {
     let text = lines([
         json!({"method": "turn/started", "params": {"threadId": "t", "turn": {"id": "1"}}}),
         json!({"method": "thread/settings/updated", "params": {"threadId": "t", "threadSettings": {"model": "first"}}}),
+        json!({"method": "item/started", "params": {"threadId": "t", "item": {"type": "agentMessage"}}}),
         usage(10),
         json!({"method": "model/rerouted", "params": {"threadId": "t", "turnId": "1", "fromModel": "first", "toModel": "second"}}),
         usage(20),
@@ -189,7 +190,20 @@ fn no_credential_of_a_remote_is_printed_or_stored() {
         }
         for words in ["sum a.jsonl --by project --json", "ledger show --by project --json"] {
             let text = printed(words);
-            assert!(text.contains("host") && !text.contains("SECRET"), "{remote}: {text}");
+            assert!(!text.contains("SECRET"), "{remote}: {text}");
+            // A remote that is no URL at all names no project.
+            assert!(
+                text.contains("host") || remote.contains("SE@") || remote.contains("a/"),
+                "{remote}"
+            );
         }
     }
+}
+
+#[test]
+fn warm_ups_that_a_resume_filed_elsewhere_count_once_among_other_sessions() {
+    let total = |path: &Path| sum([path])["usage"]["totalTokens"].as_u64().unwrap();
+    let apart: u64 =
+        ["claude/2.0.77", "claude/2.1.358"].map(corpus).iter().map(|path| total(path)).sum();
+    assert_eq!(total(&corpus("claude")), apart);
 }
