@@ -1,4 +1,4 @@
-//! Says how many tokens a Codex or OpenCode run used, from its event streams. The total is exact
+//! Says how many tokens a coding agent's run used, from its event streams. The total is exact
 //! for what the runtime recorded, and the summary says what is missing.
 //!
 //! ```text
