@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from provider import Provider
+from provider import TITLE, Provider
 from wires import Json
 
 TIMEOUT_S = 180
@@ -78,7 +78,9 @@ class Rig(unittest.TestCase):
         billed = sum(bills, Counter[str]())
         self.assertTrue(billed, "nothing was billed")
         self.assertEqual({name: run.summary["usage"][name] for name in billed}, dict(billed))
-        self.assertEqual(run.summary["requests"], len(bills))
+        # A title is only in a session's total, so it adds tokens and no request.
+        titles = sum(bill in bills for bill in self.provider.bills(TITLE))
+        self.assertEqual(run.summary["requests"], len(bills) - titles)
 
     def assert_exact(self, run: Run, *markers: str) -> None:
         """The run succeeded, and its summary is the whole bill for `markers`."""
