@@ -88,9 +88,9 @@ fn one_repository_is_one_project_and_can_be_selected() {
         remote("git@example.com:Acme/shop.git"),
         remote("https://example.com/acme/shop"),
         remote("ssh://git@example.com:22/acme/shop.git/"),
-        json!({"cwd": "/work/shop"}),
-        json!({"cwd": "/work/shop/web"}),
-        json!({"cwd": "/work/second"}),
+        json!({"cwd": "/srv/shop"}),
+        json!({"cwd": "/srv/shop/web"}),
+        json!({"cwd": "/srv/second"}),
     ];
     for (id, about) in places.into_iter().enumerate() {
         let start = Rollout::new(&format!("t{id}"), Timestamp::now(), about).request(900, 0, &[]);
@@ -100,9 +100,9 @@ fn one_repository_is_one_project_and_can_be_selected() {
         let report = sum(&format!("sum --by {key} {words}"), folder.path());
         report["groups"].as_array().unwrap().iter().map(|group| group["key"][key].clone()).collect()
     };
-    assert_eq!(keys("--sort tokens", "project"), json!(["example.com/acme/shop", "/work/second"]));
+    assert_eq!(keys("--sort tokens", "project"), json!(["example.com/acme/shop", "/srv/second"]));
     assert_eq!(
-        keys("--alias s=/work/second --alias s=example.com/acme/shop", "project"),
+        keys("--alias s=/srv/second --alias s=example.com/acme/shop", "project"),
         json!(["s"])
     );
     assert_eq!(keys("--top 2 --only project=shop", "session"), json!(["t4", "t3"]));

@@ -196,9 +196,9 @@ fn forgetting_shows_first_and_then_leaves_no_trace() {
                 "counterEpoch": "1", "basis": "delta", "usage": {"totalTokens": tokens}, "project": project})
             .to_string()
         };
-        let secret = scratch.write("secret-plan.jsonl", record("a", "/work/secret-plan", 7));
+        let secret = scratch.write("secret-plan.jsonl", record("a", "/srv/secret-plan", 7));
         scratch.import([secret.to_str().unwrap(), "--label=person=someone"]);
-        scratch.import([scratch.write("open.jsonl", record("b", "/work/open", 100))]);
+        scratch.import([scratch.write("open.jsonl", record("b", "/srv/open", 100))]);
         let bytes = scratch.bytes();
         let has = |word: &str| memchr::memmem::find(&scratch.bytes(), word.as_bytes()).is_some();
         assert_eq!(json(&scratch.run(&["forget", what, "--json"]))["tokens"], 7);

@@ -15,7 +15,7 @@ const random = (below) => (seed = (seed * 48271) % 2147483647) % below;
 function rollout(index) {
   const id = `session-${index}`;
   const timestamp = new Date(Date.UTC(2026, 9, 1) + Math.max(random(90), random(60)) * 864e5 + random(864e5));
-  const project = index === 0 ? "/work/<b>bold" : `/work/${["shop", "api", "docs", "mobile", "infra", "search"][random(6)]}`;
+  const project = index === 0 ? "/srv/<b>bold" : `/srv/${["shop", "api", "docs", "mobile", "infra", "search"][random(6)]}`;
   const model = index === 0 ? MARKUP : ["gpt-5.5", "gpt-5.5", "gpt-5.4", "gpt-5.4-mini"][random(4)];
   const lines = [["session_meta", { id, cli_version: "0.177.3", cwd: project }], ["turn_context", { model }]];
   for (let left = 2 + random(14), input = 9000, cached = 0; left > 0; left--, cached = input, input += random(9000)) {
