@@ -171,14 +171,30 @@ fn no_content_leaves() {
     }
 }
 
-/// A later release may rename a count or a type. The total then stands, or something says so.
+/// Renames the type `name`, or else renames or nests the member `key`.
+fn drift(event: &mut Value, key: &str, name: Option<&str>, nests: bool) {
+    each_object(event, &mut |members| match (members.remove(key), name) {
+        (None, _) => {}
+        (Some(value), Some(name)) => {
+            let renamed = if value == name { format!("{name}_v2").into() } else { value };
+            members.insert(key.into(), renamed);
+        }
+        (Some(value), None) if nests => {
+            members.insert("v2".into(), serde_json::json!({ key: value }));
+        }
+        (Some(value), None) => _ = members.insert(format!("{key}_v2"), value),
+    });
+}
+
+/// A later release may rename a type, or rename or nest a count, and may take over in the middle of
+/// a file. The total then stands, or something says so.
 #[test]
 fn drift_is_never_silent() {
     let mut silent = Vec::new();
     for (format, text) in samples() {
-        let (events, whole) = (Value::from(events(text)), expected(text).0.tokens.total_tokens);
+        let (events, whole) = (events(text), expected(text).0.tokens.total_tokens);
         let mut names = std::collections::BTreeSet::new();
-        each_object(&mut events.clone(), &mut |members| {
+        each_object(&mut Value::from(events.clone()), &mut |members| {
             for (key, value) in members {
                 let is_type = ["type", "method", "demo"].contains(&&**key) && value.is_string();
                 if is_type || value.is_u64() || value.is_object() {
@@ -186,24 +202,19 @@ fn drift_is_never_silent() {
                 }
             }
         });
+        let middle = events.len() / 2;
         for (key, name) in names {
-            let mut drifted = events.clone();
-            each_object(&mut drifted, &mut |members| match &name {
-                Some(name) if members.get(&key).is_some_and(|value| value == name) => {
-                    members[&key] = format!("{name}_v2").into();
+            for (from, nests) in [(0, false), (middle, false), (middle, true)] {
+                let mut drifted = events.clone();
+                for event in &mut drifted[from..] {
+                    drift(event, &key, name.as_deref(), nests);
                 }
-                Some(_) => {}
-                None => {
-                    let moved = members.remove(&key).map(|value| (format!("{key}_v2"), value));
-                    members.extend(moved);
+                if let Ok(summary) = read("a", &spell(&drifted)).and_then(|mut all| all.summary())
+                    && summary.usage.coverage == Coverage::Reported
+                    && summary.usage.tokens.total_tokens != whole
+                {
+                    silent.push(format!("{format}: {key} {name:?} from {from}, nested: {nests}"));
                 }
-            });
-            let state = read("a", &spell(drifted.as_array().unwrap()));
-            if let Ok(summary) = state.and_then(|mut state| state.summary())
-                && summary.usage.coverage == Coverage::Reported
-                && summary.usage.tokens.total_tokens != whole
-            {
-                silent.push(format!("{format}: {key} {name:?}"));
             }
         }
     }
