@@ -74,6 +74,7 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
         "cacheCreationEphemeral5mInputTokens",
         "cacheCreationEphemeral1hInputTokens",
     ];
+    let is_no_count = |key: &str| !key.to_ascii_lowercase().contains("token");
     let (mut models, mut has_drifted) = (Vec::new(), false);
     for (model, sums) in object.members() {
         let [thinking, short, long] = sums.pick(PARTS);
@@ -81,9 +82,8 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
         models.push((model.map(Id::from), usage_of(sums.pick(SUMS), thinking, [short, long])?));
         let is_known =
             |key: &str| SUMS.contains(&key) || PARTS.contains(&key) || key == "maxOutputTokens";
-        has_drifted |= has_unknown_counts(sums, |key| {
-            is_known(key) || !key.to_ascii_lowercase().contains("token")
-        });
+        has_drifted |= has_unknown_counts(sums, |key| is_known(key) || is_no_count(key));
+        has_drifted |= sums.members().any(|(_, nested)| has_unknown_counts(nested, is_no_count));
     }
     object.is_object().then_some((models, has_drifted))
 }
