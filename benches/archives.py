@@ -136,6 +136,17 @@ def transcripts(work: Path, megabytes: int) -> Path:
     return cached(folder, make)
 
 
+def long_stream(work: Path, kind: str, recordings: list[Path], megabytes: int) -> Path:
+    """One stream that repeats the recordings under new ids, so that start-up costs next to nothing."""
+    text = "".join(path.read_text() for path in recordings)
+    text = re.sub(r'"(ses|msg|prt|evt|resp)_\w{4}', r'"\1_####', text)
+    text = re.sub(r'"[0-9a-f]{4}([0-9a-f]{4}-)', r'"####\1', text)
+    copies = range(megabytes * 10**6 // len(text))
+    path = work / f"{kind}-long.jsonl"
+    path.write_text("".join(text.replace("####", f"{nth:04x}") for nth in copies))
+    return path
+
+
 def envelope(work: Path) -> tuple[Path, int]:
     """A 262,144-byte envelope of distinct steps as OpenCode writes them, and its total."""
     recording = ROOT / "corpus/opencode/1.19.5/attach/run-1.jsonl"

@@ -33,7 +33,10 @@ def workloads(work: Path) -> Iterator[Workload]:
         ("opencode-server", "opencode/**/*.sse"),
         ("opencode-store", "opencode/**/opencode.db"),
     ):
-        yield kind, sorted(archives.ROOT.glob(f"corpus/{pattern}")), []
+        files = sorted(archives.ROOT.glob(f"corpus/{pattern}"))
+        yield kind, files, []
+        if kind != "opencode-store":
+            yield f"{kind}, long", [archives.long_stream(work, kind, files, 10)], []
     step = '{{"type":"step_finish","part":{{"id":"{:060}","tokens":{{"total":1}}}}}}\n'
     for name, text in (
         ("blank lines", "\n" * 2_000_000),
@@ -75,7 +78,7 @@ def main() -> int:
     budget = json.loads(BUDGET.read_text())
     for name, cost in measured.items():
         verdict = "ok" if cost <= budget[name] else "OVER BUDGET"
-        print(f"{name:<22}{cost:9.3f} instructions per byte, of {budget[name]:8.3f}  {verdict}")
+        print(f"{name:<24}{cost:9.3f} instructions per byte, of {budget[name]:8.3f}  {verdict}")
     return int(any(cost > budget[name] for name, cost in measured.items()))
 
 

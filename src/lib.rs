@@ -80,5 +80,5 @@ pub use crate::runtimes::{Format, Runtime};
 /// They are not part of the stable interface.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::json::{Frame, Parser, Shortener, Splitter, Value};
+    pub use crate::json::{Frame, Parser, Shortener, Splitter, Validator, Value};
 }

@@ -2,7 +2,7 @@
 //!
 //! This is the one policy for bad lines, whichever command is reading.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Options;
@@ -36,7 +36,7 @@ pub(super) struct Judge {
     strict: bool,
     guard_against_bombs: bool,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
-    damage: HashMap<Code, (u64, Fingerprint)>,
+    damage: BTreeMap<Code, (u64, Fingerprint)>,
     /// The first line of JSON that is no event, or of bytes that are no text.
     foreign: Option<u64>,
     /// That line was no text.
@@ -62,7 +62,7 @@ impl Judge {
             pass_over_bad_lines: options.pass_over_bad_lines,
             strict: options.strict,
             guard_against_bombs: options.guard_against_bombs,
-            damage: HashMap::new(),
+            damage: BTreeMap::new(),
             foreign: None,
             binary: false,
             prefixed: false,

@@ -2,7 +2,7 @@
 
 use super::{Options, markers};
 use crate::json::head::{self, HEAD_BYTES};
-use crate::json::{PADDING, Parser, Shortener, Value, is_blank};
+use crate::json::{PADDING, Parser, Shortener, Validator, Value, is_blank};
 use crate::model::Remarks;
 use crate::runtimes::{AnyEvent, Decoded, Format};
 
@@ -52,6 +52,7 @@ pub(super) struct Decoder {
     pub(super) format: Option<Format>,
     pub(super) is_format_in_doubt: bool,
     shortener: Shortener,
+    validator: Validator,
     pointer: Vec<String>,
     bound: usize,
     skim: bool,
@@ -60,6 +61,8 @@ pub(super) struct Decoder {
     head: Vec<u8>,
     /// Holds an event that a recorder wrapped as a string.
     scratch: Vec<u8>,
+    /// Holds a line that starts with text.
+    copy: Vec<u8>,
 }
 
 impl Decoder {
@@ -70,12 +73,14 @@ impl Decoder {
             format: options.format,
             is_format_in_doubt: false,
             shortener: Shortener::default(),
+            validator: Validator::default(),
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
             bound: options.max_event_bytes,
             skim: options.skim && options.pointer.is_none(),
             remarks: options.remarks,
             head: Vec::new(),
             scratch: Vec::new(),
+            copy: Vec::new(),
         }
     }
 
@@ -105,9 +110,22 @@ impl Decoder {
     /// A line that starts with text: a log prefix before an event, or noise.
     fn prefixed(&mut self, padded: &mut [u8], len: usize) -> Option<(LineKind, bool)> {
         let text = &padded[..len];
-        let start = object_start(text);
-        let plain = match str::from_utf8(text) {
-            _ if is_blank(text) => return None,
+        if is_blank(text) {
+            return None;
+        }
+        let Some(start) = object_start(text) else { return Some((self.plain(text, None), true)) };
+        // Parsing spends the text, which is needed again if it is not JSON.
+        let mut copy = std::mem::take(&mut self.copy);
+        text.clone_into(&mut copy);
+        let parsed = self.json(&mut padded[start..], len - start);
+        let kind = parsed.unwrap_or_else(|| self.plain(&copy, Some(start)));
+        self.copy = copy;
+        Some((kind, true))
+    }
+
+    /// The kind of a line with no JSON, though something like an object may `start` in it.
+    fn plain(&self, text: &[u8], start: Option<usize>) -> LineKind {
+        match str::from_utf8(text) {
             _ if markers::hold_usage(text, self.format) || markers::start_a_thread(text) => {
                 LineKind::Malformed
             }
@@ -116,13 +134,24 @@ impl Decoder {
             }
             Ok(text) if !text.contains('\0') => LineKind::Text,
             _ => LineKind::Binary,
-        };
-        let parsed = start.and_then(|start| self.json(&mut padded[start..], len - start));
-        Some((parsed.unwrap_or(plain), true))
+        }
+    }
+
+    /// The kind of a line that needs no tape.
+    #[inline]
+    fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
+        let Self { format, validator, remarks, .. } = self;
+        let may_skip_tape =
+            self.pointer.is_empty() && !remarks.activity && !self.is_format_in_doubt;
+        format.filter(|format| may_skip_tape && format.is_bulk(&padded[..len]))?;
+        validator.read(padded, len, |event| translate(event, format, *remarks))
     }
 
     /// `None` if the text is not JSON.
     pub(super) fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
+        if let Some(kind) = self.outlined(padded, len) {
+            return Some(kind);
+        }
         let Self { parser, format, is_format_in_doubt, shortener, pointer, scratch, .. } = self;
         let remarks = self.remarks;
         let shortens = pointer.is_empty()

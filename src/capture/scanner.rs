@@ -135,7 +135,7 @@ impl Scanner {
                 Some(Frame::Line { padded, len }) => {
                     *lines += 1;
                     // Nearly every line is one whole object.
-                    if len > 2 && padded[0] == b'{' && padded[1] == b'"' && !spread.is_open() {
+                    if len > 1 && matches!(padded, [b'{', b'"' | b'}', ..]) && !spread.is_open() {
                         let (kind, prefixed) = decoder.line(padded, len)?;
                         return Some(Line { number: *lines, kind, prefixed, oversized: false });
                     }

@@ -131,12 +131,15 @@ pub fn prices(file: Option<&Path>, built_in: bool) -> Result<Option<Prices>> {
 impl Terms {
     pub fn query(&self, window: [Option<&When>; 2], built_in_prices: bool) -> Result<Query> {
         let zone = match (&self.timezone, variable("TRUETALLY_TIMEZONE")) {
-            (Some(zone), _) => zone.clone(),
-            (None, Some(name)) => report::parse_zone(&name).context("TRUETALLY_TIMEZONE")?,
-            (None, None) => TimeZone::system(),
+            (Some(zone), _) => Some(zone.clone()),
+            (None, Some(name)) => Some(report::parse_zone(&name).context("TRUETALLY_TIMEZONE")?),
+            (None, None) => window.iter().any(Option::is_some).then(TimeZone::system),
         };
         let mut query = Query::default();
-        query.window = TimeWindow::new(window[0], window[1], zone, jiff::Timestamp::now())?;
+        query.window = match zone {
+            Some(zone) => TimeWindow::new(window[0], window[1], zone, jiff::Timestamp::now())?,
+            None => TimeWindow::all_in_system_zone(),
+        };
         query.model.clone_from(&self.model);
         query.prices = prices(self.prices.as_deref(), built_in_prices)?.map(Into::into);
         query.aliases.clone_from(&self.alias);

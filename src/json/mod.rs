@@ -1,14 +1,20 @@
-//! Bytes to JSON values: the line splitter with its bound, and a parser that borrows from the line.
-//! Nothing here knows a runtime.
+//! Bytes to JSON values: the line splitter with its bound, a parser that borrows from the line, and
+//! a validator for the lines of which little is read. Nothing here knows a runtime.
 
 pub(crate) mod condense;
+mod escapes;
 pub(crate) mod head;
+mod outline;
 mod parser;
 mod shorten;
 mod splitter;
+mod validate;
+mod value;
 
+pub use self::parser::Parser;
 pub(crate) use self::parser::is_blank;
-pub use self::parser::{Parser, Value};
 pub use self::shorten::Shortener;
 pub use self::splitter::{Frame, MAX_EVENT_BYTES, Splitter};
 pub(crate) use self::splitter::{OVERLAP, PADDING};
+pub use self::validate::Validator;
+pub use self::value::Value;

@@ -8,10 +8,9 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
+use super::escapes::{BLOCK, Escapes};
 use super::parser::is_escaped;
 use crate::model::id::MAX_ID_UNITS;
-
-const BLOCK: usize = 64;
 
 /// Without `\u` escapes a UTF-16 unit takes at most three bytes, so no id is this long.
 const LONG: usize = 3 * MAX_ID_UNITS + BLOCK;
@@ -87,7 +86,7 @@ fn middle(text: &[u8], run: Range<usize>) -> Option<Range<usize>> {
 #[derive(Default)]
 struct Strings {
     is_open: bool,
-    ends_in_escape: bool,
+    escapes: Escapes,
 }
 
 impl Strings {
@@ -98,24 +97,9 @@ impl Strings {
         let (quotes, backslashes) = (bytes.simd_eq(b'"'), bytes.simd_eq(b'\\'));
         let letters = bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r');
         let escapable = (quotes | backslashes | letters | bytes.simd_eq(b'/')).to_bitmask();
-        let escaped = self.escaped(backslashes.to_bitmask());
+        let escaped = self.escapes.next(backslashes.to_bitmask());
         let delimiters = quotes.to_bitmask() & !escaped;
         self.is_open ^= delimiters.count_ones() % 2 == 1;
         self.is_open && delimiters | escaped & !escapable | bytes.simd_lt(b' ').to_bitmask() == 0
-    }
-
-    /// The bytes that follow an odd number of backslashes.
-    #[inline(always)]
-    fn escaped(&mut self, backslashes: u64) -> u64 {
-        const EVEN: u64 = u64::MAX / 3;
-        let carried = u64::from(self.ends_in_escape);
-        let backslashes = backslashes & !carried;
-        let followers = backslashes << 1 | carried;
-        // Adding its first bit clears a run of backslashes. Do that to those that start on an odd
-        // byte: they escape the even bytes, and the runs that are left escape the odd ones.
-        let even_runs;
-        (even_runs, self.ends_in_escape) =
-            backslashes.overflowing_add(backslashes & !followers & !EVEN);
-        followers & (EVEN ^ even_runs << 1)
     }
 }

@@ -1,5 +1,6 @@
 //! Identities: those that a source gives, and those that we derive where it gives none.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -24,6 +25,23 @@ pub(crate) struct Fingerprint(u64);
 impl Fingerprint {
     pub(crate) fn of(text: &str) -> Self {
         Self::default().and(text)
+    }
+
+    /// The same as [`of`](Self::of), for an id that one event after another repeats.
+    pub(crate) fn of_repeated(text: &str) -> Self {
+        thread_local! {
+            static RECENT: RefCell<[Option<(String, Fingerprint)>; 2]> = const { RefCell::new([None, None]) };
+        }
+        RECENT.with_borrow_mut(|recent| {
+            if let Some((_, known)) = recent.iter().flatten().find(|(id, _)| id == text) {
+                return *known;
+            }
+            recent.swap(0, 1);
+            let (id, fingerprint) = recent[0].get_or_insert_default();
+            text.clone_into(id);
+            *fingerprint = Self::of(text);
+            *fingerprint
+        })
     }
 
     pub(crate) fn and(self, bytes: impl AsRef<[u8]>) -> Self {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use crate::{Capture, Segment};
@@ -13,7 +14,9 @@ use rayon::ScopeFifo;
 use super::policy::Stop;
 use super::pump;
 
-const SEGMENT_BYTES: u64 = 1 << 20;
+/// Segments are this long, and shorter where the lines are so short that one would have too many.
+const MAX_SEGMENT_BYTES: u64 = 1 << 20;
+const MIN_SEGMENT_BYTES: u64 = MAX_SEGMENT_LINES as u64;
 
 /// How far decoding may run ahead of folding.
 const SEGMENTS_PER_THREAD: usize = 4;
@@ -24,6 +27,21 @@ const MAX_SEGMENT_LINES: usize = 16 * 1024;
 /// A range of the file, and its lines if they have been decoded.
 type Part = (Range<u64>, Option<Segment>);
 
+/// How long the next segment should be. Each one that is decoded corrects it.
+struct Stride(AtomicU64);
+
+impl Stride {
+    /// Aims at a quarter of the most lines, after `bytes` turned out to hold `lines`.
+    fn learn(&self, bytes: u64, lines: usize) {
+        let fitting = bytes / lines.max(1) as u64 * (MAX_SEGMENT_LINES / 4) as u64;
+        self.0.store(fitting.clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES), Ordering::Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 pub fn read(
     file: &File,
     len: u64,
@@ -31,7 +49,9 @@ pub fn read(
     on_bytes: &(dyn Fn(usize) + Sync),
 ) -> Result<(), Stop> {
     let (decoded, spares) = Default::default();
-    let queue = Queue { file, capture, on_bytes, len, open: 0..0, count: 0, decoded, spares };
+    let stride = &Stride(MIN_SEGMENT_BYTES.into());
+    let queue =
+        Queue { file, stride, capture, on_bytes, len, open: 0..0, count: 0, decoded, spares };
     let shared = Mutex::new(Ok(queue));
     rayon::scope_fifo(|scope| advance(scope, &shared, None));
     shared.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
@@ -46,10 +66,10 @@ fn advance<'s>(
 ) {
     let Ok(mut state) = shared.lock() else { return };
     let Ok(queue) = &mut *state else { return };
-    let file = queue.file;
+    let (file, stride) = (queue.file, queue.stride);
     let start = |(range, segment): Part| {
         scope.spawn_fifo(move |scope| {
-            let segment = segment.and_then(|segment| decode(file, range.clone(), segment));
+            let segment = segment.and_then(|segment| decode(file, range.clone(), segment, stride));
             advance(scope, shared, Some((range, segment)));
         });
     };
@@ -60,6 +80,7 @@ fn advance<'s>(
 
 struct Queue<'a> {
     file: &'a File,
+    stride: &'a Stride,
     capture: &'a mut Capture,
     on_bytes: &'a (dyn Fn(usize) + Sync),
     len: u64,
@@ -96,7 +117,7 @@ impl Queue<'_> {
             if segment.is_none() && self.count > 0 {
                 break;
             }
-            let end = line_end(self.file, self.open.end + SEGMENT_BYTES, self.len)?;
+            let end = line_end(self.file, self.open.end + self.stride.get(), self.len)?;
             start((self.open.end..end, segment));
             (self.open.end, self.count) = (end, self.count + 1);
         }
@@ -105,14 +126,23 @@ impl Queue<'_> {
 }
 
 /// `None` leaves the range to be read in line, which reports any error in its turn.
-fn decode(file: &File, range: Range<u64>, mut segment: Segment) -> Option<Segment> {
-    let mut slice = Slice { file, range };
+fn decode(
+    file: &File,
+    range: Range<u64>,
+    mut segment: Segment,
+    stride: &Stride,
+) -> Option<Segment> {
+    let (start, mut slice) = (range.start, Slice { file, range });
     loop {
         let count = slice.read(segment.spare()).ok()?;
         if count == 0 {
             return segment.ends_between_lines().then_some(segment);
         }
-        if segment.commit(count) > MAX_SEGMENT_LINES {
+        let lines = segment.commit(count);
+        if lines > MAX_SEGMENT_LINES || slice.range.is_empty() {
+            stride.learn(slice.range.start - start, lines);
+        }
+        if lines > MAX_SEGMENT_LINES {
             return None;
         }
     }

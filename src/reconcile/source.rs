@@ -88,8 +88,9 @@ impl UnknownTypes {
         } else if self.names.len() < MAX_UNKNOWN_NAMES {
             self.names.insert(name.to_owned(), count);
         } else if self.names.last_key_value().is_some_and(|(last, _)| name < last.as_str()) {
-            self.names.pop_last();
-            self.names.insert(name.to_owned(), count);
+            let (mut room, _) = self.names.pop_last().unwrap_or_default();
+            name.clone_into(&mut room);
+            self.names.insert(room, count);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The stretch of time that a report covers.
 
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use jiff::civil::{Date, DateTime, Weekday};
 use jiff::fmt::temporal::DateTimeParser;
@@ -124,13 +125,14 @@ pub fn parse_zone(text: &str) -> Result<TimeZone, WindowError> {
 pub struct TimeWindow {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
+    /// If it is not set, it is the system's, which takes a walk over all zones to find.
     #[serde(skip)]
-    pub(super) zone: TimeZone,
+    zone: OnceLock<TimeZone>,
 }
 
 impl Default for TimeWindow {
     fn default() -> Self {
-        Self { since: None, until: None, zone: TimeZone::UTC }
+        Self { since: None, until: None, zone: TimeZone::UTC.into() }
     }
 }
 
@@ -151,7 +153,16 @@ impl TimeWindow {
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
             return Err(WindowError::Empty);
         }
-        Ok(Self { since, until, zone })
+        Ok(Self { since, until, zone: zone.into() })
+    }
+
+    /// All time, in the system's zone. That is looked up only if a day or a time has to be named.
+    pub fn all_in_system_zone() -> Self {
+        Self { since: None, until: None, zone: OnceLock::new() }
+    }
+
+    pub(super) fn zone(&self) -> &TimeZone {
+        self.zone.get_or_init(TimeZone::system)
     }
 
     pub(super) fn is_limited(&self) -> bool {
@@ -197,13 +208,13 @@ impl TimeWindow {
     /// `time` in the window's zone, in a pattern of `strftime`.
     pub(super) fn format(&self, time: Time, pattern: &str) -> Option<String> {
         let time = Timestamp::from_millisecond(time.millis()).ok()?;
-        Some(self.zone.to_datetime(time).strftime(pattern).to_string())
+        Some(self.zone().to_datetime(time).strftime(pattern).to_string())
     }
 
     /// The window in words, unless it is all time.
     pub(super) fn describe(&self) -> Option<String> {
         let local = |time: Timestamp| {
-            time.to_zoned_datetime(self.zone.clone()).strftime("%F %R %Z").to_string()
+            time.to_zoned_datetime(self.zone().clone()).strftime("%F %R %Z").to_string()
         };
         match (self.since.map(local), self.until.map(local)) {
             (Some(since), Some(until)) => Some(format!("From {since} until {until}")),

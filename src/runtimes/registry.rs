@@ -71,6 +71,9 @@ macro_rules! registry {
 
             /// The format of which `event` is evidence.
             pub(crate) fn recognise(event: $crate::json::Value<'_>) -> Option<Self> {
+                if !event.has_members() {
+                    return None;
+                }
                 $($(#[$only] if <$module::$format>::recognise(event) {
                     return Some(Self::$format);
                 })*)*
@@ -100,6 +103,12 @@ macro_rules! registry {
                     Decoded::Ignored => Decoded::Event(wrap(None, out.found)),
                     _ => decoded.map(|event| wrap(Some(event), out.found)),
                 }
+            }
+
+            /// See [`Translator::is_bulk`].
+            #[inline]
+            pub(crate) fn is_bulk(self, line: &[u8]) -> bool {
+                match self { $($(#[$only] Self::$format => <$module::$format>::is_bulk(line),)*)* }
             }
 
             /// See [`Translator::skim`].

@@ -34,6 +34,12 @@ pub(crate) trait Translator: Clone + Debug + Default {
         None
     }
 
+    /// Whether `line` looks like an event that reports no usage, and of which little is read. It is
+    /// then validated and decoded without being parsed. A wrong guess costs only time.
+    fn is_bulk(_line: &[u8]) -> bool {
+        false
+    }
+
     /// Whether a line of stderr might quote JSON that decodes to `event`.
     fn could_be_anyones(_event: &Self::Event) -> bool {
         false
@@ -88,8 +94,10 @@ impl<E> Decoded<E> {
     /// An event of the type whose name is made of `name_parts`.
     pub(crate) fn unknown(name_parts: &[&str], event: Value<'_>) -> Self {
         let mut name = TypeName::new();
-        for letter in name_parts.iter().flat_map(|part| part.chars()) {
-            if name.try_push(letter).is_err() {
+        for part in name_parts {
+            let fits = part.floor_char_boundary(name.remaining_capacity());
+            name.push_str(&part[..fits]);
+            if fits < part.len() {
                 break;
             }
         }

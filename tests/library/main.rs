@@ -8,3 +8,5 @@ mod forks;
 mod live_tally;
 mod properties;
 mod rules;
+mod validator;
+mod validator_twin;

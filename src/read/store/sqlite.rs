@@ -172,17 +172,23 @@ impl Layout {
     /// Whether a table that we do not know holds token counts, as one would to which a later release
     /// had moved its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
-        let mut columns = snapshot.prepare(
-            "SELECT tables.name, columns.name FROM sqlite_schema tables, pragma_table_info(tables.name) columns
-            WHERE tables.type = 'table' AND tables.sql NOT LIKE 'CREATE VIRTUAL%' AND tables.name NOT LIKE 'sqlite%'",
+        let mut tables = snapshot.prepare(
+            "SELECT name FROM sqlite_schema
+            WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%' AND name NOT LIKE 'sqlite%'",
         )?;
-        for names in columns.query_map([], |row| <(String, String)>::try_from(row))? {
-            let (table, column) = names?;
+        let mut columns = Vec::new();
+        for table in tables.query_map([], |row| row.get::<_, String>(0))? {
+            let table = table?;
             let known =
                 self.schemas.iter().flat_map(|schema| schema.tables).chain(self.spec.other_tables);
-            if known.into_iter().any(|name| *name == table) {
-                continue;
+            if known.into_iter().all(|name| *name != table) {
+                snapshot.pragma(None, "table_info", &table, |column| {
+                    columns.push((table.clone(), column.get::<_, String>("name")?));
+                    Ok(())
+                })?;
             }
+        }
+        for (table, column) in columns {
             let is_count = column.to_ascii_lowercase().contains("tokens");
             let [table, column] =
                 [table, column].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));

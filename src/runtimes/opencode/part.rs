@@ -142,14 +142,14 @@ pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
     let [id, session, prompt, model, provider, summary] =
         info.pick(["id", "sessionID", "parentID", "modelID", "providerID", "summary"]);
     let kind = Update::Message(Box::new(Message {
-        prompt: prompt.id_str().map(Fingerprint::of),
+        prompt: prompt.id_str().map(Fingerprint::of_repeated),
         model: model.id(),
         provider: provider.id(),
         outcome,
         is_compaction: summary.is_true(),
         has_tokens: tokens.pick(["input", "output"]).iter().any(|count| count.count() > Some(0)),
     }));
-    let message = id.id_str().map(Fingerprint::of);
+    let message = id.id_str().map(Fingerprint::of_repeated);
     Some(SessionEvent {
         message,
         ..SessionEvent::new(session.id(), millis(time.get("created")), kind)
@@ -222,7 +222,7 @@ pub(super) fn part(
     if [own_session, message, session].iter().any(|id| id.exists() && id.id_str().is_none()) {
         return if name == "step-finish" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };
     }
-    let message = message.str().map(Fingerprint::of);
+    let message = message.str().map(Fingerprint::of_repeated);
     Decoded::Event(SessionEvent { session: session_id(), message, time, is_v2, kind })
         .drifted_if(has_drifted)
 }

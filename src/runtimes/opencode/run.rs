@@ -34,6 +34,14 @@ impl Translator for OpenCodeRun {
     }
 
     #[inline]
+    fn is_bulk(line: &[u8]) -> bool {
+        let name = line.strip_prefix(br#"{"type":""#).unwrap_or_default();
+        ["text\"", "tool_use\"", "reasoning\"", "step_start\""]
+            .iter()
+            .any(|bulk| name.starts_with(bulk.as_bytes()))
+    }
+
+    #[inline]
     fn skim(line: &[u8]) -> Option<(Decoded<SessionEvent>, &[u8])> {
         Some((skim(line)?, line))
     }

@@ -1,5 +1,9 @@
 //! The event streams of `opencode serve`.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::fold::Sessions;
 use super::part::{self, SessionEvent, Update, millis};
 use super::{STEP_MARKERS, server_v2};
@@ -25,6 +29,12 @@ impl Translator for OpenCodeServer {
     #[inline]
     fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         decode(event)
+    }
+
+    #[inline]
+    fn is_bulk(line: &[u8]) -> bool {
+        static STEP_END: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("step-finish"));
+        STEP_END.find(line).is_none()
     }
 
     fn remarks(event: Value<'_>, out: &mut Remarked) {

@@ -39,6 +39,9 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let whole = summarise(state.clone());
     let chunked = summarise(read(text, text.len() % 61 + 1, |options| options.audit = true));
     assert_eq!(chunked.map_err(|error| error.code), whole.clone().map_err(|error| error.code));
+    // Remarks about activity need the tape, so no line is left to the validator.
+    let parsed = summarise(read(text, usize::MAX, |options| options.remarks.activity = true));
+    assert_eq!(parsed, whole, "the parser alone");
     let (Ok(mut state), Ok(whole)) = (state, whole) else { return };
 
     let is_damaged =

@@ -28,6 +28,11 @@ impl Translator for CodexAppServer {
     }
 
     #[inline]
+    fn is_bulk(line: &[u8]) -> bool {
+        !line.starts_with(br#"{"method":"thread/tokenUsage"#)
+    }
+
+    #[inline]
     fn skim(line: &[u8]) -> Option<(Decoded<Notification>, &[u8])> {
         Some((decode::skim(line)?, line))
     }

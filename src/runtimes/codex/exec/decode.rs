@@ -68,7 +68,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<ExecEvent>> {
         "item.completed" => {
             let item = event.get("item");
             let ended = shared::ended_item(item);
-            let text = item.get("text").str().filter(|_| ended.item.kind == "message");
+            let text = (ended.item.kind == "message").then(|| item.get("text").str()).flatten();
             ExecEvent::Item { ended, message_len: text.map_or(0, str::len) }
         }
         "error" | "item.started" | "item.updated" => return Some(Decoded::Ignored),

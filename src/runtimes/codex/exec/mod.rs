@@ -30,6 +30,11 @@ impl Translator for CodexExec {
     }
 
     #[inline]
+    fn is_bulk(line: &[u8]) -> bool {
+        line.starts_with(br#"{"type":"item."#)
+    }
+
+    #[inline]
     fn skim(line: &[u8]) -> Option<(Decoded<ExecEvent>, &[u8])> {
         Some((decode::skim(line)?, line))
     }

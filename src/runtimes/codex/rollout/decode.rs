@@ -232,8 +232,9 @@ fn response_item(name: &str, payload: Value<'_>) -> Option<Decoded<RolloutEvent>
         }
         "function_call" => untimed(Payload::Output),
         "function_call_output" => {
-            let answer = payload.get("output").str().unwrap_or_default();
-            let child = string_after(answer.as_bytes(), r#"{"agent_id":""#);
+            let (answer, opening) = (payload.get("output"), r#"{"agent_id":""#);
+            let answer = answer.starts_with(opening).then(|| answer.str()).flatten();
+            let child = answer.and_then(|answer| string_after(answer.as_bytes(), opening));
             untimed(Payload::ToolOutput(
                 child.and_then(|(child, _)| Some((call()?, str::from_utf8(child).ok()?.into()))),
             ))

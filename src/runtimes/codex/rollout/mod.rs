@@ -32,6 +32,11 @@ impl Translator for CodexRollout {
     }
 
     #[inline]
+    fn is_bulk(line: &[u8]) -> bool {
+        skim::is_bulk(line)
+    }
+
+    #[inline]
     fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
         skim::skim(line)
     }

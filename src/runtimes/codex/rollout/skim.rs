@@ -13,12 +13,29 @@ use crate::runtimes::{Decoded, string_after};
 static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
 static TURN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""turn_id""#));
 
-#[inline]
-pub(super) fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
+/// The time of a line, and the line from its type on.
+#[inline(always)]
+fn time(line: &[u8]) -> Option<(&[u8], &[u8])> {
     let (time, mut rest) = string_after(line, r#"{"timestamp":""#)?;
     if let Some(ordinal) = rest.strip_prefix(br#","ordinal":"#) {
         rest = &ordinal[ordinal.iter().position(|byte| !byte.is_ascii_digit())?..];
     }
+    Some((time, rest))
+}
+
+/// Every line but those with usage.
+#[inline]
+pub(super) fn is_bulk(line: &[u8]) -> bool {
+    time(line).is_some_and(|(_, rest)| {
+        !rest.starts_with(br#","type":"token_"#)
+            && !rest.starts_with(br#","type":"event_msg","payload":{"type":"token_"#)
+            && !rest.starts_with(br#","type":"event_msg","payload":{"type":"raw_"#)
+    })
+}
+
+#[inline]
+pub(super) fn skim(line: &[u8]) -> Option<(Decoded<RolloutEvent>, &[u8])> {
+    let (time, rest) = time(line)?;
     let (name, rest) = string_after(rest, r#","type":""#)?;
     let payload = || string_after(rest, r#","payload":{"type":""#);
     let timed = |(kind, unread)| {

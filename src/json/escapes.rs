@@ -1,0 +1,27 @@
+//! Finds the escaped bytes of a text, with one bit for each byte.
+
+/// So many bytes have their bits in one word.
+pub(super) const BLOCK: usize = 64;
+
+/// Follows the backslashes of a text from block to block.
+#[derive(Default)]
+pub(super) struct Escapes {
+    ends_in_escape: bool,
+}
+
+impl Escapes {
+    /// The bytes of the next block that follow an odd number of backslashes.
+    #[inline(always)]
+    pub(super) fn next(&mut self, backslashes: u64) -> u64 {
+        const EVEN: u64 = u64::MAX / 3;
+        let carried = u64::from(self.ends_in_escape);
+        let backslashes = backslashes & !carried;
+        let followers = backslashes << 1 | carried;
+        // Adding its first bit clears a run of backslashes. Do that to those that start on an odd
+        // byte: they escape the even bytes, and the runs that are left escape the odd ones.
+        let even_runs;
+        (even_runs, self.ends_in_escape) =
+            backslashes.overflowing_add(backslashes & !followers & !EVEN);
+        followers & (EVEN ^ even_runs << 1)
+    }
+}

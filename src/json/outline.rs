@@ -1,0 +1,132 @@
+//! Looks up members in a line that was validated and not parsed.
+//!
+//! All that is known of the line is where its colons are, and how deep each is. That is enough to
+//! find a member and to read a plain string, a word or a whole number. Any other question gets an
+//! empty answer and spoils the outline, so that the caller parses the line after all.
+
+use std::cell::Cell;
+
+use super::parser::SURROGATE_MARK;
+
+/// The colons of one block between two brackets, which are those of one object.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Keys {
+    /// The offset of the block in the line.
+    pub(super) block: usize,
+    pub(super) colons: u64,
+    /// How many containers are open.
+    pub(super) depth: u32,
+}
+
+/// A valid object, with no white space between its tokens and no escape in its keys.
+#[derive(Debug)]
+pub(super) struct Outline<'a> {
+    text: &'a str,
+    keys: &'a [Keys],
+    is_spoiled: Cell<bool>,
+}
+
+impl<'a> Outline<'a> {
+    pub(super) fn new(text: &'a str, keys: &'a [Keys]) -> Self {
+        Self { text, keys, is_spoiled: Cell::new(false) }
+    }
+
+    pub(super) fn root(&'a self) -> Spot<'a> {
+        Spot { outline: self, at: 0, keys: 0, depth: 1 }
+    }
+
+    /// Whether some answer was not the one that the parser would have given.
+    pub(super) fn is_spoiled(&self) -> bool {
+        self.is_spoiled.get()
+    }
+}
+
+/// Where a value starts in an [`Outline`]. Lines are short enough for 32 bits.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spot<'a> {
+    outline: &'a Outline<'a>,
+    at: u32,
+    /// The index of the first [`Keys`] after that.
+    keys: u32,
+    /// The depth of its own members.
+    depth: u32,
+}
+
+impl<'a> Spot<'a> {
+    /// The value and the rest of the line.
+    #[inline]
+    pub(super) fn bytes(self) -> &'a [u8] {
+        &self.outline.text.as_bytes()[self.at as usize..]
+    }
+
+    /// Gives up on a question.
+    pub(super) fn spoil<T: Default>(self) -> T {
+        self.outline.is_spoiled.set(true);
+        T::default()
+    }
+
+    /// Calls `found` with the index in `names` and the value of each member that has one of them.
+    #[inline(always)]
+    pub(super) fn pick<const N: usize>(self, names: [&str; N], mut found: impl FnMut(usize, Self)) {
+        if !self.bytes().starts_with(b"{") {
+            return;
+        }
+        let (text, mut next) = (self.outline.text.as_bytes(), self.keys);
+        while let Some(keys) = self.outline.keys.get(next as usize)
+            && keys.depth >= self.depth
+        {
+            next += 1;
+            let mut colons = if keys.depth == self.depth { keys.colons } else { 0 };
+            while colons != 0 {
+                let colon = keys.block + colons.trailing_zeros() as usize;
+                colons &= colons - 1;
+                let key = &text[..colon - 1];
+                for (index, name) in names.iter().enumerate() {
+                    if key.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"\"")) {
+                        let (at, depth) = (colon as u32 + 1, self.depth + 1);
+                        found(index, Self { at, keys: next, depth, ..self });
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The text of a string that needs no unescaping, and cannot pass for a lone surrogate.
+    pub(super) fn str(self) -> Option<&'a str> {
+        let rest = self.outline.text[self.at as usize..].strip_prefix('"')?;
+        let mark = SURROGATE_MARK.encode_utf8(&mut [0; 4]).as_bytes()[0];
+        let end = memchr::memchr3(b'"', b'\\', mark, rest.as_bytes())?;
+        if rest.as_bytes()[end] == b'"' { Some(&rest[..end]) } else { self.spoil() }
+    }
+
+    /// Whether it is a string that starts with `opening`, which has only printable ASCII.
+    pub(super) fn starts_with(self, opening: &str) -> bool {
+        let Some(mut rest) = self.bytes().strip_prefix(b"\"") else { return false };
+        opening.bytes().all(|wanted| match rest {
+            [b'\\', b'u', ..] => self.spoil(),
+            [b'\\', byte @ (b'"' | b'\\' | b'/'), more @ ..] => {
+                rest = more;
+                *byte == wanted
+            }
+            [] | [b'"' | b'\\', ..] => false,
+            [byte, more @ ..] => {
+                rest = more;
+                *byte == wanted
+            }
+        })
+    }
+
+    /// The value of a whole number that is not negative and has at most 15 digits.
+    pub(super) fn number(self) -> Option<f64> {
+        let mut number = 0;
+        for (len, &byte) in self.bytes().iter().enumerate().take(16) {
+            match byte {
+                b'0'..=b'9' => number = number * 10 + i64::from(byte - b'0'),
+                b'-' | b'.' => break,
+                _ => return (len > 0).then_some(number as f64),
+            }
+        }
+        self.spoil()
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads the values of a line, straight off simd-json's tape or off an outline.
+
+use simd_json::{Node, StaticNode};
+
+use super::outline::Spot;
+use super::parser::SURROGATE_MARK;
+use crate::model::id::MAX_ID_UNITS;
+use crate::model::{Id, MAX_TOKENS};
+
+/// A JSON value, or the absence of one, so that lookups chain without a check at each step.
+#[derive(Clone, Copy, Debug)]
+pub struct Value<'a>(Source<'a>);
+
+#[derive(Clone, Copy, Debug)]
+enum Source<'a> {
+    Tape {
+        /// The value's own node and then its descendants; empty if it is absent.
+        nodes: &'a [Node<'a>],
+        /// Some lone surrogate of the line was replaced.
+        marked: bool,
+    },
+    Outline(Spot<'a>),
+}
+
+impl<'a> Value<'a> {
+    const ABSENT: Self = Self::on_tape(&[], false);
+
+    #[inline(always)]
+    pub(super) const fn on_tape(nodes: &'a [Node<'a>], marked: bool) -> Self {
+        Self(Source::Tape { nodes, marked })
+    }
+
+    #[inline(always)]
+    pub(super) fn in_outline(spot: Spot<'a>) -> Self {
+        Self(Source::Outline(spot))
+    }
+
+    /// The nodes and the mark, for a question that an outline cannot answer.
+    #[inline(always)]
+    fn tape(self) -> (&'a [Node<'a>], bool) {
+        match self.0 {
+            Source::Tape { nodes, marked } => (nodes, marked),
+            Source::Outline(spot) => spot.spoil(),
+        }
+    }
+
+    /// Every value within it, and itself.
+    fn descendants(self) -> impl Iterator<Item = Self> {
+        let (nodes, marked) = self.tape();
+        nodes.chunks(1).map(move |nodes| Self::on_tape(nodes, marked))
+    }
+
+    /// The member named `key`. Of several, the last wins, as in JavaScript.
+    #[inline(always)]
+    pub fn get(self, key: &str) -> Self {
+        let [value] = self.pick([key]);
+        value
+    }
+
+    /// Several members, found in one pass. Inlining turns each comparison with a key into a few
+    /// instructions instead of a call.
+    #[inline(always)]
+    pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
+        let mut found = [Self::ABSENT; N];
+        if let Source::Outline(spot) = self.0 {
+            spot.pick(keys, |index, member| found[index] = Self::in_outline(member));
+            return found;
+        }
+        for (name, value) in self.members() {
+            for index in 0..N {
+                if keys[index] == name {
+                    found[index] = value;
+                    break;
+                }
+            }
+        }
+        found
+    }
+
+    /// The members of an object, in order and with any repeats.
+    #[inline]
+    pub fn members(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let (nodes, marked) = if self.is_object() { self.tape() } else { (&[][..], false) };
+        let mut rest = nodes.get(1..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let (Node::String(key), after_key) = rest.split_first()? else { return None };
+            rest = after_key;
+            Some((*key, Self::on_tape(split_value(&mut rest)?, marked)))
+        })
+    }
+
+    /// The elements of an array.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        let (nodes, marked) = if self.is_array() { self.tape() } else { (&[][..], false) };
+        let mut rest = nodes.get(1..).unwrap_or_default();
+        std::iter::from_fn(move || Some(Self::on_tape(split_value(&mut rest)?, marked)))
+    }
+
+    /// Whether there is a value, even `null`.
+    #[inline]
+    pub fn exists(self) -> bool {
+        !matches!(self.0, Source::Tape { nodes: [], .. })
+    }
+
+    /// Whether the value is absent or `null`.
+    #[inline]
+    pub fn is_nothing(self) -> bool {
+        match self.0 {
+            Source::Tape { nodes, .. } => {
+                matches!(nodes, [] | [Node::Static(StaticNode::Null), ..])
+            }
+            Source::Outline(spot) => spot.bytes().starts_with(b"n"),
+        }
+    }
+
+    /// Whether the value is an object.
+    #[inline]
+    pub fn is_object(self) -> bool {
+        match self.0 {
+            Source::Tape { nodes, .. } => matches!(nodes, [Node::Object { .. }, ..]),
+            Source::Outline(spot) => spot.bytes().starts_with(b"{"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_members(self) -> bool {
+        match self.0 {
+            Source::Tape { nodes, .. } => matches!(nodes, [Node::Object { .. }, _, ..]),
+            Source::Outline(spot) => spot.bytes().starts_with(b"{\""),
+        }
+    }
+
+    /// Whether the value is an array.
+    pub fn is_array(self) -> bool {
+        match self.0 {
+            Source::Tape { nodes, .. } => matches!(nodes, [Node::Array { .. }, ..]),
+            Source::Outline(spot) => spot.bytes().starts_with(b"["),
+        }
+    }
+
+    /// The text of a string.
+    #[inline]
+    pub fn str(self) -> Option<&'a str> {
+        match self.0 {
+            Source::Tape { nodes: [Node::String(text), ..], .. } => Some(text),
+            Source::Tape { .. } => None,
+            Source::Outline(spot) => spot.str(),
+        }
+    }
+
+    /// Whether it is a string that starts with `opening`, which has only printable ASCII. An outline
+    /// can tell that even if the string has escapes.
+    pub fn starts_with(self, opening: &str) -> bool {
+        match self.0 {
+            Source::Tape { .. } => self.str().is_some_and(|text| text.starts_with(opening)),
+            Source::Outline(spot) => spot.starts_with(opening),
+        }
+    }
+
+    /// The value of a Boolean.
+    pub fn bool(self) -> Option<bool> {
+        match self.0 {
+            Source::Tape { nodes: [Node::Static(StaticNode::Bool(value)), ..], .. } => Some(*value),
+            Source::Tape { .. } => None,
+            Source::Outline(spot) => match spot.bytes().first()? {
+                b't' => Some(true),
+                b'f' => Some(false),
+                _ => None,
+            },
+        }
+    }
+
+    /// The value of a number, as JavaScript holds it.
+    #[inline]
+    pub fn number(self) -> Option<f64> {
+        let node = match self.0 {
+            Source::Tape { nodes, .. } => nodes.first()?,
+            Source::Outline(spot) => return spot.number(),
+        };
+        match *node {
+            Node::Static(StaticNode::U64(number)) => Some(number as f64),
+            Node::Static(StaticNode::I64(number)) => Some(number as f64),
+            Node::Static(StaticNode::F64(number)) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// A whole number that JavaScript keeps exact, however it is spelled: `12`, `12.0`, `1.2e1`.
+    #[inline]
+    pub(crate) fn integer(self) -> Option<i64> {
+        let number = self.number()?;
+        let whole = number as i64;
+        (whole as f64 == number && whole.unsigned_abs() <= MAX_TOKENS).then_some(whole)
+    }
+
+    #[inline]
+    pub(crate) fn count(self) -> Option<u64> {
+        self.integer()?.try_into().ok()
+    }
+
+    /// `Some(None)` for a count that was left out, and `None` for one that is invalid.
+    #[inline]
+    pub(crate) fn optional_count(self) -> Option<Option<u64>> {
+        if self.is_nothing() { Some(None) } else { self.count().map(Some) }
+    }
+
+    pub(crate) fn is_true(self) -> bool {
+        self.bool() == Some(true)
+    }
+
+    /// A string that is fit to be an id: not empty, within the bound, with no lone surrogate.
+    pub(crate) fn id_str(self) -> Option<&'a str> {
+        let marked = matches!(self.0, Source::Tape { marked: true, .. });
+        self.str().filter(|text| {
+            !text.is_empty()
+                && (text.len() <= MAX_ID_UNITS || text.encode_utf16().count() <= MAX_ID_UNITS)
+                && !(marked && text.contains(SURROGATE_MARK))
+        })
+    }
+
+    pub(crate) fn id(self) -> Option<Id> {
+        self.id_str().map(Id::from)
+    }
+
+    pub(crate) fn has_marked_surrogates(self) -> bool {
+        self.tape().1
+    }
+
+    /// Whether the value is, or has at any depth, a number other than zero.
+    pub(crate) fn holds_nonzero_number(self) -> bool {
+        self.descendants().filter_map(Self::number).any(|number| number != 0.0)
+    }
+
+    /// The length of all the strings in the value.
+    pub(crate) fn text_bytes(self) -> u64 {
+        self.descendants().filter_map(Self::str).map(|text| text.len() as u64).sum()
+    }
+
+    /// Whether some member at any depth looks like a count of tokens.
+    pub(crate) fn carries_token_counts(self) -> bool {
+        self.tape().0.windows(2).any(|pair| match pair {
+            [Node::String("tokens"), Node::Object { len: 1.., .. }] => true,
+            [
+                Node::String(key),
+                Node::Static(StaticNode::U64(_) | StaticNode::I64(_) | StaticNode::F64(_)),
+            ] => key.strip_suffix("_tokens").or(key.strip_suffix("Tokens")).is_some_and(|kind| {
+                matches!(kind, "input" | "output" | "total" | "prompt" | "completion")
+            }),
+            _ => false,
+        })
+    }
+}
+
+/// Takes the first value, with all its descendants, off the front of `nodes`.
+#[inline]
+fn split_value<'a>(nodes: &mut &'a [Node<'a>]) -> Option<&'a [Node<'a>]> {
+    let descendants = match nodes.first()? {
+        Node::Object { count, .. } | Node::Array { count, .. } => *count,
+        _ => 0,
+    };
+    nodes.split_off(..=descendants)
+}
