@@ -42,6 +42,8 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+#[cfg(feature = "embed")]
+pub mod embed;
 #[cfg(feature = "follow")]
 pub mod follow;
 #[cfg(feature = "follow")]

@@ -158,6 +158,15 @@ impl Capture {
         self.failure.clone().map_or_else(|| close(self.judge.clone(), &self.filter), Err)
     }
 
+    /// The same, with the gap of a last line or value that is only half there.
+    #[cfg(feature = "embed")]
+    pub(crate) fn torn_ending(&self) -> Result<State, Error> {
+        let mut judge = self.judge.clone();
+        judge.is_at_end = true;
+        judge.add_damage(Code::MalformedLine, Some(self.scanner.lines + 1));
+        close(judge, &self.filter)
+    }
+
     /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.
     ///
     /// # Errors

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Budget, Follower};
-use crate::{Error, Turns, UsageSummary};
+use crate::{Error, State, Turns, UsageSummary};
 
 /// The fields of a [`Summary`](crate::Summary) that cost nothing to keep up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -21,15 +21,9 @@ pub struct Totals {
     pub may_include_earlier_usage: bool,
 }
 
-impl Follower {
-    /// What has been counted so far. Its cost does not depend on how much that is.
-    ///
-    /// # Errors
-    ///
-    /// If the captures conflict or their sum overflows.
-    pub fn totals(&mut self) -> Result<Totals, Error> {
-        let mut unreported: Vec<_> = self.running().map(str::to_owned).collect();
-        let state = self.state();
+impl Totals {
+    /// The totals of a live `state`. The threads of `unreported` have a running turn that it lacks.
+    pub(crate) fn of(state: &mut State, mut unreported: Vec<String>) -> Result<Self, Error> {
         if !unreported.is_empty() && state.tally()?.turns().unfinished > 0 {
             // The thread's record may already show the turn that its stream has not reported yet.
             for (thread, _) in state.thread_tallies()?.filter(|(_, its)| its.turns().unfinished > 0)
@@ -40,13 +34,25 @@ impl Follower {
         let tally = state.tally()?;
         let mut turns = tally.turns();
         turns.unfinished += unreported.len() as u64;
-        Ok(Totals {
+        Ok(Self {
             schema_version: 1,
             usage: tally.into(),
             requests: tally.requests(),
             turns,
             may_include_earlier_usage: tally.may_include_earlier_usage(),
         })
+    }
+}
+
+impl Follower {
+    /// What has been counted so far. Its cost does not depend on how much that is.
+    ///
+    /// # Errors
+    ///
+    /// If the captures conflict or their sum overflows.
+    pub fn totals(&mut self) -> Result<Totals, Error> {
+        let unreported = self.running().map(str::to_owned).collect();
+        Totals::of(self.state(), unreported)
     }
 
     /// Whether `budget` is passed.

@@ -12,6 +12,8 @@ mod cases;
 #[cfg(unix)]
 mod docs;
 mod drift;
+#[cfg(feature = "embed")]
+mod embed;
 mod files;
 #[cfg(unix)]
 mod follow;

@@ -36,13 +36,15 @@ def wait_for_child(request: Json) -> tuple[str, Json]:
     return "multi_agent_v1.wait_agent", {"targets": [child], "timeout_ms": 120_000}
 
 
-class Codex(Rig):
+class CodexRig(Rig):
     def setUp(self) -> None:
         super().setUp()
         (self.home / ".codex").mkdir()
         config = f'{CONFIG}base_url = "{self.provider.url}"\n'
         (self.home / ".codex/config.toml").write_text(config)
 
+
+class Codex(CodexRig):
     def exec(self, *words: str, options: tuple[str, ...] = ()) -> Run:
         command = ["codex", "exec", "--json", "--skip-git-repo-check"]
         return self.tally(*command, *words, options=options)

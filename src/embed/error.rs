@@ -1,0 +1,76 @@
+//! One shape for every failure, so that a binding needs one kind of exception.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::read::state_file;
+use crate::report::text::plain;
+use crate::steps::StepsError;
+use crate::{Code, follow};
+
+/// Why a call has no result. It never holds text from a capture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The name of a [`Code`], a `USAGE_` code, `invalid-option`, `cancelled` or `internal-error`.
+    pub code: String,
+    /// The code, what happened and what to do.
+    pub message: String,
+    /// The capture at fault, if one is.
+    pub path: Option<String>,
+    /// The line at fault, counted from 1, if one is.
+    pub line: Option<u64>,
+}
+
+impl Error {
+    fn new(code: &str, detail: impl Display) -> Self {
+        let message = plain(&format!("{code}: {detail}")).to_string();
+        Self { code: code.into(), message, path: None, line: None }
+    }
+
+    pub(super) fn invalid_option(name: impl Display, reason: impl Display) -> Self {
+        Self::new("invalid-option", format_args!("{name}: {reason}"))
+    }
+
+    pub(super) fn cancelled() -> Self {
+        Self::new("cancelled", "The work was cancelled.")
+    }
+
+    pub(super) fn internal(reason: impl Display) -> Self {
+        Self::new("internal-error", reason)
+    }
+}
+
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
+        let message = plain(&error.to_string()).to_string();
+        Self { code: error.code.name().into(), message, path: Some(error.path), line: error.line }
+    }
+}
+
+impl From<state_file::Error> for Error {
+    fn from(error: state_file::Error) -> Self {
+        match error {
+            state_file::Error::Capture(error) => error.into(),
+            error => Self::new(Code::UnreadableInput.name(), error),
+        }
+    }
+}
+
+impl From<follow::Error> for Error {
+    fn from(error: follow::Error) -> Self {
+        match error {
+            follow::Error::Capture(error) => error.into(),
+            // The others come of a ledger or an agent, and there is neither here.
+            error => Self::internal(error),
+        }
+    }
+}
+
+impl From<StepsError> for Error {
+    fn from(error: StepsError) -> Self {
+        Self { code: error.to_string(), message: error.to_string(), path: None, line: None }
+    }
+}

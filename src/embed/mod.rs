@@ -1,0 +1,74 @@
+//! The library as other languages call it: options go in as JSON, and results come out as JSON.
+//!
+//! - [`sum`] adds up files and folders.
+//! - A [`Reconciler`] takes bytes as they arrive, and saves and merges its state.
+//! - A [`Following`] counts files while they grow.
+//! - A [`Job`] runs any of these on a thread of its own, and can be cancelled.
+//!
+//! The options are the flags of `truetally sum`, in camel case. `docs/bindings.md` lists them.
+//!
+//! ```
+//! use truetally::embed::{self, Cancel};
+//!
+//! let paths = vec!["corpus/codex/0.177.3/resume".into()];
+//! let summary = embed::sum(paths, r#"{"by": ["model"], "cost": true}"#, &Cancel::default())?;
+//! assert!(summary.contains(r#""totalTokens":76926"#));
+//! # Ok::<(), embed::Error>(())
+//! ```
+
+mod error;
+mod following;
+mod job;
+mod reconciler;
+mod request;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+use std::thread;
+
+use serde::Serialize;
+
+pub use self::error::Error;
+pub use self::following::Following;
+pub use self::job::{Cancel, Job, catching};
+pub use self::reconciler::Reconciler;
+use self::request::Request;
+use crate::steps::Envelope;
+
+/// What `truetally sum --json` prints for these `paths` and `options`.
+///
+/// # Errors
+///
+/// If an option is invalid, the command would exit with 2, or the work is cancelled.
+pub fn sum(paths: Vec<PathBuf>, options: &str, cancel: &Cancel) -> Result<String, Error> {
+    let request = Request::parse(options, &["poll", "idleExit"])?;
+    let mut search = request.search.clone();
+    search.paths = paths;
+    let mut reader = request.reader(cancel)?;
+    reader.filter = request.query.window.filter();
+    let mut state = catching(|| Ok(reader.read(&search)?))?;
+    let summary = request.summary(&mut state, &search.paths);
+    // Freeing an archive's facts takes time that the caller need not wait for.
+    let _ = thread::Builder::new().spawn(move || drop(state));
+    summary
+}
+
+/// What `truetally steps` prints for this envelope.
+///
+/// # Errors
+///
+/// With the `USAGE_` code that the command would print.
+pub fn steps(bytes: &[u8]) -> Result<String, Error> {
+    let mut envelope = Envelope::default();
+    envelope.feed(bytes)?;
+    to_json(&envelope.finish()?)
+}
+
+fn to_json(value: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(value).map_err(Error::internal)
+}
+
+/// A panic may have left the facts half changed, and then no total can be trusted.
+fn lock<T>(shared: &Mutex<T>) -> Result<MutexGuard<'_, T>, Error> {
+    shared.lock().map_err(|_| Error::internal("an earlier call failed halfway"))
+}
