@@ -145,7 +145,6 @@ impl Facts {
     }
 
     /// When counting began by our clock, unless everything counts.
-    #[cfg(unix)]
     pub fn since(&self) -> Option<crate::Time> {
         self.filter.since
     }

@@ -219,7 +219,6 @@ impl Files {
     }
 
     /// Commits what the ledger lacks of the files that are being read.
-    #[cfg(unix)]
     pub fn commit(&mut self, facts: &mut Facts) {
         for path in self.open.iter().chain(&self.paused) {
             self.tails.get_mut(path).into_iter().for_each(|followed| followed.tail.commit(facts));

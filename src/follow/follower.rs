@@ -231,7 +231,6 @@ impl Follower {
 
     /// Makes the commits that were put off. If a lock is in the way, the next step ends in time for
     /// another try.
-    #[cfg(unix)]
     pub(super) fn commit(&mut self) {
         let Some(recorder) = &mut self.facts.recorder else { return };
         recorder.resume();

@@ -49,7 +49,6 @@ impl Recorder {
     }
 
     /// Starts on the commits that were put off, if it is time.
-    #[cfg(unix)]
     pub fn resume(&mut self) {
         self.retry_at.take_if(|due| *due <= Instant::now());
         self.commit_ended();

@@ -1,7 +1,7 @@
 //! Counts captures while they grow, and stops an agent that spends too much.
 //!
 //! - A [`Follower`] watches files, folders and pipes that something else writes.
-//! - On Unix, a [`Run`] starts the agent itself, so it can find that run's records and hold it to
+//! - A [`Run`] starts the agent itself, so it can find that run's records and hold it to
 //!   a [`Budget`].
 //!
 //! Facts only ever join, so reading something twice is always safe. What cannot be taken back is
@@ -31,7 +31,6 @@ mod files;
 mod follower;
 mod journal;
 mod own_run;
-#[cfg(unix)]
 mod run;
 mod stores;
 mod stream;
@@ -45,7 +44,6 @@ use std::path::PathBuf;
 pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
 pub use self::feed::{Feed, GroupTotals};
 pub use self::follower::{Finished, Follower, Waker};
-#[cfg(unix)]
 pub use self::run::{Exit, Outcome, Run, RunReport};
 pub use self::totals::Totals;
 use crate::report::text::count;

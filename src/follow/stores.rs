@@ -103,7 +103,6 @@ impl Stores {
 
     /// Takes the one thread that was given a prompt which `matches` to be the run's own. Of several,
     /// none is taken.
-    #[cfg(unix)]
     pub fn claim_by_prompt(
         &self,
         matches: impl Fn(&str) -> bool,

@@ -17,7 +17,6 @@ pub enum Message {
     /// There is something to look at, for the follower or for its caller.
     Wake,
     /// A fault that does not stop the counting.
-    #[cfg_attr(not(unix), allow(dead_code, reason = "only a run sends it"))]
     Notice(Box<super::Error>),
     /// The stream's bytes, none of which has come yet, are being unpacked.
     Compressed(usize),
@@ -90,7 +89,6 @@ impl Stream {
         }
     }
 
-    #[cfg(unix)]
     pub fn commit(&mut self, facts: &mut Facts) {
         self.capture.iter().for_each(|capture| self.journal.commit(capture, facts));
     }

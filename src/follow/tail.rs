@@ -261,7 +261,6 @@ impl Tail {
         Ok(())
     }
 
-    #[cfg(unix)]
     pub fn commit(&mut self, facts: &mut Facts) {
         if let Reading::Live(_, capture) = &self.reading {
             self.journal.commit(capture, facts);

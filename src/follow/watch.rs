@@ -119,7 +119,6 @@ impl Watch {
     }
 
     /// Lets the timers use a tenth of a core, for a budget that must notice spending soon.
-    #[cfg(unix)]
     pub fn hurry(&mut self) {
         for timer in [&mut self.recheck, &mut self.sweep] {
             *timer = Timer { rest_per_work: 10, ..Timer::new(RECHECK_INTERVAL) };

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use truetally::follow::Waker;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(unix), allow(dead_code, reason = "only Unix notices these"))]
 pub enum Reason {
     Signal,
+    #[cfg_attr(windows, allow(dead_code, reason = "only Unix notices it before a write"))]
     OutputClosed,
 }
 
@@ -25,17 +25,17 @@ impl Stop {
         self.0.get().copied()
     }
 
-    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix notices a reason"))]
     fn request(&self, reason: Reason) {
         self.0.get_or_init(|| reason);
         self.1.wake();
     }
 }
 
-/// SIGINT and SIGTERM, which are kept from the moment that they are caught.
+/// SIGINT and SIGTERM, or Ctrl-C on Windows, which are kept from the moment that they are caught.
 pub struct Signals(
     #[cfg(unix)] signal_hook::iterator::Signals,
     #[cfg(unix)] Arc<std::sync::atomic::AtomicBool>,
+    #[cfg(windows)] std::sync::mpsc::Receiver<()>,
 );
 
 #[cfg(unix)]
@@ -82,11 +82,23 @@ impl Signals {
     }
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self())
+        let (sender, presses) = std::sync::mpsc::channel();
+        ctrlc::set_handler(move || _ = sender.send(())).map_err(io::Error::other)?;
+        Ok(Self(presses))
     }
 
-    pub fn tell(self, _: Stop) {}
+    pub fn tell(self, stop: Stop) {
+        std::thread::spawn(move || {
+            if self.0.recv().is_ok() {
+                stop.request(Reason::Signal);
+            }
+            // A second press ends the process at once, even if it is stuck on a full pipe.
+            if self.0.recv().is_ok() {
+                std::process::exit(130);
+            }
+        });
+    }
 }

@@ -1,13 +1,13 @@
 //! `truetally run`.
 
-#[cfg(unix)]
-mod unix;
+mod supervise;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use truetally::follow::SharedBudget;
 
+pub use self::supervise::run;
 use super::args::{Bindings, EventSize};
 use super::follow::Live;
 
@@ -41,12 +41,4 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     bindings: Bindings,
-}
-
-#[cfg(unix)]
-pub use self::unix::run;
-
-#[cfg(not(unix))]
-pub fn run(_: &Args) -> anyhow::Result<u8> {
-    anyhow::bail!("run needs Unix process groups. Pipe the agent into `truetally follow`.")
 }

@@ -1,21 +1,20 @@
 //! One run of an agent, from its start to its summary.
 
 mod account;
-mod agent;
-mod guard;
 mod output;
-mod strays;
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod system;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use self::account::Account;
-use self::agent::Agent;
+use self::system::Agent;
 use super::follower::Scope;
 use super::{Budget, Error, Follower, Settings, SharedBudget};
 use crate::ledger::StopReason;
@@ -47,6 +46,7 @@ pub struct Run {
     /// How to read and record. No fault in a capture ends the counting, whatever this says.
     pub settings: Settings,
     /// Once this is passed, the agent's process group gets SIGINT, and SIGKILL five seconds later.
+    /// On Windows, all its processes are ended at once.
     pub budget: Budget,
     /// The same, for the sum of all the runs under its name in the ledger of `settings`.
     pub shared_budget: Option<SharedBudget>,
@@ -55,6 +55,9 @@ pub struct Run {
     /// Catch this process's signals, such as SIGINT and SIGTERM, and send them to the agent. They do
     /// not get their default actions back, and on Linux the process adopts the agent's orphans. So
     /// this suits a process that does nothing else, and ends with the run.
+    ///
+    /// On Windows, Ctrl-C is left to the agent, which is ended if it is still there five seconds
+    /// later. That can be asked for once in a process.
     pub forwards_signals: bool,
 }
 
@@ -108,12 +111,9 @@ struct Ending {
 
 impl Exit {
     fn code_and_signal(self) -> (Option<i32>, Option<String>) {
-        // Real-time signals have only numbers.
-        let name =
-            |number| Signal::try_from(number).map_or(format!("SIG{number}"), |it| it.to_string());
         match self {
             Self::Code(code) => (Some(code), None),
-            Self::Signal(number) => (None, Some(name(number))),
+            Self::Signal(number) => (None, Some(system::signal_name(number))),
             Self::Unknown => (None, None),
         }
     }

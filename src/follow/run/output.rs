@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::process::ChildStdout;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
@@ -10,16 +9,14 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
-
-use super::Exit;
+use super::system::{self, Pipe};
+use super::{Exit, Run};
 use crate::follow::Error;
-use crate::follow::stream::Message;
+use crate::follow::stream::{self, Message};
 
 /// A process that the agent left behind may keep its stdout open for ever. Once the agent has
 /// ended, this much silence ends the stream.
-const SILENCE_MILLIS: u16 = 200;
+const SILENCE: Duration = Duration::from_millis(200);
 /// If that process keeps writing, the stream ends this long after the agent.
 const LINGER: Duration = Duration::from_secs(1);
 /// The most that a pipe holds, and so the most of the agent's own output that is unread at its end.
@@ -36,8 +33,25 @@ pub struct Fate {
     pub is_told_to_stop: AtomicBool,
 }
 
-pub struct Output {
-    pipe: ChildStdout,
+/// Makes the agent's `pipe` the follower's stream `number`, with copies to `stdout` and to the run's
+/// capture.
+pub fn relay(
+    pipe: Option<ChildStdout>,
+    stdout: File,
+    run: &mut Run,
+    fate: &Arc<Fate>,
+    number: usize,
+    follower: SyncSender<Message>,
+) {
+    let capture = run.capture.take().map(|(file, _)| file);
+    let output =
+        pipe.map(|pipe| Output::new(pipe.into(), stdout, capture, fate.clone(), follower.clone()));
+    let output = output.ok_or(io::ErrorKind::BrokenPipe.into());
+    thread::spawn(move || stream::relay(output, number, &follower));
+}
+
+struct Output {
+    pipe: Pipe,
     stdout: Option<Passage>,
     capture: Option<File>,
     fate: Arc<Fate>,
@@ -56,8 +70,8 @@ struct Passage {
 }
 
 impl Output {
-    pub fn new(
-        pipe: ChildStdout,
+    fn new(
+        pipe: Pipe,
         mut stdout: File,
         capture: Option<File>,
         fate: Arc<Fate>,
@@ -76,8 +90,7 @@ impl Output {
         while let Some(passage) = self.stdout.as_mut().filter(|passage| passage.is_busy) {
             let is_ending =
                 self.fate.is_told_to_stop.load(Ordering::SeqCst) && self.fate.exit.get().is_some();
-            let patience =
-                if is_ending { STALL } else { Duration::from_millis(SILENCE_MILLIS.into()) };
+            let patience = if is_ending { STALL } else { SILENCE };
             let reason = match passage.written.recv_timeout(patience) {
                 Ok(Ok(())) => return passage.is_busy = false,
                 Ok(Err(reason)) => reason,
@@ -106,13 +119,12 @@ impl Output {
             // Time alone must not end it: behind a slow reader, the agent's last bytes still wait.
             let patience = match self.since_exit.filter(|(exit, _)| exit.elapsed() >= LINGER) {
                 Some((_, PIPE_BYTES..)) => return false,
-                Some(_) => 0,
-                None => SILENCE_MILLIS,
+                Some(_) => Duration::ZERO,
+                None => SILENCE,
             };
-            match poll(&mut [PollFd::new(self.pipe.as_fd(), PollFlags::POLLIN)], patience) {
-                Ok(0) if self.since_exit.is_some() => return false,
-                Ok(0) | Err(Errno::EINTR) => {}
-                _ => return true,
+            let is_ready = self.pipe.wait(patience);
+            if is_ready || self.since_exit.is_some() {
+                return is_ready;
             }
         }
     }
@@ -162,7 +174,7 @@ fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             // Node and Bun make a pipe non-blocking for everyone who shares it.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let _ = poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLOUT)], SILENCE_MILLIS);
+                system::wait_for_room(file, SILENCE);
             }
             Err(error) => return Err(error),
         }

@@ -9,6 +9,8 @@ use std::process::{Child, Command, Stdio};
 
 use nix::unistd::Pid;
 
+use crate::follow::run::GRACE;
+
 /// `$1` is the mark in the agent's environment, and `$2` the seconds of grace.
 const SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM
@@ -37,7 +39,7 @@ impl Guard {
     /// It starts before the agent, so that there is no moment without it.
     pub fn start(mark: &str) -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "truetally-guard", mark, &super::GRACE.as_secs().to_string()]);
+        shell.args(["-c", SCRIPT, "truetally-guard", mark, &GRACE.as_secs().to_string()]);
         shell.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin").current_dir("/");
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         shell.process_group(0).spawn().map(Self)

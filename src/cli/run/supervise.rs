@@ -1,8 +1,7 @@
-//! `truetally run`, where there are process groups.
+//! The work of `truetally run`: its files, its messages and its exit status.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -90,12 +89,20 @@ fn clear_summary(path: &Path) -> Result<PathBuf> {
 }
 
 /// Opens an empty file that only this user may read, even if it was there with another mode.
+#[cfg(unix)]
 fn private_file(path: &Path) -> io::Result<File> {
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
     if file.metadata()?.is_file() {
-        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.set_permissions(fs::Permissions::from_mode(0o600))?;
     }
     Ok(file)
+}
+
+/// Who may read the file is up to its folder.
+#[cfg(windows)]
+fn private_file(path: &Path) -> io::Result<File> {
+    File::create(path)
 }
 
 fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Result<u8> {
@@ -133,7 +140,8 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
     }
     Ok(match outcome.exit {
         _ if outcome.is_over_budget => OVER_BUDGET,
-        Exit::Code(code) => code as u8,
+        // Windows has larger codes, and 256 must not become 0.
+        Exit::Code(code) => code.try_into().unwrap_or(u8::MAX),
         Exit::Signal(signal) => 128 + signal as u8,
         _ => status::ERROR,
     })

@@ -2,6 +2,10 @@
 //!
 //! Each of these has a thread of its own, so none of them waits for counting.
 
+mod guard;
+mod pipe;
+mod strays;
+
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -20,12 +24,13 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::{Handle, Signals};
 
-use super::guard::Guard;
-use super::output::{Fate, Output};
-use super::strays::{self, Strays};
+use self::guard::Guard;
+pub use self::pipe::{Pipe, wait_for_room};
+use self::strays::Strays;
+use super::output::{self, Fate};
 use super::{Exit, Run};
 use crate::follow::Error;
-use crate::follow::stream::{self, Message};
+use crate::follow::stream::Message;
 
 const FORWARDED: [i32; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];
@@ -91,11 +96,7 @@ impl Agent {
             fate.exit.get_or_init(|| wait(group, child));
             let _ = sender.send(Message::Wake);
         });
-        let capture = run.capture.take().map(|(file, _)| file);
-        let output = pipe
-            .map(|pipe| Output::new(pipe, stdout, capture, agent.fate.clone(), follower.clone()));
-        let output = output.ok_or(io::ErrorKind::BrokenPipe.into());
-        thread::spawn(move || stream::relay(output, number, &follower));
+        output::relay(pipe, stdout, run, &agent.fate, number, follower);
         Ok(agent)
     }
 
@@ -138,6 +139,11 @@ impl Agent {
     pub fn has_processes(&self) -> bool {
         killpg(self.group, None).is_ok() || self.strays() > 0
     }
+}
+
+/// Real-time signals have only numbers.
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("SIG{number}"), |it| it.to_string())
 }
 
 /// Whether we run under `nohup`, whose protection the agent inherits only if we leave SIGHUP alone.
