@@ -44,6 +44,10 @@ pub struct Attempt {
 pub struct Part {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tier: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub sub_agent: bool,
     /// The highest of [`CONTEXT_STEPS`] that the input of each of its requests is over.
@@ -54,6 +58,9 @@ pub struct Part {
     pub cached: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub cache_write: u64,
+    /// The part of those that lasts an hour.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_1h: u64,
     pub output: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: u64,
@@ -135,22 +142,36 @@ impl Part {
             // A request that does not say what was cached is priced as uncached, apart from the rest.
             let key = (
                 entry.run != entry.thread,
-                entry.model.map(str::to_owned),
+                [entry.model, entry.provider, entry.service_tier]
+                    .map(|name| name.map(str::to_owned)),
                 step,
                 tokens.cached_input_tokens.is_none(),
             );
             let (tally, part) = parts.entry(key).or_default();
             tally.add(entry);
             part.cache_write += tokens.cache_write_input_tokens.unwrap_or(0);
+            part.cache_write_1h += tokens.cache_write_1h_input_tokens.unwrap_or(0);
             part.reasoning += tokens.reasoning_output_tokens.unwrap_or(0);
         })?;
-        let parts =
-            parts.into_iter().map(|((sub_agent, model, context_over, _), (tally, part))| {
+        let parts = parts.into_iter().map(
+            |((sub_agent, [model, provider, tier], context_over, _), (tally, part))| {
                 let (tokens, requests) = (tally.tokens(), tally.requests());
                 let (input, cached, output) =
                     (tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens);
-                Self { model, sub_agent, context_over, requests, input, cached, output, ..part }
-            });
+                Self {
+                    model,
+                    provider,
+                    tier,
+                    sub_agent,
+                    context_over,
+                    requests,
+                    input,
+                    cached,
+                    output,
+                    ..part
+                }
+            },
+        );
         Ok(parts.collect())
     }
 
@@ -163,11 +184,13 @@ impl Part {
             input_tokens: self.input,
             cached_input_tokens: self.cached,
             cache_write_input_tokens: Some(self.cache_write),
+            cache_write_1h_input_tokens: Some(self.cache_write_1h),
             output_tokens: self.output,
             reasoning_output_tokens: Some(self.reasoning),
             ..Tokens::default()
         };
         let context = self.context_over.saturating_add(1);
-        limits.prices.as_ref()?.usd(self.model(limits)?, tokens, context)
+        let [provider, tier] = [&self.provider, &self.tier].map(Option::as_deref);
+        limits.prices.as_ref()?.usd_from(provider, self.model(limits)?, tier, tokens, context)
     }
 }

@@ -193,7 +193,19 @@ impl Prices {
     /// What `tokens` cost in US dollars, if `model` is listed and the input and output are known.
     /// `context` is the input of each request, which decides whether long-context rates apply.
     pub fn usd(&self, model: &str, tokens: Tokens, context: u64) -> Option<f64> {
-        Some(dollars(self.find(None, model)?.cost(tokens, context, None)?))
+        self.usd_from(None, model, None, tokens, context)
+    }
+
+    /// The same, from a provider and at a service tier.
+    pub(crate) fn usd_from(
+        &self,
+        provider: Option<&str>,
+        model: &str,
+        tier: Option<&str>,
+        tokens: Tokens,
+        context: u64,
+    ) -> Option<f64> {
+        Some(dollars(self.find(provider, model)?.cost(tokens, context, tier)?))
     }
 
     /// The price of the `usage` of `entry`, at its provider and service tier.
