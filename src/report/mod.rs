@@ -15,6 +15,10 @@ mod gaps;
 #[cfg(feature = "report")]
 mod group;
 #[cfg(feature = "report")]
+mod grouping;
+#[cfg(feature = "report")]
+mod key;
+#[cfg(feature = "report")]
 mod only;
 #[cfg(feature = "report")]
 mod order;
@@ -54,7 +58,8 @@ pub(crate) use self::prices::context_size;
 pub use self::{
     by_thread::by_thread,
     explain::Explanation,
-    group::{Group, Key, KeyError, LabelKey},
+    group::Group,
+    key::{Key, KeyError, LabelKey},
     only::{Only, OnlyError},
     order::Sort,
     overview::Overview,

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::group::{Group, Key};
+use super::group::Group;
+use super::key::Key;
 use super::prices::Estimate;
 
 /// The order of a report's groups.

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::group::{Group, Grouping, Groups, Key};
+use super::group::Group;
+use super::grouping::{Grouping, Groups};
+use super::key::Key;
 use super::only::{self, Only};
 use super::order::{Rest, Sort};
 use super::prices::{Estimate, Prices};

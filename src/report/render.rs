@@ -65,6 +65,8 @@ struct JsonGroup<'a> {
     turns: Turns,
     #[serde(skip_serializing_if = "Option::is_none")]
     list_price_estimate: Option<&'a Estimate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded_cost: Option<RecordedCost>,
 }
 
 pub(super) fn json(
@@ -78,6 +80,7 @@ pub(super) fn json(
         requests: group.tally.requests(),
         turns: group.tally.turns(),
         list_price_estimate: group.estimate.as_ref(),
+        recorded_cost: group.recorded_cost,
     });
     let json = Json {
         summary,

@@ -1,11 +1,12 @@
 //! A report's groups as a table.
 
-use super::Report;
-use super::group::{Group, Key};
+use super::group::Group;
+use super::key::Key;
 use super::prices::Estimate;
 use super::projects::short_name;
 use super::table::{Column, Role, Table, Terminal};
-use super::text::{at_least, name, number};
+use super::text::{at_least, dollars, name, number};
+use super::{RecordedCost, Report};
 use crate::{Coverage, Tally, Tokens};
 
 /// One line below the headings.
@@ -83,6 +84,16 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
     if total.estimate.is_some() {
         let price = |row: &Row<'_>| row.estimate.map(Estimate::cell).unwrap_or_default();
         columns.push(column(Role::Figure, "list est.", &price));
+    }
+    if groups.iter().any(|group| group.recorded_cost.is_some()) {
+        let costs = groups.iter().map(|group| group.recorded_cost);
+        let costs = costs.chain(rest.iter().map(|_| None)).chain([report.recorded_cost]);
+        let cell = |(cost, row): (Option<RecordedCost>, &Row<'_>)| {
+            let Some(RecordedCost { usd, tokens }) = cost else { return "-".into() };
+            let is_part = Some(tokens) < row.tally.tokens().total_tokens;
+            format!("{}{}", if is_part { "≥" } else { "" }, dollars(usd))
+        };
+        columns.push(Column::new(Role::Detail, "recorded", costs.zip(&rows).map(cell)));
     }
     // The rest is no row to compare the others with.
     let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));

@@ -207,8 +207,12 @@ impl TimeWindow {
 
     /// `time` in the window's zone, in a pattern of `strftime`.
     pub(super) fn format(&self, time: Time, pattern: &str) -> Option<String> {
-        let time = Timestamp::from_millisecond(time.millis()).ok()?;
-        Some(self.zone().to_datetime(time).strftime(pattern).to_string())
+        Some(self.local(time)?.strftime(pattern).to_string())
+    }
+
+    /// What the clocks of its zone show at `time`.
+    pub(super) fn local(&self, time: Time) -> Option<jiff::civil::DateTime> {
+        Some(self.zone().to_datetime(Timestamp::from_millisecond(time.millis()).ok()?))
     }
 
     /// The window in words, unless it is all time.

@@ -49,8 +49,22 @@ fn a_price_depends_on_provider_tier_alias_and_range() {
             .save(folder.path());
         let file = folder.path().join("prices");
         std::fs::write(&file, prices.to_string()).unwrap();
-        let report = json(&run(&["sum", "--json", "--prices"], [file, path]));
+        let report = json(&run(&["sum", "--json", "--prices"], [&file, &path]));
         assert_eq!(report["listPriceEstimate"]["usd"].as_f64(), usd, "{provider} {model} {tier}");
+        let suite = tempfile::tempdir().unwrap();
+        std::fs::copy(&path, suite.path().join("task.jsonl")).unwrap();
+        let mut gate = truetally();
+        gate.args(["gate", "--json", "--metric=cost", "--prices"]).arg(&file);
+        let verdict = json(
+            &gate
+                .arg("--baseline")
+                .arg(suite.path())
+                .arg("--candidate")
+                .arg(suite.path())
+                .output()
+                .unwrap(),
+        );
+        assert_eq!(verdict["tasks"][0]["candidate"]["mean"].as_f64(), usd, "{verdict}");
     }
 }
 
@@ -73,6 +87,11 @@ fn a_recorded_cost_counts_once_however_many_sources_have_it() {
     let folder = corpus("opencode/1.19.5/revert");
     let once = sum("sum --cost", &folder);
     assert_eq!(once["recordedCost"]["tokens"], once["usage"]["totalTokens"]);
+    let turns = sum("sum --cost --by turn", &folder);
+    let shares = turns["groups"].as_array().unwrap().iter().map(|turn| &turn["recordedCost"]);
+    let usd: Vec<_> = shares.filter_map(|cost| cost["usd"].as_f64()).collect();
+    let rest = once["recordedCost"]["usd"].as_f64().unwrap() - usd.iter().sum::<f64>();
+    assert!(usd.len() > 1 && rest.abs() < 1e-9, "{usd:?}");
     let twice = json(&run(&["sum", "--cost", "--json"], [&folder, &folder]));
     assert_eq!(
         (&twice["recordedCost"], &twice["digest"]),

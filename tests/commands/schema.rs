@@ -27,8 +27,14 @@ fn real_summaries_fit_the_schema() {
 #[test]
 fn the_schema_describes_every_field_of_a_summary() {
     let schema = schema();
-    for key in sum([corpus("opencode")]).as_object().unwrap().keys() {
-        assert!(schema["properties"][key]["description"].is_string(), "{key}");
+    let flags = "sum --json --cost --by session --top 1 --until 2100-01".split(' ');
+    let report = common::json(&common::run(&Vec::from_iter(flags), [corpus("opencode")]));
+    assert_eq!(validator()(&report), Ok(()));
+    let groups = (&report["groups"][0], &schema["properties"]["groups"]["items"]);
+    for (object, schema) in [(&report, &schema), groups] {
+        for key in object.as_object().unwrap().keys() {
+            assert!(schema["properties"][key]["description"].is_string(), "{key}");
+        }
     }
 }
 

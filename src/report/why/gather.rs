@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::growth::{Growth, Step};
 use super::{SubAgent, Why, findings};
 use crate::model::{Fingerprint, Remark};
-use crate::report::group::{Charge, Group, Grouping};
+use crate::report::group::{Charge, Group};
+use crate::report::grouping::Grouping;
 use crate::report::prices::context_size;
 use crate::report::projects::Projects;
 use crate::report::recorded::Recorder;
@@ -39,7 +40,7 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         run.group.add(charge);
         run.group.describe(charge);
         let (Some(usage), EntryKind::Usage(seen)) = (usage, entry.kind) else { return };
-        recorder.iter_mut().for_each(|recorder| recorder.add(entry, seen.id, usage.total()));
+        recorder.iter_mut().for_each(|recorder| recorder.add(entry, seen.id, usage.total(), None));
         let is_request = context_size(entry, usage) > 0;
         match entry.thread.filter(|&thread| thread != id) {
             Some(thread) => {
@@ -50,7 +51,7 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
             None => run.undivided += usage.total(),
         }
     })?;
-    let recorded = recorder.and_then(Recorder::finish);
+    let recorded = recorder.and_then(|recorder| recorder.finish(|_, _| {}));
     let mut remarks: HashMap<_, Vec<_>> = HashMap::new();
     for (thread, place, remark) in &state.remarks.all {
         remarks.entry((&*thread.id, thread.runtime)).or_default().push((place, remark));
