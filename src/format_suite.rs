@@ -108,6 +108,32 @@ fn chunks_change_nothing() {
 }
 
 #[test]
+fn a_capture_goes_on_from_a_pause_after_any_line() {
+    let mut options = Options { projects: true, ..Options::default() };
+    (options.remarks.costs, options.remarks.rate_limits) = (true, true);
+    let start = || Capture::new(Origin::new("a"), &options);
+    let all = |capture: Capture| {
+        let mut state = capture.finish().unwrap();
+        let remarks = format!("{:?}", state.remarks);
+        (serde_json::json!(state.summary().unwrap()), remarks, export(state))
+    };
+    for (format, text) in samples() {
+        let (mut whole, mut paused, mut pauses) = (start(), start(), 0);
+        whole.feed(text.as_bytes()).unwrap();
+        for line in text.split_inclusive('\n').chain([""]) {
+            if line.is_empty() { paused.end_input() } else { paused.feed(line.as_bytes()) }
+                .unwrap();
+            if let Some(bytes) = paused.pause() {
+                (paused, pauses) = (start(), pauses + 1);
+                paused.resume(&bytes).unwrap();
+            }
+        }
+        assert!(pauses > 0, "{format}");
+        assert_eq!(all(paused), all(whole), "{format}");
+    }
+}
+
+#[test]
 fn a_replay_counts_once_in_one_file_or_merged_from_two() {
     for (format, text) in samples() {
         let mut merged = read("b", text).unwrap();
@@ -168,6 +194,14 @@ fn no_content_leaves() {
         let records: Vec<_> = state.records().map(|(_, record)| record).collect();
         let kept = serde_json::json!([records, state.summary().unwrap(), export(state)]);
         assert!(!kept.to_string().contains(MARKER), "{format}");
+        let mut capture = Capture::new(Origin::new("a"), &Options::default());
+        for line in marked.split_inclusive('\n') {
+            capture.feed(line.as_bytes()).unwrap();
+            assert!(
+                !String::from_utf8_lossy(&capture.pause().unwrap()).contains(MARKER),
+                "{format}"
+            );
+        }
     }
 }
 

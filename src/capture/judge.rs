@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Options;
 use super::line::{Line, LineKind};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
@@ -23,11 +25,13 @@ const MAX_ITEMS: u64 = 500_000;
 const NOT_TEXT: &str = "This is not UTF-8 text. Only zstd and gzip are unpacked, UTF-16 needs a \
     byte-order mark, and opencode.db must be a plain file.";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Judge {
+    #[serde(skip)]
     pub(super) state: State,
     pub(super) source: Source,
     /// The first error that was passed over, until the caller takes it.
+    #[serde(skip)]
     pub(super) fault: Option<Error>,
     out: Emitter,
     /// There is one from the first event on.
@@ -69,6 +73,19 @@ impl Judge {
             opening: None,
             is_at_end: false,
         }
+    }
+
+    /// Whether the input broke off, which another reading of the same bytes may not repeat.
+    #[cfg(feature = "read")]
+    pub(super) fn has_broken_off(&self) -> bool {
+        self.damage.contains_key(&Code::SourceGap)
+    }
+
+    /// Gives a deserialized judge the origin of the present reading.
+    #[cfg(feature = "read")]
+    pub(super) fn set_origin(&mut self, origin: Arc<Origin>) {
+        self.out.set_origin(&origin);
+        self.source.origin = origin;
     }
 
     pub(super) fn error(&self, code: Code) -> Error {

@@ -7,6 +7,8 @@ mod judge;
 mod line;
 mod markers;
 mod options;
+#[cfg(feature = "read")]
+mod pause;
 mod scanner;
 mod spread;
 
@@ -155,7 +157,7 @@ impl Capture {
     ///
     /// As for [`finish`](Self::finish).
     pub fn ending(&self) -> Result<State, Error> {
-        self.failure.clone().map_or_else(|| close(self.judge.clone(), &self.filter), Err)
+        self.failure.clone().map_or_else(|| settled(close(self.judge.clone(), &self.filter)?), Err)
     }
 
     /// The same, with the gap of a last line or value that is only half there.
@@ -181,12 +183,22 @@ impl Capture {
     /// # Errors
     ///
     /// As for [`finish`](Self::finish).
-    pub fn finish_into(mut self, buffers: &mut Buffers) -> Result<State, Error> {
+    pub fn finish_into(self, buffers: &mut Buffers) -> Result<State, Error> {
+        settled(self.into_facts(buffers)?)
+    }
+
+    /// Takes in a last line that has no newline. Nothing may be fed after it.
+    pub(crate) fn end_input(&mut self) -> Result<(), Error> {
         self.guarded(|capture| {
             capture.scanner.close();
             capture.judge.is_at_end = true;
             capture.judge_lines()
-        })?;
+        })
+    }
+
+    /// Like [`finish_into`](Self::finish_into), with the facts not added up yet.
+    pub(crate) fn into_facts(mut self, buffers: &mut Buffers) -> Result<State, Error> {
+        self.end_input()?;
         if self.options.states_reach {
             self.judge.state_reach();
         }
@@ -258,8 +270,11 @@ fn close(mut judge: Judge, filter: &Filter) -> Result<State, Error> {
     state.add_source(judge.source);
     state.set_filter(filter.clone());
     state.compact();
-    state.settle(true)?;
     Ok(state)
+}
+
+fn settled(mut state: State) -> Result<State, Error> {
+    state.settle(true).map(|()| state)
 }
 
 /// A run of whole lines that is decoded apart from its [`Capture`]. Appending empties it for reuse.

@@ -44,6 +44,44 @@ pub(super) struct Scanner {
     pub(super) lines: u64,
 }
 
+/// All that a scanner remembers from one line to the next, unless a value is open.
+#[cfg(feature = "read")]
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Bookmark {
+    lines: u64,
+    format: Option<Format>,
+    is_format_in_doubt: bool,
+    knows_line_ends: bool,
+    splits_at_returns: bool,
+    after_return: bool,
+}
+
+#[cfg(feature = "read")]
+impl Scanner {
+    /// There is none within a line or a value.
+    pub(super) fn bookmark(&mut self) -> Option<Bookmark> {
+        (self.is_between_lines() && !self.is_in_value()).then_some(Bookmark {
+            lines: self.lines,
+            format: self.decoder.format,
+            is_format_in_doubt: self.decoder.is_format_in_doubt,
+            knows_line_ends: self.knows_line_ends,
+            splits_at_returns: self.splitter.splits_at_returns,
+            after_return: self.splitter.after_return,
+        })
+    }
+
+    pub(super) fn go_to(&mut self, bookmark: Bookmark) {
+        Bookmark {
+            lines: self.lines,
+            format: self.decoder.format,
+            is_format_in_doubt: self.decoder.is_format_in_doubt,
+            knows_line_ends: self.knows_line_ends,
+            splits_at_returns: self.splitter.splits_at_returns,
+            after_return: self.splitter.after_return,
+        } = bookmark;
+    }
+}
+
 impl Scanner {
     pub(super) fn new(options: &Options) -> Self {
         Self {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
-use truetally::read::{self, Reader, Search};
+use truetally::read::{self, Cache, Reader, Search};
 use truetally::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
 
 use super::progress::Spinner;
@@ -87,6 +87,25 @@ pub struct Reading {
     /// How many threads to use [default: one per core]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub caching: Caching,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Caching {
+    /// Keep checkpoints in DIR and read only what is new [default: on for this user's own logs]
+    #[arg(long, value_name = "DIR", overrides_with = "no_cache")]
+    cache: Option<PathBuf>,
+    /// Read every file whole, and keep no checkpoints
+    #[arg(long)]
+    no_cache: bool,
+}
+
+impl Caching {
+    /// The cache that the flags name, or else the `default` unless they ask for none.
+    pub fn or(&self, default: impl FnOnce() -> Option<Cache>) -> Option<Cache> {
+        self.cache.as_deref().map(Cache::in_folder).or_else(|| (!self.no_cache).then(default)?)
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -108,8 +127,14 @@ impl Reading {
         options
     }
 
+    /// A reader for `search`. This user's own folders are cached by default.
+    pub fn reader_for(&self, search: &Search) -> Result<Reader> {
+        Ok(self.reader()?.with_cache(self.caching.or(|| search.local.then(Cache::of_user)?)))
+    }
+
     pub fn reader(&self) -> Result<Reader> {
-        let reader = Reader::new(self.options()).with_threads(self.jobs)?;
+        let reader = Reader::new(self.options()).with_cache(self.caching.or(|| None));
+        let reader = reader.with_threads(self.jobs)?;
         Ok(if io::stderr().is_terminal() {
             reader.with_progress(Spinner::default())
         } else {
@@ -218,10 +243,17 @@ impl Captures {
         self.inputs.search(self.reading.origin(self.bindings.resolve()?))
     }
 
+    /// The search, and a reader for it.
+    pub fn prepare(&self) -> Result<(Search, Reader)> {
+        let search = self.search()?;
+        let reader = self.reading.reader_for(&search)?;
+        Ok((search, reader))
+    }
+
     /// Finds and reads the captures. `adjust` may ask for more than the flags do.
     pub fn read(&self, adjust: impl FnOnce(&mut Reader)) -> Result<State> {
-        let mut reader = self.reading.reader()?;
+        let (search, mut reader) = self.prepare()?;
         adjust(&mut reader);
-        Ok(reader.read(&self.search()?)?)
+        Ok(reader.read(&search)?)
     }
 }

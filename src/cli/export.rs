@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (mut reader, search) = (args.captures.reading.reader()?, args.captures.search()?);
+    let (search, mut reader) = args.captures.prepare()?;
     reader.options.audit = args.items;
     let mut state = args.sending.state(reader, |reader| Ok(reader.read(&search)?))?;
     let summary = state.summary()?;

@@ -215,7 +215,10 @@ fn import(args: &Import, path: &Path) -> Result<u8> {
     let search = inputs.search(args.reading.origin(args.bindings.resolve()?))?;
     let inputs = search.inputs(args.reading.strict)?;
     let import = if args.relabel { Ledger::import_and_relabel } else { Ledger::import };
-    let receipt = import(&mut Ledger::open(path)?, inputs, &args.reading.reader()?)?;
+    let mut ledger = Ledger::open(path)?;
+    let reader =
+        args.reading.reader()?.with_cache(args.reading.caching.or(|| Some(ledger.cache())));
+    let receipt = import(&mut ledger, inputs, &reader)?;
     print(&receipt, args.json)?;
     Ok(if receipt.is_whole() { status::OK } else { status::PARTIAL })
 }

@@ -44,11 +44,14 @@ mod status {
 #[derive(Debug, Parser)]
 #[command(
     version,
+    args_conflicts_with_subcommands = true,
     after_help = "With no command, it shows your last seven days.\n\nExample:\n  codex exec --json 'Fix the tests' | truetally sum"
 )]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    caching: args::Caching,
 }
 
 #[derive(Debug, Subcommand)]
@@ -72,7 +75,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = Cli::parse().command.map_or_else(overview::recent_days, dispatch);
+    let Cli { command, caching } = Cli::parse();
+    let result = command.map_or_else(|| overview::recent_days(&caching), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);
         status::ERROR

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use truetally::Options;
-use truetally::read::{self, Reader, Search};
+use truetally::read::{self, Cache, Reader, Search};
 use truetally::report::{Overview, When, text};
 
+use super::args::Caching;
 use super::progress::Spinner;
 use super::report::Selection;
 use super::{output, status};
@@ -20,6 +21,8 @@ use super::{output, status};
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten, next_help_heading = "Reading")]
+    caching: Caching,
 }
 
 /// `None` if this user has no captures at all.
@@ -41,8 +44,12 @@ fn overview(selection: &Selection, days: u16, mut reader: Reader) -> Result<Opti
     Ok(Some(Overview::new(&mut state, &query, jiff::Timestamp::now())?))
 }
 
-pub fn recent_days() -> Result<u8> {
-    let mut reader = Reader::new(Options::default());
+fn reader(caching: &Caching) -> Reader {
+    Reader::new(Options::default()).with_cache(caching.or(Cache::of_user))
+}
+
+pub fn recent_days(caching: &Caching) -> Result<u8> {
+    let mut reader = reader(caching);
     if console::user_attended_stderr() {
         reader = reader.with_progress(Spinner::default());
     }
@@ -70,7 +77,7 @@ pub fn recent_days() -> Result<u8> {
 }
 
 pub fn status_line(args: &Args) -> Result<u8> {
-    let overview = overview(&args.selection, 1, Reader::new(Options::default()))?;
+    let overview = overview(&args.selection, 1, reader(&args.caching))?;
     let line = overview.map_or("no agent history".into(), |overview| overview.status_line());
     output::to_stdout(|out| writeln!(out, "{line}"))?;
     Ok(status::OK)

@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<u8> {
         filter.attempt.clone_from(&args.captures.bindings.attempt);
         Ledger::open_existing(path)?.state(filter)?
     } else {
-        let (search, mut reader) = (args.captures.search()?, args.captures.reading.reader()?);
+        let (search, mut reader) = args.captures.prepare()?;
         for input in search.inputs(false)? {
             if let Location::File(path) = &input.location {
                 files.input("a capture", path);

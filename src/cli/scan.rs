@@ -29,8 +29,9 @@ pub fn run(args: &Args) -> Result<u8> {
          Use `truetally sum`, or add the rollouts."
     );
     // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
-    let inputs = args.captures.search()?.inputs(reading.strict)?;
-    print(&mut args.sending.state(reading.reader()?, |reader| Ok(reader.read_all(inputs)?))?)
+    let (search, reader) = args.captures.prepare()?;
+    let inputs = search.inputs(reading.strict)?;
+    print(&mut args.sending.state(reader, |reader| Ok(reader.read_all(inputs)?))?)
 }
 
 /// If the state has a fatal error, nothing is written.

@@ -41,8 +41,9 @@ pub fn run(args: &Args) -> Result<u8> {
     ensure!(ids.len() < 2, "name at most one session; neither of these is a file: {ids:?}");
     let query = args.terms.query([None, None], true)?;
     let template: Origin = args.reading.origin(Binding::default());
-    let (mut search, mut reader) = (Search::new(paths), args.reading.reader()?);
+    let mut search = Search::new(paths);
     (search.local, search.template) = (search.paths.is_empty(), template);
+    let mut reader = args.reading.reader_for(&search)?;
     // A whole history is read at full speed, and then only the session's files in detail.
     let mut detailed = reader.clone();
     (detailed.options.remarks.activity, detailed.options.remarks.costs) = (true, true);

@@ -9,7 +9,7 @@ use super::stores::Stores;
 use super::tail::Tail;
 use crate::read::checkpoint::{Change, Checkpoint, Edges, Stamp};
 use crate::read::policy::triage;
-use crate::read::{self, Input, Location, Reader, names, store};
+use crate::read::{self, Cache, Input, Location, Reader, names, store};
 use crate::{Error, Options, Origin};
 
 /// Each open file costs a descriptor, and a look ten times a second.
@@ -25,6 +25,7 @@ pub struct Files {
     is_local: bool,
     template: Origin,
     options: Options,
+    cache: Option<Cache>,
     tails: BTreeMap<PathBuf, Followed>,
     open: BTreeSet<PathBuf>,
     paused: BTreeSet<PathBuf>,
@@ -54,6 +55,7 @@ impl Files {
             is_local,
             template: settings.template.clone(),
             options: settings.options.clone(),
+            cache: settings.cache.clone(),
             tails: BTreeMap::new(),
             open: BTreeSet::new(),
             paused: BTreeSet::new(),
@@ -78,6 +80,7 @@ impl Files {
                 self.stores.skip_history(&path);
             }
         }
+        self.cache.iter().for_each(Cache::flush);
         Ok(())
     }
 
@@ -165,7 +168,7 @@ impl Files {
                 if store::has_store_name(&path) || may_be_store && store::is_store(&path) {
                     self.stores.add(path.clone(), input);
                 } else {
-                    let tail = Tail::new(input.origin, input.walked);
+                    let tail = Tail::new(input.origin, input.walked, self.cache.clone());
                     self.tails
                         .insert(path.clone(), Followed { tail, stamp: None, is_active: false });
                 }

@@ -142,7 +142,10 @@ impl Follower {
             let template = without_task(&settings.template);
             let present = paths.iter().filter(|path| path.exists());
             let inputs = present.flat_map(|path| read::find(path, &template, strict)).collect();
-            let receipt = Ledger::open(ledger)?.import(inputs, &Reader::new(settings.options))?;
+            let reader = Reader::new(settings.options);
+            let mut ledger = Ledger::open(ledger)?;
+            let cache = settings.cache.map(|_| ledger.cache());
+            let receipt = ledger.import(inputs, &reader.with_cache(cache))?;
             receipt.refused.iter().for_each(|error| follower.facts.note_fault(error));
         }
         Ok(follower)

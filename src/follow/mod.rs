@@ -46,6 +46,7 @@ pub use self::feed::{Feed, GroupTotals};
 pub use self::follower::{Finished, Follower, Waker};
 pub use self::run::{Exit, Outcome, Run, RunReport};
 pub use self::totals::Totals;
+use crate::read::Cache;
 use crate::report::text::count;
 use crate::{Options, Origin, ledger};
 
@@ -61,6 +62,8 @@ pub struct Settings {
     pub poll: bool,
     /// Record in this ledger as the captures grow.
     pub ledger: Option<PathBuf>,
+    /// Start on each file from where this cache has it, unless it is recorded in a ledger.
+    pub cache: Option<Cache>,
 }
 
 /// A fault. It is an error where it ends the work, and a notice where counting goes on.

@@ -172,6 +172,7 @@ impl Store {
             Some(Err(_)) if matches!(choice, Choice::Known) => {
                 is_whole = true;
                 store::read(path, origin, options, &Filter::default())
+                    .and_then(crate::Capture::finish)
             }
             Some(read) => read,
         };

@@ -8,10 +8,11 @@ use serde::de::IgnoredAny;
 
 use super::facts::Facts;
 use super::journal::Journal;
+use crate::read::cache::Cached;
 use crate::read::checkpoint::{Checkpoint, Edges};
 use crate::read::open::{self, UTF8_MARK};
 use crate::read::policy::{self, Stop, triage, unreadable};
-use crate::read::pump;
+use crate::read::{Cache, Reader, pump};
 use crate::{Capture, Error, Options, Origin, State};
 
 /// A long file's facts go to the ledger's recording in pieces, so that none takes much memory.
@@ -21,6 +22,7 @@ pub struct Tail {
     origin: Origin,
     /// It was found in a folder, so it may well be no capture.
     walked: bool,
+    cache: Option<Cache>,
     /// How far the present text has been read.
     edges: Edges,
     reading: Reading,
@@ -87,10 +89,11 @@ impl Plain {
 }
 
 impl Tail {
-    pub fn new(origin: Origin, walked: bool) -> Self {
+    pub fn new(origin: Origin, walked: bool, cache: Option<Cache>) -> Self {
         Self {
             origin,
             walked,
+            cache,
             edges: Edges::default(),
             reading: Reading::NotBegun,
             is_short: false,
@@ -197,9 +200,30 @@ impl Tail {
         }
         self.begin(path, options, facts);
         self.journal.saw_file(path, plain.start)?;
-        let capture = Capture::new(self.origin.clone(), options);
+        let capture = self.catch_up(path, &plain, options, facts);
+        let capture = capture.unwrap_or_else(|| Capture::new(self.origin.clone(), options));
         self.reading = Reading::Live(Some(plain), Box::new(capture));
         self.read_on(facts)
+    }
+
+    /// A capture that has had as much of a file as the cache helps with. A ledger needs every byte.
+    fn catch_up(
+        &mut self,
+        path: &Path,
+        plain: &Plain,
+        options: &Options,
+        facts: &mut Facts,
+    ) -> Option<Capture> {
+        let cache = self.cache.clone().filter(|_| plain.start == 0 && !self.journal.is_recording());
+        let reader = Reader::new(options.clone()).with_cache(cache);
+        let cached = Cached::new(&reader, path, &self.origin)?;
+        let (mut capture, len) =
+            cached.catch_up(&plain.file, Capture::new(self.origin.clone(), options))?;
+        self.edges = Edges::of(&plain.file, len).ok()?;
+        if capture.source().events > 0 {
+            self.journal.hand_over(&mut capture, None, facts);
+        }
+        Some(capture)
     }
 
     /// Prepares to read the text at `path` from its start.
@@ -358,7 +382,7 @@ mod tests {
         let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
         let path = folder.path().join("run.jsonl");
         let mut facts = Facts::new(Filter::default(), false, None);
-        let mut tail = Tail::new(Origin::default(), false);
+        let mut tail = Tail::new(Origin::default(), false, None);
         fs::write(&path, first).unwrap();
         tail.read(&path, &options, &mut facts, false).unwrap();
 

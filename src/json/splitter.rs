@@ -53,7 +53,7 @@ pub struct Splitter {
     /// A lone carriage return ends a line too, as it does in server-sent events.
     pub(crate) splits_at_returns: bool,
     /// The last line ended in one, so a newline that follows belongs to it.
-    after_return: bool,
+    pub(crate) after_return: bool,
 }
 
 impl Splitter {

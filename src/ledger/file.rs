@@ -13,7 +13,7 @@ use super::captures;
 use super::error::{Error, Failure, Problem, Result, damaged};
 use super::write::{Survey, Writer};
 use crate::read::own_files::LEDGER_ID;
-use crate::read::{self, has_capture_name};
+use crate::read::{self, Cache, has_capture_name};
 
 /// Format 2 adds runs to format 1, and may hold facts that the first release does not know.
 const FORMAT: i32 = 2;
@@ -90,6 +90,12 @@ impl Ledger {
     /// The file.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The cache beside it. With that in its [`Reader`](read::Reader), an import reads only the new
+    /// bytes of a large file that has grown.
+    pub fn cache(&self) -> Cache {
+        Cache::in_file(read::store::side_file(&self.path, "-cache"))
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {

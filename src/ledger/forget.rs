@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use serde::Serialize;
 
 use super::captures::{self, CaptureRow};
-use super::error::{Error, Problem, Result, damaged};
+use super::error::{Error, Failure, Problem, Result, damaged};
 use super::records::{Encoded, stated_tokens};
 use super::{Ledger, RunRecord, runs};
 use crate::report::text::{count, name, number};
@@ -91,6 +91,7 @@ impl Ledger {
         // Earlier writes left old copies of rows in free space. After a kill between the two steps
         // there would be nothing to forget, so those go first.
         self.scrub()?;
+        self.cache().clear().map_err(|error| Failure::from(error).at(&path))?;
         let forgotten = self.change(|database| {
             runs::settle_the_dead(database, &path)?;
             forget(database, what)

@@ -12,7 +12,7 @@ use super::records::stated_tokens;
 use super::write::Outcome;
 use super::{Conflict, Ledger};
 use crate::read::policy::HUGE_TOTAL;
-use crate::read::{Input, Reader};
+use crate::read::{Cache, Input, Reader};
 use crate::report::text::{count, number, plain};
 
 /// A commit waits for the disk, so captures share one. A crash costs at most one batch's work.
@@ -112,6 +112,7 @@ impl Ledger {
         })?;
         reader.progress.begin(jobs.len());
         let imported = reader.install(|| self.run(jobs, &reader, &mut receipt));
+        reader.cache.iter().for_each(Cache::flush);
         reader.progress.end();
         imported.map(|()| receipt)
     }

@@ -11,6 +11,7 @@ use super::error::Result;
 use super::method::Method;
 use super::records::Encoded;
 use super::write::{self, Bytes, Incoming};
+use crate::read::cache::Cached;
 use crate::read::checkpoint::{Hasher, Stamp, Tap};
 use crate::read::open::{self, Opened};
 use crate::read::policy::{triage, unreadable};
@@ -23,7 +24,7 @@ pub struct Job {
     /// Set for a regular file or a store. Anything else can be read only once.
     file: Option<PathBuf>,
     stamp: Option<String>,
-    /// The lengths at which a stream is hashed on the way.
+    /// The lengths of its stored readings, at which it is hashed on the way.
     known_lengths: Vec<u64>,
     /// The job only renews this row's facts, from the same bytes and with the same flags.
     renews: Option<Box<Provenance>>,
@@ -80,6 +81,7 @@ impl Job {
         let (mut is_current, mut renewals) = (false, Vec::new());
         for CaptureRow { about, .. } in CaptureRow::at_path(database, &origin.path)? {
             let same_binding = about.origin().binding == origin.binding;
+            self.known_lengths.extend(same_binding.then_some(about.extent.bytes));
             is_current |= same_binding
                 && self.stamp.is_some()
                 && about.stamp == self.stamp
@@ -123,7 +125,7 @@ impl Job {
         let method = Method::new(&reader.options, &origin);
         let mut about = Provenance::new(source.clone(), &origin, hasher.extent(), method, status);
         about.stamp = self.stamp.filter(|_| error.is_none());
-        let bytes = self.file.map_or_else(|| Bytes::Stream(hasher.prefixes().into()), Bytes::File);
+        let bytes = Bytes { file: self.file, prefixes: hasher.prefixes().into() };
         let incoming =
             Incoming { about, records: Encoded::all_of(&state)?, bytes, continues: None };
         Ok(Finding::Capture(Box::new(incoming), error))
@@ -139,9 +141,18 @@ impl Job {
                 for file in store::files(path) {
                     io::copy(&mut File::open(file)?, hasher)?;
                 }
+                let reader = reader.clone().with_cache(None);
                 return Ok(reader.read_one(&self.input).map(|state| as_store(state, path)));
             }
             (Some(path), _) => {
+                let cached = Cached::new(reader, path, &self.input.origin);
+                let resumed = cached.filter(|_| self.renews.is_none());
+                if let Some((state, whole)) =
+                    resumed.and_then(|file| file.read_and_hash(&self.known_lengths))
+                {
+                    *hasher = whole;
+                    return Ok(Ok(state));
+                }
                 // What is appended from now on is for the next import.
                 let file = File::open(path)?;
                 let len = file.metadata()?.len();

@@ -172,11 +172,10 @@ impl Recording {
     /// Stores `ending` and then all the facts so far, in place of the row.
     fn store(&self, writer: &mut Writer, about: Provenance, ending: &[Encoded]) -> Result<Outcome> {
         let mut store = |facts: Vec<Encoded>| {
-            let stream = || Bytes::Stream(self.hasher.prefixes().into());
             writer.store(Incoming {
                 about: about.clone(),
                 records: ending.iter().cloned().chain(facts).collect(),
-                bytes: self.file.clone().map_or_else(stream, Bytes::File),
+                bytes: Bytes { prefixes: self.hasher.prefixes().into(), file: self.file.clone() },
                 continues: self.row.as_ref().map(|row| row.id),
             })
         };

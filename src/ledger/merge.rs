@@ -42,8 +42,10 @@ impl Ledger {
                 if !writer.admits(&about, true, false, &mut receipt)? {
                     continue;
                 }
-                let bytes =
-                    Bytes::Stream(readings_of_the_same(writer.database(), &about, &records)?);
+                let bytes = Bytes {
+                    prefixes: readings_of_the_same(writer.database(), &about, &records)?,
+                    file: None,
+                };
                 match writer.store(Incoming { about, records, bytes, continues: None })? {
                     Outcome::Refused(error) => receipt.refused.push(error),
                     Outcome::Stored { grown: false, .. } => receipt.added += 1,

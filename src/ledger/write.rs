@@ -28,11 +28,11 @@ pub struct Incoming {
 }
 
 /// How to learn whether a capture starts with the bytes of a stored one.
-pub enum Bytes {
-    /// Look at the file again.
-    File(PathBuf),
-    /// A stream can be read only once, so these were noted at its [`known_lengths`] on the way.
-    Stream(Vec<Extent>),
+pub struct Bytes {
+    /// These were noted on the way, at the lengths that the ledger was known to have.
+    pub prefixes: Vec<Extent>,
+    /// For any other length, look at the file again. A stream can be read only once.
+    pub file: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -145,9 +145,9 @@ impl<'a> Writer<'a> {
         let mut elsewhere = Vec::new();
         if !about.is_store() && about.status != Status::SetAside {
             let candidates = self.survey.threads.candidates(self.database, &about, &records)?;
-            match &bytes {
-                Bytes::File(file) => replaced.extend(moved::continued_by(&about, file, candidates)),
-                Bytes::Stream(_) => elsewhere = candidates,
+            match &bytes.file {
+                Some(file) => replaced.extend(moved::continued_by(&about, file, candidates)),
+                None => elsewhere = candidates,
             }
         }
         let prefixes = prefixes(&about, bytes, &others);
@@ -314,12 +314,17 @@ fn blame(about: &Provenance, error: crate::Error) -> crate::Error {
 fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Vec<Extent> {
     let own = &about.extent;
     let mut lengths: Vec<_> = stored.iter().map(|row| row.about.extent.bytes).collect();
-    match bytes {
-        Bytes::Stream(prefixes) => prefixes,
-        Bytes::File(_) if about.is_store() || lengths.iter().all(|&len| len == own.bytes) => {
-            vec![own.clone()]
+    let Bytes { mut prefixes, file } = bytes;
+    let is_noted =
+        |len: &u64| *len == own.bytes || prefixes.iter().any(|noted| noted.bytes == *len);
+    match file {
+        None => prefixes,
+        Some(_) if about.is_store() => vec![own.clone()],
+        Some(_) if lengths.iter().all(is_noted) => {
+            prefixes.push(own.clone());
+            prefixes
         }
-        Bytes::File(path) => {
+        Some(path) => {
             lengths.push(own.bytes);
             // If the file has been replaced or deleted since it was read, nothing is known.
             let found = checkpoint::prefixes(&path, &lengths).ok();

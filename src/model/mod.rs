@@ -27,4 +27,6 @@ pub use self::remark::Remarks;
 pub(crate) use self::remark::{RateLimit, Remark};
 pub use self::time::Time;
 pub(crate) use self::total::{ByModel, Covers, Total};
+#[cfg(feature = "read")]
+pub(crate) use self::usage::PackedUsage;
 pub use self::usage::{MAX_TOKENS, Tokens, Usage};

@@ -1,4 +1,6 @@
-//! What a capture says besides usage. A remark changes no total and no digest, and is never stored.
+//! What a capture says besides usage. A remark changes no total and no digest, and only the cache stores it.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Fingerprint, Id, Time};
 
@@ -14,8 +16,7 @@ pub struct Remarks {
     pub activity: bool,
 }
 
-#[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "report"), expect(dead_code, reason = "only reports read remarks"))]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Remark {
     Call {
         id: Fingerprint,
@@ -34,8 +35,7 @@ pub(crate) enum Remark {
 }
 
 /// How much of a plan's allowance for some stretch of time is used up.
-#[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "report"), expect(dead_code, reason = "only reports read remarks"))]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RateLimit {
     /// Tells apart the allowances of one runtime.
     pub(crate) name: Id,

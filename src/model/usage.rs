@@ -39,6 +39,25 @@ pub struct Usage {
     lifetimes: [u32; 2],
 }
 
+/// The fields of a [`Usage`] as they lie in memory, which is how the cache stores them.
+#[cfg(feature = "read")]
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PackedUsage(u64, [Option<NonZeroU64>; 4], [u32; 2]);
+
+#[cfg(feature = "read")]
+impl PackedUsage {
+    pub(crate) fn of(usage: Usage) -> Self {
+        let Usage { total, output, cached, cache_write, reasoning, lifetimes } = usage;
+        Self(total, [output, cached, cache_write, reasoning].map(|count| count.0), lifetimes)
+    }
+
+    pub(crate) fn unpack(self) -> Usage {
+        let Self(total, parts, lifetimes) = self;
+        let [output, cached, cache_write, reasoning] = parts.map(Count);
+        Usage { total, output, cached, cache_write, reasoning, lifetimes }
+    }
+}
+
 impl Usage {
     pub(crate) const ZERO: Self = Self {
         total: 0,

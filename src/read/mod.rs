@@ -3,6 +3,7 @@
 //!
 //! - A [`Search`] turns files, folders and this user's own agent folders into [`Input`]s.
 //! - A [`Reader`] reads those, however they are compressed or encoded, and merges what they hold.
+//! - With a [`Cache`], it reads only what is new since the last time.
 //!
 //! ```
 //! use truetally::Options;
@@ -17,6 +18,7 @@
 //! A bad file that was named is an error. One that was found in a folder is a gap, and the others
 //! still count.
 
+pub(crate) mod cache;
 #[cfg_attr(
     not(feature = "follow"),
     allow(dead_code, unused_imports, reason = "following uses it all")
@@ -40,6 +42,7 @@ pub mod state_file;
 )]
 pub(crate) mod store;
 
+pub use self::cache::Cache;
 pub use self::find::{Input, Location, Search, find, is_stdin, listed_paths};
 pub use self::local::local_paths;
 pub use self::names::has_capture_name;

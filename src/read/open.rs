@@ -10,7 +10,7 @@ use super::{decompress, is_stdin, store};
 use crate::Options;
 
 /// From this size on, it pays to decode one file on several threads.
-const LARGE_BYTES: u64 = 16 << 20;
+pub const LARGE_BYTES: u64 = 16 << 20;
 
 /// Enough to tell the kinds apart, and fewer bytes than any event, so a live stream is not held up.
 const MAGIC_BYTES: u64 = 8;

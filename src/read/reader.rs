@@ -1,16 +1,20 @@
 //! Reads many captures side by side, into one state.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
+use super::cache::{Cache, Cached};
 use super::open::{self, Opened};
 use super::own_files::OwnFile;
 use super::policy::{self, HugeCaptures, Stop, unreadable};
+use super::segments::Slice;
 use super::{Input, Location, Search, segments, since, store};
 use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
 
@@ -39,6 +43,7 @@ pub struct Reader {
     pub options: Options,
     /// What counts. Files that are older than its `since` are not read unless they are needed.
     pub filter: Filter,
+    pub(crate) cache: Option<Cache>,
     pub(crate) progress: Arc<dyn Progress>,
     /// `None` is the pool of the whole process.
     pool: Option<Arc<rayon::ThreadPool>>,
@@ -47,7 +52,7 @@ pub struct Reader {
 impl Reader {
     /// A reader with one thread per core.
     pub fn new(options: Options) -> Self {
-        Self { options, filter: Filter::default(), progress: Arc::new(()), pool: None }
+        Self { options, filter: Filter::default(), cache: None, progress: Arc::new(()), pool: None }
     }
 
     /// Gives the reader `count` threads of its own, or one per core.
@@ -58,6 +63,12 @@ impl Reader {
     pub fn with_threads(self, count: Option<NonZeroUsize>) -> io::Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into));
         Ok(Self { pool: Some(Arc::new(pool.build().map_err(io::Error::other)?)), ..self })
+    }
+
+    /// Has the reader keep what it reads in `cache`, and read only what is new since then.
+    #[must_use]
+    pub fn with_cache(self, cache: Option<Cache>) -> Self {
+        Self { cache, ..self }
     }
 
     /// Tells `progress` how each read is getting on.
@@ -110,6 +121,7 @@ impl Reader {
         };
         self.progress.begin(inputs.len());
         let failure = self.install(|| inputs.into_iter().par_bridge().filter_map(read).min());
+        self.cache.iter().for_each(Cache::flush);
         self.progress.end();
         let (mut state, huge) = state.into_inner().unwrap_or_else(PoisonError::into_inner);
         huge.merge_into(&mut state);
@@ -126,6 +138,12 @@ impl Reader {
 
     /// The state of one input, before any error is set aside.
     pub(crate) fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
+        if let Location::File(path) = location
+            && let Some(state) = Cached::new(self, path, origin).and_then(Cached::read)
+        {
+            return Ok(state);
+        }
+        self.cache.iter().for_each(Cache::release);
         let opened = match location {
             Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
             Location::File(path) => open::file(path),
@@ -149,27 +167,58 @@ impl Reader {
     }
 
     fn read_capture(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {
-        let start = |options: &Options| {
-            let options = &Options { states_reach: true, ..options.clone() };
-            Capture::reusing(BUFFERS.take(), origin.clone(), options)
-                .with_filter(self.filter.clone())
-        };
-        let on_bytes = |count| self.progress.add_bytes(count);
+        let capture = self.feed(opened, origin)?;
+        with_buffers(|buffers| capture.finish_into(buffers))
+    }
+
+    /// A capture that has been fed all of what was `opened`.
+    pub(super) fn feed(
+        &self,
+        opened: io::Result<Opened>,
+        origin: &Origin,
+    ) -> Result<Capture, Error> {
         let (ended, mut capture) = match opened.map_err(|error| unreadable(origin, &error))? {
             Opened::Store(path) => return store::read(&path, origin, &self.options, &self.filter),
             Opened::Large(file, len) if rayon::current_num_threads() > 1 => {
-                let mut capture = start(&self.options);
-                (segments::read(&file, len, &mut capture, &on_bytes), capture)
+                let mut capture = self.start(origin, &self.options, false);
+                (self.feed_range(&file, 0..len, &mut capture), capture)
             }
             opened => {
                 let text = opened.into_text().map_err(|error| unreadable(origin, &error))?;
-                let mut capture = start(&text.options(&self.options));
-                (pump(&mut capture, text, &on_bytes), capture)
+                let mut capture = self.start(origin, &text.options(&self.options), false);
+                (pump(&mut capture, text, &|count| self.progress.add_bytes(count)), capture)
             }
         };
         policy::end_of_text(&mut capture, ended, &self.options)?;
-        BUFFERS.with_borrow_mut(|buffers| capture.finish_into(buffers))
+        Ok(capture)
     }
+
+    /// A new capture. A store's rows are never half written, so it does not state its reach.
+    pub(super) fn start(&self, origin: &Origin, options: &Options, is_store: bool) -> Capture {
+        let options =
+            Options { states_reach: options.states_reach || !is_store, ..options.clone() };
+        Capture::reusing(BUFFERS.take(), origin.clone(), &options).with_filter(self.filter.clone())
+    }
+
+    /// Feeds `capture` a `range` of a plain file. A large one must start with a line.
+    pub(super) fn feed_range(
+        &self,
+        file: &File,
+        range: Range<u64>,
+        capture: &mut Capture,
+    ) -> Result<(), Stop> {
+        let on_bytes = |count| self.progress.add_bytes(count);
+        if range.end - range.start >= open::LARGE_BYTES && rayon::current_num_threads() > 1 {
+            segments::read(file, range, capture, &on_bytes)
+        } else {
+            pump(capture, Slice { file, range }, &on_bytes)
+        }
+    }
+}
+
+/// Lends `work` the buffers of this thread, for a capture to leave its own in.
+pub(super) fn with_buffers<T>(work: impl FnOnce(&mut Buffers) -> T) -> T {
+    BUFFERS.with_borrow_mut(work)
 }
 
 /// Reads `text` to its end, straight into the capture's own buffer.

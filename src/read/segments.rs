@@ -42,16 +42,26 @@ impl Stride {
     }
 }
 
+/// Reads `range` into `capture`, which must be between lines.
 pub fn read(
     file: &File,
-    len: u64,
+    Range { start, end: len }: Range<u64>,
     capture: &mut Capture,
     on_bytes: &(dyn Fn(usize) + Sync),
 ) -> Result<(), Stop> {
     let (decoded, spares) = Default::default();
     let stride = &Stride(MIN_SEGMENT_BYTES.into());
-    let queue =
-        Queue { file, stride, capture, on_bytes, len, open: 0..0, count: 0, decoded, spares };
+    let queue = Queue {
+        file,
+        stride,
+        capture,
+        on_bytes,
+        len,
+        open: start..start,
+        count: 0,
+        decoded,
+        spares,
+    };
     let shared = Mutex::new(Ok(queue));
     rayon::scope_fifo(|scope| advance(scope, &shared, None));
     shared.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
@@ -163,9 +173,9 @@ fn line_end(file: &File, from: u64, len: u64) -> io::Result<u64> {
 }
 
 /// Reads a range of a file without a cursor that threads would share.
-struct Slice<'a> {
-    file: &'a File,
-    range: Range<u64>,
+pub struct Slice<'a> {
+    pub file: &'a File,
+    pub range: Range<u64>,
 }
 
 impl Read for Slice<'_> {

@@ -84,7 +84,7 @@ fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
     // The file was put here or touched within the window, as a restored backup is. Its modification
     // time may be anything, so its events decide.
     let whole = || {
-        let reader = Reader::new(reader.options.clone());
+        let reader = Reader::new(reader.options.clone()).with_cache(reader.cache.clone());
         latest_time(reader.read_one(input).ok()?)
     };
     match latest_time_at_end(path, &reader.options).or_else(whole) {

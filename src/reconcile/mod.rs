@@ -13,6 +13,8 @@ mod forks;
 mod issue;
 mod links;
 mod messages;
+#[cfg(feature = "read")]
+mod packed;
 mod placed;
 mod recent;
 mod record;
@@ -31,6 +33,8 @@ mod totals;
 pub use self::entry::{Entry, EntryKind, Filter, Observation};
 pub(crate) use self::entry::{Evidence, LeftOut};
 pub use self::issue::Issue;
+#[cfg(feature = "read")]
+pub(crate) use self::packed::{AsJson, Packed, Sums};
 pub use self::record::Record;
 pub use self::source::{Source, UnknownTypes};
 pub use self::state::State;

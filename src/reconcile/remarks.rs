@@ -23,7 +23,7 @@ impl KeptRemarks {
         }
     }
 
-    fn read(&mut self, runtime: Runtime, time: Time, limit: RateLimit) {
+    pub(super) fn read(&mut self, runtime: Runtime, time: Time, limit: RateLimit) {
         let key = (runtime, limit.name.clone(), limit.window_minutes);
         let is_later = |(then, old): &(Time, RateLimit)| {
             (time, limit.used_percent) > (*then, old.used_percent)

@@ -14,11 +14,11 @@ use crate::runtimes::Runtime;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settled {
-    tally: Tally,
-    issues: Box<[Issue]>,
-    duplicates: u64,
+    pub(super) tally: Tally,
+    pub(super) issues: Box<[Issue]>,
+    pub(super) duplicates: u64,
     /// The outer `None` means that it was not asked for: a live total needs no digest.
-    digest: Option<Option<Hash>>,
+    pub(super) digest: Option<Option<Hash>>,
     pub(super) recent: Option<Box<Recent>>,
 }
 

@@ -112,11 +112,24 @@ impl State {
         self.sources.iter()
     }
 
-    pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
+    /// The index of the thread that is about to get a fact at `place`.
+    #[inline]
+    fn prepare_for(&mut self, key: &ThreadKey, place: &Place) -> usize {
         let origin = &place.scope.origin;
         self.has_history |= origin.earlier;
         self.has_claims |= origin.earlier || origin.binding.is_claim();
-        let index = self.touch(key);
+        self.touch(key)
+    }
+
+    /// Like [`insert`](Self::insert), for a request whose id is only borrowed.
+    #[cfg(feature = "read")]
+    pub(super) fn insert_request(&mut self, key: &ThreadKey, place: Place, fact: Request<&str>) {
+        let index = self.prepare_for(key, &place);
+        self.add_request(index, Placed { fact, place });
+    }
+
+    pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
+        let index = self.prepare_for(key, &place);
         let thread = &mut self.threads[index];
         match fact {
             Fact::About(mut about) => {
@@ -191,7 +204,7 @@ impl State {
     }
 
     /// The index of a thread that is about to change.
-    fn touch(&mut self, key: &ThreadKey) -> usize {
+    pub(super) fn touch(&mut self, key: &ThreadKey) -> usize {
         if self
             .threads
             .get(self.recent)

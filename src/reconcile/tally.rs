@@ -65,6 +65,19 @@ pub struct Tally {
     gaps: u64,
 }
 
+/// How the cache stores a [`Tally`], which has no public serialized form.
+#[cfg(feature = "read")]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Tally")]
+pub(super) struct TallyFields {
+    total: u128,
+    parts: [u64; 5],
+    lifetimes: [u64; 2],
+    unknown: [u32; 5],
+    counts: [u32; 9],
+    gaps: u64,
+}
+
 impl Tally {
     /// Adds `entry`, if it is of a kind that counts.
     pub fn add(&mut self, entry: &Entry<'_>) {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Format, Place, Runtime, Scope, ThreadKey};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Time, Usage,
@@ -17,9 +19,10 @@ pub(crate) enum Statement {
 }
 
 /// A fold sets the public fields as it goes; each fact is placed where they then point.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Emitter {
     /// What the current event has stated. The capture moves it into its state.
+    #[serde(skip)]
     pub(crate) stated: Vec<(ThreadKey, Place, Statement)>,
     /// The newest release that the capture names.
     pub(crate) version: Option<Version>,
@@ -56,6 +59,13 @@ impl Emitter {
             keep_projects,
             audit,
         }
+    }
+
+    /// Gives a deserialized emitter the origin that is not stored with it.
+    #[cfg(feature = "read")]
+    pub(crate) fn set_origin(&mut self, origin: &Arc<Origin>) {
+        self.scope.origin = origin.clone();
+        self.shared = Arc::new(self.scope.clone());
     }
 
     pub(crate) fn set_format(&mut self, format: Format) {

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Format, Runtime};
 use crate::model::{Binding, Id, Origin, Time};
 
 /// Names a thread. The one with the empty id holds the gaps of captures that name none.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ThreadKey {
     pub(crate) runtime: Runtime,
     pub(crate) id: Id,
 }
 
 /// The context that a run of facts shares, so that each fact pays one pointer for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Scope {
+    #[serde(skip)]
     pub(crate) origin: Arc<Origin>,
     pub(crate) format: Option<Format>,
     /// The attempt that a normalized record names for itself.

@@ -139,7 +139,7 @@ macro_rules! registry {
         }
 
         /// The translator of any format.
-        #[derive(Clone, Debug)]
+        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
         pub(crate) enum AnyTranslator {
             $($(#[$only] $format(Box<$module::$format>),)*)*
         }

@@ -3,6 +3,8 @@
 use std::fmt::Debug;
 
 use arrayvec::ArrayString;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Emitter, FormatSpec, Remarked};
 use crate::json::Value;
@@ -13,7 +15,10 @@ use crate::model::{Code, Remark, Tokens, Usage};
 /// [`decode`](Self::decode) has no state, so the parts of one file can be decoded on different
 /// threads. [`fold`](Self::fold) then sees the events in order, and `Self` is what it remembers.
 /// Neither counts anything.
-pub(crate) trait Translator: Clone + Debug + Default {
+///
+/// The cache stores `Self` between two lines, so it holds no content. Its serialized form may change
+/// in any release, and may skip items: an audit is never cached.
+pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOwned {
     const SPEC: FormatSpec;
 
     /// What matters of one event. It holds no content.

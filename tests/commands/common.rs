@@ -13,8 +13,14 @@ pub use crate::recordings::*;
 pub fn truetally() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_truetally"));
     command.env("HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-home"));
-    let places =
-        ["CODEX_HOME", "XDG_DATA_HOME", "OPENCODE_DB", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"];
+    let places = [
+        "CODEX_HOME",
+        "XDG_DATA_HOME",
+        "XDG_CACHE_HOME",
+        "OPENCODE_DB",
+        "CLAUDE_CONFIG_DIR",
+        "GEMINI_CLI_HOME",
+    ];
     for name in
         places.into_iter().chain(["TRUETALLY_PRICES", "TRUETALLY_TIMEZONE", "TRUETALLY_ALIASES"])
     {

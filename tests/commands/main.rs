@@ -8,6 +8,8 @@ mod live;
 mod recordings;
 
 mod audit;
+#[cfg(unix)]
+mod cache;
 mod cases;
 #[cfg(unix)]
 mod docs;

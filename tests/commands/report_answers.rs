@@ -51,6 +51,10 @@ fn a_price_depends_on_provider_tier_alias_and_range() {
         std::fs::write(&file, prices.to_string()).unwrap();
         let report = json(&run(&["sum", "--json", "--prices"], [&file, &path]));
         assert_eq!(report["listPriceEstimate"]["usd"].as_f64(), usd, "{provider} {model} {tier}");
+        // The gate keeps requests apart only at the sizes where real lists change their rates.
+        if model == "ranged" {
+            continue;
+        }
         let suite = tempfile::tempdir().unwrap();
         std::fs::copy(&path, suite.path().join("task.jsonl")).unwrap();
         let mut gate = truetally();

@@ -188,7 +188,9 @@ fn start(args: &Args, query: &Query) -> Result<Follower> {
     let template = args.reading.origin(args.bindings.resolve()?);
     let mut settings = args.live.settings(template, args.reading.options())?;
     query.prepare(&mut settings.options);
-    if args.local || args.paths.is_empty() && !stdin_is_piped() {
+    let is_local = args.local || args.paths.is_empty() && !stdin_is_piped();
+    settings.cache = args.reading.caching.or(|| is_local.then(read::Cache::of_user)?);
+    if is_local {
         let paths = read::local_paths();
         if !paths.iter().any(|path| path.exists()) {
             let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();

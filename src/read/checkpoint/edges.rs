@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Checkpoint;
 use crate::read::open::{self, Opened};
+use crate::read::segments::Slice;
 
 /// Enough to take in a time or an id at either end.
 const EDGE_BYTES: usize = 256;
@@ -19,6 +20,16 @@ pub struct Edges {
 }
 
 impl Edges {
+    /// The edges of the first `len` bytes of `file`.
+    pub fn of(file: &File, len: u64) -> io::Result<Self> {
+        let edge = |range| {
+            let mut bytes = Vec::new();
+            Slice { file, range }.read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let size = len.min(EDGE_BYTES as u64);
+        Ok(Self { len, head: edge(0..size)?, tail: edge(len - size..len)? })
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }

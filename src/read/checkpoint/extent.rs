@@ -7,10 +7,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
+use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha256};
 
 use super::Checkpoint;
 use crate::read::open;
+use crate::read::segments::Slice;
 
 /// The first `bytes` of a capture, as they lie on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +38,40 @@ pub struct Hasher {
     prefixes: Vec<Extent>,
 }
 
+/// A hash that can go on in another process. It stands at the end of a block of SHA-256, where
+/// none of the hashed bytes wait in its buffer.
+#[derive(Serialize, Deserialize)]
+pub struct HashState {
+    bytes: u64,
+    sha256: Vec<u8>,
+}
+
 impl Hasher {
+    /// Hashes the first `len` bytes of `file`, `from` where an earlier hash of it stopped. The
+    /// `marks` before that are passed over.
+    pub fn go_on(
+        from: Option<&HashState>,
+        marks: &[u64],
+        file: &File,
+        len: u64,
+    ) -> io::Result<(Self, HashState)> {
+        const BLOCK_BYTES: u64 = 64;
+        let restore = |state: &HashState| {
+            Some((Sha256::deserialize(state.sha256.as_slice().try_into().ok()?).ok()?, state.bytes))
+        };
+        let (sha256, bytes) = from.and_then(restore).unwrap_or_default();
+        let marks = marks.iter().copied().filter(|&mark| mark >= bytes).collect();
+        let mut hasher = Self { sha256, bytes, marks, prefixes: Vec::new() };
+        let hash_to = |hasher: &mut Self, end| {
+            let slice = Slice { file, range: hasher.bytes..end };
+            io::copy(&mut io::BufReader::with_capacity(64 * 1024, slice), hasher)
+        };
+        hash_to(&mut hasher, len - len % BLOCK_BYTES)?;
+        let state = HashState { bytes: hasher.bytes, sha256: hasher.sha256.serialize().to_vec() };
+        hash_to(&mut hasher, len)?;
+        Ok((hasher, state))
+    }
+
     pub fn with_marks(marks: impl IntoIterator<Item = u64>) -> Self {
         let mut hasher = Self { marks: marks.into_iter().collect(), ..Self::default() };
         // The empty prefix is there before any byte is.

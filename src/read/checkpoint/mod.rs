@@ -6,13 +6,15 @@
 
 mod edges;
 mod extent;
+mod sample;
 mod stamp;
 
 use std::io;
 use std::path::Path;
 
 pub use self::edges::Edges;
-pub use self::extent::{Extent, Hasher, Tap, prefixes, starts};
+pub use self::extent::{Extent, HashState, Hasher, Tap, prefixes, starts};
+pub use self::sample::Sample;
 pub use self::stamp::Stamp;
 
 /// What has become of the bytes that were read from a path.

@@ -1,17 +1,22 @@
 //! What the file system says about a file, which changes whenever its bytes do.
 
 use std::fmt;
+use std::fs::{File, Metadata};
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
 
 use crate::read::store;
 use crate::runtimes::Format;
 
 /// A file's size, inode and times. Ledgers store its text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    len: u64,
+    pub len: u64,
     inode: u64,
+    /// A new file may be given the inode of one that was just deleted.
+    created: Option<SystemTime>,
     /// This time can be set, as restoring a backup does.
     pub modified: SystemTime,
     /// This one cannot. It also moves when the file is copied, renamed or given other permissions.
@@ -21,8 +26,16 @@ pub struct Stamp {
 impl Stamp {
     /// There is none unless `path` leads to a regular file.
     pub fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok().filter(|file| file.is_file())?;
-        let modified = file.modified().ok()?;
+        Self::new(&path.metadata().ok()?)
+    }
+
+    pub fn of_file(file: &File) -> Option<Self> {
+        Self::new(&file.metadata().ok()?)
+    }
+
+    fn new(file: &Metadata) -> Option<Self> {
+        let (modified, created) =
+            (file.modified().ok().filter(|_| file.is_file())?, file.created().ok());
         #[cfg(unix)]
         let (inode, changed) = {
             use std::os::unix::fs::MetadataExt;
@@ -30,8 +43,8 @@ impl Stamp {
             (file.ino(), UNIX_EPOCH + Duration::new(seconds.unwrap_or(0), nanos.unwrap_or(0)))
         };
         #[cfg(not(unix))]
-        let (inode, changed) = (0, file.created().map_or(modified, |made| made.max(modified)));
-        Some(Self { len: file.len(), inode, modified, changed })
+        let (inode, changed) = (0, created.map_or(modified, |made| made.max(modified)));
+        Some(Self { len: file.len(), inode, created, modified, changed })
     }
 
     /// The stamps of a capture's files: one, or all of a store's.
@@ -41,6 +54,15 @@ impl Stamp {
             return Some(vec![Self::of(path)?]);
         }
         store::files(path).iter().map(|file| Self::of(file)).collect()
+    }
+
+    /// The same, unless the capture is a folder.
+    pub fn of_one_capture(path: &Path) -> Option<Vec<Self>> {
+        Self::of(path).and_then(|_| Self::of_capture(path))
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        (self.inode, self.created) == (other.inode, other.created)
     }
 
     /// Whether any further write would give another stamp. File times move in ticks, so a file

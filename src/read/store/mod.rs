@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::sqlite::side_file;
 use self::tree::Folder;
 use crate::runtimes::{Container, Database, Tree};
 use crate::{Capture, Error, Filter, Format, Options, Origin, State};
@@ -111,20 +112,20 @@ pub fn is_store_format(format: Format) -> bool {
     matches!(format.spec().container, Container::Database(_) | Container::Tree(_))
 }
 
-/// Reads the whole store.
+/// A capture that has been fed the whole store.
 pub fn read(
     path: &Path,
     origin: &Origin,
     options: &Options,
     filter: &Filter,
-) -> Result<State, Error> {
+) -> Result<Capture, Error> {
     let start = || start(path, origin, options).with_filter(filter.clone());
     let Some((_, tree)) = tree(path) else {
-        return sqlite::read(path, origin, options.strict, start)?.finish();
+        return sqlite::read(path, origin, options.strict, start);
     };
     let mut capture = start();
     tree.feed_all(&mut capture)?;
-    capture.finish()
+    Ok(capture)
 }
 
 /// Which sessions to look at.

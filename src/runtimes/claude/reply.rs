@@ -1,5 +1,7 @@
 //! A reply of the model and a sum by model, which are the same in streams and transcripts.
 
+use serde::{Deserialize, Serialize};
+
 use crate::json::Value;
 use crate::model::{ByModel, Code, Fact, Fingerprint, Id, Item, Request, Role, Tokens, Usage};
 use crate::runtimes::{Emitter, has_unknown_counts};
@@ -11,7 +13,7 @@ const SUMS: [&str; 4] =
     ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
 
 /// One line of a reply. Each content block has a line of its own, with the whole usage again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub(super) id: Box<str>,
     pub(super) model: Option<Id>,
@@ -24,6 +26,7 @@ pub(crate) struct Reply {
     pub(super) has_stopped: bool,
     pub(super) calls_tool: bool,
     pub(super) is_aborted: bool,
+    #[serde(skip)]
     item: Option<Item>,
 }
 

@@ -1,5 +1,7 @@
 //! What Codex's three interfaces share, in their three spellings.
 
+use serde::{Deserialize, Serialize};
+
 use crate::json::Value;
 use crate::model::{Fact, Gap, Id, Item, Usage, without_credentials};
 use crate::runtimes::{Emitter, has_unknown_counts, nested_usage};
@@ -27,7 +29,7 @@ pub(super) const CAMEL_CASE: Keys = [
 ];
 
 /// A thread's running counter, and the last request that went into it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     pub(crate) total: Usage,
     pub(crate) last: Usage,

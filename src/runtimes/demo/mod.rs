@@ -1,5 +1,7 @@
 //! A made-up agent, which exists only in tests. It shows all that a new runtime needs.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Decoded, Emitter, Files, Format, FormatSpec, Limit, Marker, Rules, RuntimeSpec, SourceRole,
     Translator, has_unknown_counts, nested_usage,
@@ -21,7 +23,7 @@ const COUNTS: [&str; 5] =
     ["input_tokens", "output_tokens", "cached_tokens", "written_tokens", "thought_tokens"];
 
 /// What the fold remembers: the turn that is open.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct DemoLog(Option<Id>);
 
 #[derive(Debug)]

@@ -1,12 +1,14 @@
 //! `gemini --output-format json`: one document with the usage of the whole process, and no time.
 
+use serde::{Deserialize, Serialize};
+
 use super::stream::state_turn;
 use super::{RESULTS, tokens};
 use crate::json::Value;
 use crate::model::{Code, Covers, Fact, Fingerprint, Id, Total, TurnState, Usage, id};
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GeminiJson;
 
 #[derive(Debug)]

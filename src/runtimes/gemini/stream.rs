@@ -1,5 +1,7 @@
 //! `gemini --output-format stream-json`. Only its last event has usage: that of the whole process.
 
+use serde::{Deserialize, Serialize};
+
 use super::{RESULTS, tokens};
 use crate::json::Value;
 use crate::model::{
@@ -10,7 +12,7 @@ use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translat
 /// A chat may stamp the last reply a moment after the result. No other process starts this soon.
 const SLACK_MILLIS: i64 = 100;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GeminiStream {
     /// The id and the time of the process that has no result yet.
     running: Option<(Id, Option<Time>)>,

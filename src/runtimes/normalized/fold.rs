@@ -3,13 +3,15 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::{Body, Record, Source};
 use crate::model::{
     About, Basis, Binding, Code, Fact, Fingerprint, Gap, Id, Reading, Request, Role, Turn, Usage,
 };
 use crate::runtimes::{Emitter, Format, Runtime, ThreadKey};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Normalized {
     /// The last reading of each counter's epoch, or `None` once it has fallen.
     counters: HashMap<String, Option<Usage>>,

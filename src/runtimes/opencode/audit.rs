@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::part::SessionTotal;
 use crate::model::{Code, Covers, Fact, Fingerprint, Gap, Id, Time, Total, Until, Usage};
 use crate::runtimes::Emitter;
@@ -13,7 +15,7 @@ pub(super) fn session_total(usage: Usage, until: Option<Time>) -> Total {
 }
 
 /// The session whose messages are being read, with its total.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Audit {
     pub(super) session: Id,
     pub(super) is_v2: bool,
@@ -68,7 +70,7 @@ impl Audit {
 }
 
 /// Finds the forks whose original was deleted. A copy keeps the time of its original.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Originals {
     times: HashSet<Time>,
     /// The session, the line and the time of each copy of a message that had a price.

@@ -1,5 +1,7 @@
 //! The document that `opencode export` prints, or `opencode session export` in OpenCode 2.
 
+use serde::{Deserialize, Serialize};
+
 use super::fold::Sessions;
 use super::part::{self, SessionEvent};
 use super::{MESSAGE_MARKERS, response};
@@ -7,7 +9,7 @@ use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeExport(Sessions);
 
 impl Translator for OpenCodeExport {

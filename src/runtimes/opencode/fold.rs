@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::audit::{self, Audit, Originals};
 use super::part::{self, SessionEvent, Update};
 use super::response::Response;
@@ -11,14 +13,14 @@ use crate::model::{
 };
 use crate::runtimes::{Container, Emitter, FormatSpec};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Sessions {
     sessions: HashMap<Id, Session>,
     audit: Option<Audit>,
     originals: Originals,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Session {
     created: Option<Time>,
     /// The messages that a fork copied. They keep their time, so they are older than the session.
@@ -33,7 +35,7 @@ struct Session {
 }
 
 /// The message that the last event was about.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Current {
     message: Message,
     time: Option<Time>,

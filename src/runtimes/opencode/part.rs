@@ -2,6 +2,8 @@
 
 use arrayvec::ArrayString;
 
+use serde::{Deserialize, Serialize};
+
 use super::response::Response;
 use super::tokens;
 use crate::json::Value;
@@ -69,7 +71,7 @@ pub(crate) struct Session {
     pub(crate) total: Option<SessionTotal>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct SessionTotal {
     pub(crate) usage: Usage,
     pub(crate) updated: Option<Time>,

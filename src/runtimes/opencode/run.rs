@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use serde::{Deserialize, Serialize};
+
 use super::STEP_MARKERS;
 use super::fold::Sessions;
 use super::part::{SessionEvent, Update, millis, part};
@@ -13,7 +15,7 @@ use crate::runtimes::{
     Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator, string_after,
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeRun(Sessions);
 
 impl Translator for OpenCodeRun {

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
 
 use super::fold::Sessions;
 use super::part::{self, SessionEvent, Update, millis};
@@ -11,7 +12,7 @@ use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeServer(Sessions);
 
 impl Translator for OpenCodeServer {

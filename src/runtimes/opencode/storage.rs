@@ -1,5 +1,7 @@
 //! The `storage/` folder of OpenCode 1.0 and 1.1, with a file for each session, message and part.
 
+use serde::{Deserialize, Serialize};
+
 use super::MESSAGE_MARKERS;
 use super::fold::Sessions;
 use super::part::{self, SessionEvent};
@@ -17,7 +19,7 @@ const TREE: Tree = Tree {
     other_folders: &["project", "session_diff", "session_share", "share", "todo", "permission"],
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeStorage(Sessions);
 
 impl Translator for OpenCodeStorage {

@@ -1,5 +1,7 @@
 //! `opencode.db`. The queries in [`schema`] give each row as an event.
 
+use serde::{Deserialize, Serialize};
+
 use super::fold::Sessions;
 use super::part::{self, SessionEvent};
 use super::{MESSAGE_MARKERS, response, schema, server};
@@ -7,7 +9,7 @@ use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeStore(Sessions);
 
 impl Translator for OpenCodeStore {

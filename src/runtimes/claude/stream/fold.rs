@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::{FinalCounts, Printed, Span, StreamEvent, TurnResult};
 use crate::model::{
     About, ByModel, Code, Covers, Fact, Fingerprint, Id, Request, Role, StandIn, Time, Tokens,
@@ -11,7 +13,7 @@ use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
 
 /// The state of one session. `/clear` and a concatenated file start another.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ClaudeStream {
     /// The turns that have no result yet. A background agent holds results back.
     open: VecDeque<OpenTurn>,
@@ -30,7 +32,7 @@ pub(crate) struct ClaudeStream {
     last_result: Option<(Id, u64)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct OpenTurn {
     /// The id of its first reply, which a transcript knows it by too.
     id: Option<Id>,

@@ -1,5 +1,7 @@
 //! Folds a transcript: whose requests these are, how each turn ended, and which went unanswered.
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::{Prompt, Row, TranscriptEvent};
 use crate::model::{
     About, Code, Covers, Fact, Fingerprint, Gap, Id, Role, StandIn, Time, Total, Turn, TurnState,
@@ -9,7 +11,7 @@ use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
 
 /// The state of one session or sub-agent. Concatenated files each start afresh.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ClaudeTranscript {
     session: Option<Id>,
     /// A prompt that has no reply yet, with its line and its time.
@@ -36,7 +38,7 @@ pub(crate) struct ClaudeTranscript {
     totals: Vec<(Total, u64, Option<Time>)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct OpenTurn {
     /// The id of its first reply, which a stream knows it by too.
     id: Id,

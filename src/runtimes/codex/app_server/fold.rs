@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::{Change, Notification};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState, Until,
@@ -10,14 +12,14 @@ use crate::model::{
 use crate::runtimes::Emitter;
 use crate::runtimes::codex::shared::Snapshot;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexAppServer {
     threads: HashMap<Id, Thread>,
     /// The thread of each turn, for replies that name only a turn.
     turn_threads: HashMap<Id, Id>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Thread {
     settings: Settings,
     /// The model that serves the present turn instead.
@@ -30,14 +32,14 @@ struct Thread {
     progress: Progress,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Settings {
     model: Option<Id>,
     provider: Option<Id>,
 }
 
 /// What the current turn has shown.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Progress {
     open: bool,
     has_model_item: bool,

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::ExecEvent;
 use crate::model::{Code, Fact, Fingerprint, Id, Report, TurnState, Usage, Verdict, id};
 use crate::runtimes::Emitter;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexExec {
     counters: HashMap<Id, Counter>,
     /// The last turn of this invocation.
@@ -15,7 +17,7 @@ pub(crate) struct CodexExec {
 }
 
 /// What a turn has shown so far. It becomes a fact only at its end, since it has no id before.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Turn {
     line: u64,
     items: u64,
@@ -24,7 +26,7 @@ struct Turn {
 }
 
 /// A thread's counter as this capture shows it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Counter {
     epoch: u32,
     last: Option<Usage>,

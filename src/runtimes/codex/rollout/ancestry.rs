@@ -4,19 +4,21 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Id, Role, Time};
 
 /// History is copied in one burst when a thread is made. A pause this long shows that it is over.
 const PAUSE_MILLIS: i64 = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Whose {
     Unmarked,
     Copied,
     Own,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ancestry {
     /// A fork always has its parent's history. A sub-agent mostly starts afresh.
     is_fork: bool,

@@ -1,9 +1,11 @@
 //! Follows a rollout's `token_count` events, which have no ids and repeat themselves.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Fingerprint, Usage, id};
 use crate::runtimes::codex::shared::Snapshot;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Counter {
     /// How often the counter has gone back to zero. Equal snapshots differ across a restart.
     restarts: u32,

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::ancestry::Ancestry;
 use super::counter::Counter;
 use super::decode::{Payload, Record, RolloutEvent, Session};
@@ -20,7 +22,7 @@ const FORK_IDS_SINCE: Version = Version(0, 120, 0);
 const IMPORTED: &str = "external-import-turn-";
 
 /// The state of one file. Concatenated files each start afresh.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexRollout {
     owner: Option<Owner>,
     /// Present if the thread may open with another's history.
@@ -38,7 +40,7 @@ pub(crate) struct CodexRollout {
     spawns: HashSet<Fingerprint>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Owner {
     written: Option<Time>,
     version: Option<Version>,
@@ -47,7 +49,7 @@ struct Owner {
     is_at_head: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Turns {
     /// The file marks its turns. Older releases write only the user's prompts.
     marked: bool,
@@ -60,7 +62,7 @@ struct Turns {
 }
 
 /// The signs that a response is under way.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Response {
     /// A `turn_context` came, which older releases write before every request.
     announced: bool,

@@ -1,11 +1,13 @@
 //! Decodes a chat's header, messages and edits.
 
+use serde::{Deserialize, Serialize};
+
 use crate::json::Value;
 use crate::model::{Id, Item, Time, Usage};
 use crate::runtimes::Decoded;
 use crate::runtimes::gemini::tokens;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ChatEntry {
     Header {
         session: Id,
@@ -22,7 +24,7 @@ pub(crate) enum ChatEntry {
     Removed,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
     Prompt,
     ToolResult,
@@ -32,7 +34,7 @@ pub(crate) enum Body {
 }
 
 /// A reply is written again whenever one of its tool calls changes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub(super) model: Option<Id>,
     /// `None` if the provider sent none.
@@ -48,6 +50,7 @@ pub(crate) struct Reply {
     /// It ran a built-in sub-agent, in a release that does not say under which id.
     pub(super) has_unnamed_child: bool,
     /// The calls that have ended.
+    #[serde(skip)]
     pub(super) items: Vec<Item>,
 }
 

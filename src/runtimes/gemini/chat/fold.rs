@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 use super::decode::{Body, ChatEntry, Reply};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, Item, Request, Time, Turn, TurnState, Until, Usage,
@@ -10,7 +12,7 @@ use crate::model::{
 use crate::runtimes::Emitter;
 
 /// The state of one session. Concatenated files each start afresh.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GeminiChat {
     began: Option<Time>,
     /// The entries that came before their header, if it is known to follow.
@@ -23,7 +25,7 @@ pub(crate) struct GeminiChat {
 }
 
 /// The reply that may still be written again.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct LastReply {
     id: Id,
     line: u64,
@@ -32,6 +34,7 @@ struct LastReply {
     prompt: Option<u64>,
     /// Its usage is not stated yet, because it may be that of the next reply.
     is_held: bool,
+    #[serde(skip)]
     items: Vec<Item>,
 }
 

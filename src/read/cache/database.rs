@@ -1,0 +1,229 @@
+//! Where the cache keeps its entries: one SQLite file, of which any part may be lost at any time.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
+
+/// Entries of another build never fit. See `build.rs`.
+const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("TRUETALLY_READER"));
+
+/// Without a sync, a power cut may damage the file. It is then made anew.
+const SCHEMA: &str = "
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS entry (
+        path TEXT NOT NULL,
+        variant INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        value BLOB NOT NULL,
+        UNIQUE (path, variant)
+    ) STRICT;";
+
+/// A writer holds the lock for milliseconds. One that was stopped is not waited for again.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// New entries share a transaction up to this size.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// One file has an entry for each set of flags that it was read with. The newest of them stay.
+const MAX_VARIANTS: u32 = 16;
+
+/// A capture's path, and a hash of all else that decides what its bytes are taken to say.
+#[derive(Debug)]
+pub struct Key {
+    pub path: String,
+    pub variant: i64,
+}
+
+impl Key {
+    fn checksum(&self, value: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for part in [BUILD.as_bytes(), self.path.as_bytes(), &self.variant.to_le_bytes(), value] {
+            hasher.update(part);
+        }
+        hasher.finalize()
+    }
+}
+
+#[derive(Debug)]
+pub struct Database {
+    path: PathBuf,
+    access: Access,
+    pending: Vec<(Key, Vec<u8>)>,
+}
+
+#[derive(Debug)]
+enum Access {
+    NotOpened,
+    Open { connection: Connection, is_writable: bool },
+    GivenUp,
+}
+
+impl Database {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, access: Access::NotOpened, pending: Vec::new() }
+    }
+
+    /// One look after another shares a lock, which keeps writers out until [`release`](Self::release).
+    pub fn get(&mut self, key: &Key) -> Option<Vec<u8>> {
+        let query = "SELECT checksum, value FROM entry WHERE path = ? AND variant = ?";
+        let connection = self.connection()?;
+        let began =
+            if connection.is_autocommit() { connection.execute_batch("BEGIN") } else { Ok(()) };
+        let found = began.and_then(|()| connection.prepare_cached(query)).and_then(|mut query| {
+            query.query_row((&key.path, key.variant), |row| row.try_into()).optional()
+        });
+        let (checksum, value): (u32, Vec<u8>) =
+            found.map_err(|error| self.give_up(&error)).ok()??;
+        (checksum == key.checksum(&value)).then_some(value)
+    }
+
+    pub fn release(&mut self) {
+        if let Access::Open { connection, .. } = &self.access
+            && !connection.is_autocommit()
+            && let Err(error) = connection.execute_batch("ROLLBACK")
+        {
+            self.give_up(&error);
+        }
+    }
+
+    /// Whether an entry that is put now may be kept.
+    pub fn is_writable(&mut self) -> bool {
+        self.connection();
+        matches!(self.access, Access::Open { is_writable: true, .. })
+    }
+
+    pub fn put(&mut self, key: Key, value: Vec<u8>) {
+        self.pending.push((key, value));
+        let sizes = self.pending.iter().map(|(_, value)| value.len());
+        if sizes.sum::<usize>() >= BATCH_BYTES {
+            self.flush();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.release();
+        let entries = std::mem::take(&mut self.pending);
+        if let Access::Open { connection, is_writable: is_writable @ true } = &mut self.access
+            && !entries.is_empty()
+            && let Err(error) = write(connection, &entries)
+        {
+            // A cache that is full or read-only can still be read.
+            *is_writable = false;
+            if is_damage(&error) {
+                self.give_up(&error);
+            }
+        }
+    }
+
+    /// Deletes the file, with all that it held.
+    pub fn clear(&mut self) -> io::Result<()> {
+        (self.access, self.pending) = (Access::NotOpened, Vec::new());
+        let journal = format!("{}-journal", self.path.display());
+        [&self.path, Path::new(&journal)].into_iter().try_for_each(|path| {
+            fs::remove_file(path).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => Ok(()),
+                _ => Err(error),
+            })
+        })
+    }
+
+    fn connection(&mut self) -> Option<&Connection> {
+        if let Access::NotOpened = self.access {
+            self.access = Access::GivenUp;
+            make_private(&self.path).ok()?;
+            match connect(&self.path) {
+                Ok(connection) => self.access = Access::Open { connection, is_writable: true },
+                Err(error) => self.give_up(&error),
+            }
+        }
+        if let Access::Open { connection, .. } = &self.access { Some(connection) } else { None }
+    }
+
+    /// Does without the cache from now on. A damaged one is deleted, for the next run to fill.
+    fn give_up(&mut self, error: &rusqlite::Error) {
+        if is_damage(error) {
+            let _ = self.clear();
+        }
+        self.access = Access::GivenUp;
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+/// Whether the fault is in the file's own bytes. Any other may pass.
+fn is_damage(error: &rusqlite::Error) -> bool {
+    use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
+    // A row of the wrong type has no code, and a schema that makes no sense has the generic one.
+    error.sqlite_error_code().is_none_or(|code| {
+        matches!(code, DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown)
+    })
+}
+
+/// Makes sure that `path` is a regular file which only its owner can read.
+fn make_private(path: &Path) -> io::Result<()> {
+    let (mut folder, mut file) = (DirBuilder::new(), File::options());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    }
+    if path.symlink_metadata().is_err() {
+        folder.recursive(true).create(path.parent().unwrap_or(path))?;
+        // Another process may be first.
+        let _ = file.write(true).create_new(true).open(path);
+    }
+    let found = path.symlink_metadata()?;
+    if !found.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&found) & 0o077 != 0 {
+        // This fails for a file that somebody else put into a shared folder, which is then not used.
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
+    Ok(())
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_timeout(PATIENCE)?;
+    connection.execute_batch(SCHEMA)?;
+    Ok(connection)
+}
+
+fn write(connection: &mut Connection, entries: &[(Key, Vec<u8>)]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let today = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400) as i32;
+    let last_pruned: i32 =
+        transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if last_pruned != today {
+        prune(&transaction)?;
+        transaction.pragma_update(None, "user_version", today)?;
+    }
+    for (key, value) in entries {
+        let mut insert = transaction.prepare_cached("REPLACE INTO entry VALUES (?, ?, ?, ?)")?;
+        insert.execute((&key.path, key.variant, key.checksum(value), value))?;
+    }
+    transaction.commit()
+}
+
+/// Drops the entries of files that are gone, and a file's oldest ones if it has many.
+fn prune(connection: &Connection) -> rusqlite::Result<()> {
+    let mut query = connection.prepare("SELECT DISTINCT path FROM entry")?;
+    let paths: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let mut delete = connection.prepare(
+        "DELETE FROM entry WHERE path = ?1 AND rowid NOT IN
+             (SELECT rowid FROM entry WHERE path = ?1 ORDER BY rowid DESC LIMIT ?2)",
+    )?;
+    paths.iter().try_for_each(|path| {
+        delete.execute((path, if Path::new(path).exists() { MAX_VARIANTS } else { 0 })).map(drop)
+    })
+}

@@ -1,0 +1,87 @@
+//! Remembers how far each capture was read, so that an unchanged file costs a `stat` and a grown
+//! one its new bytes.
+//!
+//! An [`Entry`] holds a [paused](crate::Capture::pause) capture, and the evidence by which its
+//! bytes are known again. Whatever goes wrong here, the caller reads the file as if there were no
+//! cache, so every function gives `None` in place of an error.
+
+mod database;
+mod entry;
+mod reading;
+
+use std::io;
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use self::database::{Database, Key};
+use self::entry::Entry;
+pub(crate) use self::reading::Cached;
+
+/// Where a [`Reader`](super::Reader) keeps what it has read. It changes no answer, holds no content,
+/// and may be deleted at any time. Any number of threads and processes may share one.
+///
+/// ```
+/// use truetally::Options;
+/// use truetally::read::{Cache, Reader, Search};
+///
+/// let folder = tempfile::tempdir()?;
+/// let reader = Reader::new(Options::default()).with_cache(Some(Cache::in_folder(folder.path())));
+/// let search = Search::new(["corpus/codex/0.177.3/resume"]);
+/// let (first, again) = (reader.read(&search)?.summary()?, reader.read(&search)?.summary()?);
+/// assert_eq!(first.digest, again.digest);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Cache(Arc<Mutex<Database>>);
+
+impl Cache {
+    /// The cache in `folder`. Both are made when they are first needed.
+    pub fn in_folder(folder: &Path) -> Self {
+        Self::in_file(folder.join("truetally-cache.db"))
+    }
+
+    /// The cache in the platform's cache folder, if the user has one.
+    pub fn of_user() -> Option<Self> {
+        Some(Self::in_folder(&dirs::cache_dir()?.join("truetally")))
+    }
+
+    pub(crate) fn in_file(path: PathBuf) -> Self {
+        // SQLite gives some relative names a meaning, such as `file:`.
+        Self(Arc::new(Mutex::new(Database::new(path::absolute(&path).unwrap_or(path)))))
+    }
+
+    /// Deletes all that it holds.
+    ///
+    /// # Errors
+    ///
+    /// If its file cannot be deleted.
+    pub fn clear(&self) -> io::Result<()> {
+        self.lock().clear()
+    }
+
+    /// Writes the entries that are waiting for others.
+    pub(crate) fn flush(&self) {
+        self.lock().flush();
+    }
+
+    /// It keeps other processes from writing until the next [`release`](Self::release) or flush.
+    fn get(&self, key: &Key) -> Option<Entry> {
+        let value = self.lock().get(key)?;
+        Entry::decode(value)
+    }
+
+    /// Lets other processes write, before work that may take long.
+    pub(crate) fn release(&self) {
+        self.lock().release();
+    }
+
+    fn put(&self, key: Key, entry: &Entry) {
+        if let Some(value) = entry.encode() {
+            self.lock().put(key, value);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Database> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

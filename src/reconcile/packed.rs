@@ -1,0 +1,240 @@
+//! The state of one capture in a form that is quick to write and to read back, for the cache.
+//!
+//! Unlike a [`Record`](super::Record) it is no contract: only the build that wrote it reads it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+use super::digest::Hash;
+use super::entry::Filter;
+use super::settle::Settled;
+use super::state::State;
+use super::tally::{Tally, TallyFields};
+use crate::model::{
+    Binding, Doubt, Fact, Fingerprint, Id, Message, Origin, PackedUsage, RateLimit, Remark,
+    Request, Role, StandIn, Time, Turn, TurnState,
+};
+use crate::runtimes::{Format, Place, Runtime, Scope, ThreadKey};
+
+/// The facts and remarks of one capture. Names and scopes are listed once, and cited by index.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Packed<'a> {
+    names: Vec<Id>,
+    scopes: Vec<PackedScope>,
+    #[serde(borrow)]
+    threads: Vec<(ThreadKey, Vec<(PackedPlace, PackedFact<'a>)>)>,
+    remarks: Vec<(ThreadKey, PackedPlace, Remark)>,
+    rate_limits: Vec<(Runtime, Time, RateLimit)>,
+    repeats: u64,
+}
+
+/// The index of the format; of the attempt, turn, model, provider and tier; and the stated binding.
+type PackedScope = (Option<usize>, [Option<usize>; 5], Option<AsJson<Arc<Binding>>>);
+
+/// The index of the scope, the line and the time.
+type PackedPlace = (usize, u64, Option<Time>);
+
+/// The facts of which an archive has many, and all the others.
+#[derive(Serialize, Deserialize)]
+enum PackedFact<'a> {
+    Request(#[serde(borrow)] Cow<'a, str>, PackedUsage, u64, Option<(Role, Doubt, bool)>),
+
+    Turn(usize, TurnState, u32, Option<u64>, [bool; 3], Option<StandIn>),
+    Levels(Vec<u64>),
+    Message(Message),
+    Other(AsJson<Box<Fact>>),
+}
+
+/// A value that leaves out some of its fields, which only a format that names them can read back.
+pub(crate) struct AsJson<T>(pub(crate) T);
+
+impl<T: Serialize> Serialize for AsJson<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::to_string(&self.0).map_err(ser::Error::custom)?)
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for AsJson<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        serde_json::from_str(<&str>::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(de::Error::custom)
+    }
+}
+
+#[derive(Default)]
+struct Packer {
+    packed: Packed<'static>,
+    names: HashMap<Id, usize>,
+    scopes: HashMap<*const Scope, usize>,
+}
+
+impl Packer {
+    fn name(&mut self, name: &Id) -> usize {
+        *self.names.entry(name.clone()).or_insert_with(|| {
+            self.packed.names.push(name.clone());
+            self.packed.names.len() - 1
+        })
+    }
+
+    fn place(&mut self, Place { scope, line, time }: &Place) -> PackedPlace {
+        let next = self.packed.scopes.len();
+        let index = *self.scopes.entry(Arc::as_ptr(scope)).or_insert(next);
+        if index == next {
+            let Scope { origin: _, format, attempt, stated, turn, model, provider, tier } =
+                &**scope;
+            let format = Format::ALL.iter().position(|known| Some(known) == format.as_ref());
+            let names = [attempt, turn, model, provider, tier];
+            let names = names.map(|name| name.as_ref().map(|name| self.name(name)));
+            self.packed.scopes.push((format, names, stated.clone().map(AsJson)));
+        }
+        (index, *line, *time)
+    }
+
+    fn fact(&mut self, fact: Fact) -> PackedFact<'static> {
+        match fact {
+            Fact::Request(Request { id, usage, check, role, doubt, disputed }) => {
+                let rest = Some((role, doubt, disputed)).filter(|rest| *rest != Default::default());
+                PackedFact::Request(
+                    id.into_string().into(),
+                    PackedUsage::of(usage),
+                    check.bits(),
+                    rest,
+                )
+            }
+            Fact::Turn(Turn { id, state, step, level, started, recorded, review, stand_in }) => {
+                let flags = [started, recorded, review];
+                PackedFact::Turn(self.name(&id), state, step, level, flags, stand_in)
+            }
+            Fact::Levels(levels) => PackedFact::Levels(levels),
+            Fact::Message(message) => PackedFact::Message(message),
+            other => PackedFact::Other(AsJson(Box::new(other))),
+        }
+    }
+}
+
+impl PackedFact<'_> {
+    fn add_to(self, state: &mut State, key: &ThreadKey, place: Place, names: &[Id]) -> Option<()> {
+        let fact = match self {
+            Self::Request(id, usage, check, rest) => {
+                let (usage, check) = (usage.unpack(), Fingerprint::from_number(check));
+                let (role, doubt, disputed) = rest.unwrap_or_default();
+                state.insert_request(
+                    key,
+                    place,
+                    Request { id: &*id, usage, check, role, doubt, disputed },
+                );
+                return Some(());
+            }
+            Self::Turn(id, state, step, level, [started, recorded, review], stand_in) => {
+                let id = names.get(id)?.clone();
+                Fact::Turn(Turn { id, state, step, level, started, recorded, review, stand_in })
+            }
+            Self::Levels(levels) => Fact::Levels(levels),
+            Self::Message(message) => Fact::Message(message),
+            Self::Other(fact) => *fact.0,
+        };
+        state.insert(key, place, fact);
+        Some(())
+    }
+}
+
+impl Packed<'_> {
+    /// Packs the state of one capture, without the notes of an audit.
+    pub(crate) fn of(state: &State) -> Self {
+        let mut packer = Packer::default();
+        for thread in &state.threads {
+            let facts =
+                thread.facts().map(|(fact, place)| (packer.place(place), packer.fact(fact)));
+            let facts = facts.collect();
+            packer.packed.threads.push((thread.key.clone(), facts));
+        }
+        for (thread, place, remark) in &state.remarks.all {
+            let place = packer.place(place);
+            packer.packed.remarks.push((thread.clone(), place, remark.clone()));
+        }
+        let limits = state.remarks.rate_limits.iter();
+        let limits = limits.map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()));
+        Self { rate_limits: limits.collect(), repeats: state.repeats, ..packer.packed }
+    }
+
+    /// The state again, as seen in the capture `origin`. `None` if an index leads nowhere.
+    pub(crate) fn unpack(self, origin: &Arc<Origin>) -> Option<State> {
+        let Self { names, scopes, threads, remarks, rate_limits, repeats } = self;
+        let scope = |(format, indexes, stated): PackedScope| {
+            let [attempt, turn, model, provider, tier] =
+                indexes.map(|index| names.get(index?).cloned());
+            let (origin, format) =
+                (origin.clone(), format.and_then(|at| Format::ALL.get(at).copied()));
+            let stated = stated.map(|stated| stated.0);
+            Arc::new(Scope { origin, format, attempt, stated, turn, model, provider, tier })
+        };
+        let scopes: Vec<_> = scopes.into_iter().map(scope).collect();
+        let place = |(scope, line, time): PackedPlace| {
+            Some(Place { scope: scopes.get(scope)?.clone(), line, time })
+        };
+        let mut state = State::new();
+        for (key, facts) in threads {
+            state.touch(&key);
+            for (at, fact) in facts {
+                fact.add_to(&mut state, &key, place(at)?, &names)?;
+            }
+        }
+        for (thread, at, remark) in remarks {
+            state.remarks.add(thread, place(at)?, remark);
+        }
+        for (runtime, time, limit) in rate_limits {
+            state.remarks.read(runtime, time, limit);
+        }
+        state.repeats = repeats;
+        Some(state)
+    }
+}
+
+/// What the threads of a whole capture add up to, which spares deriving and hashing them again.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Sums(Vec<(ThreadKey, Sum)>);
+
+#[derive(Serialize, Deserialize)]
+struct Sum(#[serde(with = "TallyFields")] Tally, u64, Option<Hash>);
+
+impl Sums {
+    /// Those of the settled threads that have no gap. There are none under a filter.
+    pub(crate) fn of(state: &State) -> Self {
+        let threads = state.threads.iter().filter(|_| state.filter == Filter::default());
+        let sums = threads.filter_map(|thread| {
+            let settled = thread.settled.as_ref().filter(|settled| settled.issues.is_empty())?;
+            Some((
+                thread.key.clone(),
+                Sum(settled.tally.clone(), settled.duplicates, settled.digest?),
+            ))
+        });
+        Self(sums.collect())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Gives them to a `state` that has the same facts as the one that they are of. Returns whether
+    /// they were of any use.
+    pub(crate) fn restore(self, state: &mut State) -> bool {
+        if self.is_empty() || state.filter != Filter::default() {
+            return false;
+        }
+        for (key, Sum(tally, duplicates, digest)) in self.0 {
+            if let Some(&index) = state.index.get(&key) {
+                state.unsettle(index);
+                state.keep(
+                    index,
+                    Settled { tally, duplicates, digest: Some(digest), ..Settled::default() },
+                );
+            }
+        }
+        true
+    }
+}
