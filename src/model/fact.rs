@@ -256,6 +256,8 @@ pub(crate) struct Message {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Outcome {
+    /// It is only a prompt, whose request may be under way. Any later message takes its place.
+    Prompted,
     #[default]
     Running,
     MayContinue,

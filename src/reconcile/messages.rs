@@ -31,6 +31,11 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
     let messages = draft.thread.messages.items();
     let mut order: Vec<usize> = (0..messages.len()).collect();
     order.sort_by_key(|&index| messages[index].place.moment());
+    let last = order.last().copied();
+    order.retain(|&index| {
+        let Message { outcome, settled, .. } = messages[index].fact;
+        outcome != Outcome::Prompted || Some(index) == last && !settled
+    });
     let order: Vec<usize> = (0..order.len())
         .filter(|&at| {
             let mut neighbours = order[at.saturating_sub(1)..].iter().take(3);
@@ -73,7 +78,7 @@ fn is_bare_error(message: &Message, settled: bool) -> bool {
 /// How a turn ended, given its last message.
 fn state(last: &Message) -> TurnState {
     match last.outcome {
-        Outcome::Running => TurnState::Unfinished,
+        Outcome::Prompted | Outcome::Running => TurnState::Unfinished,
         Outcome::CalledTools | Outcome::Resumes if !last.settled => TurnState::Unfinished,
         Outcome::Interrupted => TurnState::Interrupted,
         Outcome::Failed => TurnState::Failed,

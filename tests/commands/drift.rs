@@ -207,3 +207,20 @@ fn warm_ups_that_a_resume_filed_elsewhere_count_once_among_other_sessions() {
         ["claude/2.0.77", "claude/2.1.358"].map(corpus).iter().map(|path| total(path)).sum();
     assert_eq!(total(&corpus("claude")), apart);
 }
+
+#[test]
+fn opencode_2_killed_before_a_response_begins_leaves_an_unfinished_turn() {
+    let cut = |from: &str| {
+        format!(
+            "DELETE FROM session_message WHERE seq >= (SELECT max(seq) FROM session_message WHERE {from})
+             AND session_id = (SELECT session_id FROM session_message WHERE {from} ORDER BY seq DESC)"
+        )
+    };
+    // The first is a fork's only response. The second follows a call of a tool.
+    let own = "type = 'assistant' AND session_id IN (SELECT id FROM session_v2 WHERE fork_session_id NOTNULL)";
+    let last = "type = 'assistant' AND session_id IN (SELECT parent_id FROM session_v2)";
+    for (scenario, from) in [("fork", own), ("sub_agent", last)] {
+        let summary = changed_store(&format!("opencode-more/2.2.5/{scenario}"), &cut(from));
+        assert_eq!(codes(&summary), ["unfinished-turn"], "{scenario}");
+    }
+}

@@ -151,3 +151,15 @@ fn a_session_of_this_user_is_chosen_by_its_start_or_is_the_latest() {
         assert!(String::from_utf8_lossy(&why(&[prefix]).stderr).contains(message));
     }
 }
+
+#[test]
+fn opencode_2_names_the_same_tools_on_its_server_stream_as_in_its_store() {
+    let tools = |name: &str| {
+        let path = corpus("opencode-more/2.2.5/attach").join(name);
+        let report = json(&run(&["sum", "--json", "--by", "session", "--top", "1"], [&path]));
+        let session = report["groups"][0]["key"]["session"].as_str().unwrap();
+        json(&run(&["why", "--json", session], [path]))["tools"].take()
+    };
+    assert!(tools("event.sse").as_array().is_some_and(|tools| !tools.is_empty()));
+    assert_eq!(tools("event.sse"), tools("opencode.db"));
+}

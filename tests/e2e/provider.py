@@ -34,6 +34,10 @@ class Provider(ThreadingHTTPServer):
         self._scripts[marker] = deque(steps)
         return f"Carry out task [[{marker}]]."
 
+    def steps_left(self, marker: str) -> int:
+        """How many of its scripted steps have not been asked for yet."""
+        return len(self._scripts[marker])
+
     def bills(self, *markers: str) -> list[Counter[str]]:
         return [bill for marker, bill in self.ledger if marker in markers]
 

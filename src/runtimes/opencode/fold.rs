@@ -28,6 +28,9 @@ struct Session {
     current: Option<Current>,
     /// The last prompt, which the messages of OpenCode 2 do not name.
     prompt: Option<Fingerprint>,
+    /// Its line and time, while nothing has come of it. OpenCode 2 writes no message for a request
+    /// until the response begins, so this is all that a kill before then leaves.
+    unanswered: Option<(u64, Option<Time>)>,
     is_v2: bool,
     /// The steps of this turn on stdout that would mean something else in OpenCode 2, which may show
     /// itself only in the last step. Each is there as its message, with its usage, line and time.
@@ -138,6 +141,10 @@ impl Sessions {
     pub(super) fn close(&mut self, out: &mut Emitter) {
         self.audit.take().into_iter().for_each(|audit| audit.settle(out));
         self.originals.close(out);
+        for (id, session) in &mut self.sessions {
+            out.enter(id);
+            session.state_unanswered(false, out);
+        }
     }
 }
 
@@ -217,7 +224,11 @@ impl Session {
                 (current.message.outcome, current.may_recover) = (Outcome::Failed, may_recover);
                 current.state(out);
             }
-            Update::Prompt(prompt) => self.prompt = Some(prompt),
+            Update::Prompt(prompt) => {
+                self.prompt = Some(prompt);
+                self.unanswered =
+                    (self.is_v2 && self.current.is_none()).then_some((out.line, time));
+            }
             Update::Response(response) => return self.respond(*response, time, out),
             Update::Spent(usage) => {
                 let total =
@@ -225,6 +236,8 @@ impl Session {
                 out.fact(Fact::Total(Box::new(total)));
             }
             Update::Idle(outcome) => {
+                // An earlier reading may have ended at the prompt.
+                self.state_unanswered(true, out);
                 if let Some(mut current) = self.current.take() {
                     current.message.outcome =
                         current.message.outcome.max(outcome.unwrap_or_default());
@@ -241,6 +254,15 @@ impl Session {
             Update::Item(item) | Update::ItemOf(item, _) => out.item(item),
         }
         Ok(())
+    }
+
+    fn state_unanswered(&mut self, settled: bool, out: &mut Emitter) {
+        let Some(((line, time), key)) = self.unanswered.take().zip(self.prompt) else { return };
+        let here = (out.line, out.time);
+        (out.line, out.time, out.scope.model, out.scope.provider) = (line, time, None, None);
+        let outcome = Outcome::Prompted;
+        out.fact(Fact::Message(Message { key, outcome, settled, ..Message::default() }));
+        (out.line, out.time) = here;
     }
 
     /// States the steps so far again, as the messages that OpenCode 2 knows them by.
@@ -287,6 +309,8 @@ impl Session {
         current.provider = info.provider.or(current.provider.take());
         (current.prompt, current.is_compaction) = (info.prompt, is_compaction);
         current.may_recover = outcome == Outcome::Failed;
+        // Only `idle` or the next message shows that no request followed its tools.
+        current.message.settled &= is_migrated || outcome != Outcome::CalledTools;
         current.message.starts = current.message.starts.max(has_begun.into());
         // A total covers the requests that began before it.
         out.time = current.time.or(out.time);
@@ -309,6 +333,7 @@ impl Session {
         info: Option<&part::Message>,
         out: &mut Emitter,
     ) -> &mut Current {
+        self.unanswered = None;
         let mut starts = HashSet::new();
         if let Some(mut last) = self.current.take_if(|current| current.message.key != key) {
             let goes_on = last.may_recover

@@ -19,7 +19,23 @@ pub(super) fn remarks(event: Value<'_>, out: &mut Remarked) {
         "step-finish" | "assistant" => price(id),
         "compaction" => {
             price(id);
-            out.compaction(id);
+            if event.get("status").str() != Some("failed") {
+                out.compaction(id);
+            }
+        }
+        // The server of OpenCode 2 has an event for each of these.
+        "session.step.ended" => {
+            let [id, cost] = event.get("data").pick(["assistantMessageID", "cost"]);
+            out.cost(cost, |usd| Some(Remark::Cost(id.id()?, usd)));
+        }
+        "session.compaction.ended" => out.compaction(id),
+        "session.tool.input.started" => {
+            let [id, name] = event.get("data").pick(["id", "name"]);
+            out.call(id, name, true);
+        }
+        "session.tool.success" | "session.tool.failed" => {
+            let [id, content, error] = event.get("data").pick(["id", "content", "error"]);
+            out.result(id, if content.exists() { content } else { error });
         }
         "tool" if matches!(state.get("status").str(), Some("completed" | "error")) => {
             let [tool, name] = event.pick(["tool", "name"]);
