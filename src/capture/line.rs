@@ -54,7 +54,7 @@ pub(super) struct Decoder {
     shortener: Shortener,
     validator: Validator,
     pointer: Vec<String>,
-    bound: usize,
+    pub(super) bound: usize,
     skim: bool,
     remarks: Remarks,
     /// Holds the head of a long line.

@@ -248,8 +248,10 @@ fn piece(
     let (long, fresh) = match long_line {
         Some(long) => (long, bytes.get(OVERLAP..).unwrap_or_default()),
         None => {
-            let (long, json) = begin_long_line(bytes, decoder, spread);
-            (long_line.insert(long), json)
+            // How much more than the bound the piece has depends on the chunks.
+            let start = &bytes[..decoder.bound];
+            let (long, json) = begin_long_line(start, decoder, spread);
+            (long_line.insert(long), &bytes[start.len() - json.len()..])
         }
     };
     if let Long::Head(head) | Long::Condensed { head: Some(head), .. } = long {
@@ -263,7 +265,7 @@ fn piece(
     }
 }
 
-/// Chooses how to read a long line by its first piece, and returns the JSON in that piece.
+/// Chooses how to read a long line by its start, and returns the JSON with which that ends.
 fn begin_long_line<'a>(
     piece: &'a [u8],
     decoder: &mut Decoder,

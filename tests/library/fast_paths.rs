@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
 use truetally::internals::{self, Frame, Parser, Shortener, Splitter};
+use truetally::{Capture, Format, Options, Origin};
 
 use crate::common;
 
@@ -180,4 +181,17 @@ fn a_long_string_is_shortened_wherever_its_escapes_fall() {
         let short = shortened(text.as_bytes());
         assert!(short.len() < 600 && parse(&short).is_some(), "{}", short.escape_ascii());
     }
+}
+
+#[test]
+fn chunks_do_not_decide_whether_an_object_after_a_long_prefix_is_read() {
+    let text = format!("{} {{\"a\":1}}\n", "x".repeat(600));
+    let read = |size| {
+        let mut options = Options::default();
+        (options.format, options.max_event_bytes) = (Format::from_name("claude-transcript"), 256);
+        let mut capture = Capture::new(Origin::new("a"), &options);
+        text.as_bytes().chunks(size).try_for_each(|chunk| capture.feed(chunk))?;
+        capture.finish()?.summary()
+    };
+    assert_eq!(read(usize::MAX), read(7));
 }
