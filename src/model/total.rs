@@ -8,6 +8,11 @@ use super::{Id, Time, Usage};
 /// Usage by model, where the source names the model.
 pub(crate) type ByModel = Vec<(Option<Id>, Usage)>;
 
+/// The tokens of all the models together.
+pub(crate) fn tokens_of(models: &[(Option<Id>, Usage)]) -> u64 {
+    models.iter().map(|(_, usage)| usage.total()).fold(0, u64::saturating_add)
+}
+
 /// Says that a thread spent this much. Whatever it holds beyond the requests that it covers is a
 /// remainder, such as a title or a compaction, and counts too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +51,7 @@ impl Total {
     }
 
     pub(crate) fn tokens(&self) -> u64 {
-        self.usage.iter().map(|(_, usage)| usage.total()).fold(0, u64::saturating_add)
+        tokens_of(&self.usage)
     }
 
     /// Whether it is the amount of a process, with nothing to say when that ran.

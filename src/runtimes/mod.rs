@@ -12,6 +12,7 @@ mod normalized;
 mod opencode;
 
 mod emitter;
+mod open_turn;
 mod place;
 mod registry;
 mod remarks;
@@ -20,6 +21,7 @@ mod store;
 mod translate;
 
 pub(crate) use self::emitter::{Emitter, Statement};
+pub(crate) use self::open_turn::OpenTurn;
 pub(crate) use self::place::{Place, Scope, ThreadKey};
 pub(crate) use self::remarks::Remarked;
 pub(crate) use self::spec::*;

@@ -49,6 +49,8 @@ pub(super) struct TurnResult {
     pub(super) main_loop: Usage,
     pub(super) spent: ByModel,
     pub(super) span: Span,
+    /// How long the turn took.
+    pub(super) millis: Option<i64>,
 }
 
 /// What a result's sum by model covers.
@@ -147,7 +149,7 @@ fn partial(event: Value<'_>) -> Option<Printed> {
 }
 
 fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
-    let [id, usage, models, since, index, is_error, reason] = event.pick([
+    let [id, usage, models, since, index, is_error, reason, duration] = event.pick([
         "uuid",
         "usage",
         "modelUsage",
@@ -155,6 +157,7 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
         "result_index",
         "is_error",
         "terminal_reason",
+        "duration_ms",
     ]);
     let (span, models) = match (since.exists(), index.exists()) {
         (true, _) => (Span::SinceLastResult, since),
@@ -171,5 +174,6 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
     };
     let is_cut = subtype == "error_during_execution" && reason != "aborted_tools";
     let main_loop = reply::usage(usage)?;
-    Some((TurnResult { id: id.id()?, state, is_cut, main_loop, spent, span }, has_drifted))
+    let millis = duration.integer();
+    Some((TurnResult { id: id.id()?, state, is_cut, main_loop, spent, span, millis }, has_drifted))
 }

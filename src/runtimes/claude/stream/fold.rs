@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::decode::{FinalCounts, Printed, Span, StreamEvent, TurnResult};
 use crate::model::{
     About, ByModel, Code, Covers, Fact, Fingerprint, Id, Request, Role, StandIn, Time, Tokens,
-    Total, Turn, TurnState, Usage, id,
+    Total, Turn, TurnState, Usage, id, tokens_of,
 };
 use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
@@ -19,6 +19,8 @@ pub(crate) struct ClaudeStream {
     open: VecDeque<OpenTurn>,
     /// When the stretch of work that the next result covers began.
     since: Option<Time>,
+    /// The capture has the start of a turn. One that was rotated may begin within its first.
+    has_start: bool,
     /// The reply that `message_start` announced.
     partial: Option<(Box<str>, Usage)>,
     /// The main loop's replies since the last result.
@@ -40,10 +42,6 @@ struct OpenTurn {
     time: Option<Time>,
 }
 
-fn tokens(models: &[(Option<Id>, Usage)]) -> u64 {
-    models.iter().map(|(_, usage)| usage.total()).fold(0, u64::saturating_add)
-}
-
 impl ClaudeStream {
     pub(super) fn awaits_first_reply(&self) -> bool {
         self.open.back().is_some_and(|turn| turn.id.is_none())
@@ -63,6 +61,7 @@ impl ClaudeStream {
         match kind {
             Printed::Init { version, project } => {
                 out.about(About { version, project, ..About::default() });
+                self.has_start = true;
                 self.open.push_back(OpenTurn { id: None, line: out.line, time });
             }
             Printed::Reply { reply, is_sub_agents } => {
@@ -116,7 +115,13 @@ impl ClaudeStream {
     }
 
     fn result(&mut self, result: TurnResult, time: Option<Time>, out: &mut Emitter) {
-        let TurnResult { id, state, is_cut, main_loop, mut spent, span } = result;
+        let TurnResult { id, state, is_cut, main_loop, mut spent, span, millis } = result;
+        if !std::mem::replace(&mut self.has_start, true) {
+            // The result also covers the replies that are in the part before this one.
+            let began =
+                time.zip(millis).map(|(end, millis)| end.plus_millis(millis.saturating_neg()));
+            self.since = self.since.min(began);
+        }
         let last = self.last_result.replace((id.clone(), out.line));
         if let Some((_, line)) = last.filter(|(last, _)| *last == id) {
             // The capture repeats itself, and so does any turn that it has opened since.
@@ -126,10 +131,10 @@ impl ClaudeStream {
         let (unsummed, main_loop) = (self.take_unsummed(main_loop), main_loop.total());
         if span == Span::Process {
             spent = self.gain(spent, main_loop);
-            self.unsummed += i128::from(tokens(&unsummed));
+            self.unsummed += i128::from(tokens_of(&unsummed));
             spent.extend(unsummed);
         }
-        let (turn, sum) = (self.open.pop_front(), tokens(&spent));
+        let (turn, sum) = (self.open.pop_front(), tokens_of(&spent));
         let key = Fingerprint::of(&id);
         match turn.as_ref().map(|turn| turn.id.clone()) {
             // The result is the last word on its turn, whatever a transcript makes of it.
@@ -179,7 +184,7 @@ impl ClaudeStream {
     /// by this turn's `main_loop`, another process has begun.
     fn gain(&mut self, sum: ByModel, main_loop: u64) -> ByModel {
         let before = std::mem::replace(&mut self.process, sum.clone());
-        if tokens(&sum) < tokens(&before).saturating_add(main_loop) {
+        if tokens_of(&sum) < tokens_of(&before).saturating_add(main_loop) {
             return sum;
         }
         let earlier = |model: &Option<Id>| {

@@ -7,8 +7,8 @@ use crate::model::{
     About, Code, Covers, Fact, Fingerprint, Gap, Id, Role, StandIn, Time, Total, Turn, TurnState,
     Until, Verdict,
 };
-use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
+use crate::runtimes::{Emitter, OpenTurn};
 
 /// The state of one session or sub-agent. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub(crate) struct ClaudeTranscript {
     session: Option<Id>,
     /// A prompt that has no reply yet, with its line and its time.
     prompt: Option<(Id, u64, Option<Time>)>,
+    /// Its id is that of its first reply, which a stream knows it by too.
     turn: Option<OpenTurn>,
     is_warm_up: bool,
     /// This release records each request as it is sent.
@@ -36,14 +37,6 @@ pub(crate) struct ClaudeTranscript {
     latest: Option<Time>,
     /// The totals after which no work has begun yet, with their lines and times.
     totals: Vec<(Total, u64, Option<Time>)>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct OpenTurn {
-    /// The id of its first reply, which a stream knows it by too.
-    id: Id,
-    state: TurnState,
-    step: u32,
 }
 
 impl ClaudeTranscript {
@@ -180,21 +173,11 @@ impl ClaudeTranscript {
 
     fn begin_turn(&mut self, id: Id, out: &mut Emitter) {
         out.scope.turn = Some(id.clone());
-        self.turn = Some(OpenTurn { id, state: TurnState::Unfinished, step: 0 });
+        self.turn = Some(OpenTurn::new(id));
     }
 
     fn step(&mut self, state: TurnState, out: &mut Emitter) {
-        if let Some(turn) = self.turn.as_mut().filter(|turn| turn.step == 0 || turn.state != state)
-        {
-            (turn.state, turn.step) = (state, turn.step.saturating_add(1));
-            let fact = Turn {
-                step: turn.step,
-                started: true,
-                recorded: true,
-                ..Turn::new(turn.id.clone(), state)
-            };
-            out.fact(Fact::Turn(fact));
-        }
+        self.turn.iter_mut().for_each(|turn| turn.step(state, out));
     }
 
     /// Ends the turn in `state`, even if it never had a reply.

@@ -46,6 +46,8 @@ struct Progress {
     /// The model has written something since the counter last rose.
     unreported: bool,
     reported: bool,
+    /// The turn of the update that was taken for the baseline.
+    took_baseline: Option<Fingerprint>,
     epoch: u32,
 }
 
@@ -121,7 +123,13 @@ fn turn_key(out: &Emitter) -> Fingerprint {
 
 impl Thread {
     fn end_turn(&mut self, state: TurnState, out: &mut Emitter) {
-        let Progress { open, unreported, reported, .. } = self.progress;
+        let Progress { open, unreported, reported, took_baseline, .. } = self.progress;
+        if !open && took_baseline == Some(turn_key(out)) {
+            // The capture began within this turn, as a rotated log may. Its first update was either
+            // a request of the turn or the total from before it, sent again.
+            let gap = Gap::new(Code::SourceGap, turn_key(out));
+            out.fact(Fact::Gap(Gap { until: Until::Recorded, ..gap }));
+        }
         if let Some(review) = self.turn.clone().filter(|_| open && self.turn != out.scope.turn) {
             // A review starts under its child's turn id, and reports no usage here.
             out.scope.turn = Some(review.clone());
@@ -158,7 +166,7 @@ impl Thread {
         let known =
             self.level.or_else(|| total.since(last).filter(|_| self.progress.has_model_item));
         let Some(mut floor) = known else {
-            self.level = Some(total);
+            (self.level, self.progress.took_baseline) = (Some(total), Some(turn_key(out)));
             return out.uncounted(Verdict::Inherited, Some(total), id);
         };
         match total.since(floor).map(Usage::total) {

@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::decode::{Body, ChatEntry, Reply};
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Item, Request, Time, Turn, TurnState, Until, Usage,
-    Verdict,
+    About, Code, Fact, Fingerprint, Gap, Id, Item, Request, Time, TurnState, Until, Usage, Verdict,
 };
-use crate::runtimes::Emitter;
+use crate::runtimes::{Emitter, OpenTurn};
 
 /// The state of one session. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,8 +16,8 @@ pub(crate) struct GeminiChat {
     began: Option<Time>,
     /// The entries that came before their header, if it is known to follow.
     early: Option<Vec<(ChatEntry, u64)>>,
-    /// The id of the turn's prompt, its state, and how often that has changed.
-    turn: Option<(Id, TurnState, u32)>,
+    /// Its id is that of its prompt.
+    turn: Option<OpenTurn>,
     /// A compression is writing the kept history again.
     is_replaying: bool,
     last: Option<LastReply>,
@@ -97,15 +96,15 @@ impl GeminiChat {
         match body {
             Body::Reply(reply) => self.reply(id, *reply, out),
             _ if self.is_replaying => {}
-            Body::Prompt if self.turn.as_ref().is_some_and(|(turn, ..)| *turn == id) => {}
+            Body::Prompt if self.turn.as_ref().is_some_and(|turn| turn.id == id) => {}
             Body::Prompt => {
                 self.settle_reply(None, out);
                 out.scope.turn = Some(id.clone());
-                self.turn = Some((id, TurnState::Unfinished, 0));
+                self.turn = Some(OpenTurn::new(id));
                 self.step(TurnState::Unfinished, out);
             }
             Body::ToolResult
-                if self.turn.as_ref().is_some_and(|turn| turn.1 == TurnState::Interrupted) => {}
+                if self.turn.as_ref().is_some_and(|turn| turn.state == TurnState::Interrupted) => {}
             Body::ToolResult => self.step(TurnState::Unfinished, out),
             Body::Snapshot => {
                 self.is_replaying = true;
@@ -180,17 +179,7 @@ impl GeminiChat {
     }
 
     fn step(&mut self, state: TurnState, out: &mut Emitter) {
-        if let Some((id, known, step)) =
-            self.turn.as_mut().filter(|(_, known, step)| *step == 0 || *known != state)
-        {
-            (*known, *step) = (state, step.saturating_add(1));
-            out.fact(Fact::Turn(Turn {
-                step: *step,
-                started: true,
-                recorded: true,
-                ..Turn::new(id.clone(), state)
-            }));
-        }
+        self.turn.iter_mut().for_each(|turn| turn.step(state, out));
     }
 
     /// States what the end of the session's lines shows.

@@ -2,9 +2,11 @@
 //!
 //! The samples are the recordings in `corpus/` and the files in any `src/runtimes/*/samples/`.
 
+mod drift;
+
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde_json::Value;
@@ -13,31 +15,44 @@ use crate::follow::{Follower, Settings};
 use crate::ledger::Ledger;
 use crate::read::{Reader, Search};
 use crate::runtimes::Container;
-use crate::{Capture, Coverage, Error, Format, Options, Origin, State, Turns, UsageSummary};
+use crate::{
+    Capture, Coverage, Error, Format, Options, Origin, State, Summary, Turns, UsageSummary,
+};
 
 const SAMPLES_PER_FORMAT: usize = 3;
 const MARKER: &str = "MARK7q2x";
 
-/// A few short captures of each format that have usage and no gap.
-static SAMPLES: LazyLock<BTreeMap<Format, Vec<String>>> = LazyLock::new(|| {
+fn files() -> impl Iterator<Item = PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let walk = |folder| walkdir::WalkDir::new(root.join(folder)).sort_by_file_name();
-    let files = walk("corpus").into_iter().chain(walk("src/runtimes")).map(Result::unwrap);
-    let texts = files.filter_map(|file| fs::read_to_string(file.path()).ok());
-    let mut samples = BTreeMap::<_, Vec<_>>::new();
-    for text in texts.filter(|text| text.len() < 60_000 && text.starts_with(['{', 'd'])) {
+    walk("corpus").into_iter().chain(walk("src/runtimes")).map(|file| file.unwrap().into_path())
+}
+
+/// The captures of each format that have usage and no gap.
+static CAPTURES: LazyLock<BTreeMap<Format, Vec<String>>> = LazyLock::new(|| {
+    let texts = files().filter_map(|path| fs::read_to_string(path).ok());
+    let mut captures = BTreeMap::<_, Vec<_>>::new();
+    for text in texts.filter(|text| text.starts_with(['{', 'd'])) {
         let Ok(mut state) = read("a", &text) else { continue };
         let format = state.sources().find_map(|source| source.format);
         if let Some(format) = format.filter(|_| state.summary().is_ok_and(|summary| summary.ok)) {
-            let known = samples.entry(format).or_default();
-            known.extend((known.len() < SAMPLES_PER_FORMAT).then_some(text));
+            captures.entry(format).or_default().push(text);
         }
     }
-    samples
+    captures
 });
 
+fn captures() -> impl Iterator<Item = (Format, &'static str)> {
+    CAPTURES.iter().flat_map(|(&format, texts)| texts.iter().map(move |text| (format, &**text)))
+}
+
+/// A few short ones of each format.
 fn samples() -> impl Iterator<Item = (Format, &'static str)> {
-    SAMPLES.iter().flat_map(|(&format, texts)| texts.iter().map(move |text| (format, &**text)))
+    CAPTURES.keys().flat_map(|&wanted| {
+        let short =
+            captures().filter(move |(format, text)| *format == wanted && text.len() < 60_000);
+        short.take(SAMPLES_PER_FORMAT)
+    })
 }
 
 fn read_in(size: usize, name: &str, text: &str) -> Result<State, Error> {
@@ -58,6 +73,12 @@ fn result(mut state: State) -> (UsageSummary, Turns, String) {
 
 fn expected(text: &str) -> (UsageSummary, Turns, String) {
     result(read("a", text).unwrap())
+}
+
+fn is_silently_wrong(mut state: State, whole: Option<u64>) -> bool {
+    state.summary().is_ok_and(|Summary { usage, .. }| {
+        usage.coverage == Coverage::Reported && usage.tokens.total_tokens != whole
+    })
 }
 
 fn export(mut state: State) -> String {
@@ -95,9 +116,9 @@ fn each_object(value: &mut Value, edit: &mut dyn FnMut(&mut serde_json::Map<Stri
 fn every_format_of_text_has_a_sample() {
     for format in Format::ALL.iter().filter(|&&format| format != Format::Normalized) {
         let is_text = matches!(format.spec().container, Container::Lines | Container::Document(_));
-        assert_eq!(SAMPLES.contains_key(format), is_text, "{format}");
+        assert_eq!(samples().any(|sample| sample.0 == *format), is_text, "{format}");
     }
-    assert_eq!(expected(&SAMPLES[&Format::DemoLog][0]).0.tokens.total_tokens, Some(330));
+    assert_eq!(expected(&CAPTURES[&Format::DemoLog][0]).0.tokens.total_tokens, Some(330));
 }
 
 #[test]
@@ -142,6 +163,27 @@ fn a_replay_counts_once_in_one_file_or_merged_from_two() {
             assert_eq!(result(twice).0.tokens, expected(text).0.tokens, "{format}");
         }
     }
+}
+
+#[test]
+fn a_log_that_was_rotated_after_any_line_is_never_silently_wrong() {
+    let mut silent = Vec::new();
+    let short = captures()
+        .filter(|(_, text)| text.len() < 8_000 || std::env::var_os("ALL_DRIFT").is_some());
+    for (format, text) in samples().chain(short) {
+        let whole = expected(text).0.tokens.total_tokens;
+        for (at, _) in text.trim_end().match_indices("}\n{") {
+            let (Ok(mut both), Ok(rest)) = (read("a", &text[..at + 2]), read("b", &text[at + 2..]))
+            else {
+                continue;
+            };
+            both.merge(rest);
+            if is_silently_wrong(both, whole) {
+                silent.push(format!("{format}: {whole:?} tokens, cut at byte {at}"));
+            }
+        }
+    }
+    assert!(silent.is_empty(), "{silent:#?}");
 }
 
 #[test]
@@ -203,54 +245,4 @@ fn no_content_leaves() {
             );
         }
     }
-}
-
-/// Renames the type `name`, or else renames or nests the member `key`.
-fn drift(event: &mut Value, key: &str, name: Option<&str>, nests: bool) {
-    each_object(event, &mut |members| match (members.remove(key), name) {
-        (None, _) => {}
-        (Some(value), Some(name)) => {
-            let renamed = if value == name { format!("{name}_v2").into() } else { value };
-            members.insert(key.into(), renamed);
-        }
-        (Some(value), None) if nests => {
-            members.insert("v2".into(), serde_json::json!({ key: value }));
-        }
-        (Some(value), None) => _ = members.insert(format!("{key}_v2"), value),
-    });
-}
-
-/// A later release may rename a type, or rename or nest a count, and may take over in the middle of
-/// a file. The total then stands, or something says so.
-#[test]
-fn drift_is_never_silent() {
-    let mut silent = Vec::new();
-    for (format, text) in samples() {
-        let (events, whole) = (events(text), expected(text).0.tokens.total_tokens);
-        let mut names = std::collections::BTreeSet::new();
-        each_object(&mut Value::from(events.clone()), &mut |members| {
-            for (key, value) in members {
-                let is_type = ["type", "method", "demo"].contains(&&**key) && value.is_string();
-                if is_type || value.is_u64() || value.is_object() {
-                    names.insert((key.clone(), value.as_str().map(str::to_owned)));
-                }
-            }
-        });
-        let middle = events.len() / 2;
-        for (key, name) in names {
-            for (from, nests) in [(0, false), (middle, false), (middle, true)] {
-                let mut drifted = events.clone();
-                for event in &mut drifted[from..] {
-                    drift(event, &key, name.as_deref(), nests);
-                }
-                if let Ok(summary) = read("a", &spell(&drifted)).and_then(|mut all| all.summary())
-                    && summary.usage.coverage == Coverage::Reported
-                    && summary.usage.tokens.total_tokens != whole
-                {
-                    silent.push(format!("{format}: {key} {name:?} from {from}, nested: {nests}"));
-                }
-            }
-        }
-    }
-    assert!(silent.is_empty(), "{silent:#?}");
 }

@@ -1,0 +1,29 @@
+//! A turn of a record that marks no ends, whose state comes and goes with each line.
+
+use serde::{Deserialize, Serialize};
+
+use super::Emitter;
+use crate::model::{Fact, Id, Turn, TurnState};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct OpenTurn {
+    pub(crate) id: Id,
+    pub(crate) state: TurnState,
+    /// How often its state was stated.
+    step: u32,
+}
+
+impl OpenTurn {
+    pub(crate) fn new(id: Id) -> Self {
+        Self { id, state: TurnState::Unfinished, step: 0 }
+    }
+
+    /// States that it is now in `state`, unless that is what was last stated.
+    pub(crate) fn step(&mut self, state: TurnState, out: &mut Emitter) {
+        if self.step == 0 || self.state != state {
+            (self.state, self.step) = (state, self.step.saturating_add(1));
+            let turn = Turn::new(self.id.clone(), state);
+            out.fact(Fact::Turn(Turn { step: self.step, started: true, recorded: true, ..turn }));
+        }
+    }
+}
