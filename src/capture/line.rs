@@ -17,6 +17,9 @@ pub(super) struct Line {
     pub(super) oversized: bool,
 }
 
+// A line is moved several times, and a larger one would be moved by calls to `memcpy`.
+const _: () = assert!(size_of::<Line>() <= 128);
+
 #[derive(Debug)]
 pub(super) enum LineKind {
     Event(Decoded<AnyEvent>),

@@ -2,20 +2,18 @@
 
 use std::sync::LazyLock;
 
-use memchr::memmem::{self, Finder};
+use memchr::memmem;
 
+use crate::json::Word;
 use crate::runtimes::{Container, Format, FormatSpec, Marker};
 
 /// A marker, ready to be searched for.
-struct Search(Finder<'static>, &'static [&'static str]);
+struct Search(Word, &'static [&'static str]);
 
 impl Search {
     fn occurs_in(&self, bytes: &[u8]) -> bool {
         let Self(stem, endings) = self;
-        stem.find_iter(bytes).any(|at| {
-            let rest = &bytes[at + stem.needle().len()..];
-            endings.iter().any(|ending| rest.starts_with(ending.as_bytes()))
-        })
+        stem.occurs(bytes, |rest| endings.iter().any(|ending| rest.starts_with(ending.as_bytes())))
     }
 }
 
@@ -24,7 +22,7 @@ static SEARCHES: LazyLock<Vec<Vec<Search>>> = LazyLock::new(|| {
     let mut searches = Vec::new();
     for &format in Format::ALL {
         searches.resize_with(format as usize, Vec::new);
-        let search = |&Marker(stem, endings)| Search(Finder::new(stem), endings);
+        let search = |&Marker(stem, endings)| Search(Word::new(stem), endings);
         searches.push(format.spec().usage_markers.iter().map(search).collect());
     }
     searches

@@ -25,7 +25,7 @@ mod why;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use truetally::report::text;
 
 /// The exit statuses that scripts rely on.
@@ -55,6 +55,7 @@ struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     Sum(sum::Args),
     Why(why::Args),
@@ -75,12 +76,21 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, caching } = Cli::parse();
+    let Cli { command, caching } = parse();
     let result = command.map_or_else(|| overview::recent_days(&caching), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);
         status::ERROR
     }))
+}
+
+/// Builds only the flags of the command that is run. The help and errors need all the commands.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let mut whole = Cli::command();
+        whole.build();
+        whole.try_get_matches().err().unwrap_or(error).exit()
+    })
 }
 
 fn dispatch(command: Command) -> anyhow::Result<u8> {

@@ -4,12 +4,18 @@
 pub(super) const BLOCK: usize = 64;
 
 /// Follows the backslashes of a text from block to block.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Escapes {
     ends_in_escape: bool,
 }
 
 impl Escapes {
+    /// Whether the first byte of the next block is escaped.
+    #[inline(always)]
+    pub(super) fn is_pending(self) -> bool {
+        self.ends_in_escape
+    }
+
     /// The bytes of the next block that follow an odd number of backslashes.
     #[inline(always)]
     pub(super) fn next(&mut self, backslashes: u64) -> u64 {

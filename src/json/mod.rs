@@ -6,6 +6,7 @@ mod escapes;
 pub(crate) mod head;
 mod outline;
 mod parser;
+mod search;
 mod shorten;
 mod splitter;
 mod validate;
@@ -13,6 +14,7 @@ mod value;
 
 pub use self::parser::Parser;
 pub(crate) use self::parser::is_blank;
+pub(crate) use self::search::Word;
 pub use self::shorten::Shortener;
 pub use self::splitter::{Frame, MAX_EVENT_BYTES, Splitter};
 pub(crate) use self::splitter::{OVERLAP, PADDING};

@@ -12,7 +12,7 @@ use super::parser::SURROGATE_MARK;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Keys {
     /// The offset of the block in the line.
-    pub(super) block: usize,
+    pub(super) block: u32,
     pub(super) colons: u64,
     /// How many containers are open.
     pub(super) depth: u32,
@@ -22,13 +22,15 @@ pub(super) struct Keys {
 #[derive(Debug)]
 pub(super) struct Outline<'a> {
     text: &'a str,
+    /// The text, and at least eight more bytes.
+    padded: &'a [u8],
     keys: &'a [Keys],
     is_spoiled: Cell<bool>,
 }
 
 impl<'a> Outline<'a> {
-    pub(super) fn new(text: &'a str, keys: &'a [Keys]) -> Self {
-        Self { text, keys, is_spoiled: Cell::new(false) }
+    pub(super) fn new(text: &'a str, padded: &'a [u8], keys: &'a [Keys]) -> Self {
+        Self { text, padded, keys, is_spoiled: Cell::new(false) }
     }
 
     pub(super) fn root(&'a self) -> Spot<'a> {
@@ -71,19 +73,27 @@ impl<'a> Spot<'a> {
         if !self.bytes().starts_with(b"{") {
             return;
         }
-        let (text, mut next) = (self.outline.text.as_bytes(), self.keys);
-        while let Some(keys) = self.outline.keys.get(next as usize)
-            && keys.depth >= self.depth
-        {
+        let Outline { padded, keys, .. } = *self.outline;
+        let mut next = self.keys;
+        for keys in keys.get(next as usize..).unwrap_or_default() {
             next += 1;
-            let mut colons = if keys.depth == self.depth { keys.colons } else { 0 };
+            if keys.depth != self.depth {
+                if keys.depth < self.depth {
+                    return;
+                }
+                continue;
+            }
+            let mut colons = keys.colons;
             while colons != 0 {
-                let colon = keys.block + colons.trailing_zeros() as usize;
+                let colon = keys.block + colons.trailing_zeros();
                 colons &= colons - 1;
-                let key = &text[..colon - 1];
+                let end = colon as usize - 1;
+                let last = word_before(padded, end);
                 for (index, name) in names.iter().enumerate() {
-                    if key.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"\"")) {
-                        let (at, depth) = (colon as u32 + 1, self.depth + 1);
+                    let (word, mask) = last_word(name);
+                    if last & mask == word && (name.len() < 8 || ends_in_key(&padded[..end], name))
+                    {
+                        let (at, depth) = (colon + 1, self.depth + 1);
                         found(index, Self { at, keys: next, depth, ..self });
                         break;
                     }
@@ -129,4 +139,29 @@ impl<'a> Spot<'a> {
         }
         self.spoil()
     }
+}
+
+/// The eight bytes before `end`, with zeros for those before the start of the line.
+#[inline(always)]
+fn word_before(padded: &[u8], end: usize) -> u64 {
+    let word = |bytes: Option<&[u8; 8]>| bytes.map_or(0, |&bytes| u64::from_le_bytes(bytes));
+    match padded[..end].last_chunk() {
+        None => word(padded.first_chunk()) << (64 - 8 * end),
+        last => word(last),
+    }
+}
+
+/// The last eight bytes of a quote and `name`, and the mask of as many as there are. Both are
+/// constants once this is inlined, so that most keys are told apart by one comparison.
+#[inline(always)]
+fn last_word(name: &str) -> (u64, u64) {
+    let (mut word, len) = ([b'"'; 8], name.len().min(8));
+    word[8 - len..].copy_from_slice(&name.as_bytes()[name.len() - len..]);
+    let mask = u64::MAX << (8 * 7_usize.saturating_sub(len));
+    (u64::from_le_bytes(word) & mask, mask)
+}
+
+#[inline(always)]
+fn ends_in_key(text: &[u8], name: &str) -> bool {
+    text.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"\""))
 }

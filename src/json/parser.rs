@@ -62,6 +62,9 @@ impl Parser {
     }
 
     fn mark_lone_surrogates(&self, text: &mut [u8]) -> bool {
+        if text.len() < r#""\ud800""#.len() {
+            return false;
+        }
         let (mut from, mut marked) = (0, false);
         while let Some(offset) = self.unicode_escape.find(&text[from..]) {
             let at = from + offset;

@@ -13,9 +13,12 @@ pub(crate) const PADDING: usize = simd_json::INPUT_PADDING;
 /// The pieces of a long line overlap by this much, so a shorter word is whole in one of them.
 pub(crate) const OVERLAP: usize = 64;
 
+/// The buffer starts at this size, and doubles for a line that needs it.
+const FIRST_BYTES: usize = 64 * 1024;
+
 /// The most that is read at a time, so that the bytes are still in the processor's cache when they
-/// are parsed. The buffer starts at this size, and doubles only for a line that needs it.
-const READ_BYTES: usize = 64 * 1024;
+/// are parsed. The buffer grows to this size once a read has filled it.
+const READ_BYTES: usize = 128 * 1024;
 
 /// A line, or a piece of one that is over the bound.
 #[derive(Debug)]
@@ -92,7 +95,7 @@ impl Splitter {
 
     /// The largest capacity. A line at the bound may still end in "\r\n".
     fn most(&self) -> usize {
-        self.bound.saturating_add(2).max(READ_BYTES)
+        self.bound.saturating_add(2).max(FIRST_BYTES)
     }
 
     /// Room for more input. It is never empty once [`next_frame`](Self::next_frame) has returned
@@ -100,8 +103,9 @@ impl Splitter {
     pub fn spare(&mut self) -> &mut [u8] {
         let capacity = self.buffer.len().saturating_sub(PADDING);
         let most = self.most();
-        if self.pending.len() >= capacity / 2 && capacity < most {
-            let grown = capacity.saturating_mul(2).max(READ_BYTES);
+        let was_filled = self.pending.end == capacity && capacity < READ_BYTES;
+        if (was_filled || self.pending.len() >= capacity / 2) && capacity < most {
+            let grown = capacity.saturating_mul(2).max(FIRST_BYTES);
             let grown = if grown >= self.bound { most } else { grown };
             self.buffer.resize(grown + PADDING, 0);
         }

@@ -17,6 +17,9 @@ use super::outline::{Keys, Outline};
 /// One bit of a word says whether each open container is an object.
 const MAX_DEPTH: u32 = u64::BITS;
 
+/// A line with more runs of keys is left to the parser.
+const MAX_KEYS: usize = 1024;
+
 /// Validates lines with the widest vectors that the processor has.
 #[derive(Clone, Debug)]
 pub struct Validator {
@@ -59,9 +62,10 @@ impl Validator {
     fn outline<'a>(&'a mut self, padded: &'a [u8], len: usize) -> Option<Outline<'a>> {
         let Self { level, keys } = self;
         keys.clear();
+        keys.reserve_exact(MAX_KEYS);
         u32::try_from(len).ok()?;
         dispatch!(*level, simd => validate(simd, padded, len, keys))?;
-        Some(Outline::new(simdutf8::basic::from_utf8(&padded[..len]).ok()?, keys))
+        Some(Outline::new(simdutf8::basic::from_utf8(&padded[..len]).ok()?, padded, keys))
     }
 }
 
@@ -69,23 +73,19 @@ impl Validator {
 fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, keys: &mut Vec<Keys>) -> Option<()> {
     let text = padded.get(..len).filter(|text| text.starts_with(b"{"))?;
     let (blocks, _) = padded.get(..len.next_multiple_of(BLOCK))?.as_chunks::<BLOCK>();
-    let (mut escapes, mut grammar) = (Escapes::default(), Grammar::new());
-    // The lowest byte within long strings, which may hold no control character.
-    let mut lowest = u8x64::splat(simd, b' ');
-    for (nth, block) in blocks.iter().enumerate() {
-        let at = nth * BLOCK;
+    let (mut escapes, mut grammar, mut nth) = (Escapes::default(), Grammar::new(), 0);
+    while let Some(block) = blocks.get(nth) {
         let bytes = u8x64::load_array_ref(simd, block);
-        let quotes = bytes.simd_eq(b'"').to_bitmask();
         let backslashes = bytes.simd_eq(b'\\').to_bitmask();
-        let escaped = escapes.next(backslashes);
-        let letters = (bytes.simd_eq(b'n') | bytes.simd_eq(b't')).to_bitmask();
-        let rare = escaped & !(quotes | backslashes | letters);
-        if rare != 0 {
-            check_escapes(text, at, rare)?;
+        let mut quotes = bytes.simd_eq(b'"').to_bitmask();
+        if backslashes != 0 || escapes.is_pending() {
+            let escaped = escapes.next(backslashes);
+            check_escapes(text, nth * BLOCK, escaped & !(quotes | backslashes | letters(bytes)))?;
+            quotes &= !escaped;
         }
-        let quotes = quotes & !escaped;
-        if quotes == 0 && grammar.is_in_text {
-            lowest = lowest.min(bytes);
+        if quotes == 0 && grammar.is_in_text() {
+            bytes.simd_ge(b' ').all_true().then_some(())?;
+            (nth, escapes) = pass_text(simd, text, nth + 1, escapes)?;
             continue;
         }
         let folded = bytes | 0x20;
@@ -100,17 +100,54 @@ fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, keys: &mut Vec<Keys>) -
             zeros: bytes.simd_eq(b'0').to_bitmask(),
             digits: (bytes - b'0').simd_le(9).to_bitmask(),
         };
-        grammar.block(text, at, kinds, keys)?;
+        grammar.block(text, nth * BLOCK, kinds, keys)?;
+        nth += 1;
     }
-    (grammar.depth == 0 && lowest.simd_ge(b' ').all_true()).then_some(())
+    (grammar.depth == 0).then_some(())
+}
+
+/// Checks the blocks from the `nth` on that lie wholly within the open string, and returns the
+/// first that does not. Most bytes pass through here, so it keeps the registers to itself.
+#[inline(never)]
+fn pass_text<S: Simd>(
+    simd: S,
+    text: &[u8],
+    mut nth: usize,
+    mut escapes: Escapes,
+) -> Option<(usize, Escapes)> {
+    simd.vectorize(
+        #[inline(always)]
+        move || {
+            let (blocks, _) = text.as_chunks::<BLOCK>();
+            let mut lowest = u8x64::splat(simd, b' ');
+            while let Some(block) = blocks.get(nth) {
+                let (bytes, mut next) = (u8x64::load_array_ref(simd, block), escapes);
+                let quotes = bytes.simd_eq(b'"').to_bitmask();
+                let backslashes = bytes.simd_eq(b'\\').to_bitmask();
+                let escaped = next.next(backslashes);
+                let rare = escaped & !(quotes | backslashes | letters(bytes));
+                if quotes & !escaped | rare != 0 {
+                    break;
+                }
+                (lowest, escapes, nth) = (lowest.min(bytes), next, nth + 1);
+            }
+            lowest.simd_ge(b' ').all_true().then_some((nth, escapes))
+        },
+    )
+}
+
+/// The letters of the common escapes.
+#[inline(always)]
+fn letters<S: Simd>(bytes: u8x64<S>) -> u64 {
+    (bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r')).to_bitmask()
 }
 
 /// Checks the bytes of the block at `at` that follow a backslash, as far as they are in `text`.
-#[cold]
+#[inline(always)]
 fn check_escapes(text: &[u8], at: usize, mut escaped: u64) -> Option<()> {
     while escaped != 0 {
         match text.get(at + escaped.trailing_zeros() as usize..).unwrap_or_default() {
-            [] | [b'/' | b'b' | b'f' | b'r', ..] => {}
+            [] | [b'/' | b'b' | b'f', ..] => {}
             [b'u', rest @ ..] if rest.get(..4)?.iter().all(u8::is_ascii_hexdigit) => {}
             _ => return None,
         }
@@ -151,8 +188,6 @@ struct Grammar {
     /// All ones if a string is open.
     string: u64,
     is_in_key: bool,
-    /// A string is open that is no key.
-    is_in_text: bool,
     depth: u32,
     /// A bit for each open container, the innermost lowest. It is set for an object.
     objects: u64,
@@ -170,6 +205,12 @@ impl Grammar {
     #[inline(always)]
     fn new() -> Self {
         Self { commas: Previous(u64::MAX), ..Self::default() }
+    }
+
+    /// Whether a string is open that is no key.
+    #[inline(always)]
+    fn is_in_text(&self) -> bool {
+        self.string != 0 && !self.is_in_key
     }
 
     #[inline(always)]
@@ -194,7 +235,6 @@ impl Grammar {
         // Adding its first bit clears a string, and sets the bit of its closing quote.
         let cleared;
         (cleared, self.is_in_key) = strings.carrying_add(key_starts, self.is_in_key);
-        self.is_in_text = self.string != 0 && !self.is_in_key;
         let wrong = (expected ^ starts)
             | key_starts & !string_starts
             | (self.key_ends.after(cleared & !strings) ^ colons)
@@ -204,7 +244,8 @@ impl Grammar {
         if wrong & live != 0 || scalars == u64::MAX {
             return None;
         }
-        self.scalars(text, at, scalars & !kinds.digits | scalar_starts & kinds.zeros)
+        let unusual = scalars & !kinds.digits | scalar_starts & kinds.zeros;
+        if unusual == 0 { Some(()) } else { self.scalars(text, at, unusual) }
     }
 
     /// Pairs the `brackets` and files the `colons` by depth. Returns the bytes that are directly
@@ -223,7 +264,8 @@ impl Grammar {
             // Up to and including the next bracket, or all of the block.
             let before = brackets ^ brackets.wrapping_sub(1);
             if colons & before != 0 {
-                keys.push(Keys { block: at, colons: colons & before, depth: self.depth });
+                (keys.len() < keys.capacity()).then_some(())?;
+                keys.push(Keys { block: at as u32, colons: colons & before, depth: self.depth });
             }
             if brackets == 0 {
                 return Some(in_objects);
@@ -270,8 +312,8 @@ fn scalar_end(text: &[u8], at: usize) -> Option<usize> {
     let (before, rest) = text.split_at_checked(at)?;
     let end = match rest {
         _ if before.last()?.is_ascii_digit() => fraction_end(text, at)?,
-        [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => at + 4,
-        [b'f', b'a', b'l', b's', b'e', ..] => at + 5,
+        _ if rest.starts_with(b"null") || rest.starts_with(b"true") => at + 4,
+        _ if rest.starts_with(b"false") => at + 5,
         _ => {
             let whole = at + usize::from(rest.starts_with(b"-"));
             let end = if *text.get(whole)? == b'0' { whole + 1 } else { digits_end(text, whole)? };

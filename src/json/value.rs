@@ -4,7 +4,7 @@ use simd_json::{Node, StaticNode};
 
 use super::outline::Spot;
 use super::parser::SURROGATE_MARK;
-use crate::model::id::MAX_ID_UNITS;
+use crate::model::id::{self, MAX_ID_UNITS};
 use crate::model::{Id, MAX_TOKENS};
 
 /// A JSON value, or the absence of one, so that lookups chain without a check at each step.
@@ -138,6 +138,13 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub(crate) fn has_elements(self) -> bool {
+        match self.0 {
+            Source::Tape { nodes, .. } => matches!(nodes, [Node::Array { .. }, _, ..]),
+            Source::Outline(spot) => matches!(spot.bytes(), [b'[', next, ..] if *next != b']'),
+        }
+    }
+
     /// The text of a string.
     #[inline]
     pub fn str(self) -> Option<&'a str> {
@@ -188,6 +195,9 @@ impl<'a> Value<'a> {
     /// A whole number that JavaScript keeps exact, however it is spelled: `12`, `12.0`, `1.2e1`.
     #[inline]
     pub(crate) fn integer(self) -> Option<i64> {
+        if let Source::Tape { nodes: &[Node::Static(StaticNode::U64(whole)), ..], .. } = self.0 {
+            return (whole <= MAX_TOKENS).then_some(whole.cast_signed());
+        }
         let number = self.number()?;
         let whole = number as i64;
         (whole as f64 == number && whole.unsigned_abs() <= MAX_TOKENS).then_some(whole)
@@ -220,6 +230,11 @@ impl<'a> Value<'a> {
 
     pub(crate) fn id(self) -> Option<Id> {
         self.id_str().map(Id::from)
+    }
+
+    /// The same as [`id`](Self::id), for one that most events have in common, as a thread's.
+    pub(crate) fn repeated_id(self) -> Option<Id> {
+        self.id_str().map(id::repeated)
     }
 
     pub(crate) fn has_marked_surrogates(self) -> bool {

@@ -29,19 +29,12 @@ impl Fingerprint {
 
     /// The same as [`of`](Self::of), for an id that one event after another repeats.
     pub(crate) fn of_repeated(text: &str) -> Self {
-        thread_local! {
-            static RECENT: RefCell<[Option<(String, Fingerprint)>; 2]> = const { RefCell::new([None, None]) };
-        }
-        RECENT.with_borrow_mut(|recent| {
-            if let Some((_, known)) = recent.iter().flatten().find(|(id, _)| id == text) {
-                return *known;
-            }
-            recent.swap(0, 1);
-            let (id, fingerprint) = recent[0].get_or_insert_default();
+        thread_local!(static RECENT: Recent<(String, Fingerprint)> = const { Recent::new() });
+        let make = |(id, fingerprint): &mut (String, Self)| {
             text.clone_into(id);
             *fingerprint = Self::of(text);
-            *fingerprint
-        })
+        };
+        RECENT.with(|recent| recent.get(|(id, _)| id == text, make, |known| known.1))
     }
 
     pub(crate) fn and(self, bytes: impl AsRef<[u8]>) -> Self {
@@ -102,4 +95,37 @@ pub(crate) fn level(id: &str) -> Option<u64> {
 
 pub(crate) fn local(name: impl fmt::Display) -> Id {
     format!("{LOCAL}{name}").into()
+}
+
+/// `text` as an id, for one that event after event repeats. They share one copy.
+pub(crate) fn repeated(text: &str) -> Id {
+    thread_local!(static RECENT: Recent<Id> = const { Recent::new() });
+    RECENT.with(|recent| recent.get(|id| **id == *text, |id| *id = text.into(), Id::clone))
+}
+
+/// The last few values that a thread has made, the newest first.
+struct Recent<T>(RefCell<[Option<T>; 4]>);
+
+impl<T: Default> Recent<T> {
+    const fn new() -> Self {
+        Self(RefCell::new([const { None }; 4]))
+    }
+
+    /// Reads the value that `is_wanted`. If there is none, `make` turns the oldest into it.
+    #[inline]
+    fn get<R>(
+        &self,
+        is_wanted: impl Fn(&T) -> bool,
+        make: impl FnOnce(&mut T),
+        read: impl FnOnce(&T) -> R,
+    ) -> R {
+        let values = &mut *self.0.borrow_mut();
+        if let Some(known) = values.iter().flatten().find(|value| is_wanted(value)) {
+            return read(known);
+        }
+        (1..values.len()).rev().for_each(|at| values.swap(at, at - 1));
+        let value = values[0].get_or_insert_default();
+        make(value);
+        read(value)
+    }
 }

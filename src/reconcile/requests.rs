@@ -30,10 +30,12 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    /// An empty list with just the room for the requests of `other`.
-    pub(super) fn with_room_for(other: &Self) -> Self {
-        let (ids, rows) = (other.ids.len(), other.rows.len());
-        Self { ids: String::with_capacity(ids), rows: Vec::with_capacity(rows), removed: 0 }
+    /// Takes out the requests from index `at` on. None before it may be removed.
+    pub(super) fn split_off(&mut self, at: usize) -> Self {
+        let start = at.checked_sub(1).map_or(0, |before| self.rows[before].fact.id.offset());
+        let mut rows = self.rows.split_off(at);
+        rows.iter_mut().for_each(|row| row.fact.id = End::new(row.fact.id.offset() - start));
+        Self { ids: self.ids.split_off(start), rows, removed: std::mem::take(&mut self.removed) }
     }
 
     pub(super) fn is_empty(&self) -> bool {

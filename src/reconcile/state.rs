@@ -73,7 +73,7 @@ impl State {
     }
 
     /// Returns the thread's index. `alone` is what it added up to on its own, if that is known.
-    pub(super) fn merge_thread(&mut self, mut thread: Thread, alone: Option<Settled>) -> usize {
+    pub(super) fn merge_thread(&mut self, thread: Thread, alone: Option<Settled>) -> usize {
         let (known, repeats) = (self.threads.len(), self.repeats);
         let index = self.touch(&thread.key);
         let mut stands_alone = index == known && !thread.depends_on_relatives();
@@ -86,10 +86,8 @@ impl State {
             self.add_review(&turn.fact.id);
         }
         let requests = if index == known {
-            let room = Requests::with_room_for(&thread.requests);
-            let requests = std::mem::replace(&mut thread.requests, room);
             self.threads[index] = thread;
-            requests
+            self.enter_requests(index)
         } else {
             self.threads[index].absorb(thread)
         };
@@ -100,6 +98,22 @@ impl State {
             self.keep(index, settled);
         }
         index
+    }
+
+    /// Enters the requests of a new thread where they lie. From the first that is a repeat, it takes
+    /// them out and returns them.
+    fn enter_requests(&mut self, index: usize) -> Requests {
+        let requests = &self.threads[index].requests;
+        for nth in 0..requests.next_index() {
+            let (request, _) = requests.get(nth);
+            if request.role == Role::Removed
+                || self.seen.enter(&self.threads, Slot::new(index, nth), request.id).is_some()
+            {
+                return self.threads[index].requests.split_off(nth);
+            }
+            self.requested = self.requested.saturating_add(request.usage.total());
+        }
+        Requests::default()
     }
 
     /// Adds the record of a capture that was read, or skipped.

@@ -111,10 +111,11 @@ pub fn check(text: &[u8]) -> bool {
     });
     // A number is too long if it fills a block, which depends on where it starts.
     let (must, may) = (Twin::accepts(text, 63), Twin::accepts(text, 126));
+    let has_few_keys = text.iter().filter(|&&byte| byte == b':').count() <= 1024;
     let shown = text.escape_ascii();
     for mut validator in Validator::of_each_width() {
         if validator.read(&padded, text.len(), |_| ()).is_none() {
-            assert!(!must, "refused {shown}");
+            assert!(!(must && has_few_keys), "refused {shown}");
             continue;
         }
         assert!(may && parsed.is_some(), "accepted {shown}");

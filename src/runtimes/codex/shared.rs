@@ -46,7 +46,7 @@ impl Snapshot {
 #[derive(Debug)]
 pub(crate) struct EndedItem {
     pub(crate) item: Item,
-    pub(crate) children: Vec<Id>,
+    pub(crate) children: Box<[Id]>,
 }
 
 impl EndedItem {
@@ -76,7 +76,7 @@ pub(super) fn ended_item(item: Value<'_>) -> EndedItem {
         item.pick(["type", "status", "exit_code", "exitCode"]);
     let kind = item_kind(name.str().unwrap_or_default());
     let exit_code = if snake_code.exists() { snake_code } else { camel_code };
-    let children = if kind == "sub-agent" { spawned(item) } else { Vec::new() };
+    let children = if kind == "sub-agent" { spawned(item).into() } else { Box::default() };
     EndedItem { item: Item::new(kind, status.str(), exit_code.integer()), children }
 }
 
@@ -106,9 +106,9 @@ pub(super) fn project(remote: Value<'_>, folder: Value<'_>) -> Option<Id> {
 /// plus its output, or it has no total and a count under an unknown key.
 #[inline(always)]
 pub(super) fn has_drifted(usage: Value<'_>, keys: Keys, total_key: &str) -> bool {
-    let [input, output, total] = usage.pick([keys[0], keys[1], total_key]).map(Value::count);
-    let sum = input.unwrap_or(0) + output.unwrap_or(0);
-    match total {
+    let [input, output, total] = usage.pick([keys[0], keys[1], total_key]);
+    let sum = input.count().unwrap_or(0) + output.count().unwrap_or(0);
+    match total.count() {
         // After a compaction the parts are zero, and the total is an estimate.
         Some(total) if sum > 0 && total > 0 => total != sum,
         _ => has_unknown_counts(usage, |key| keys.contains(&key) || key == total_key),

@@ -34,7 +34,7 @@ impl Translator for GeminiStream {
 
     fn recognise(event: Value<'_>) -> bool {
         let has = |key| event.get(key).exists();
-        has("timestamp")
+        event.get("timestamp").exists()
             && match event.get("type").str() {
                 Some("init") => has("session_id") && has("model"),
                 Some("tool_use" | "tool_result") => has("tool_id"),

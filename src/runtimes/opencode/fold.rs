@@ -62,11 +62,10 @@ impl Sessions {
         if is_v2 {
             out.major = Some(2);
         }
-        if let Update::ItemOf(item, session) = kind {
+        if let Update::ItemOf(item) = kind {
             // An item is no reason to place the gaps of the next lines in its session.
-            let is_elsewhere = out.audit && !session.is_empty() && *session != *out.thread.id;
-            let other =
-                is_elsewhere.then(|| std::mem::replace(&mut out.thread.id, Id::from(&*session)));
+            let elsewhere = session.filter(|session| out.audit && *session != out.thread.id);
+            let other = elsewhere.map(|session| std::mem::replace(&mut out.thread.id, session));
             out.item(item);
             other.iter().for_each(|other| out.enter(other));
             return Ok(());
@@ -232,7 +231,7 @@ impl Session {
             Update::Response(response) => return self.respond(*response, time, out),
             Update::Spent(usage) => {
                 let total =
-                    Total { may_include_earlier: true, ..audit::session_total(usage, time) };
+                    Total { may_include_earlier: true, ..audit::session_total(*usage, time) };
                 out.fact(Fact::Total(Box::new(total)));
             }
             Update::Idle(outcome) => {
@@ -245,13 +244,14 @@ impl Session {
                     current.state(out);
                 }
             }
-            Update::Task(item, child) => {
+            Update::Task(task) => {
+                let (item, child) = *task;
                 out.item(item);
                 let unnamed =
                     || Gap::child(&message.unwrap_or_default().to_string(), Until::Recorded);
                 out.fact(Fact::Gap(child.map_or_else(unnamed, Gap::sub_agent)));
             }
-            Update::Item(item) | Update::ItemOf(item, _) => out.item(item),
+            Update::Item(item) | Update::ItemOf(item) => out.item(item),
         }
         Ok(())
     }

@@ -1,14 +1,15 @@
 //! OpenCode's parts, which are the same in its stdout, its server stream and its store.
 
-use arrayvec::ArrayString;
-
 use serde::{Deserialize, Serialize};
 
 use super::response::Response;
 use super::tokens;
 use crate::json::Value;
-use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version};
+use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version, id};
 use crate::runtimes::Decoded;
+
+/// No session of OpenCode 1 has a longer id.
+const MAX_V1_SESSION_BYTES: usize = 40;
 
 #[derive(Debug)]
 pub(crate) struct SessionEvent {
@@ -44,10 +45,10 @@ pub(crate) enum Update {
     /// OpenCode prompted itself, as it does to carry on after a compaction.
     SyntheticText,
     Item(Item),
-    /// The same in OpenCode 1, with its session. Most events are these, so the id is not on the heap.
-    ItemOf(Item, ArrayString<40>),
+    /// The same in OpenCode 1, whose session does not become the current one.
+    ItemOf(Item),
     /// A sub-agent ran. Its id is missing if the line was over the bound.
-    Task(Item, Option<Id>),
+    Task(Box<(Item, Option<Id>)>),
     /// A run's stdout reported an error. OpenCode `may_recover` by compacting or by retrying.
     Error {
         may_recover: bool,
@@ -59,7 +60,7 @@ pub(crate) enum Update {
     /// One request of OpenCode 2, under its message's id.
     Response(Box<Response>),
     /// What the session has spent so far, titles included.
-    Spent(Usage),
+    Spent(Box<Usage>),
 }
 
 #[derive(Debug)]
@@ -112,25 +113,38 @@ pub(super) fn outcome(finish_reason: &str) -> Outcome {
 
 /// A session as the server, the store, an export and the storage folder all describe it.
 pub(super) fn session(info: Value<'_>, is_whole: bool) -> SessionEvent {
-    let [time, totals, directory] = info.pick(["time", "tokens", "directory"]);
-    let total = tokens::disjoint(totals).filter(|_| is_whole).map(|usage| SessionTotal {
+    let [id, time, totals, directory, parent, version] =
+        info.pick(["id", "time", "tokens", "directory", "parentID", "version"]);
+    let total = is_whole.then(|| tokens::disjoint(totals)).flatten().map(|usage| SessionTotal {
         usage,
         updated: millis(time.get("updated")),
         has_copies: info.get("fork").is_nothing(),
     });
     let kind = Update::Session(Box::new(Session {
-        parent: info.get("parentID").id(),
-        version: info.get("version").str().and_then(Version::parse),
+        parent: parent.id(),
+        version: version.str().and_then(Version::parse),
         project: directory.id().or_else(|| info.get("location").get("directory").id()),
         total,
     }));
-    SessionEvent::new(info.get("id").id(), millis(time.get("created")), kind)
+    SessionEvent::new(id.repeated_id(), millis(time.get("created")), kind)
 }
 
 /// A message of OpenCode 1, unless it is the user's.
 pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
-    let [role, error, finish, time, tokens] =
-        info.pick(["role", "error", "finish", "time", "tokens"]);
+    let [role, error, finish, time, tokens, id, session, prompt, model, provider, summary] = info
+        .pick([
+            "role",
+            "error",
+            "finish",
+            "time",
+            "tokens",
+            "id",
+            "sessionID",
+            "parentID",
+            "modelID",
+            "providerID",
+            "summary",
+        ]);
     if role.str() != Some("assistant") {
         return None;
     }
@@ -141,12 +155,10 @@ pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
         (None, None) if time.get("completed").exists() => Outcome::MayContinue,
         (None, None) => Outcome::Running,
     };
-    let [id, session, prompt, model, provider, summary] =
-        info.pick(["id", "sessionID", "parentID", "modelID", "providerID", "summary"]);
     let kind = Update::Message(Box::new(Message {
         prompt: prompt.id_str().map(Fingerprint::of_repeated),
-        model: model.id(),
-        provider: provider.id(),
+        model: model.repeated_id(),
+        provider: provider.repeated_id(),
         outcome,
         is_compaction: summary.is_true(),
         has_tokens: tokens.pick(["input", "output"]).iter().any(|count| count.count() > Some(0)),
@@ -154,7 +166,7 @@ pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
     let message = id.id_str().map(Fingerprint::of_repeated);
     Some(SessionEvent {
         message,
-        ..SessionEvent::new(session.id(), millis(time.get("created")), kind)
+        ..SessionEvent::new(session.repeated_id(), millis(time.get("created")), kind)
     })
 }
 
@@ -174,20 +186,21 @@ pub(super) fn part(
     session: Value<'_>,
     time: Option<Time>,
 ) -> Decoded<SessionEvent> {
-    let [id, own_session, message] = part.pick(["id", "sessionID", "messageID"]);
-    let session_id = || own_session.id().or_else(|| session.id());
+    let [id, own_session, message, v2_id, tool_name, state, synthetic, times] =
+        part.pick(["id", "sessionID", "messageID", "partID", "tool", "state", "synthetic", "time"]);
+    let session_id = || own_session.repeated_id().or_else(|| session.repeated_id());
     // OpenCode 2 derives some part ids from their message's, and gives a tool's id to its call.
     let is_derived = |id: &str| {
         id.ends_with("_step-start") || id.ends_with("_step-finish") || id.ends_with("_text-0")
     };
-    let is_v2 = id.str().is_some_and(is_derived) || name == "tool" && part.get("partID").exists();
+    let is_v2 = || id.str().is_some_and(is_derived) || name == "tool" && v2_id.exists();
     let item = |item| {
-        let id = own_session.id_str().or(session.id_str()).unwrap_or_default();
-        Decoded::Event(match ArrayString::from(id) {
-            Ok(id) if !is_v2 => SessionEvent::new(None, None, Update::ItemOf(item, id)),
-            _ => {
-                SessionEvent { is_v2, ..SessionEvent::new(session_id(), None, Update::Item(item)) }
+        let (session, is_v2) = (session_id(), is_v2());
+        Decoded::Event(match session.as_ref().map_or(0, |id| id.len()) {
+            ..=MAX_V1_SESSION_BYTES if !is_v2 => {
+                SessionEvent::new(session, None, Update::ItemOf(item))
             }
+            _ => SessionEvent { is_v2, ..SessionEvent::new(session, None, Update::Item(item)) },
         })
     };
     let mut has_drifted = false;
@@ -209,11 +222,11 @@ pub(super) fn part(
                 outcome: outcome(reason.str().unwrap_or_default()),
             }))
         }
-        "text" if part.get("synthetic").is_true() => Update::SyntheticText,
-        "text" | "reasoning" if !part.get("time").get("end").exists() => return Decoded::Ignored,
+        "text" if synthetic.is_true() => Update::SyntheticText,
+        "text" | "reasoning" if !times.get("end").exists() => return Decoded::Ignored,
         "text" => return item(Item::of("message")),
         "reasoning" => return item(Item::of("reasoning")),
-        "tool" => match tool(part.get("tool"), part.get("state")) {
+        "tool" => match tool(tool_name, state) {
             Some(Update::Item(ended)) => return item(ended),
             Some(task) => task,
             None => return Decoded::Ignored,
@@ -221,11 +234,14 @@ pub(super) fn part(
         _ if part.carries_token_counts() => return Decoded::unknown(&["part/", name], part),
         _ => return Decoded::Ignored,
     };
-    if [own_session, message, session].iter().any(|id| id.exists() && id.id_str().is_none()) {
+    let (own_id, message_id, outer_id) = (own_session.id_str(), message.id_str(), session.id_str());
+    let ids = [(own_session, own_id), (message, message_id), (session, outer_id)];
+    if ids.iter().any(|(value, id)| value.exists() && id.is_none()) {
         return if name == "step-finish" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };
     }
-    let message = message.str().map(Fingerprint::of_repeated);
-    Decoded::Event(SessionEvent { session: session_id(), message, time, is_v2, kind })
+    let message = message_id.map(Fingerprint::of_repeated);
+    let session = own_id.or(outer_id).map(id::repeated);
+    Decoded::Event(SessionEvent { session, message, time, is_v2: is_v2(), kind })
         .drifted_if(has_drifted)
 }
 
@@ -233,19 +249,20 @@ pub(super) fn part(
 pub(super) fn tool(name: Value<'_>, state: Value<'_>) -> Option<Update> {
     let [status, metadata] = state.pick(["status", "metadata"]);
     // OpenCode 2's stdout wraps the tool's own metadata once more.
-    let inner = metadata.get("metadata");
-    let metadata = if inner.is_object() { inner } else { metadata };
+    let [inner, exit] = metadata.pick(["metadata", "exit"]);
+    let (metadata, exit) =
+        if inner.is_object() { (inner, inner.get("exit")) } else { (metadata, exit) };
     let kind = match name.str() {
         Some("task" | "subagent") => "sub-agent",
         Some("bash" | "shell") => "command",
         Some("edit" | "write" | "patch" | "apply_patch") => "file-change",
         _ => "tool",
     };
-    let item = Item::new(kind, status.str(), metadata.get("exit").integer());
+    let item = Item::new(kind, status.str(), exit.integer());
     if kind == "sub-agent" {
         let child = metadata.pick(["sessionId", "sessionID"]).into_iter().find_map(Value::id);
         if child.is_some() || item.status == Some("completed") {
-            return Some(Update::Task(item, child));
+            return Some(Update::Task(Box::new((item, child))));
         }
     }
     item.status.map(|_| Update::Item(item))

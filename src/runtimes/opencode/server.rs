@@ -50,17 +50,16 @@ impl Translator for OpenCodeServer {
 
 /// The type and the properties of an event, inside the wrapper of `/global/event` if it has one.
 fn unwrap(event: Value<'_>) -> Option<(&str, Value<'_>)> {
-    let payload = event.get("payload");
+    let [payload, name, properties] = event.pick(["payload", "type", "properties"]);
     let [name, properties] =
-        if payload.exists() { payload } else { event }.pick(["type", "properties"]);
+        if payload.exists() { payload.pick(["type", "properties"]) } else { [name, properties] };
     Some((name.str()?, properties))
 }
 
 fn recognise(event: Value<'_>) -> bool {
     unwrap(event).is_some_and(|(name, properties)| {
-        let group = name.split_once('.').map(|(group, _)| group);
-        (properties.is_object() || is_v2(event))
-            && matches!(group, Some("server" | "session" | "message"))
+        ["server.", "session.", "message."].iter().any(|group| name.starts_with(group))
+            && (properties.is_object() || is_v2(event))
     })
 }
 

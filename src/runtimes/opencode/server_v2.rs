@@ -25,7 +25,9 @@ pub(super) fn decode(name: &str, event: Value<'_>) -> Decoded<SessionEvent> {
         }
         "session.usage.updated" => {
             match tokens::disjoint(counts).filter(|_| session.id_str().is_some()) {
-                Some(usage) => update(Update::Spent(usage)).drifted_if(tokens::has_drifted(counts)),
+                Some(usage) => {
+                    update(Update::Spent(usage.into())).drifted_if(tokens::has_drifted(counts))
+                }
                 None => Decoded::BAD_USAGE,
             }
         }

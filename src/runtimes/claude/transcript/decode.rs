@@ -128,7 +128,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<TranscriptEvent>> {
         }
         other => return Some(Decoded::unknown(&[other], event)),
     };
-    let Some(session) = session.id() else { return Some(Decoded::MALFORMED) };
+    let Some(session) = session.repeated_id() else { return Some(Decoded::MALFORMED) };
     let time = timestamp.str().and_then(Time::parse);
     Some(
         Decoded::Event(TranscriptEvent { session, agent: agent.id(), time, kind })

@@ -59,12 +59,14 @@ pub(super) fn recognise(event: Value<'_>) -> bool {
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
     let [method, params, id, result, error, time] =
         event.pick(["method", "params", "id", "result", "error", "emittedAtMs"]);
-    let time = time.integer().and_then(Time::from_millis);
     let Some(method) = method.str() else {
         return (id.exists() && (result.exists() || error.exists())).then(|| reply(result));
     };
     if id.exists() {
         // A request, in either direction. Only notifications and replies report anything.
+        return Some(Decoded::Ignored);
+    }
+    if method != "error" && is_quiet(method) {
         return Some(Decoded::Ignored);
     }
     let [thread, turn_id, turn, item] = params.pick(["threadId", "turnId", "turn", "item"]);
@@ -98,14 +100,15 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         "item/completed" => Change::Item(shared::ended_item(item)),
         "item/autoApprovalReview/completed" => Change::ApprovalReview,
         "error" if params.get("willRetry").is_true() => Change::Retry,
-        _ if is_quiet(method) => return Some(Decoded::Ignored),
+        "error" => return Some(Decoded::Ignored),
         _ => return Some(Decoded::unknown(&[method], event)),
     };
-    let turn = turn_id.id().or_else(|| turn.get("id").id());
+    let turn = turn_id.repeated_id().or_else(|| turn.get("id").repeated_id());
+    let time = time.integer().and_then(Time::from_millis);
     let has_drifted = matches!(kind, Change::Update(_))
         && shared::has_drifted(params.get("tokenUsage").get("last"), CAMEL_CASE, "totalTokens");
     Some(
-        Decoded::Event(Notification { thread: thread.id(), turn, time, kind })
+        Decoded::Event(Notification { thread: thread.repeated_id(), turn, time, kind })
             .drifted_if(has_drifted),
     )
 }
@@ -135,17 +138,26 @@ fn reply(result: Value<'_>) -> Decoded<Notification> {
 
 fn thread_event(holder: Value<'_>, started: bool) -> Decoded<Notification> {
     let thread = holder.get("thread");
-    let has_history =
-        !thread.get("forkedFromId").is_nothing() || thread.get("turns").elements().next().is_some();
+    let [id, origin, turns, model, provider, parent, git, folder] = thread.pick([
+        "id",
+        "forkedFromId",
+        "turns",
+        "model",
+        "modelProvider",
+        "parentThreadId",
+        "gitInfo",
+        "cwd",
+    ]);
+    let has_history = !origin.is_nothing() || turns.has_elements();
     let about = Thread {
         is_new: started && !has_history,
-        model: thread.get("model").id().or_else(|| holder.get("model").id()),
-        provider: thread.get("modelProvider").id(),
-        parent: thread.get("parentThreadId").id(),
-        project: shared::project(thread.get("gitInfo").get("originUrl"), thread.get("cwd")),
+        model: model.id().or_else(|| holder.get("model").id()),
+        provider: provider.id(),
+        parent: parent.id(),
+        project: shared::project(git.get("originUrl"), folder),
     };
     let kind = Change::Thread(Box::new(about));
-    Decoded::Event(Notification { thread: thread.get("id").id(), turn: None, time: None, kind })
+    Decoded::Event(Notification { thread: id.id(), turn: None, time: None, kind })
 }
 
 pub(super) fn skim(line: &[u8]) -> Option<Decoded<Notification>> {

@@ -83,7 +83,7 @@ pub(super) fn skim(line: &[u8]) -> Option<Decoded<ExecEvent>> {
             let (_id, rest) = string_after(rest, r#","item":{"id":""#)?;
             let kind =
                 shared::item_kind(str::from_utf8(string_after(rest, r#","type":""#)?.0).ok()?);
-            let ended = EndedItem { item: Item::of(kind), children: Vec::new() };
+            let ended = EndedItem { item: Item::of(kind), children: Box::default() };
             (!matches!(kind, "message" | "sub-agent"))
                 .then_some(Decoded::Event(ExecEvent::Item { ended, message_len: 0 }))
         }

@@ -100,12 +100,13 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
         "session_meta" => session(payload).map_or(Decoded::MALFORMED, timed),
         "token_usage_record" => {
             let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
-            let record = thread.id().and_then(|id| record(payload, usage, Some(id), model));
+            let record =
+                thread.repeated_id().and_then(|id| record(payload, usage, Some(id), model));
             record.map_or(Decoded::BAD_USAGE, timed).drifted_if(has_drifted(usage))
         }
         "turn_context" => {
-            let [model, turn] = payload.pick(["model", "turn_id"]).map(Value::id);
-            timed(Payload::Context { model, turn })
+            let [model, turn] = payload.pick(["model", "turn_id"]);
+            timed(Payload::Context { model: model.repeated_id(), turn: turn.id() })
         }
         "compacted" => {
             timed(Payload::Compacted { is_remote: payload.get("message").str() == Some("") })
@@ -132,7 +133,7 @@ fn session(payload: Value<'_>) -> Option<Payload> {
         forked_from: payload.get("forked_from_id").id(),
         spawner: parent.clone().filter(|_| !is_reviewer),
         parent,
-        provider: payload.get("model_provider").id(),
+        provider: payload.get("model_provider").repeated_id(),
         project: shared::project(payload.get("git").get("repository_url"), payload.get("cwd")),
         continues: payload.get("history_base").is_object(),
         is_review: role.str() == Some("review"),
@@ -147,7 +148,7 @@ fn record(
 ) -> Option<Payload> {
     let response = payload.get("response_id").id_str()?.into();
     let usage = nested_usage(usage, SNAKE_CASE)?;
-    Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.id() })))
+    Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.repeated_id() })))
 }
 
 fn event_msg(
@@ -160,9 +161,10 @@ fn event_msg(
         "token_count" => match payload.get("info") {
             info if info.is_nothing() => timed(Payload::Count(None)),
             info => {
-                Snapshot::read(info.pick(["total_token_usage", "last_token_usage"]), SNAKE_CASE)
+                let [total, last] = info.pick(["total_token_usage", "last_token_usage"]);
+                Snapshot::read([total, last], SNAKE_CASE)
                     .map_or(Decoded::BAD_USAGE, |snapshot| timed(Payload::Count(Some(snapshot))))
-                    .drifted_if(has_drifted(info.get("last_token_usage")))
+                    .drifted_if(has_drifted(last))
             }
         },
         "task_started" | "turn_started" => {
@@ -188,12 +190,9 @@ fn event_msg(
         },
         "item_completed" => untimed(Payload::Item(shared::ended_item(payload.get("item")))),
         "exec_command_end" => {
-            let item = Item::new(
-                "command",
-                payload.get("status").str(),
-                payload.get("exit_code").integer(),
-            );
-            untimed(Payload::Item(EndedItem { item, children: Vec::new() }))
+            let [status, exit_code] = payload.pick(["status", "exit_code"]);
+            let item = Item::new("command", status.str(), exit_code.integer());
+            untimed(Payload::Item(EndedItem { item, children: Box::default() }))
         }
         "collab_agent_spawn_end" => {
             let children = payload.get("new_thread_id").id().into_iter().collect();
@@ -206,7 +205,7 @@ fn event_msg(
 /// The `event_msg` types whose name says all that matters.
 pub(super) fn plain_event_msg(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
     let item =
-        |kind| untimed(Payload::Item(EndedItem { item: Item::of(kind), children: Vec::new() }));
+        |kind| untimed(Payload::Item(EndedItem { item: Item::of(kind), children: Box::default() }));
     match name {
         b"agent_message" => Some(item("message")),
         b"agent_reasoning" => Some(item("reasoning")),

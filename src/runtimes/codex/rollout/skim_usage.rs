@@ -3,7 +3,7 @@
 //! Each function takes what follows the type, and returns the bytes that it left unread.
 
 use super::decode::{Payload, Record};
-use crate::model::{Tokens, Usage};
+use crate::model::{Tokens, Usage, id};
 use crate::runtimes::codex::shared::Snapshot;
 use crate::runtimes::string_after;
 
@@ -23,7 +23,7 @@ pub(super) fn record(payload: &[u8]) -> Option<(Payload, &[u8])> {
     let response = id(&mut rest, r#","response_id":""#)?;
     let model = id(&mut rest, r#","model":""#)?;
     let usage = usage(&mut rest, r#","usage":"#)?;
-    let (thread, model) = (Some(thread.into()), Some(model.into()));
+    let (thread, model) = (Some(id::repeated(thread)), Some(id::repeated(model)));
     let record = Record { response: response.into(), usage, thread, model };
     closes(rest, 2).then(|| (Payload::Record(Box::new(record)), rest))
 }

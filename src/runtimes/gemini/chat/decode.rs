@@ -55,11 +55,12 @@ pub(crate) struct Reply {
 }
 
 pub(super) fn recognise(event: Value<'_>) -> bool {
+    let [name, session, updated] = event.pick(["type", "sessionId", "lastUpdated"]);
     let has = |key| event.get(key).exists();
-    has("sessionId") && has("projectHash") && has("startTime")
-        || has("lastUpdated")
+    session.exists() && has("projectHash") && has("startTime")
+        || updated.exists()
             && event.get("messages").elements().any(|message| message.get("timestamp").exists())
-        || event.get("type").str() == Some("gemini") && has("id") && has("tokens")
+        || name.str() == Some("gemini") && has("id") && has("tokens")
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {

@@ -1,0 +1,84 @@
+//! Finds a short word in bytes that are not parsed.
+//!
+//! With `--skim` nearly every byte is searched like this and read no further. `memmem` takes 32 bytes
+//! at a time and has a cost for each call, and most lines are short.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+
+use super::escapes::BLOCK;
+
+/// A word of at least two bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Word {
+    bytes: &'static [u8],
+    level: Level,
+}
+
+impl Word {
+    pub(crate) fn new(word: &'static str) -> Self {
+        Self { bytes: word.as_bytes(), level: Level::new() }
+    }
+
+    /// Whether the word is in `text` at a place where `fits` what follows it.
+    #[inline]
+    pub(crate) fn occurs(self, text: &[u8], fits: impl Fn(&[u8]) -> bool) -> bool {
+        let is_at = |at: usize| text[at..].strip_prefix(self.bytes).is_some_and(&fits);
+        let starts = (text.len() + 1).saturating_sub(self.bytes.len());
+        if starts < BLOCK {
+            return memchr::memchr_iter(self.bytes[0], text).any(is_at);
+        }
+        dispatch!(self.level, simd => self.candidates(simd, text, starts, is_at))
+    }
+
+    /// Tries each of the `starts` at which the word's first, middle and last bytes are in place.
+    #[inline(always)]
+    fn candidates<S: Simd>(
+        self,
+        simd: S,
+        text: &[u8],
+        starts: usize,
+        is_at: impl Fn(usize) -> bool,
+    ) -> bool {
+        let [first, middle, last] = [0, self.bytes.len() / 2, self.bytes.len() - 1];
+        let (a, b, c) =
+            (&text[first..][..starts], &text[middle..][..starts], &text[last..][..starts]);
+        let (x, y, z) = (self.bytes[first], self.bytes[middle], self.bytes[last]);
+        let mut at = 0;
+        loop {
+            let found = u8x64::from_slice(simd, &a[at..at + BLOCK]).simd_eq(x)
+                & u8x64::from_slice(simd, &b[at..at + BLOCK]).simd_eq(y)
+                & u8x64::from_slice(simd, &c[at..at + BLOCK]).simd_eq(z);
+            if found.any_true() && any_bit(found.to_bitmask(), |bit| is_at(at + bit)) {
+                return true;
+            }
+            if at == starts - BLOCK {
+                return false;
+            }
+            // The last block overlaps the one before it.
+            at = (at + BLOCK).min(starts - BLOCK);
+        }
+    }
+}
+
+#[cold]
+fn any_bit(bits: u64, holds: impl Fn(usize) -> bool) -> bool {
+    let rests = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
+    rests.take_while(|&bits| bits != 0).any(|bits| holds(bits.trailing_zeros() as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_word_is_found_where_a_plain_search_finds_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for len in (0..200).cycle().take(4000) {
+            let text: Vec<u8> = (0..len).map(|_| rng.u8(b'a'..=b'c')).collect();
+            let expected = text.windows(5).any(|window| window == b"abacb");
+            let found = super::Word::new("abac").occurs(&text, |rest| rest.starts_with(b"b"));
+            assert_eq!(found, expected, "{}", text.escape_ascii());
+            let at_end = super::Word::new("abc").occurs(&text, <[u8]>::is_empty);
+            assert_eq!(at_end, text.ends_with(b"abc"));
+        }
+    }
+}
