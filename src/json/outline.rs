@@ -8,6 +8,19 @@ use std::cell::Cell;
 
 use super::parser::SURROGATE_MARK;
 
+/// Runs `$body` for each `$index` below `$count`. In a loop, the names of a pick would not be
+/// constants, and each comparison with a key would cost several times as much.
+macro_rules! unrolled {
+    ($index:ident in $count:ident, $body:block) => {
+        const { assert!($count <= 12) };
+        unrolled!($index in $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11)
+    };
+    ($index:ident in $count:ident, $body:block, $($nth:literal)*) => {
+        $(if let Some($index) = Some($nth).filter(|&index: &usize| index < $count) $body)*
+    };
+}
+pub(super) use unrolled;
+
 /// The colons of one block between two brackets, which are those of one object.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Keys {
@@ -34,7 +47,7 @@ impl<'a> Outline<'a> {
     }
 
     pub(super) fn root(&'a self) -> Spot<'a> {
-        Spot { outline: self, at: 0, keys: 0, depth: 1 }
+        Spot::new(self, 0, 0, 1)
     }
 
     /// Whether some answer was not the one that the parser would have given.
@@ -43,22 +56,30 @@ impl<'a> Outline<'a> {
     }
 }
 
-/// Where a value starts in an [`Outline`]. Lines are short enough for 32 bits.
+/// Where a value starts in an [`Outline`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Spot<'a> {
     outline: &'a Outline<'a>,
-    at: u32,
-    /// The index of the first [`Keys`] after that.
-    keys: u32,
-    /// The depth of its own members.
-    depth: u32,
+    /// The offset in the lower half; above it the index of the next [`Keys`], and the depth of the
+    /// value's own members. A spot is copied right after it is made, which is slow for small fields.
+    place: u64,
 }
 
 impl<'a> Spot<'a> {
+    #[inline(always)]
+    fn new(outline: &'a Outline<'a>, at: u32, keys: usize, depth: u32) -> Self {
+        Self { outline, place: u64::from(at) | (keys as u64) << 32 | u64::from(depth) << 56 }
+    }
+
+    #[inline(always)]
+    fn at(self) -> usize {
+        self.place as u32 as usize
+    }
+
     /// The value and the rest of the line.
     #[inline]
     pub(super) fn bytes(self) -> &'a [u8] {
-        &self.outline.text.as_bytes()[self.at as usize..]
+        &self.outline.text.as_bytes()[self.at()..]
     }
 
     /// Gives up on a question.
@@ -67,44 +88,41 @@ impl<'a> Spot<'a> {
         T::default()
     }
 
-    /// Calls `found` with the index in `names` and the value of each member that has one of them.
+    /// The last member under each of the `names`.
     #[inline(always)]
-    pub(super) fn pick<const N: usize>(self, names: [&str; N], mut found: impl FnMut(usize, Self)) {
-        if !self.bytes().starts_with(b"{") {
-            return;
-        }
+    pub(super) fn pick<const N: usize>(self, names: [&str; N]) -> [Option<Self>; N] {
+        // No member is at the start of the line, so zero stands for none.
+        let mut places = [0; N];
         let Outline { padded, keys, .. } = *self.outline;
-        let mut next = self.keys;
-        for keys in keys.get(next as usize..).unwrap_or_default() {
+        let (mut next, depth) = (usize::from((self.place >> 32) as u16), (self.place >> 56) as u32);
+        let rest = keys.get(next..).filter(|_| self.bytes().starts_with(b"{"));
+        for keys in rest.unwrap_or_default().iter().take_while(|keys| keys.depth >= depth) {
             next += 1;
-            if keys.depth != self.depth {
-                if keys.depth < self.depth {
-                    return;
-                }
-                continue;
-            }
-            let mut colons = keys.colons;
+            let mut colons = if keys.depth == depth { keys.colons } else { 0 };
             while colons != 0 {
                 let colon = keys.block + colons.trailing_zeros();
                 colons &= colons - 1;
                 let end = colon as usize - 1;
                 let last = word_before(padded, end);
-                for (index, name) in names.iter().enumerate() {
-                    let (word, mask) = last_word(name);
-                    if last & mask == word && (name.len() < 8 || ends_in_key(&padded[..end], name))
-                    {
-                        let (at, depth) = (colon + 1, self.depth + 1);
-                        found(index, Self { at, keys: next, depth, ..self });
-                        break;
+                unrolled!(index in N, {
+                    let (name, (word, mask)) = (names[index], last_word(names[index]));
+                    if last & mask == word && (name.len() < 8 || ends_in_key(&padded[..end], name)) {
+                        places[index] = Self::new(self.outline, colon + 1, next, depth + 1).place;
+                        continue;
                     }
-                }
+                });
             }
         }
+        let mut found = [None; N];
+        unrolled!(index in N, {
+            found[index] = (places[index] != 0).then_some(Self { place: places[index], ..self });
+        });
+        found
     }
 
     /// The text of a string that needs no unescaping, and cannot pass for a lone surrogate.
     pub(super) fn str(self) -> Option<&'a str> {
-        let rest = self.outline.text[self.at as usize..].strip_prefix('"')?;
+        let rest = self.outline.text[self.at()..].strip_prefix('"')?;
         let mark = SURROGATE_MARK.encode_utf8(&mut [0; 4]).as_bytes()[0];
         let end = memchr::memchr3(b'"', b'\\', mark, rest.as_bytes())?;
         if rest.as_bytes()[end] == b'"' { Some(&rest[..end]) } else { self.spoil() }

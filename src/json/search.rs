@@ -20,6 +20,10 @@ impl Word {
         Self { bytes: word.as_bytes(), level: Level::new() }
     }
 
+    pub(crate) fn is_in(self, text: &[u8]) -> bool {
+        self.occurs(text, |_| true)
+    }
+
     /// Whether the word is in `text` at a place where `fits` what follows it.
     #[inline]
     pub(crate) fn occurs(self, text: &[u8], fits: impl Fn(&[u8]) -> bool) -> bool {

@@ -2,7 +2,7 @@
 
 use simd_json::{Node, StaticNode};
 
-use super::outline::Spot;
+use super::outline::{Spot, unrolled};
 use super::parser::SURROGATE_MARK;
 use crate::model::id::{self, MAX_ID_UNITS};
 use crate::model::{Id, MAX_TOKENS};
@@ -16,10 +16,17 @@ enum Source<'a> {
     Tape {
         /// The value's own node and then its descendants; empty if it is absent.
         nodes: &'a [Node<'a>],
-        /// Some lone surrogate of the line was replaced.
-        marked: bool,
+        surrogates: Surrogates,
     },
     Outline(Spot<'a>),
+}
+
+/// Whether some lone surrogate of the line was replaced. It fills a word, as the other fields do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
+enum Surrogates {
+    None,
+    Marked,
 }
 
 impl<'a> Value<'a> {
@@ -27,7 +34,10 @@ impl<'a> Value<'a> {
 
     #[inline(always)]
     pub(super) const fn on_tape(nodes: &'a [Node<'a>], marked: bool) -> Self {
-        Self(Source::Tape { nodes, marked })
+        Self(Source::Tape {
+            nodes,
+            surrogates: if marked { Surrogates::Marked } else { Surrogates::None },
+        })
     }
 
     #[inline(always)]
@@ -39,7 +49,7 @@ impl<'a> Value<'a> {
     #[inline(always)]
     fn tape(self) -> (&'a [Node<'a>], bool) {
         match self.0 {
-            Source::Tape { nodes, marked } => (nodes, marked),
+            Source::Tape { nodes, surrogates } => (nodes, surrogates == Surrogates::Marked),
             Source::Outline(spot) => spot.spoil(),
         }
     }
@@ -62,16 +72,37 @@ impl<'a> Value<'a> {
     #[inline(always)]
     pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut found = [Self::ABSENT; N];
-        if let Source::Outline(spot) = self.0 {
-            spot.pick(keys, |index, member| found[index] = Self::in_outline(member));
-            return found;
-        }
-        for (name, value) in self.members() {
-            for index in 0..N {
-                if keys[index] == name {
-                    found[index] = value;
-                    break;
+        match self.0 {
+            Source::Outline(spot) => {
+                let members = spot.pick(keys);
+                unrolled!(index in N, {
+                    found[index] = members[index].map_or(Self::ABSENT, Self::in_outline);
+                });
+            }
+            Source::Tape { nodes, surrogates } => {
+                let mut members: [&[Node<'a>]; N] = [&[]; N];
+                let [Node::Object { .. }, rest @ ..] = nodes else { return found };
+                let mut rest = rest;
+                while let [Node::String(name), after_name @ ..] = rest {
+                    rest = after_name;
+                    let Some(value) = split_value(&mut rest) else { break };
+                    // The index is kept apart from the store, so that `members` stays in memory
+                    // and is not shuffled between registers for each key.
+                    let index = 'search: {
+                        unrolled!(nth in N, {
+                            if keys[nth] == *name {
+                                break 'search nth;
+                            }
+                        });
+                        N
+                    };
+                    if let Some(member) = members.get_mut(index) {
+                        *member = value;
+                    }
                 }
+                unrolled!(index in N, {
+                    found[index] = Self(Source::Tape { nodes: members[index], surrogates });
+                });
             }
         }
         found
@@ -220,7 +251,7 @@ impl<'a> Value<'a> {
 
     /// A string that is fit to be an id: not empty, within the bound, with no lone surrogate.
     pub(crate) fn id_str(self) -> Option<&'a str> {
-        let marked = matches!(self.0, Source::Tape { marked: true, .. });
+        let marked = matches!(self.0, Source::Tape { surrogates: Surrogates::Marked, .. });
         self.str().filter(|text| {
             !text.is_empty()
                 && (text.len() <= MAX_ID_UNITS || text.encode_utf16().count() <= MAX_ID_UNITS)

@@ -92,7 +92,7 @@ impl State {
                 self.relative(thread, id).is_some_and(|other| other.about.recorded)
             }
             Until::Recorded => thread.about.recorded,
-            Until::Thread(id) => self.relative(thread, id).is_some_and(Thread::is_captured),
+            Until::Thread(id) => self.relative(thread, id).is_some_and(|it| it.is_captured()),
             Until::Review(turn) => self.links.reviews.contains(turn),
         }
     }
@@ -174,11 +174,12 @@ impl State {
 
     /// The threads that must be added up again when the one at `index` changes.
     pub(super) fn dependents(&self, index: usize) -> Vec<usize> {
-        let Thread { key, about, .. } = &self.threads[index];
+        let thread @ Thread { key, .. } = &self.threads[index];
         let mut dependents =
             Vec::from_iter(self.links.forks.get(key).into_iter().flatten().copied());
         if key.runtime.spec().rules.totals_cover_children {
-            let parent = about.parent.clone().map(|id| ThreadKey { runtime: key.runtime, id });
+            let parent =
+                thread.about.parent.clone().map(|id| ThreadKey { runtime: key.runtime, id });
             dependents.extend(parent.and_then(|parent| self.index.get(&parent)));
             dependents.extend(self.links.children.get(key).into_iter().flatten());
         }

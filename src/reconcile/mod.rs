@@ -24,11 +24,13 @@ mod requests;
 mod seen;
 mod set;
 mod settle;
+mod shelf;
 mod source;
 mod state;
 mod tally;
 mod thread;
 mod totals;
+mod wire;
 
 pub use self::entry::{Entry, EntryKind, Filter, Observation};
 pub(crate) use self::entry::{Evidence, LeftOut};

@@ -46,7 +46,7 @@ impl State {
     /// Each thread that names its remote or folder, with that.
     pub(crate) fn projects(&self) -> impl Iterator<Item = (&str, &str)> {
         let threads = self.threads.iter();
-        threads.filter_map(|thread| Some((&*thread.key.id, thread.about.project.as_deref()?)))
+        threads.filter_map(|thread| Some((&*thread.key.id, thread.shelf.project()?)))
     }
 
     /// Narrows the filter further, in place of what was left out before.

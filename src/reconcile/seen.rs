@@ -57,8 +57,10 @@ impl Seen {
     }
 
     pub(super) fn find(&self, threads: &[Thread], runtime: Runtime, id: &str) -> Option<Slot> {
-        let is_match = |(slot, _): &(Slot, u32)| slot.identity(threads) == (runtime, id);
-        self.slots.find(widen(self.hash(id)), is_match).map(|&(slot, _)| slot)
+        let hash = self.hash(id);
+        let is_match =
+            |&(slot, other): &(Slot, u32)| other == hash && slot.identity(threads) == (runtime, id);
+        self.slots.find(widen(hash), is_match).map(|&(slot, _)| slot)
     }
 
     /// Enters `id` as about to lie at `slot`, or returns the slot of the request that has it already.

@@ -124,11 +124,14 @@ impl State {
     }
 
     fn visit_all(&mut self, mut visit: impl FnMut(&Entry<'_>)) {
-        self.threads.iter_mut().for_each(Thread::sort);
+        let open = self.threads.iter_mut().filter(|thread| !thread.shelf.is_packed());
+        open.for_each(|thread| thread.sort());
         let mut threads: Vec<_> = self.threads.iter().collect();
         threads.sort_by_key(|thread| &thread.key);
         for thread in threads {
-            self.derive(thread, &mut |entry| {
+            // A copy is unpacked and dropped, so that a report needs no more memory than a sum.
+            let copy = thread.shelf.is_packed().then(|| thread.clone());
+            self.derive(copy.as_ref().unwrap_or(thread), &mut |entry| {
                 if self.filter.admits(entry) {
                     visit(entry);
                 }

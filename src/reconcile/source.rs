@@ -96,8 +96,10 @@ impl UnknownTypes {
 }
 
 /// One record per path and binding. Of two, the one that has read further stands.
+///
+/// Paths come nearly in order, which leaves half of each node empty, so the records are boxed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sources(BTreeMap<Key, Source>);
+pub(crate) struct Sources(BTreeMap<Key, Box<Source>>);
 
 #[derive(Clone, Debug)]
 struct Key(Arc<Origin>);
@@ -133,15 +135,15 @@ impl Sources {
         let progress = |source: &Source| (source.events, source.noise, source.oversized);
         let key = Key(source.origin.clone());
         if self.0.get(&key).is_none_or(|known| progress(known) <= progress(&source)) {
-            self.0.insert(key, source);
+            self.0.insert(key, source.into());
         }
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
-        other.0.into_values().for_each(|source| self.add(source));
+        other.0.into_values().for_each(|source| self.add(*source));
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Source> + Clone {
-        self.0.values()
+        self.0.values().map(Box::as_ref)
     }
 }

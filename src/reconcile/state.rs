@@ -17,6 +17,9 @@ use crate::model::{
 };
 use crate::runtimes::{Place, ThreadKey};
 
+/// Packing takes time, so it begins only where a state has this many threads.
+const UNPACKED_THREADS: usize = 2000;
+
 /// Everything known from any number of captures.
 ///
 /// The same captures give the same usage, turns and digest, whatever the order in which their
@@ -89,13 +92,16 @@ impl State {
             self.threads[index] = thread;
             self.enter_requests(index)
         } else {
-            self.threads[index].absorb(thread)
+            self.threads[index].absorb(thread.shelf.into_facts())
         };
         requests.drain(|request| self.add_request(index, request));
         // The thread is new, shares no request and waits for no other. So the sum that its own
         // capture worked out still holds, and need not be worked out again under the merge's lock.
         if let Some(settled) = alone.filter(|_| stands_alone && self.repeats == repeats) {
             self.keep(index, settled);
+            if index >= UNPACKED_THREADS && !self.filter.live {
+                self.threads[index].shelf.pack();
+            }
         }
         index
     }
@@ -214,7 +220,7 @@ impl State {
 
     /// Gives back the room that was kept for more facts.
     pub(crate) fn compact(&mut self) {
-        self.threads.iter_mut().for_each(Thread::compact);
+        self.threads.iter_mut().for_each(|thread| thread.compact());
     }
 
     /// The index of a thread that is about to change.

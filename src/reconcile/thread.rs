@@ -1,9 +1,12 @@
 //! The facts of one thread.
 
+use std::ops::{Deref, DerefMut};
+
 use super::placed::Placed;
 use super::requests::Requests;
 use super::set::Set;
 use super::settle::Settled;
+use super::shelf::Shelf;
 use crate::model::{About, Fact, Gap, Message, Note, Reading, Report, Total, Turn};
 use crate::runtimes::{Place, ThreadKey};
 
@@ -11,9 +14,17 @@ use crate::runtimes::{Place, ThreadKey};
 const FREE_NOTES: usize = 10_000;
 const NOTES_PER_FACT: usize = 16;
 
+/// It dereferences to its [`Facts`], which unpacks them if need be.
 #[derive(Clone, Debug)]
 pub(super) struct Thread {
     pub(super) key: ThreadKey,
+    pub(super) shelf: Shelf,
+    /// What the facts add up to, or `None` if that has to be derived again.
+    pub(super) settled: Option<Settled>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Facts {
     pub(super) about: About,
     /// Where the thread was first described.
     pub(super) described: Option<Place>,
@@ -28,31 +39,37 @@ pub(super) struct Thread {
     pub(super) totals: Set<Placed<Box<Total>>>,
     pub(super) notes: Vec<Placed<Note>>,
     /// How many of the notes are observations.
-    uncounted: usize,
-    /// What the facts add up to, or `None` if that has to be derived again.
-    pub(super) settled: Option<Settled>,
+    pub(super) uncounted: usize,
+}
+
+impl Deref for Thread {
+    type Target = Facts;
+
+    #[inline]
+    fn deref(&self) -> &Facts {
+        self.shelf.get()
+    }
+}
+
+impl DerefMut for Thread {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Facts {
+        self.shelf.get_mut()
+    }
 }
 
 impl Thread {
     pub(super) fn new(key: ThreadKey) -> Self {
-        Self {
-            key,
-            about: About::default(),
-            described: None,
-            requests: Requests::default(),
-            readings: Set::default(),
-            reports: Set::default(),
-            levels: Set::default(),
-            turns: Set::default(),
-            messages: Set::default(),
-            gaps: Set::default(),
-            totals: Set::default(),
-            notes: Vec::new(),
-            uncounted: 0,
-            settled: None,
-        }
+        Self { key, shelf: Shelf::default(), settled: None }
     }
 
+    /// Whether what it adds up to depends on the requests of other threads.
+    pub(super) fn depends_on_relatives(&self) -> bool {
+        self.about.ancestor.is_some() || self.key.runtime.spec().rules.totals_cover_children
+    }
+}
+
+impl Facts {
     pub(super) fn describe(&mut self, about: About, place: Place) {
         self.about.join(about);
         match &mut self.described {
@@ -86,11 +103,6 @@ impl Thread {
             self.uncounted += usize::from(is_observation);
             self.notes.push(note);
         }
-    }
-
-    /// Whether what it adds up to depends on the requests of other threads.
-    pub(super) fn depends_on_relatives(&self) -> bool {
-        self.about.ancestor.is_some() || self.key.runtime.spec().rules.totals_cover_children
     }
 
     pub(super) fn has_untimed_total(&self) -> bool {

@@ -74,7 +74,8 @@ macro_rules! registry {
                 if !event.has_members() {
                     return None;
                 }
-                $($(#[$only] if <$module::$format>::recognise(event) {
+                let name = event.get("type").str().unwrap_or_default();
+                $($(#[$only] if <$module::$format>::recognise(event, name) {
                     return Some(Self::$format);
                 })*)*
                 None

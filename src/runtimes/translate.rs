@@ -26,7 +26,10 @@ pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOw
 
     /// Whether only this format has events like `event`. A shape that other programs log too, such
     /// as `{"type":"error"}`, is no evidence.
-    fn recognise(event: Value<'_>) -> bool;
+    ///
+    /// `name` is the event's `type`, or empty. Every format is asked about every unknown event, and
+    /// most can say no by that alone.
+    fn recognise(event: Value<'_>, name: &str) -> bool;
 
     /// `None` if `event` does not have the shape of this format's events.
     fn decode(event: Value<'_>) -> Option<Decoded<Self::Event>>;

@@ -6,6 +6,7 @@ mod common;
 mod fast_paths;
 mod forks;
 mod live_tally;
+mod many_threads;
 mod properties;
 mod rules;
 mod validator;

@@ -41,7 +41,7 @@ impl Translator for DemoLog {
     };
     type Event = DemoEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, _: &str) -> bool {
         event.get("demo").str().is_some()
     }
 

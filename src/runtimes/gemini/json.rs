@@ -32,7 +32,10 @@ impl Translator for GeminiJson {
     };
     type Event = Box<Output>;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        if !name.is_empty() {
+            return false;
+        }
         let [name, stats, session, response] =
             event.pick(["type", "stats", "session_id", "response"]);
         !name.exists() && (session.exists() || response.exists()) && stats.get("models").is_object()

@@ -32,15 +32,15 @@ impl Translator for GeminiStream {
     };
     type Event = StreamEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, name: &str) -> bool {
         let has = |key| event.get(key).exists();
-        event.get("timestamp").exists()
-            && match event.get("type").str() {
-                Some("init") => has("session_id") && has("model"),
-                Some("tool_use" | "tool_result") => has("tool_id"),
-                Some("result") => has("status") && has("stats"),
-                _ => false,
-            }
+        let has_own_shape = match name {
+            "init" => has("session_id") && has("model"),
+            "tool_use" | "tool_result" => has("tool_id"),
+            "result" => has("status") && has("stats"),
+            _ => false,
+        };
+        has_own_shape && has("timestamp")
     }
 
     fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {

@@ -31,7 +31,7 @@ impl Translator for Normalized {
     };
     type Event = Box<Record>;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, _: &str) -> bool {
         decode::recognise(event)
     }
 

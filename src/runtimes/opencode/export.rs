@@ -22,7 +22,7 @@ impl Translator for OpenCodeExport {
     };
     type Event = Vec<SessionEvent>;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, _: &str) -> bool {
         let [info, messages] = event.pick(["info", "messages"]);
         messages.is_array() && info.get("id").str().is_some_and(|id| id.starts_with("ses_"))
     }

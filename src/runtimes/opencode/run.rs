@@ -1,15 +1,11 @@
 //! `opencode run --format json`.
 
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
-
 use serde::{Deserialize, Serialize};
 
 use super::STEP_MARKERS;
 use super::fold::Sessions;
 use super::part::{SessionEvent, Update, millis, part};
-use crate::json::Value;
+use crate::json::{Value, Word};
 use crate::model::Code;
 use crate::runtimes::{
     Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator, string_after,
@@ -26,8 +22,8 @@ impl Translator for OpenCodeRun {
     };
     type Event = SessionEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
-        recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        recognise(event, name)
     }
 
     #[inline]
@@ -62,12 +58,12 @@ impl Translator for OpenCodeRun {
     }
 }
 
-fn recognise(event: Value<'_>) -> bool {
-    match event.get("type").str() {
-        Some("step_start" | "step_finish" | "text" | "tool_use" | "reasoning") => {
+fn recognise(event: Value<'_>, name: &str) -> bool {
+    match name {
+        "step_start" | "step_finish" | "text" | "tool_use" | "reasoning" => {
             event.get("part").is_object()
         }
-        Some("error") => event.get("sessionID").exists(),
+        "error" => event.get("sessionID").exists(),
         _ => false,
     }
 }
@@ -95,16 +91,12 @@ fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
 }
 
 fn skim(line: &[u8]) -> Option<Decoded<SessionEvent>> {
-    static TASK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""task""#));
-    static SYNTHETIC: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""synthetic""#));
-    static V2_TOOL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""partID""#));
-    static V2_TEXT: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#"_text-0""#));
     // Key order varies, so look through the whole line for the one word that would matter.
-    let (word, sign) = match string_after(line, r#"{"type":""#)?.0 {
-        b"tool_use" => (&TASK, &V2_TOOL),
-        b"text" => (&SYNTHETIC, &V2_TEXT),
+    let words = match string_after(line, r#"{"type":""#)?.0 {
+        b"tool_use" => [r#""task""#, r#""partID""#],
+        b"text" => [r#""synthetic""#, r#"_text-0""#],
         b"reasoning" => return Some(Decoded::Ignored),
         _ => return None,
     };
-    (word.find(line).is_none() && sign.find(line).is_none()).then_some(Decoded::Ignored)
+    words.iter().all(|word| !Word::new(word).is_in(line)).then_some(Decoded::Ignored)
 }

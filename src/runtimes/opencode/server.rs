@@ -1,14 +1,11 @@
 //! The event streams of `opencode serve`.
 
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::fold::Sessions;
 use super::part::{self, SessionEvent, Update, millis};
 use super::{STEP_MARKERS, server_v2};
-use crate::json::Value;
+use crate::json::{Value, Word};
 use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
 
@@ -23,7 +20,7 @@ impl Translator for OpenCodeServer {
     };
     type Event = SessionEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, _: &str) -> bool {
         recognise(event)
     }
 
@@ -34,8 +31,7 @@ impl Translator for OpenCodeServer {
 
     #[inline]
     fn is_bulk(line: &[u8]) -> bool {
-        static STEP_END: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("step-finish"));
-        STEP_END.find(line).is_none()
+        !Word::new("step-finish").is_in(line)
     }
 
     fn remarks(event: Value<'_>, out: &mut Remarked) {

@@ -33,7 +33,7 @@ impl Translator for OpenCodeStorage {
     type Event = SessionEvent;
 
     /// A part alone shows neither its basis nor whether it is a copy, so only the whole tree is read.
-    fn recognise(_: Value<'_>) -> bool {
+    fn recognise(_: Value<'_>, _: &str) -> bool {
         false
     }
 

@@ -21,7 +21,7 @@ impl Translator for OpenCodeStore {
     };
     type Event = SessionEvent;
 
-    fn recognise(_: Value<'_>) -> bool {
+    fn recognise(_: Value<'_>, _: &str) -> bool {
         false
     }
 

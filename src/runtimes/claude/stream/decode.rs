@@ -63,16 +63,15 @@ pub(super) enum Span {
     Session,
 }
 
-pub(super) fn recognise(event: Value<'_>) -> bool {
-    let [name, session, uuid] = event.pick(["type", "session_id", "uuid"]);
-    session.str().is_some()
-        && match name.str() {
-            Some("system") => event.get("subtype").exists() && uuid.exists(),
-            Some("assistant" | "user") => event.get("message").is_object(),
-            Some("stream_event") => event.get("event").is_object(),
-            Some("result") => event.get("subtype").exists(),
-            _ => false,
-        }
+pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
+    let has_own_shape = match name {
+        "system" => event.get("subtype").exists() && event.get("uuid").exists(),
+        "assistant" | "user" => event.get("message").is_object(),
+        "stream_event" => event.get("event").is_object(),
+        "result" => event.get("subtype").exists(),
+        _ => false,
+    };
+    has_own_shape && event.get("session_id").str().is_some()
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {

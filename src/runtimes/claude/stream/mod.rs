@@ -17,8 +17,8 @@ impl Translator for ClaudeStream {
     };
     type Event = StreamEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
-        decode::recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        decode::recognise(event, name)
     }
 
     #[inline]

@@ -54,16 +54,16 @@ pub(super) struct Prompt {
     pub(super) is_warm_up: bool,
 }
 
-pub(super) fn recognise(event: Value<'_>) -> bool {
-    let [name, session, uuid] = event.pick(["type", "sessionId", "uuid"]);
-    match name.str().unwrap_or_default() {
+pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
+    let has = |key| event.get(key).exists();
+    match name {
         "user" | "assistant" | "system" | "attachment" => {
-            session.exists() && uuid.exists() && event.get("isSidechain").exists()
+            has("sessionId") && has("uuid") && has("isSidechain")
         }
-        "summary" => event.get("leafUuid").exists(),
-        "file-history-snapshot" => event.get("snapshot").exists(),
-        "cost-state" | "queue-operation" | "last-prompt" | "permission-mode" => session.exists(),
-        name => name.starts_with("api-request") && session.exists(),
+        "summary" => has("leafUuid"),
+        "file-history-snapshot" => has("snapshot"),
+        "cost-state" | "queue-operation" | "last-prompt" | "permission-mode" => has("sessionId"),
+        name => name.starts_with("api-request") && has("sessionId"),
     }
 }
 

@@ -19,8 +19,8 @@ impl Translator for ClaudeTranscript {
     };
     type Event = TranscriptEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
-        decode::recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        decode::recognise(event, name)
     }
 
     #[inline]

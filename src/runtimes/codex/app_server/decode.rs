@@ -66,7 +66,8 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         // A request, in either direction. Only notifications and replies report anything.
         return Some(Decoded::Ignored);
     }
-    if method != "error" && is_quiet(method) {
+    // An error may be a retry. Items are too many to be looked up in the list.
+    if !matches!(method, "item/started" | "item/completed" | "error") && is_quiet(method) {
         return Some(Decoded::Ignored);
     }
     let [thread, turn_id, turn, item] = params.pick(["threadId", "turnId", "turn", "item"]);

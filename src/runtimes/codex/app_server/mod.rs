@@ -18,7 +18,7 @@ impl Translator for CodexAppServer {
     };
     type Event = Notification;
 
-    fn recognise(event: Value<'_>) -> bool {
+    fn recognise(event: Value<'_>, _: &str) -> bool {
         decode::recognise(event)
     }
 

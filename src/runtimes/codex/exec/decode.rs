@@ -32,11 +32,11 @@ fn message(holder: Value<'_>, signs: [&str; 2]) -> bool {
     holder.get("message").str().is_some_and(|text| signs.iter().any(|sign| text.contains(sign)))
 }
 
-pub(super) fn recognise(event: Value<'_>) -> bool {
-    match event.get("type").str() {
-        Some("thread.started" | "turn.started" | "turn.completed" | "turn.failed") => true,
-        Some("item.started" | "item.updated" | "item.completed") => true,
-        Some("error") => message(event, RETRY_SIGNS),
+pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
+    match name {
+        "thread.started" | "turn.started" | "turn.completed" | "turn.failed" => true,
+        "item.started" | "item.updated" | "item.completed" => true,
+        "error" => message(event, RETRY_SIGNS),
         _ => false,
     }
 }

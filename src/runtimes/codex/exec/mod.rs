@@ -20,8 +20,8 @@ impl Translator for CodexExec {
     };
     type Event = ExecEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
-        decode::recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        decode::recognise(event, name)
     }
 
     #[inline]

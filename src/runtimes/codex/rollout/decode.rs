@@ -66,20 +66,16 @@ pub(crate) struct Record {
     pub(crate) model: Option<Id>,
 }
 
-pub(super) fn recognise(event: Value<'_>) -> bool {
-    let [kind, payload] = event.pick(["type", "payload"]);
-    payload.is_object()
-        && matches!(
-            kind.str(),
-            Some(
-                "session_meta"
-                    | "event_msg"
-                    | "response_item"
-                    | "turn_context"
-                    | "compacted"
-                    | "token_usage_record"
-            )
-        )
+pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
+    matches!(
+        name,
+        "session_meta"
+            | "event_msg"
+            | "response_item"
+            | "turn_context"
+            | "compacted"
+            | "token_usage_record"
+    ) && event.get("payload").is_object()
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {

@@ -22,8 +22,8 @@ impl Translator for CodexRollout {
     };
     type Event = RolloutEvent;
 
-    fn recognise(event: Value<'_>) -> bool {
-        decode::recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        decode::recognise(event, name)
     }
 
     #[inline]

@@ -54,13 +54,13 @@ pub(crate) struct Reply {
     pub(super) items: Vec<Item>,
 }
 
-pub(super) fn recognise(event: Value<'_>) -> bool {
-    let [name, session, updated] = event.pick(["type", "sessionId", "lastUpdated"]);
+pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
+    let [session, updated] = event.pick(["sessionId", "lastUpdated"]);
     let has = |key| event.get(key).exists();
     session.exists() && has("projectHash") && has("startTime")
         || updated.exists()
             && event.get("messages").elements().any(|message| message.get("timestamp").exists())
-        || name.str() == Some("gemini") && has("id") && has("tokens")
+        || name == "gemini" && has("id") && has("tokens")
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {

@@ -21,8 +21,8 @@ impl Translator for GeminiChat {
     };
     type Event = Vec<ChatEntry>;
 
-    fn recognise(event: Value<'_>) -> bool {
-        decode::recognise(event)
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        decode::recognise(event, name)
     }
 
     #[inline]
