@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
-/// The layers that decide what a capture is taken to say.
-const LAYERS: [&str; 6] = ["model", "json", "runtimes", "reconcile", "capture", "read"];
+/// The layers that decide what the cache holds.
+const LAYERS: [&str; 7] = ["model", "json", "runtimes", "reconcile", "capture", "read", "ledger"];
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();

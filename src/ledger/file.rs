@@ -10,6 +10,7 @@ use std::{env, fs, io};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::captures;
+use super::checked::{self, Checked, data_version};
 use super::error::{Error, Failure, Problem, Result, damaged};
 use super::write::{Survey, Writer};
 use crate::read::own_files::LEDGER_ID;
@@ -33,6 +34,8 @@ pub struct Ledger {
     path: PathBuf,
     /// `None` until the first write needs it.
     survey: Option<Survey>,
+    /// The [`data_version`] at which the whole file was known to be sound.
+    checked_at: Option<i64>,
 }
 
 impl Ledger {
@@ -66,11 +69,33 @@ impl Ledger {
                 if format(database)?.is_none() { create(database) } else { Ok(()) }
             })?;
         }
-        ledger.read(|database| {
+        let cache = ledger.cache();
+        (ledger.checked_at, ledger.survey) = ledger.read(|database| {
+            // This takes the lock, so no commit comes between the stamp and the check.
+            let version = Some(data_version(database)?);
+            let is_as_left =
+                |stamp| cache.recall(path).filter(|left: &Checked| left.stamp == stamp);
+            if let Some(Checked { threads, .. }) = checked::stamp(path).and_then(is_as_left) {
+                return Ok((version, threads.map(Survey::with)));
+            }
             check_pages(database, "quick_check")?;
-            captures::check_all(database)
+            captures::check_all(database).map(|()| (version, None))
         })?;
         Ok(ledger)
+    }
+
+    /// Notes in its cache that the file is sound, unless another process has written since that was
+    /// checked.
+    pub(super) fn remember_check(&mut self) {
+        let (path, checked_at) = (self.path.clone(), self.checked_at);
+        let stamp = self.read(|database| {
+            let is_ours = Some(data_version(database)?) == checked_at;
+            Ok(checked::stamp(&path).filter(|_| is_ours))
+        });
+        if let Ok(Some(stamp)) = stamp {
+            let threads = self.survey.as_ref().map(|survey| &survey.threads);
+            self.cache().remember(&path, &Checked { stamp, threads });
+        }
     }
 
     /// Opens a ledger that must exist. It may be read-only.
@@ -107,7 +132,7 @@ impl Ledger {
             database.busy_timeout(PATIENCE)?;
             // In KiB: room for a batch, so that readers are shut out only while it is committed.
             database.pragma_update(None, "cache_size", -32 * 1024)?;
-            Ok(Self { database, path: path.to_owned(), survey: None })
+            Ok(Self { database, path: path.to_owned(), survey: None, checked_at: None })
         };
         connect().map_err(|failure| failure.at(path))
     }

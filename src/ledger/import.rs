@@ -114,6 +114,9 @@ impl Ledger {
         let imported = reader.install(|| self.run(jobs, &reader, &mut receipt));
         reader.cache.iter().for_each(Cache::flush);
         reader.progress.end();
+        if imported.is_ok() && reader.cache.is_some() {
+            self.remember_check();
+        }
         imported.map(|()| receipt)
     }
 

@@ -21,6 +21,7 @@
 //! ```
 
 mod captures;
+mod checked;
 mod error;
 mod file;
 mod forget;

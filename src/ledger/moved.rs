@@ -4,22 +4,27 @@
 //! path, and whose bytes are the start of another, was moved, compressed or saved from a stream.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
-use std::sync::Arc;
 
 use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::Result;
 use super::records::Encoded;
-use crate::Binding;
 use crate::read::checkpoint::{self, Change, Checkpoint};
 use crate::read::names;
 
-/// The captures by binding and thread, which narrows the search. It is kept only in memory, and
-/// may name rows that are gone.
-#[derive(Default)]
-pub struct ThreadIndex(HashMap<(Arc<Binding>, String), BTreeSet<i64>>);
+/// The captures by binding and thread, which narrows the search. It is no part of the ledger's file,
+/// and may name rows that are gone or that only share a hash.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ThreadIndex(HashMap<u64, BTreeSet<i64>>);
+
+/// It need only be the same within one build, as the cache is.
+fn index_key(about: &Provenance, thread: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((&about.origin().binding, thread))
+}
 
 impl ThreadIndex {
     /// Notes that the capture `id` has facts about `thread`.
@@ -27,7 +32,7 @@ impl ThreadIndex {
         // One that is torn before its first event has only its name to go by.
         let key = if about.source.format.is_some() { thread } else { name(about) };
         if !key.is_empty() && !about.is_store() && about.status != Status::SetAside {
-            self.0.entry((about.origin().binding.clone(), key.into())).or_default().insert(id);
+            self.0.entry(index_key(about, key)).or_default().insert(id);
         }
     }
 
@@ -40,7 +45,7 @@ impl ThreadIndex {
     ) -> Result<Vec<CaptureRow>> {
         let origin = about.origin();
         let keys = records.iter().map(|record| &*record.thread).chain([name(about)]);
-        let ids = keys.filter_map(|key| self.0.get(&(origin.binding.clone(), key.into())));
+        let ids = keys.filter_map(|key| self.0.get(&index_key(about, key)));
         let mut rows = Vec::new();
         for &id in ids.flatten().collect::<BTreeSet<_>>() {
             rows.extend(CaptureRow::get(database, id)?.filter(|row| {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use rusqlite::Connection;
 
 use super::captures::{self, CaptureRow, Provenance, Status};
+use super::checked::data_version;
 use super::error::{Result, damaged};
 use super::moved::{self, ThreadIndex};
 use super::records::{self, Encoded, RecordRow, restored, stated_tokens};
@@ -67,7 +68,7 @@ pub fn known_lengths(database: &Connection, origin: &Origin) -> Result<Vec<u64>>
 /// What a writer keeps in memory about the whole ledger, so that a write need not read it all.
 #[derive(Default)]
 pub struct Survey {
-    threads: ThreadIndex,
+    pub threads: ThreadIndex,
     /// At least the ledger's total.
     stated_tokens: f64,
     /// SQLite's count of other processes' commits, as of that sum.
@@ -75,6 +76,11 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// The survey of a ledger that is known to be sound, and to have these `threads`.
+    pub fn with(threads: ThreadIndex) -> Self {
+        Self { threads, ..Self::default() }
+    }
+
     /// Decodes every record, to learn the threads and to check the index that keeps conflicts out.
     pub fn of(database: &Connection) -> Result<Self> {
         let (mut survey, mut index) = (Self::default(), Vec::new());
@@ -99,7 +105,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(database: &'a Connection, survey: &'a mut Survey) -> Result<Self> {
-        let version = database.pragma_query_value(None, "data_version", |row| row.get(0))?;
+        let version = data_version(database)?;
         if survey.data_version != Some(version) {
             let query = "SELECT total(stated_tokens) FROM capture";
             survey.stated_tokens = database.query_one(query, [], |row| row.get(0))?;

@@ -271,6 +271,33 @@ fn only_the_users_own_folders_are_cached_unasked_and_only_for_their_owner() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_ledger_is_checked_only_if_something_else_has_touched_it() {
+    use crate::ledger_support::step;
+
+    let (home, import) = (Home::new(), "ledger import in --ledger l.db");
+    let steps = |name: &str, count| {
+        String::from_iter((0..count).map(|nth| step(name, &format!("{name}{nth}"), 10)))
+    };
+    fs::write(home.path("in/a.jsonl"), steps("a", 3)).unwrap();
+    home.run(import);
+    // Room that a check reads through.
+    let sql =
+        |text| rusqlite::Connection::open(home.path("l.db")).unwrap().execute_batch(text).unwrap();
+    sql("CREATE TABLE ballast AS SELECT zeroblob(3000000)");
+    for (name, is_checked) in [("b", true), ("c", false), ("d", false)] {
+        fs::write(home.path(&format!("in/{name}.jsonl")), steps(name, 1)).unwrap();
+        assert_eq!(home.bytes_read(import) > 3_000_000, is_checked, "{name}");
+    }
+    fs::rename(home.path("in/a.jsonl"), home.path("in/moved.jsonl")).unwrap();
+    assert_eq!(home.run(import).1, "0 captures added, 1 updated, 3 unchanged.\n");
+
+    let_stamps_settle();
+    sql("UPDATE record SET checksum = zeroblob(32) WHERE id = (SELECT max(id) FROM record)");
+    assert!(home.run(import).2.contains("checksum"));
+}
+
 #[test]
 fn forgetting_deletes_the_ledgers_cache() {
     let home = Home::new();

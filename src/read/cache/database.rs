@@ -7,6 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
+use crate::model::Fingerprint;
+
 /// Entries of another build never fit. See `build.rs`.
 const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("TRUETALLY_READER"));
 
@@ -33,11 +35,16 @@ const MAX_VARIANTS: u32 = 16;
 /// A capture's path, and a hash of all else that decides what its bytes are taken to say.
 #[derive(Debug)]
 pub struct Key {
-    pub path: String,
-    pub variant: i64,
+    path: String,
+    variant: i64,
 }
 
 impl Key {
+    pub fn new(path: &Path, variant: &str) -> Option<Self> {
+        let path = std::path::absolute(path).ok()?.to_string_lossy().into_owned();
+        Some(Self { path, variant: Fingerprint::of(variant).bits().cast_signed() })
+    }
+
     fn checksum(&self, value: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         for part in [BUILD.as_bytes(), self.path.as_bytes(), &self.variant.to_le_bytes(), value] {
@@ -64,6 +71,11 @@ enum Access {
 impl Database {
     pub fn new(path: PathBuf) -> Self {
         Self { path, access: Access::NotOpened, pending: Vec::new() }
+    }
+
+    #[cfg(feature = "ledger")]
+    pub fn exists(&self) -> bool {
+        self.path.exists()
     }
 
     /// One look after another shares a lock, which keeps writers out until [`release`](Self::release).

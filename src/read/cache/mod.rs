@@ -64,6 +64,27 @@ impl Cache {
         self.lock().flush();
     }
 
+    /// Keeps `note` about the file at `path`, which is no capture.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn remember(&self, path: &Path, note: &impl serde::Serialize) {
+        let mut database = self.lock();
+        if let Some((key, value)) = Key::new(path, "").zip(postcard::to_stdvec(note).ok())
+            && database.is_writable()
+        {
+            database.put(key, value);
+            database.flush();
+        }
+    }
+
+    /// What was last [remembered](Self::remember) about `path`. This makes no file.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn recall<T: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<T> {
+        let mut database = Some(self.lock()).filter(|database| database.exists())?;
+        let value = database.get(&Key::new(path, "")?);
+        database.release();
+        postcard::from_bytes(&value?).ok()
+    }
+
     /// It keeps other processes from writing until the next [`release`](Self::release) or flush.
     fn get(&self, key: &Key) -> Option<Entry> {
         let value = self.lock().get(key)?;

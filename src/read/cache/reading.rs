@@ -3,10 +3,9 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::{self, Path};
+use std::path::Path;
 
 use super::{Cache, Entry, Key};
-use crate::model::Fingerprint;
 #[cfg(feature = "ledger")]
 use crate::read::checkpoint::Hasher;
 use crate::read::checkpoint::{Sample, Stamp};
@@ -47,10 +46,7 @@ impl<'a> Cached<'a> {
         // A new file in a folder moves the place of all that follow it, which seldom matters.
         let order = if origin.on_reset == OnReset::NewEpoch { origin.order } else { 0 };
         let how = format!("{:?} {:?}", reader.options, Origin { order, ..origin.clone() });
-        let key = Key {
-            path: path::absolute(path).ok()?.to_string_lossy().into_owned(),
-            variant: Fingerprint::of(&how).bits().cast_signed(),
-        };
+        let key = Key::new(path, &how)?;
         Some(Self { cache, reader, origin, path, key })
     }
 
