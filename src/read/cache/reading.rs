@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use super::{Cache, Entry, Key};
 #[cfg(feature = "ledger")]
@@ -21,6 +22,9 @@ const RESUMED_BYTES: u64 = 1_000_000;
 
 /// How far from the end of a file its last whole line is looked for.
 const MAX_TORN_BYTES: u64 = 1 << 20;
+
+/// A database's writer waits for the disk between its last write and the moment when readers see it.
+const LONGEST_COMMIT: Duration = Duration::from_secs(2);
 
 /// One file, with what the cache has of it.
 pub struct Cached<'a> {
@@ -67,13 +71,15 @@ impl<'a> Cached<'a> {
         if known.is_none() && !self.cache.lock().is_writable() {
             return None;
         }
-        let (is_settled, file) =
-            (stamps.iter().all(Stamp::is_settled), File::open(self.path).ok()?);
+        let file = File::open(self.path).ok()?;
         if is_plain(&file) {
             return self.read_plain(&file, known).and_then(|progress| self.finish(progress));
         }
         let opened = open::file(self.path);
         let is_store = matches!(opened, Ok(Opened::Store(_)));
+        let is_settled = stamps
+            .iter()
+            .all(|stamp| stamp.is_settled() && (!is_store || stamp.is_older_than(LONGEST_COMMIT)));
         let capture = self.reader.feed(opened, self.origin).ok()?;
         let entry = Entry { stamps, is_settled, is_store, ..Entry::default() };
         self.finish(Progress { capture, entry, is_stored: false })
