@@ -28,6 +28,7 @@ const HEAD_BYTES: u64 = 64 * 1024;
 /// A file that was last written before the window.
 pub struct Old {
     input: Input,
+    age: Age,
     head: OnceCell<Option<Head>>,
 }
 
@@ -57,7 +58,7 @@ pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
         if age == Age::Recent || age == Age::SaidToBeOld && are_all_reset {
             recent.push(input);
         } else {
-            old.push(Old { input, head: OnceCell::new() });
+            old.push(Old { input, age, head: OnceCell::new() });
         }
     }
     (recent, old)
@@ -118,6 +119,9 @@ fn latest_time(mut state: State) -> Option<crate::Time> {
 
 /// Merges into `state` those of the `old` files on which its entries depend.
 pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Result<(), Error> {
+    let is_in_doubt =
+        |old: &Old| old.age == Age::SaidToBeOld && old.head(&reader.options).is_some();
+    state.trusts_file_times = old.iter().any(is_in_doubt);
     loop {
         let mut needs = Needs::default();
         state.entries(|entry| needs.add(entry))?;

@@ -41,6 +41,8 @@ pub struct State {
     requested: u64,
     /// Keep a note of everything that does not count.
     pub(crate) audit: bool,
+    /// Some capture was left out for a modification time that may have been set.
+    pub(crate) trusts_file_times: bool,
     /// Some capture is history or names a task or an attempt, so it matters which capture a fact is charged to.
     pub(super) has_claims: bool,
     pub(super) has_history: bool,
@@ -64,6 +66,7 @@ impl State {
         self.conflict = self.conflict.take().into_iter().chain(other.conflict).min();
         self.repeats += other.repeats;
         self.audit |= other.audit;
+        self.trusts_file_times |= other.trusts_file_times;
         self.has_claims |= other.has_claims;
         self.has_history |= other.has_history;
         let same_filter = self.filter == other.filter;

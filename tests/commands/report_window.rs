@@ -231,3 +231,14 @@ fn an_old_sub_agent_still_closes_its_gap() {
     let report = since(SINCE, folder.path());
     assert_eq!((&report["ok"], report["sources"].as_array().unwrap().len()), (&json!(true), 1));
 }
+
+#[test]
+fn a_stream_that_is_left_out_for_a_time_that_was_set_is_a_stated_limit() {
+    let (_folder, paths) = copies([corpus("codex/0.177.3/resume/exec-1.jsonl")]);
+    touch(&paths[0], SystemTime::now() - std::time::Duration::from_secs(3 * 86_400));
+    let limits = |when| since(when, &paths[0])["limits"].to_string();
+    assert!(
+        limits("1d").contains("may have been reset")
+            && !limits("4d").contains("may have been reset")
+    );
+}
