@@ -12,9 +12,6 @@ use super::{
 use crate::Options;
 use crate::read::{Reader, Search};
 
-/// Every change is tried on the samples, and this many on each of the other captures.
-const CHANGES_PER_CAPTURE: usize = 4;
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
     /// The key that holds the type, and the type.
@@ -79,23 +76,17 @@ impl Change {
 
 #[test]
 fn drift_in_events_is_never_silent() {
-    let (mut silent, mut rng) = (Vec::new(), fastrand::Rng::with_seed(1));
+    let mut silent = Vec::new();
     for (format, text) in captures() {
         let (events, whole) = (events(text), expected(text).0.tokens.total_tokens);
+        // Every change is tried on the samples, and those that touch usage on every capture.
         let is_sample = samples().any(|sample| std::ptr::eq(sample.1, text));
         let changes =
             Change::all(&events).into_iter().filter(|(_, is_usage)| is_sample || *is_usage);
         let changes = BTreeSet::from_iter(changes.map(|(change, _)| change));
-        let mut trials = Vec::from_iter(
-            changes.iter().flat_map(|change| [(change, 0), (change, events.len() / 2)]),
-        );
-        rng.shuffle(&mut trials);
-        trials.truncate(if is_sample || std::env::var_os("ALL_DRIFT").is_some() {
-            usize::MAX
-        } else {
-            CHANGES_PER_CAPTURE
-        });
-        for (change, from) in trials {
+        for (change, from) in
+            changes.iter().flat_map(|change| [(change, 0), (change, events.len() / 2)])
+        {
             let later = events[from..].iter().flat_map(|event| change.apply(event.clone()));
             let drifted = Vec::from_iter(events[..from].iter().cloned().chain(later));
             if read("a", &spell(&drifted)).is_ok_and(|state| is_silently_wrong(state, whole)) {

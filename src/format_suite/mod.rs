@@ -168,9 +168,9 @@ fn a_replay_counts_once_in_one_file_or_merged_from_two() {
 #[test]
 fn a_log_that_was_rotated_after_any_line_is_never_silently_wrong() {
     let mut silent = Vec::new();
-    let short = captures()
-        .filter(|(_, text)| text.len() < 8_000 || std::env::var_os("ALL_DRIFT").is_some());
-    for (format, text) in samples().chain(short) {
+    // Streams go through log rotation. Nothing cuts a runtime's own record in two.
+    let streams = captures().filter(|(format, _)| !format.spec().is_record());
+    for (format, text) in streams {
         let whole = expected(text).0.tokens.total_tokens;
         for (at, _) in text.trim_end().match_indices("}\n{") {
             let (Ok(mut both), Ok(rest)) = (read("a", &text[..at + 2]), read("b", &text[at + 2..]))

@@ -147,6 +147,10 @@ fn partial(event: Value<'_>) -> Option<Printed> {
     }
 }
 
+/// The members of a result that hold counts, or content that may look like them.
+const RESULT_MEMBERS: [&str; 5] =
+    ["usage", "modelUsage", "result", "structured_output", "permission_denials"];
+
 fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
     let [id, usage, models, since, index, is_error, reason, duration] = event.pick([
         "uuid",
@@ -163,7 +167,12 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
         (false, true) => (Span::Session, models),
         (false, false) => (Span::Process, models),
     };
-    let (spent, has_drifted) = reply::by_model(models)?;
+    let (spent, mut has_drifted) = reply::by_model(models)?;
+    // If the turn's own sum has moved, the session's must not pass for it in silence.
+    has_drifted |= !since.exists()
+        && event
+            .members()
+            .any(|(key, value)| !RESULT_MEMBERS.contains(&key) && value.carries_token_counts());
     let reason = reason.str().unwrap_or_default();
     let state = match subtype {
         _ if reason.starts_with("aborted") => TurnState::Interrupted,

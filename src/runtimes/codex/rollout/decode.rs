@@ -180,6 +180,7 @@ fn event_msg(
         }
         "user_message" => timed(Payload::Prompt),
         "raw_response_completed" => match payload.get("token_usage") {
+            usage if usage.is_nothing() && payload.carries_token_counts() => Decoded::BAD_USAGE,
             usage if usage.is_nothing() => Decoded::Ignored,
             usage => record(payload, usage, None, payload.get("guardian").get("model"))
                 .map_or(Decoded::BAD_USAGE, timed),
