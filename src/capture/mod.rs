@@ -230,6 +230,9 @@ impl Capture {
     /// If the capture or the segment ends in the middle of a line.
     pub fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
         self.guarded(|capture| {
+            // Blank lines at the start wait until it is known what ends a line.
+            capture.scanner.knows_line_ends = true;
+            capture.judge_lines()?;
             let whole = capture.scanner.is_between_lines() && segment.scanner.is_between_lines();
             assert!(whole, "a segment must start and end between lines");
             let (before, format) = (capture.scanner.lines, capture.format());

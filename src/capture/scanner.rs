@@ -11,6 +11,9 @@ use crate::runtimes::Format;
 /// What a stream of server-sent events starts with.
 const SSE_FIELDS: [&[u8]; 5] = [DATA, b"event:", b"id:", b"retry:", b":"];
 
+/// One of those comes within this many bytes, after any white space.
+const TELLING_BYTES: usize = 256;
+
 /// The memory in which lines are split and parsed. A worker that reads many captures can hand it
 /// from one to the next, with [`Capture::reusing`](crate::Capture::reusing).
 #[derive(Debug, Default)]
@@ -36,7 +39,7 @@ pub(super) struct Scanner {
     spread: Spread,
     long_line: Option<Long>,
     /// The first bytes have shown whether these are server-sent events.
-    knows_line_ends: bool,
+    pub(super) knows_line_ends: bool,
     is_closed: bool,
     /// A copy of a `data:` line, since parsing spends the line and the next one may continue it.
     data: Vec<u8>,
@@ -141,10 +144,13 @@ impl Scanner {
     pub(super) fn commit(&mut self, count: usize) {
         self.splitter.commit(count);
         if !self.knows_line_ends {
-            let start = unindented(self.splitter.pending());
+            let pending = self.splitter.pending();
+            let start = unindented(&pending[..pending.len().min(TELLING_BYTES)]);
             let is_sse = SSE_FIELDS.iter().any(|field| start.starts_with(field));
-            self.knows_line_ends =
-                is_sse || start.len() >= "event:".len() || start.contains(&b'\n');
+            self.knows_line_ends = is_sse
+                || start.len() >= "event:".len()
+                || start.contains(&b'\n')
+                || pending.len() >= TELLING_BYTES;
             self.splitter.splits_at_returns = is_sse;
         }
     }
@@ -164,6 +170,9 @@ impl Scanner {
     /// The next line that is not blank, or `None` if more input is needed.
     #[inline]
     pub(super) fn next_line(&mut self) -> Option<Line> {
+        if !(self.knows_line_ends || self.is_closed) {
+            return None;
+        }
         loop {
             if !self.spread.ready.is_empty() {
                 return self.spread.ready.pop_front();

@@ -138,7 +138,8 @@ impl Condenser {
             if self.string.is_some() {
                 self.feed_string(bytes);
             }
-            if self.kept.len() > self.bound {
+            // A string that is still open may yet be cut, wherever the chunk has ended.
+            if self.kept.len() > self.bound && self.string.is_none() {
                 return Stop::TooLarge;
             }
             let Some(&byte) = bytes.split_off_first() else { return Stop::Hungry };

@@ -184,14 +184,20 @@ fn a_long_string_is_shortened_wherever_its_escapes_fall() {
 }
 
 #[test]
-fn chunks_do_not_decide_whether_an_object_after_a_long_prefix_is_read() {
-    let text = format!("{} {{\"a\":1}}\n", "x".repeat(600));
-    let read = |size| {
-        let mut options = Options::default();
-        (options.format, options.max_event_bytes) = (Format::from_name("claude-transcript"), 256);
-        let mut capture = Capture::new(Origin::new("a"), &options);
-        text.as_bytes().chunks(size).try_for_each(|chunk| capture.feed(chunk))?;
-        capture.finish()?.summary()
-    };
-    assert_eq!(read(usize::MAX), read(7));
+fn chunks_decide_nothing_about_odd_lines() {
+    for (what, text) in [
+        ("an object after a long prefix", format!("{} {{\"a\":1}}\n", "x".repeat(600))),
+        ("a string that is cut past the bound", format!("{{\"a\":\"{}\"}}\n", "x".repeat(3000))),
+        ("returns before a server-sent comment", "\r\r\r\r\r\r\r\r\r\r:\r{\"torn\n".into()),
+    ] {
+        let read = |size| {
+            let mut options = Options::default();
+            (options.format, options.max_event_bytes) =
+                (Format::from_name("claude-transcript"), 500);
+            let mut capture = Capture::new(Origin::new("a"), &options);
+            text.as_bytes().chunks(size).try_for_each(|chunk| capture.feed(chunk))?;
+            capture.finish()?.summary()
+        };
+        assert_eq!(read(usize::MAX), read(7), "{what}");
+    }
 }
