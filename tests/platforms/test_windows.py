@@ -12,7 +12,7 @@ from pathlib import Path
 
 CORPUS = Path(__file__).resolve().parents[2] / "corpus"
 BUILT = Path(os.environ["BUILT"])
-STREAM = CORPUS / "opencode/1.0.185/multi_step/run-1.jsonl"
+STREAM = CORPUS / "opencode/1.2.27/stderr_noise/run-1.jsonl"
 # Less than the stand-in sleeps.
 TIMEOUT_S = 40
 
@@ -109,7 +109,8 @@ class Windows(unittest.TestCase):
                 process = self.start_run(*agent, stdin=stdin)
                 process.stdout.read(STREAM.stat().st_size)
                 os.write(keyboard, b"\x03")
-                self.assertIsNone(self.ending(process)[1]["stoppedBy"])
+                # 1 is the code of a job that was ended.
+                self.assertEqual(self.ending(process)[1]["exitCode"] == 1, bool(manner))
                 self.assert_child_is_gone()
 
     def test_follow_sees_a_file_grow_and_ends_on_ctrl_c_with_a_summary(self):

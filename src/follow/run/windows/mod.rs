@@ -46,7 +46,7 @@ impl Agent {
         let stdout = File::from(io::stdout().as_handle().try_clone_to_owned()?);
         // npm installs an agent as a `.cmd` file, and `Command` looks only for `.exe`.
         let program = which::which(&run.program)
-            .map_err(|reason| io::Error::new(io::ErrorKind::NotFound, reason))?;
+            .map_err(|_| io::Error::new(io::ErrorKind::NotFound, "no such program was found"))?;
         let mut command = CommandWrap::with_new(program, |command| {
             command.args(&run.arguments).stdout(Stdio::piped());
         });
