@@ -41,7 +41,7 @@ jobs:
       - run: rustup default 1.95.0
 
       - name: Build the wheel
-        run: pip wheel --wheel-dir dist --config-settings=build-args="--compatibility pypi" .
+        run: pip wheel --wheel-dir dist --config-settings=build-args="--compatibility manylinux_2_35" .
       - name: Build the command and the npm packages
         run: |
           cargo build --locked --release --package truetally --package truetally-node

@@ -23,7 +23,8 @@ def build_command(arguments: list[str]) -> Path:
     parser.add_argument("--profile", default="release")
     parser.add_argument("--target")
     chosen = vars(parser.parse_known_args(arguments)[0])
-    cargo = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics"]
+    # Not `--locked`: in a source distribution, cargo must drop the Node binding from the lock file.
+    cargo = ["cargo", "build", "--message-format=json-render-diagnostics"]
     cargo += [f"--{name}={value}" for name, value in chosen.items() if value]
     messages = subprocess.run(cargo, stdout=subprocess.PIPE, check=True).stdout.splitlines()
     (command,) = filter(None, (json.loads(line).get("executable") for line in messages))

@@ -76,6 +76,7 @@ impl Following {
             options: request.options.clone(),
             template: request.search.template.clone(),
             poll: request.poll,
+            cache: request.cache(),
             ..Settings::default()
         };
         let threads = request.reader(&Cancel::default())?;

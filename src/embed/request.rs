@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use super::job::Unwinder;
 use super::{Cancel, Error};
-use crate::read::{self, Reader, Search};
+use crate::read::{self, Cache, Reader, Search};
 use crate::report::{self, Key, Prices, Query, Report, Sort, TimeWindow, When, WindowError};
 use crate::{Basis, Binding, Format, Label, OnReset, Options, Origin, State, gate};
 
@@ -38,6 +38,8 @@ struct Flags {
     keep_going: bool,
     skim: bool,
     jobs: Option<NonZeroUsize>,
+    cache: Option<PathBuf>,
+    no_cache: bool,
 
     task: Option<String>,
     attempt: Option<String>,
@@ -70,6 +72,8 @@ pub struct Request {
     pub poll: bool,
     pub idle_exit: Option<Duration>,
     jobs: Option<NonZeroUsize>,
+    cache: Option<PathBuf>,
+    no_cache: bool,
 }
 
 impl Request {
@@ -95,6 +99,8 @@ impl Request {
             poll: flags.poll,
             idle_exit: idle_exit.transpose().map_err(at("idleExit"))?,
             jobs: flags.jobs,
+            cache: flags.cache,
+            no_cache: flags.no_cache,
         })
     }
 
@@ -102,7 +108,16 @@ impl Request {
     /// shares would be missing after a fork, as in Python's `multiprocessing`.
     pub fn reader(&self, cancel: &Cancel) -> Result<Reader, Error> {
         let reader = Reader::new(self.options.clone()).with_progress(Unwinder(cancel.clone()));
-        reader.with_threads(self.jobs).map_err(at("jobs"))
+        reader.with_cache(self.cache()).with_threads(self.jobs).map_err(at("jobs"))
+    }
+
+    /// The cache that the options name, or else this user's for their own folders.
+    pub fn cache(&self) -> Option<Cache> {
+        match &self.cache {
+            _ if self.no_cache => None,
+            Some(folder) => Some(Cache::in_folder(folder)),
+            None => self.search.local.then(Cache::of_user)?,
+        }
     }
 
     /// Answers the query. For the key `task`, each of `folders` is read as the gate does.

@@ -67,6 +67,16 @@ fn each_option_does_what_its_flag_does() {
 }
 
 #[test]
+fn a_cache_is_kept_unless_none_is_asked_for() {
+    let (folder, paths) = (tempfile::tempdir().unwrap(), [corpus("codex/0.177.3/resume")]);
+    for no_cache in [true, false, false] {
+        let options = json!({"cache": folder.path(), "noCache": no_cache});
+        assert_eq!(parse(sum(&paths, &options)), common::sum(&paths));
+        assert_eq!(common::files(folder.path()).is_empty(), no_cache);
+    }
+}
+
+#[test]
 fn a_bad_option_is_named() {
     let cases = [
         ("byy", json!({"byy": ["day"]})),

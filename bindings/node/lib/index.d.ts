@@ -18,6 +18,8 @@ export interface ReadOptions {
   keepGoing?: boolean;
   skim?: boolean;
   jobs?: number;
+  cache?: string;
+  noCache?: boolean;
 
   task?: string;
   attempt?: string;

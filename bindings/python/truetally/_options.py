@@ -21,6 +21,8 @@ class ReadOptions(TypedDict, total=False):
     keep_going: bool
     skim: bool
     jobs: int | None
+    cache: Path | None
+    no_cache: bool
 
     task: str | None
     attempt: str | None

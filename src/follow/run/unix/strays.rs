@@ -28,15 +28,18 @@ struct Process {
 }
 
 /// Asks for orphans to become children of this process. Returns whether they will.
+#[cfg(target_os = "linux")]
 pub fn adopt_orphans() -> bool {
     // A shell that ends with `exec truetally` leaves its own children to us, and they are not the
     // agent's.
     let own = getpid();
     let is_alone = processes().iter().all(|process| process.parent != own);
-    #[cfg(target_os = "linux")]
-    return is_alone && nix::sys::prctl::set_child_subreaper(true).is_ok();
-    #[cfg(not(target_os = "linux"))]
-    return is_alone && false;
+    is_alone && nix::sys::prctl::set_child_subreaper(true).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn adopt_orphans() -> bool {
+    false
 }
 
 impl Strays {
