@@ -54,6 +54,8 @@ pub mod gate;
 mod json;
 #[cfg(feature = "ledger")]
 pub mod ledger;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod model;
 #[cfg(feature = "qualify")]
 pub mod qualify;

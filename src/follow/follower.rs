@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::facts::Facts;
 use super::files::Files;
 use super::journal::{Recorder, without_task};
+use super::observer::Observed;
 use super::stream::{self, Message, Stream};
 use super::watch::Watch;
 use super::{Error, Settings};
@@ -46,6 +47,7 @@ pub struct Follower {
     inbox: Receiver<Message>,
     pub(super) sender: SyncSender<Message>,
     last_input: Instant,
+    observed: Option<Observed>,
 }
 
 /// Ends a [`Follower::step`] early, from another thread.
@@ -173,6 +175,7 @@ impl Follower {
             files,
             watch,
             streams: Vec::new(),
+            observed: settings.observer.clone().map(Observed::new),
             settings,
             scope,
             first_path: paths.first().map(|path| path.display().to_string()).unwrap_or_default(),
@@ -201,7 +204,9 @@ impl Follower {
     /// If a capture that may not be set aside is bad.
     pub fn step(&mut self, patience: Duration) -> Result<(), crate::Error> {
         let retry = self.facts.recorder.as_ref().and_then(Recorder::retry_at);
-        let due = [self.watch.due(), self.files.stores.due(), retry].into_iter().flatten();
+        // The caller has checked its budget by now, so an observer cannot put that off.
+        let unseen = self.observed.as_mut().and_then(|it| it.show(&mut self.facts.state));
+        let due = [self.watch.due(), self.files.stores.due(), retry, unseen].into_iter().flatten();
         let patience =
             due.map(|due| due.saturating_duration_since(Instant::now())).fold(patience, Ord::min);
         let first = self.inbox.recv_timeout(patience).ok();
@@ -276,7 +281,8 @@ impl Follower {
 
     /// The faults since the last call that did not stop the counting, at most one for each capture.
     pub fn notices(&mut self) -> Vec<Error> {
-        self.facts.take_notices()
+        let fault = self.settings.observer.as_ref().and_then(|it| it.take_fault());
+        self.facts.take_notices().into_iter().chain(fault).collect()
     }
 
     /// Reads what is left, and ends every capture.
@@ -308,9 +314,14 @@ impl Follower {
         }
         visit(&mut self.facts.state);
         self.facts.wait_for_ledger(true);
-        let notices = self.facts.take_notices();
+        let mut notices = self.facts.take_notices();
         let is_recorded = !self.facts.recorder.as_ref().is_some_and(Recorder::has_failed);
         let scope_is_time = self.scope == Scope::FromNow;
-        Ok(Finished { state: self.facts.finish(), is_recorded, notices, scope_is_time })
+        let mut state = self.facts.finish();
+        if let Some(observer) = &self.settings.observer {
+            observer.ended(&mut state);
+            notices.extend(observer.take_fault());
+        }
+        Ok(Finished { state, is_recorded, notices, scope_is_time })
     }
 }

@@ -30,6 +30,7 @@ mod feed;
 mod files;
 mod follower;
 mod journal;
+mod observer;
 mod own_run;
 mod run;
 mod stores;
@@ -40,10 +41,12 @@ mod watch;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
 pub use self::feed::{Feed, GroupTotals};
 pub use self::follower::{Finished, Follower, Waker};
+pub use self::observer::Observer;
 pub use self::run::{Exit, Outcome, Run, RunReport};
 pub use self::totals::Totals;
 use crate::read::Cache;
@@ -64,6 +67,8 @@ pub struct Settings {
     pub ledger: Option<PathBuf>,
     /// Start on each file from where this cache has it, unless it is recorded in a ledger.
     pub cache: Option<Cache>,
+    /// Show this the state whenever its totals have changed, and at the end.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 /// A fault. It is an error where it ends the work, and a notice where counting goes on.
@@ -79,6 +84,9 @@ pub enum Error {
     /// A write to the ledger failed while counting went on.
     #[error("the ledger is missing some of this: {0}")]
     NotRecorded(ledger::Error),
+    /// A push of metrics failed while counting went on.
+    #[error("cannot push metrics: {0}")]
+    NotExported(String),
     /// The agent could not be started.
     #[error("cannot start {program}: {reason}")]
     NotStarted {

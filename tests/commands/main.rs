@@ -28,6 +28,8 @@ mod ledger_file;
 mod live_ledger;
 #[cfg(unix)]
 mod messy;
+#[cfg(unix)]
+mod metrics;
 mod pins;
 #[cfg(unix)]
 mod privacy;

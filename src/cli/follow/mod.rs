@@ -5,10 +5,12 @@ mod stop;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use truetally::follow::{Budget, Feed, Follower, GroupTotals, Metric, Settings, Totals};
+use truetally::metrics::{Address, Collector, Metrics, Outlets};
 use truetally::report::text::{count, json_line};
 use truetally::report::{Key, Query, Report, write_summary};
 use truetally::{Options, Origin, State, gate, read};
@@ -46,6 +48,9 @@ pub struct Args {
     /// End when nothing has been written for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     idle_exit: Option<Duration>,
+    /// Serve /metrics for Prometheus on this port of loopback, or on ADDRESS:PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<Address>,
     #[command(flatten)]
     live: Live,
     #[command(flatten)]
@@ -70,6 +75,9 @@ pub struct Live {
     /// Record in this ledger as the captures grow [default FILE: that of `ledger`]
     #[arg(long, value_name = "FILE")]
     ledger: Option<Option<PathBuf>>,
+    /// Push metrics as OTLP over HTTP [default URL: $OTEL_EXPORTER_OTLP_ENDPOINT, or localhost:4318]
+    #[arg(long, value_name = "URL")]
+    otlp: Option<Option<Collector>>,
 }
 
 impl Live {
@@ -77,11 +85,27 @@ impl Live {
         Budget::new(self.max_tokens, self.metric)
     }
 
-    pub fn settings(&self, template: Origin, options: Options) -> Result<Settings> {
+    pub fn settings(
+        &self,
+        template: Origin,
+        options: Options,
+        listen: Option<Address>,
+    ) -> Result<Settings> {
         let mut settings = Settings::default();
         (settings.template, settings.options, settings.poll) = (template, options, self.poll);
         let ledger = self.ledger.clone().map(|path| path.map_or_else(ledger::default_path, Ok));
         settings.ledger = ledger.transpose()?;
+        if listen.is_some() || self.otlp.is_some() {
+            let mut outlets = Outlets::default();
+            (outlets.listen, outlets.push) =
+                (listen, self.otlp.clone().map(Option::unwrap_or_default));
+            let metrics = Metrics::start(&outlets)?;
+            metrics
+                .address()
+                .iter()
+                .for_each(|at| complain(&anyhow!("serving http://{at}/metrics")));
+            settings.observer = Some(Arc::new(metrics));
+        }
         Ok(settings)
     }
 }
@@ -186,7 +210,7 @@ fn print_groups(totals: &Totals, groups: &[GroupTotals], json: bool) -> io::Resu
 
 fn start(args: &Args, query: &Query) -> Result<Follower> {
     let template = args.reading.origin(args.bindings.resolve()?);
-    let mut settings = args.live.settings(template, args.reading.options())?;
+    let mut settings = args.live.settings(template, args.reading.options(), args.metrics)?;
     query.prepare(&mut settings.options);
     let is_local = args.local || args.paths.is_empty() && !stdin_is_piped();
     settings.cache = args.reading.caching.or(|| is_local.then(read::Cache::of_user)?);

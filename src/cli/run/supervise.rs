@@ -45,7 +45,7 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let (program, arguments) = args.command.split_first().context("no command")?;
     let (mut run, mut options) = (Run::new(program, arguments), Options::default());
     options.max_event_bytes = args.event_size.max_event_bytes as usize;
-    run.settings = args.live.settings(Origin::default(), options)?;
+    run.settings = args.live.settings(Origin::default(), options, None)?;
     (run.budget, run.forwards_signals) = (args.live.budget(), true);
     run.shared_budget.clone_from(&args.budget);
     run.shared_budget.iter_mut().for_each(|shared| shared.metric = run.budget.metric);
