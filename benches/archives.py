@@ -136,6 +136,21 @@ def transcripts(work: Path, megabytes: int) -> Path:
     return cached(folder, make)
 
 
+def short_lines(work: Path) -> Path:
+    """One turn with 50 MB of the shortest events that are known."""
+    folder = work / "short-lines"
+
+    def make() -> int:
+        usage = '"usage":{"input_tokens":9,"output_tokens":1}'
+        start = '{"type":"thread.started","thread_id":"t"}\n{"type":"turn.started"}\n'
+        events = '{"type":"item.updated","n":1}\n' * 1_700_000
+        folder.mkdir()
+        (folder / "exec.jsonl").write_text(f'{start}{events}{{"type":"turn.completed",{usage}}}\n')
+        return 10
+
+    return cached(folder, make)
+
+
 def long_stream(work: Path, kind: str, recordings: list[Path], megabytes: int) -> Path:
     """One stream that repeats the recordings under new ids, so that start-up costs next to nothing."""
     text = "".join(path.read_text() for path in recordings)

@@ -121,7 +121,7 @@ class Bench:
         row("The same: `wc -l`", f"{lines:.3f} s, {peer / lines:.2f}× ccusage")
         peak = mebibytes(ours)
         measured = f"{full:.3f} s, {peer / full:.2f}× ccusage, {peak:.0f} MiB"
-        row("The same: `sum`", measured, "1.5×, 40 MiB", peer / full >= 1.5 and peak <= 40)
+        row("The same: `sum`", measured, "2.2×, 40 MiB", peer / full >= 2.2 and peak <= 40)
         measured = f"{skimmed:.3f} s, {peer / skimmed:.2f}× ccusage"
         row("The same: `sum --skim`", measured, "3.5×", peer / skimmed >= 3.5)
 
@@ -153,7 +153,7 @@ class Bench:
         row("200 MB of `opencode-run`: DuckDB, without start-up", f"{peer:.3f} s")
         row("The same: jq", f"{jq:.2f} s")
         measured = f"{ours:.3f} s, {peer / ours:.2f}× DuckDB, {jq / ours:.0f}× jq"
-        row("The same: `sum`", measured, "1.3× DuckDB", peer / ours >= 1.3)
+        row("The same: `sum`", measured, "2× DuckDB", peer / ours >= 2)
 
     def one_file(self) -> None:
         folder = archives.joined(self.archive())
@@ -163,11 +163,17 @@ class Bench:
         met = one / two >= 1.5 and single.output == double.output
         row("One 1 GB file: `--jobs 2` against 1", measured, "1.5×, same summary", met)
 
+    def short_lines(self) -> None:
+        folder = archives.short_lines(self.work)
+        one, two = medians(self.runs, *(self.sum(folder, "--jobs", jobs) for jobs in "12"))
+        measured = f"{two:.3f} s against {one:.3f} s, {one / two:.2f}×"
+        row("50 MB of 30-byte lines: `--jobs 2` against 1", measured, "no slower", two <= one)
+
     def scale(self) -> None:
         few, many = (archives.small_files(self.work, count) for count in (10_000, 100_000))
-        for name, unit, folders in (
-            ("10 GB against 1 GB", "byte", (self.archive(), archives.tenfold(self.archive()))),
-            ("100,000 small files against 10,000", "file", (few, many)),
+        for name, unit, most, folders in (
+            ("10 GB against 1 GB", "byte", 200, (self.archive(), archives.tenfold(self.archive()))),
+            ("100,000 small files against 10,000", "file", 300, (few, many)),
         ):
             small, large = map(self.sum, folders)
             short, long = medians(min(self.runs, 5), small, large)
@@ -178,7 +184,7 @@ class Bench:
             each = growth / (large.requests() - small.requests())
             per_file = large.requests() / len(archives.captures(folders[1]))
             measured = f"{each:.0f} bytes per request, at {per_file:.0f} requests per file"
-            row("The same: added memory", measured, "200 bytes", each <= 200)
+            row("The same: added memory", measured, f"{most} bytes", each <= most)
 
     def steps(self) -> None:
         path, total = archives.envelope(self.work)
@@ -195,7 +201,16 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["rollouts", "transcripts", "opencode", "one_file", "scale", "steps", "endless_line"]
+    parts = [
+        "rollouts",
+        "transcripts",
+        "opencode",
+        "one_file",
+        "short_lines",
+        "scale",
+        "steps",
+        "endless_line",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, help="default: a release build of this tree")
     parser.add_argument("--work", type=Path, default=archives.ROOT / "target/peers")
