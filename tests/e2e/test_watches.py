@@ -20,7 +20,13 @@ class NoWatches(Rig):
                 folder.mkdir()
                 # The limit is that of a user namespace of the test's own.
                 script = f'echo 0 > /proc/sys/user/max_inotify_{limit} && exec "$@"'
-                follow = [os.environ["TRUETALLY"], "follow", "--json", "--idle-exit=30", str(folder)]
+                follow = [
+                    os.environ["TRUETALLY"],
+                    "follow",
+                    "--json",
+                    "--idle-exit=30",
+                    str(folder),
+                ]
                 process = self.start("unshare", "-Ur", "sh", "-c", script, "sh", *follow)
                 process.stdout.readline()
                 shutil.copytree(RUN / "sessions", folder / "sessions")

@@ -51,6 +51,11 @@ export interface Estimate {
   unpricedModels: string[];
 }
 
+export interface RecordedCost {
+  usd: number;
+  tokens: number;
+}
+
 export interface Session {
   started: string | null;
   ended: string | null;
@@ -65,6 +70,7 @@ export interface Group {
   turns: Turns;
   session?: Session;
   listPriceEstimate?: Estimate;
+  recordedCost?: RecordedCost;
 }
 
 /** What has been spent so far. A turn that is running is no gap. */
@@ -94,7 +100,7 @@ export interface Summary extends Totals {
   digest: string;
   window?: { since: string | null; until: string | null };
   listPriceEstimate?: Estimate;
-  recordedCost?: { usd: number; tokens: number };
+  recordedCost?: RecordedCost;
   otherGroups?: { count: number; usage: Usage; listPriceEstimate?: Estimate };
 }
 

@@ -105,6 +105,7 @@ class Group:
     turns: Turns
     session: Session | None = None
     list_price_estimate: Estimate | None = None
+    recorded_cost: RecordedCost | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
