@@ -8,6 +8,7 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable
+from datetime import date, timedelta
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -132,6 +133,27 @@ def transcripts(work: Path, megabytes: int) -> Path:
                     text = turn.replace("%%", session).replace("##", f"{turns:08x}")
                     written += out.write(text.replace("@@", output[:size]))
         return int(turns * spent)
+
+    return cached(folder, make)
+
+
+def claude_runs(work: Path, count: int) -> Path:
+    """One project's runs of Claude Code 2.0, a day apart, whose sub-agents name no known session."""
+    folder = work / f"claude-runs-{count}"
+    scenario = ROOT / "corpus/claude/2.0.77/fork"
+
+    def make() -> int:
+        for path in captures(scenario):
+            text = re.sub(r'("(msg|req)_|"agentId":")\w{4}', r"\1####", path.read_text())
+            text = re.sub(r'"[0-9a-f]{4}([0-9a-f]{4}-)', r'"####\1', text)
+            text = re.sub(r'"\d{4}-\d\d-\d\dT', '"%%%%T', text)
+            for nth in range(count):
+                target = folder / str(nth) / path.relative_to(scenario)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                day = date(2026, 12, 1) - timedelta(days=nth)
+                target.write_text(text.replace("####", f"{nth:04x}").replace("%%%%", str(day)))
+        billed = json.loads((scenario / "truth.json").read_text())["billed"]
+        return count * int(billed["total_tokens"])
 
     return cached(folder, make)
 

@@ -28,6 +28,7 @@ def workloads(work: Path) -> Iterator[Workload]:
         yield kind, files, []
         yield f"{kind} --skim", files, ["--skim"]
     yield "claude-transcript", archives.captures(archives.transcripts(work, 10)), []
+    yield "claude 2.0, many runs", archives.captures(archives.claude_runs(work, 300)), []
     for kind, pattern in (
         ("codex-app-server", "codex/**/app-server-*.jsonl"),
         ("opencode-server", "opencode/**/*.sse"),

@@ -3,14 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::state::State;
+use super::strays::Strays;
 use super::thread::Thread;
 use crate::model::{About, Code, Gap, Id, Role, Time, Until};
 use crate::runtimes::ThreadKey;
 
 /// Codex nests sub-agents a few levels deep. The bound only ends a cycle in a forged capture.
 const MAX_DEPTH: usize = 64;
-/// The longest that a process takes from its start to its first reply, for telling whose strays are.
-const MAX_STRAY_MILLIS: i64 = 120_000;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Links {
@@ -24,6 +23,7 @@ pub(super) struct Links {
     forks: HashMap<ThreadKey, BTreeSet<usize>>,
     /// The threads that name each thread as their parent.
     children: HashMap<ThreadKey, BTreeSet<usize>>,
+    pub(super) strays: Strays,
 }
 
 impl Links {
@@ -141,35 +141,6 @@ impl State {
             next += 1;
         }
         family
-    }
-
-    /// The sub-agents that `thread`'s process started under an id that it then gave up, as Claude
-    /// Code 2.0 does when it resumes. They belong to the session that is the next to be answered.
-    pub(super) fn strays<'a>(&'a self, thread: &'a Thread) -> Vec<&'a Thread> {
-        if !thread.has_untimed_total() || !thread.about.recorded {
-            return Vec::new();
-        }
-        let (children, sessions): (Vec<_>, Vec<_>) = (self.threads.iter())
-            .filter(|other| other.key.runtime == thread.key.runtime)
-            .filter(|other| other.about.project == thread.about.project)
-            .filter(|other| other.about.version == thread.about.version)
-            .partition(|other| other.about.parent.is_some());
-        let times = |session: &'a Thread| {
-            session.requests.iter().filter_map(move |(_, place)| Some((place.time?, &session.key)))
-        };
-        let answered: BTreeSet<_> = sessions.into_iter().flat_map(times).collect();
-        let answered = Vec::from_iter(answered);
-        let is_ours = |child: &&Thread| {
-            let parent = child.about.parent.as_ref().and_then(|id| self.relative(child, id));
-            let began = child.described.as_ref().and_then(|place| place.time);
-            began.filter(|_| parent.is_none()).is_some_and(|began| {
-                let next = answered.get(answered.partition_point(|&(time, _)| time < began));
-                next.is_some_and(|&(time, key)| {
-                    *key == thread.key && time <= began.plus_millis(MAX_STRAY_MILLIS)
-                })
-            })
-        };
-        children.into_iter().filter(is_ours).collect()
     }
 
     /// The threads that must be added up again when the one at `index` changes.

@@ -27,6 +27,7 @@ mod settle;
 mod shelf;
 mod source;
 mod state;
+mod strays;
 mod tally;
 mod thread;
 mod totals;

@@ -228,6 +228,7 @@ impl State {
 
     /// The index of a thread that is about to change.
     pub(super) fn touch(&mut self, key: &ThreadKey) -> usize {
+        self.links.strays.forget();
         if self
             .threads
             .get(self.recent)
