@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 use truetally::{Capture, Coverage, Options, Origin, State};
 
+use crate::common::{corpus, streams, text};
+
 /// A request's tokens, and its turn's id and second.
 type Spent = (u64, String, u64);
 
@@ -77,20 +79,64 @@ fn a_family_counts_each_request_once_in_any_order() {
             threads.push((id(made, marks), history));
         }
         rng.shuffle(&mut texts);
-        let mut state = State::new();
-        for (nth, text) in texts.iter().enumerate() {
-            let mut capture = Capture::new(Origin::new(nth.to_string()), &Options::default());
-            capture.feed(text.as_bytes()).unwrap();
-            state.merge(capture.finish().unwrap());
-            state.tally().unwrap();
+        assert_eq!(total(&texts), (Some(billed), Coverage::Reported), "{seed}, {marks:?}");
+    }
+}
+
+fn total(texts: &[String]) -> (Option<u64>, Coverage) {
+    let mut state = State::new();
+    for (nth, text) in texts.iter().enumerate() {
+        let mut capture = Capture::new(Origin::new(nth.to_string()), &Options::default());
+        capture.feed(text.as_bytes()).unwrap();
+        state.merge(capture.finish().unwrap());
+        state.tally().unwrap();
+    }
+    let usage = state.summary().unwrap().usage;
+    (usage.tokens.total_tokens, usage.coverage)
+}
+
+/// `rollout` as it would be if its writer had stalled for two seconds before line `at`.
+fn stalled(rollout: &str, at: usize) -> String {
+    let later = |(nth, line): (usize, &str)| {
+        let mut event: Value = serde_json::from_str(line).unwrap();
+        let time: jiff::Timestamp = event["timestamp"].as_str().unwrap().parse().unwrap();
+        let stall = std::time::Duration::from_secs(if nth < at { 0 } else { 2 });
+        event["timestamp"] = json!(format!("{:.3}", time + stall));
+        format!("{event}\n")
+    };
+    rollout.lines().enumerate().map(later).collect()
+}
+
+#[test]
+fn a_stall_while_history_is_copied_changes_no_total_in_silence() {
+    for scenario in ["0.177.3/app_fork_legacy", "0.120.0/subagent_forked"] {
+        let rollouts = streams(&corpus(&format!("codex/{scenario}/sessions")));
+        let [parent, child] = [0, 1].map(|nth| String::from_utf8(text(&rollouts[nth])).unwrap());
+        let (alone, both) =
+            (total(std::slice::from_ref(&child)), total(&[parent.clone(), child.clone()]));
+        for at in 0..child.lines().count() {
+            let child = stalled(&child, at);
+            let found = total(std::slice::from_ref(&child));
+            assert!(found == alone || found.1 == Coverage::Partial, "{scenario}, {at}: {found:?}");
+            assert_eq!(total(&[parent.clone(), child.clone()]), both, "{scenario}, {at}");
+            assert_eq!(total(&[child + &parent]), both, "{scenario}, {at}, as one file");
         }
-        let summary = state.summary().unwrap();
-        let found = (summary.usage.tokens.total_tokens, summary.usage.coverage);
-        assert_eq!(
-            found,
-            (Some(billed), Coverage::Reported),
-            "{seed}, {marks:?}: {:?}",
-            summary.issues
-        );
+    }
+}
+
+#[test]
+fn a_stall_does_not_make_readings_without_output_the_forks_own() {
+    let marks =
+        Marks { parent_meta: false, turn_events: false, ordered_ids: true, old_times: false };
+    let history = [(1100, id(5, marks), 5), (2200, id(20, marks), 20)];
+    let fork = rollout(10, Some(&id(0, marks)), &history, 1, marks);
+    // This release starts the fork's own turn before it copies its parent's readings.
+    let [meta, copy, _, own, end] = fork.split_inclusive('\n').collect::<Vec<_>>()[..] else {
+        panic!("{fork}")
+    };
+    let start = line(10, "event_msg", json!({"type": "task_started", "turn_id": id(20, marks)}));
+    let fork = [meta, &start, copy, own, end].concat();
+    for at in 1..3 {
+        assert_eq!(total(&[stalled(&fork, at)]).1, Coverage::Partial, "{at}");
     }
 }

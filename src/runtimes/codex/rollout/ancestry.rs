@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Id, Role, Time};
 
-/// History is copied in one burst when a thread is made. A pause this long shows that it is over.
+/// History is copied in one burst when a thread is made. A pause this long suggests that it is over,
+/// though a slow disk can make one too.
 const PAUSE_MILLIS: i64 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(super) struct Ancestry {
     /// When the model was last about to be asked.
     asked: Option<Time>,
     prompts: u32,
+    /// The model has answered in a turn of the thread's own.
+    has_answered: bool,
     /// The thread has made a request of its own, and nothing is copied after that.
     is_past_copies: bool,
 }
@@ -59,16 +62,28 @@ impl Ancestry {
             has_copied_turn: false,
             asked: None,
             prompts: 0,
+            has_answered: false,
             is_past_copies: false,
         }
     }
 
     /// Whether a `session_meta` of `thread` is part of the copied history, rather than the start of
-    /// another file that was appended to this one.
-    pub(super) fn takes_session(&mut self, thread: &Id, parents: impl Iterator<Item = Id>) -> bool {
-        let is_copy = !self.is_past_copies && !self.has_paused && self.named.contains(thread);
+    /// another file that was appended to this one. `begun` is the line's time, unless it continues
+    /// an older file.
+    pub(super) fn takes_session(
+        &mut self,
+        thread: &Id,
+        parents: impl Iterator<Item = Id>,
+        begun: Option<Time>,
+    ) -> bool {
+        // An ancestor's own file begins before this thread was made.
+        let is_in_burst = match self.turn {
+            Whose::Own => !self.has_paused && begun >= self.created,
+            _ => !self.has_paused || begun > self.created,
+        };
+        let is_copy = !self.is_past_copies && is_in_burst && self.named.contains(thread);
         if is_copy {
-            self.is_fork = true;
+            (self.is_fork, self.has_paused) = (true, false);
             self.named.extend(parents);
         }
         is_copy
@@ -131,8 +146,10 @@ impl Ancestry {
     /// Whose a reading at `time` seems to be. `has_output` if the model wrote something before it.
     pub(super) fn role(&mut self, time: Option<Time>, has_output: bool) -> Role {
         // A release may copy its parent's readings into the thread's first turn, but all at once.
+        let has_waited = self.has_paused || time > self.asked;
         let is_answer = self.turn == Whose::Own
-            && (self.has_paused || self.has_copied_turn || has_output && time > self.asked);
+            && (self.has_answered || self.has_copied_turn || has_output && has_waited);
+        self.has_answered |= is_answer && self.has_paused;
         match self.turn {
             _ if self.is_past_copies => Role::Own,
             Whose::Copied => Role::Copy,
@@ -143,7 +160,9 @@ impl Ancestry {
             _ if is_answer => Role::ProbablyOwn,
             _ if !self.has_paused && time.is_some() => Role::ProbablyCopy,
             // Copies come with their prompts, before the sub-agent's own.
-            _ if !self.is_fork && self.prompts == 1 && self.has_paused => Role::ProbablyOwn,
+            Whose::Unmarked if !self.is_fork && self.prompts == 1 && self.has_paused => {
+                Role::ProbablyOwn
+            }
             _ => Role::MaybeCopy,
         }
     }

@@ -171,7 +171,8 @@ impl CodexRollout {
                 out.about(About { ancestor: Some(id.clone()), ..About::default() });
             }
             let parents = forked_from.iter().chain(&spawner).cloned();
-            if self.ancestry.as_mut().is_some_and(|ancestry| ancestry.takes_session(&id, parents)) {
+            let begun = out.time.filter(|_| !continues);
+            if self.ancestry.as_mut().is_some_and(|it| it.takes_session(&id, parents, begun)) {
                 return;
             }
         }
