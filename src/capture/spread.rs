@@ -74,7 +74,8 @@ impl Spread {
             return goes_on.then_some(text);
         }
         let rest = if self.prefixed {
-            text.strip_prefix(DATA)
+            // A comment may stand between two `data:` lines.
+            text.strip_prefix(DATA).or(line.starts_with(b":").then_some(b""))
         } else {
             let is_member = text.len() < line.len() || text.starts_with(b"\"");
             (is_member || object_start(text).is_none()).then_some(text)

@@ -35,6 +35,8 @@ pub struct Facts {
     /// Present if only one run counts.
     own_run: Option<OwnRun>,
     pub history: History,
+    /// Some thread has readings that a file of the history may show to be copies.
+    has_possible_copies: bool,
     pub recorder: Option<Recorder>,
     huge: HugeCaptures,
     pub notices: Vec<super::Error>,
@@ -47,8 +49,18 @@ impl Facts {
         let mut state = State::new();
         state.set_filter(filter.clone());
         let own_run = is_one_run.then(OwnRun::default);
-        let (history, huge, notices, faults) = Default::default();
-        Self { state, filter, own_run, history, recorder, huge, notices, faults }
+        let (history, has_possible_copies, huge, notices, faults) = Default::default();
+        Self {
+            state,
+            filter,
+            own_run,
+            history,
+            has_possible_copies,
+            recorder,
+            huge,
+            notices,
+            faults,
+        }
     }
 
     pub fn is_one_run(&self) -> bool {
@@ -68,6 +80,7 @@ impl Facts {
 
     /// Adds the facts of a capture, or holds them back while it may be some other run's.
     pub fn add(&mut self, capture: &Origin, mut batch: State) {
+        self.has_possible_copies |= !self.history.is_empty() && batch.has_possible_copies();
         match &mut self.own_run {
             None => {
                 self.huge
@@ -82,6 +95,11 @@ impl Facts {
             Some(run) => run.hold(&capture.path, batch),
         }
         self.release();
+    }
+
+    /// The threads whose old files could show some readings to be copies.
+    pub fn missing_ancestors(&self) -> Vec<String> {
+        if self.has_possible_copies { self.state.missing_ancestors() } else { Vec::new() }
     }
 
     /// Notes an error that was set aside, to be reported if its capture counts.

@@ -29,6 +29,8 @@ pub struct Files {
     tails: BTreeMap<PathBuf, Followed>,
     open: BTreeSet<PathBuf>,
     paused: BTreeSet<PathBuf>,
+    /// The threads whose files were looked for as history.
+    sought: BTreeSet<String>,
     pub stores: Stores,
 }
 
@@ -59,6 +61,7 @@ impl Files {
             tails: BTreeMap::new(),
             open: BTreeSet::new(),
             paused: BTreeSet::new(),
+            sought: BTreeSet::new(),
             stores: Stores::new(&settings.options),
         }
     }
@@ -105,7 +108,29 @@ impl Files {
     }
 
     fn read_each(&mut self, paths: Vec<PathBuf>, facts: &mut Facts) -> Result<bool, Error> {
-        paths.iter().try_fold(false, |found, path| Ok(found | self.read(path, facts, Look::Again)?))
+        let read = |found, path: &PathBuf| Ok(found | self.read(path, facts, Look::Again)?);
+        let found = paths.iter().try_fold(false, read)?;
+        self.read_ancestors(facts);
+        Ok(found)
+    }
+
+    /// Reads, as history, the old files that say which of a fork's readings are copies.
+    fn read_ancestors(&mut self, facts: &mut Facts) {
+        let is_new = |thread: &String| !self.sought.contains(thread);
+        let Some(thread) = facts.missing_ancestors().into_iter().find(is_new) else { return };
+        let reader = Reader::new(self.options.clone()).with_cache(self.cache.clone());
+        for (path, Followed { tail, stamp, is_active }) in &self.tails {
+            if *is_active || names::thread_in_name(path) != Some(&thread) {
+                continue;
+            }
+            let origin = Origin { earlier: true, ..tail.origin().clone() };
+            let input = Input { location: Location::File(path.clone()), origin, walked: true };
+            // History is left out of the total, so it must have nothing from after the start.
+            let history = reader.read_one(&input).ok().filter(|_| Stamp::of(path) == *stamp);
+            history.into_iter().for_each(|history| facts.state.merge(history));
+        }
+        self.sought.insert(thread);
+        self.read_ancestors(facts);
     }
 
     /// Tells of what cannot be read. It becomes a gap only if it is still so at the end.
@@ -184,7 +209,8 @@ impl Files {
         let present = Stamp::of(path);
         let has_changed = std::mem::replace(stamp, present) != present;
         // Times are coarse, and a network mount caches them, so an open file is checked by its text.
-        if !(has_changed || tail.is_open() || tail.is_short()) {
+        // One without a stamp is gone or out of reach, and opening it shows which.
+        if !(has_changed || present.is_none() || tail.is_open() || tail.is_short()) {
             return Ok(false);
         }
         *is_active |= has_changed && look != Look::First;
@@ -237,6 +263,7 @@ impl Files {
     pub fn finish(mut self, facts: &mut Facts) -> Result<(), Error> {
         let Found { captures, others } = self.find_all();
         captures.iter().try_for_each(|path| self.read(path, facts, Look::Last).map(drop))?;
+        self.read_ancestors(facts);
         self.stores.finish(facts)?;
         let reader = Reader::new(self.options.clone());
         for input in &others {

@@ -328,7 +328,7 @@ impl Tail {
 
     /// Ends the text at `path`, and returns the ends of the texts that are no longer there.
     pub fn finish(&mut self, path: &Path, facts: &mut Facts) -> Result<Vec<Ending>, Error> {
-        if !path.exists() {
+        if matches!(path.try_exists(), Ok(false)) {
             self.retire(path);
         } else if let Some(outcome) = self.take_outcome() {
             let journal = std::mem::take(&mut self.journal);

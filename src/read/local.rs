@@ -4,6 +4,7 @@ use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::store;
 use crate::runtimes::{Files, Runtime};
 
 /// One file or folder in which a runtime may keep records.
@@ -17,6 +18,12 @@ impl Place {
     /// The path at fault and the reason, if records may be hidden here. A place that is merely
     /// absent hides nothing: its runtime was never used.
     pub fn fault(&self) -> Option<(&Path, String)> {
+        if let Some((_, folder)) = pattern(&self.path).filter(|_| !self.path.exists())
+            && let Err(error) = folder.read_dir()
+            && error.kind() == ErrorKind::PermissionDenied
+        {
+            return Some((folder, error.to_string()));
+        }
         let error = self.path.metadata().err()?;
         if error.kind() != ErrorKind::NotFound {
             return Some((&self.path, error.to_string()));
@@ -67,14 +74,21 @@ fn places_of(files: &Files) -> Vec<Place> {
     places
 }
 
-/// `path` itself, or if its name has a `*`, the files there that match it.
+/// If `path` ends in `*`, the start of its name, and its folder.
+fn pattern(path: &Path) -> Option<(&str, &Path)> {
+    path.file_name()?.to_str()?.strip_suffix('*').zip(path.parent())
+}
+
+/// The stores that match `path`, or `path` itself if it is no pattern or its folder is closed to us.
 fn matching(path: PathBuf) -> Vec<PathBuf> {
-    let pattern = path.file_name().and_then(|name| name.to_str()?.split_once('*'));
-    let Some(((start, end), folder)) = pattern.zip(path.parent()) else { return vec![path] };
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let matches = |name: &str| name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
-    let found = entries.filter(|entry| entry.file_name().to_str().is_some_and(matches));
-    let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
+    let Some((start, folder)) = pattern(&path) else { return vec![path] };
+    let entries = match folder.read_dir() {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return vec![path],
+        entries => entries.into_iter().flatten().flatten(),
+    };
+    let found = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
+    let mut paths: Vec<_> =
+        found.map(|entry| entry.path()).filter(|path| store::looks_like_store(path)).collect();
     paths.sort();
     paths
 }

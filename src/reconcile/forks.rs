@@ -63,6 +63,20 @@ fn candidates(thread: &Thread) -> impl Iterator<Item = (Request<&str>, &Place)> 
         .filter(|(request, _)| (Role::ProbablyOwn..=Role::Copy).contains(&request.role))
 }
 
+#[cfg(feature = "follow")]
+impl State {
+    pub(crate) fn has_possible_copies(&self) -> bool {
+        self.threads.iter().any(|thread| candidates(thread).next().is_some())
+    }
+
+    /// For each thread with possible copies, its nearest ancestor whose record is not here.
+    pub(crate) fn missing_ancestors(&self) -> Vec<String> {
+        let forks = self.threads.iter().filter(|thread| candidates(thread).next().is_some());
+        let oldest = forks.map(|fork| self.ancestors(fork).last().unwrap_or(fork));
+        oldest.filter_map(|thread| Some(thread.about.ancestor.as_deref()?.to_owned())).collect()
+    }
+}
+
 /// Leaves out the thread's copied requests, with the turns that hold nothing else.
 pub(super) fn leave_out_copies<'a>(state: &'a State, draft: &mut Draft<'a>) {
     let thread = draft.thread;

@@ -52,6 +52,14 @@ fn saved(text: &str) -> Vec<Case> {
             30,
             &[],
         ),
+        (
+            "comments between data lines",
+            each(|event| {
+                format!("data: {}\n\n", format!("{event:#}").replace('\n', "\n: ping\ndata: "))
+            }),
+            30,
+            &[],
+        ),
         ("torn line", format!("{text}{}", &text[..30]).into(), 30, &["malformed-line"]),
         ("zstd", zstd::encode_all(bytes, 1).unwrap(), 30, &[]),
         ("zstd --long=31", zstd_long(bytes), 30, &[]),
@@ -162,7 +170,16 @@ fn a_bad_entry_in_a_folder_costs_only_itself_in_every_command() {
         ),
     ];
     if live::has_permissions_enforced() {
-        cases.extend::<[(_, Spoil, _); 3]>([
+        cases.extend::<[(_, Spoil, _); 4]>([
+            (
+                "file in a folder that may not be entered",
+                |at| {
+                    live::append(&at.join("closed/hidden.jsonl"), step("h", "h", 5).as_bytes(), 99);
+                    fs::set_permissions(at.join("closed"), PermissionsExt::from_mode(0o444))
+                        .unwrap();
+                },
+                UNREADABLE,
+            ),
             ("folder that may not be listed", |at| close(&at.join("closed"), 0o000), UNREADABLE),
             ("folder that may not be entered", |at| close(&at.join("closed"), 0o444), UNREADABLE),
             (
@@ -224,8 +241,15 @@ fn a_fault_in_one_local_source_is_a_gap_beside_the_others_totals() {
             assert!(codes(&summary).contains(&"unreadable-input"), "{codex_home}: {summary}");
         }
     }
-    fs::write(&path, "no database").unwrap();
     Rollout::new("a", None, FUTURE).begin(FUTURE).spend(7).complete().write(home);
+    if live::has_permissions_enforced() {
+        let set =
+            |mode| fs::set_permissions(path.parent().unwrap(), PermissionsExt::from_mode(mode));
+        set(0o111).unwrap();
+        assert!(codes(&local(home, ".codex", &["sum"])).contains(&"unreadable-input"));
+        set(0o755).unwrap();
+    }
+    fs::write(&path, "no database").unwrap();
     let summary = local(home, ".codex", &["sum"]);
     assert_eq!((&summary["usage"]["totalTokens"], &summary["ok"]), (&7.into(), &false.into()));
 }

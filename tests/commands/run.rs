@@ -422,3 +422,39 @@ fn a_longer_event_is_read_if_the_limit_is_raised() {
         assert_eq!(finish(run, home.path())["usage"]["totalTokens"], total);
     }
 }
+
+#[test]
+fn the_old_file_of_a_forks_parent_says_which_readings_are_copies() {
+    let rollout = |id: &str, parent: Option<&str>, time: &str, requests: u64| {
+        let line =
+            |kind, body| format!("{}\n", json!({"timestamp": time, "type": kind, "payload": body}));
+        let usage =
+            |total: u64| json!({"input_tokens": total, "output_tokens": 0, "total_tokens": total});
+        let meta = json!({"id": id, "cli_version": "0.130.0", "forked_from_id": parent});
+        let readings = (1..=requests).map(|nth| {
+            let info =
+                json!({"total_token_usage": usage(nth * 1000), "last_token_usage": usage(1000)});
+            line("event_msg", json!({"type": "token_count", "info": info}))
+        });
+        let prompt = line("event_msg", json!({"type": "user_message"}));
+        line("session_meta", meta) + &prompt + &readings.collect::<String>()
+    };
+    let [parent, fork] = [1, 2].map(|nth| format!("0000000{nth}-0000-4000-8000-000000000000"));
+    let home = tempdir().unwrap();
+    let home = home.path();
+    let save = |id: &str, text: String| {
+        let name = format!(".codex/sessions/rollout-2001-01-01T00-00-00-{id}.jsonl");
+        crate::live::append(&home.join(name), text.as_bytes(), 4096);
+    };
+    save(&parent, rollout(&parent, None, PAST, 2));
+    let follow = Running::follow(home, &["--local"]);
+    let mut run = start(home, &["--max-tokens=1500"], &["cat"]);
+    print(&mut run, &exec_start(&fork));
+    save(&fork, rollout(&fork, Some(&parent), FUTURE, 3));
+    follow.until_total(1000);
+    print(&mut run, &exec_end(3000));
+    for summary in [finish(run, home), follow.interrupt().1] {
+        assert_eq!(summary["usage"]["totalTokens"], 1000, "{summary}");
+        assert_eq!(summary["issues"], json!([]));
+    }
+}

@@ -40,7 +40,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         variable: Some("XDG_DATA_HOME"),
         is_variable_shared: true,
         defaults: &[".local/share"],
-        entries: &["opencode/opencode.db", "opencode/opencode-*.db", "opencode/storage"],
+        entries: &["opencode/opencode.db", "opencode/opencode*", "opencode/storage"],
         file_variable: Some(("OPENCODE_DB", "opencode")),
         format_by_name,
         ..Files::NONE
