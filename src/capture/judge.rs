@@ -11,7 +11,9 @@ use super::Options;
 use super::line::{Line, LineKind};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
-use crate::runtimes::{AnyEvent, AnyTranslator, Decoded, Emitter, Format, SourceRole, Statement};
+use crate::runtimes::{
+    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, SourceRole, Statement,
+};
 
 /// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
 const MAX_LISTED_DAMAGE: u64 = 1000;
@@ -39,6 +41,8 @@ pub(super) struct Judge {
     pass_over_bad_lines: bool,
     strict: bool,
     guard_against_bombs: bool,
+    /// The format, if the lines are the rows of a database. One with no rows has lost nothing.
+    database: Option<Format>,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
     damage: BTreeMap<Code, (u64, Fingerprint)>,
     /// The first line of JSON that is no event, or of bytes that are no text.
@@ -66,6 +70,9 @@ impl Judge {
             pass_over_bad_lines: options.pass_over_bad_lines,
             strict: options.strict,
             guard_against_bombs: options.guard_against_bombs,
+            database: options
+                .format
+                .filter(|format| matches!(format.spec().container, Container::Database(_))),
             damage: BTreeMap::new(),
             foreign: None,
             binary: false,
@@ -317,7 +324,10 @@ impl Judge {
             let error = self.error(Code::UnrecognisedFormat);
             return Err(if self.binary { error.because(NOT_TEXT) } else { error });
         }
-        self.add_damage(Code::EmptyCapture, None);
+        match self.database.filter(|_| source.noise == 0) {
+            Some(format) => self.source.format = Some(format),
+            None => self.add_damage(Code::EmptyCapture, None),
+        }
         Ok(())
     }
 }

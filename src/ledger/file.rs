@@ -125,6 +125,10 @@ impl Ledger {
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
         let connect = || -> Result<Self> {
+            if read::store::has_irregular_side_file(path) {
+                let reason = "its -wal, -shm or -journal is not a regular file";
+                return Err(Problem::Unusable(reason.into()).into());
+            }
             // Even a reader may have to roll back what a killed writer left.
             let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             // SQLite gives some relative names a meaning, such as `:memory:`.

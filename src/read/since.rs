@@ -119,8 +119,10 @@ fn latest_time(mut state: State) -> Option<crate::Time> {
 
 /// Merges into `state` those of the `old` files on which its entries depend.
 pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Result<(), Error> {
-    let is_in_doubt =
-        |old: &Old| old.age == Age::SaidToBeOld && old.head(&reader.options).is_some();
+    let is_capture = |old: &Old| {
+        old.head(&reader.options).is_some() || names::is_document(old.input.origin.path.as_ref())
+    };
+    let is_in_doubt = |old: &Old| old.age == Age::SaidToBeOld && is_capture(old);
     state.trusts_file_times = old.iter().any(is_in_doubt);
     loop {
         let mut needs = Needs::default();

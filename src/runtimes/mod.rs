@@ -31,7 +31,8 @@ pub(crate) use self::translate::{
 };
 
 // The numbers give the order in which runtimes and formats sort, and may never change. An event
-// belongs to the first format here that recognises it.
+// belongs to the first format here that recognises it. cargo-semver-checks warns that variants have
+// moved, but the derived order goes by the numbers.
 registry::registry! {
     /// The writer of normalized records, or of a capture with no recognised event.
     Unknown = 2 in normalized {

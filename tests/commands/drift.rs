@@ -81,6 +81,19 @@ fn a_store_whose_usage_moved_or_went_says_so() {
         r#"CREATE TABLE later (data TEXT); INSERT INTO later VALUES ('{"tokens":{"input":5}}')"#;
     let harmless = r#"CREATE TABLE later (data TEXT); INSERT INTO later VALUES ('{"width":5}')"#;
     let fork = "opencode-more/2.2.5/fork";
+    for change in [
+        "CREATE TABLE token_usage (input, output); INSERT INTO token_usage VALUES (500, 50)",
+        "CREATE TABLE later (input_token_count); INSERT INTO later VALUES (500)",
+        r#"CREATE TABLE later (data); INSERT INTO later VALUES ('{"tokens_input":500}')"#,
+        r#"CREATE TABLE later (data); INSERT INTO later VALUES ('{"usage":{"input":500}}')"#,
+        "ALTER TABLE session_v2 ADD tokens_audio DEFAULT 900",
+    ] {
+        assert_eq!(codes(&changed_store(fork, change)), ["unknown-event"], "{change}");
+    }
+    let no_counts = r#"ALTER TABLE session_v2 ADD tokens_audio DEFAULT 0;
+        CREATE TABLE login (token_expiry); INSERT INTO login VALUES (1800000000);
+        CREATE VIRTUAL TABLE found USING fts5(text);
+        INSERT INTO job VALUES ('n', 'i', 's', NULL, 'shell', '', '', '{"max_tokens": 9}', NULL, '', 1, 1)"#;
     let original = "PRAGMA foreign_keys = ON;
         DELETE FROM session_message WHERE session_id IN (SELECT fork_session_id FROM session_v2);
         PRAGMA foreign_keys = OFF;
@@ -89,6 +102,7 @@ fn a_store_whose_usage_moved_or_went_says_so() {
         "DELETE FROM part WHERE data LIKE '%step-finish%'; DELETE FROM event; DELETE FROM message";
     for (scenario, change, gap) in [
         (fork, harmless, None),
+        (fork, no_counts, None),
         (fork, moved, Some("unknown-event")),
         (fork, original, Some("source-gap")),
         ("opencode/1.19.5/attach", moved, Some("unknown-event")),
@@ -96,6 +110,36 @@ fn a_store_whose_usage_moved_or_went_says_so() {
     ] {
         assert_eq!(codes(&changed_store(scenario, change)), Vec::from_iter(gap), "{change}");
     }
+}
+
+#[test]
+fn a_store_without_sessions_is_no_gap_beside_other_usage() {
+    let folder = tempdir().unwrap();
+    let recorded = fs::read(corpus("opencode-more/2.2.5/fork/opencode.db")).unwrap();
+    let store = write(folder.path(), "opencode.db", recorded);
+    let emptied = "DELETE FROM session_message; DELETE FROM session_v2";
+    rusqlite::Connection::open(&store).unwrap().execute_batch(emptied).unwrap();
+    assert_eq!(sum([&store])["usage"]["totalTokens"], Value::Null);
+    let other = corpus("codex/0.177.3/resume/sessions");
+    assert_eq!(sum([&store, &other])["issues"], json!([]));
+    fs::write(&store, "").unwrap();
+    assert_eq!(codes(&sum([&store, &other])), ["empty-capture"]);
+}
+
+#[test]
+fn a_cache_count_that_was_renamed_or_moved_is_a_gap() {
+    let changed = |path: &str, old: &str, new: &str| {
+        let (folder, text) = (tempdir().unwrap(), fs::read_to_string(corpus(path)).unwrap());
+        assert!(text.contains(old) && codes(&sum([corpus(path)])).is_empty(), "{path}");
+        sum([write(folder.path(), "a.jsonl", text.replace(old, new))])
+    };
+    let gateway = "claude/2.1.358/gateway/stream-1.jsonl";
+    assert!(codes(&changed(gateway, "cacheReadInputTokens", "reused")).contains(&"unknown-event"));
+    assert!(codes(&changed(gateway, "contextWindow", "window")).is_empty());
+
+    let part = json!({"id": "p", "tokens": {"input": 5, "output": 1}, "cache": {"read": 9}});
+    let (folder, step) = (tempdir().unwrap(), json!({"type": "step_finish", "part": part}));
+    assert_eq!(codes(&sum([write(folder.path(), "a.jsonl", lines([step]))])), ["unknown-event"]);
 }
 
 #[test]
@@ -113,6 +157,8 @@ fn each_agents_logs_are_found_where_it_keeps_them() {
     let (transcripts, chats) = ("claude/2.1.358/fork/projects", "gemini/0.38.2/sub_agent/tmp");
     for (recorded, place, variable) in [
         (store, ".local/share/opencode/opencode-beta.db", None),
+        (store, ".local/share/opencode/opencode2.db", None),
+        (store, ".local/share/opencode/opencode.db.bak", None),
         (store, ".local/share/opencode/mine.db", Some(("OPENCODE_DB", "mine.db"))),
         (store, "far/mine.db", Some(("OPENCODE_DB", "~/far/mine.db"))),
         ("opencode-more/1.1.56/fork/storage", ".local/share/opencode/storage", None),

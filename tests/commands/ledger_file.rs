@@ -59,7 +59,14 @@ fn a_ledger_of_format_1_opens_and_takes_more() {
 #[test]
 fn a_file_that_cannot_be_used_gets_a_clear_error_and_no_write() {
     type Harm = fn(&Scratch);
-    let cases: [(Harm, &str); 7] = [
+    let cases: [(Harm, &str); 8] = [
+        (
+            |it| {
+                let journal = format!("{}-journal", it.database().path().unwrap());
+                nix::unistd::mkfifo(&*journal, nix::sys::stat::Mode::S_IRWXU).unwrap();
+            },
+            "not a regular file",
+        ),
         (
             |it| edit_provenance(it, 1, |about| about["source"]["format"] = json!("later")),
             "Upgrade truetally",

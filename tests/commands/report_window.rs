@@ -234,11 +234,11 @@ fn an_old_sub_agent_still_closes_its_gap() {
 
 #[test]
 fn a_stream_that_is_left_out_for_a_time_that_was_set_is_a_stated_limit() {
-    let (_folder, paths) = copies([corpus("codex/0.177.3/resume/exec-1.jsonl")]);
-    touch(&paths[0], SystemTime::now() - std::time::Duration::from_secs(3 * 86_400));
-    let limits = |when| since(when, &paths[0])["limits"].to_string();
-    assert!(
-        limits("1d").contains("may have been reset")
-            && !limits("4d").contains("may have been reset")
-    );
+    let streams = ["codex/0.177.3/resume/exec-1.jsonl", "gemini/0.72.0/json_router/run-1.json"];
+    let (_folder, paths) = copies(streams.map(corpus));
+    for path in paths {
+        touch(&path, SystemTime::now() - std::time::Duration::from_secs(3 * 86_400));
+        let says_so = |when| since(when, &path)["limits"].to_string().contains("have been reset");
+        assert!(says_so("1d") && !says_so("4d"), "{path:?}");
+    }
 }

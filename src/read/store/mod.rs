@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::sqlite::side_file;
+pub use self::sqlite::{has_irregular_side_file, side_file};
 use self::tree::Folder;
 use crate::runtimes::{Container, Database, Tree};
 use crate::{Capture, Error, Filter, Format, Options, Origin, State};

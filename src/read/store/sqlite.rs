@@ -84,6 +84,13 @@ pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// Whether something like a pipe, which would block SQLite for ever, has a side file's name.
+pub fn has_irregular_side_file(path: &Path) -> bool {
+    let is_irregular =
+        |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
+    super::SIDE_FILES.into_iter().any(is_irregular)
+}
+
 /// How to open the database without writing anything, even in a read-only folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -139,9 +146,7 @@ pub fn with_snapshot<T>(
     access: Access,
     work: impl FnOnce(&Connection, &Layout) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
-    let is_irregular =
-        |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
-    if access != Access::Quiet && super::SIDE_FILES.into_iter().any(is_irregular) {
+    if access != Access::Quiet && has_irregular_side_file(path) {
         return Err(Stop::IrregularSideFile);
     }
     let mut database = access.open(path)?;
@@ -169,40 +174,59 @@ impl Layout {
         Ok((!schemas.is_empty()).then_some(Self { spec, schemas }))
     }
 
-    /// Whether a table that we do not know holds token counts, as one would to which a later release
-    /// had moved its usage.
+    /// Whether a table or a column that we do not know holds token counts, as one would to which a
+    /// later release had moved its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
-        let mut tables = snapshot.prepare(
-            "SELECT name FROM sqlite_schema
-            WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%' AND name NOT LIKE 'sqlite%'",
+        let mut columns = snapshot.prepare(
+            "SELECT tables.name, columns.name
+            FROM sqlite_schema AS tables CROSS JOIN pragma_table_info(tables.name) AS columns
+            WHERE tables.type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%'
+            AND tables.name NOT LIKE 'sqlite%'",
         )?;
-        let mut columns = Vec::new();
-        for table in tables.query_map([], |row| row.get::<_, String>(0))? {
-            let table = table?;
-            let known =
-                self.schemas.iter().flat_map(|schema| schema.tables).chain(self.spec.other_tables);
-            if known.into_iter().all(|name| *name != table) {
-                snapshot.pragma(None, "table_info", &table, |column| {
-                    columns.push((table.clone(), column.get::<_, String>("name")?));
-                    Ok(())
-                })?;
-            }
-        }
-        for (table, column) in columns {
-            let is_count = column.to_ascii_lowercase().contains("tokens");
-            let [table, column] =
-                [table, column].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
-            let holds = format!(
-                r#"SELECT 1 FROM {table} WHERE typeof({column}) IN ('integer', 'real') AND {is_count} AND {column} > 0
-                OR typeof({column}) IN ('text', 'blob') AND (CAST({column} AS TEXT) GLOB '*[Tt]okens":[1-9{{ ]*'
-                OR {is_count} AND CAST({column} AS TEXT) GLOB '{{*[1-9]*')"#
-            );
-            if snapshot.prepare(&holds)?.exists([])? {
+        for names in columns.query_map([], |row| <(String, String)>::try_from(row))? {
+            let (table, column) = names?;
+            if self.is_unknown(&table, &column) && holds_counts(snapshot, &table, &column)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+
+    /// In a table that we read, only a count that no query names is unknown.
+    fn is_unknown(&self, table: &str, column: &str) -> bool {
+        let Some(schema) = self.schemas.iter().find(|schema| schema.tables.contains(&table)) else {
+            return !self.spec.other_tables.contains(&table);
+        };
+        let mut queries = schema.events.iter().flat_map(|events| events.queries);
+        is_named_like_count(table, column) && !queries.any(|(.., query)| query.contains(column))
+    }
+}
+
+fn is_named_like_count(table: &str, column: &str) -> bool {
+    let [table, column] = [table, column].map(|name| name.to_ascii_lowercase().replace('_', ""));
+    ["tokens", "tokencount"].iter().any(|word| column.contains(word))
+        || ["token", "usage"].iter().any(|word| table.contains(word))
+            && ["input", "output"].iter().any(|word| column.contains(word))
+}
+
+/// Whether a column has a count above zero, as a number or within JSON.
+fn holds_counts(snapshot: &Connection, table: &str, column: &str) -> rusqlite::Result<bool> {
+    let is_count = is_named_like_count(table, column);
+    let [table, column] = [table, column].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
+    let members = [
+        r#"[Tt]okens":[1-9{ ]"#,
+        r#"[Tt]okenCount":[1-9]"#,
+        r#""tokens_[io]"#,
+        r#""usage":{"[io]"#,
+    ];
+    let in_json = members.map(|member| format!("CAST({column} AS TEXT) GLOB '*{member}*'"));
+    let holds = format!(
+        "SELECT 1 FROM {table} WHERE typeof({column}) IN ('integer', 'real') AND {is_count} AND {column} > 0
+        OR typeof({column}) IN ('text', 'blob') AND ({}
+        OR {is_count} AND CAST({column} AS TEXT) GLOB '{{*[1-9]*')",
+        in_json.join(" OR ")
+    );
+    snapshot.prepare(&holds)?.exists([])
 }
 
 fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Stop> {

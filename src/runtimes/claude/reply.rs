@@ -77,9 +77,14 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
         "cacheCreationEphemeral5mInputTokens",
         "cacheCreationEphemeral1hInputTokens",
     ];
-    let is_no_count = |key: &str| !key.to_ascii_lowercase().contains("token");
     let (mut models, mut has_drifted) = (Vec::new(), false);
     for (model, sums) in object.members() {
+        // A sum that is missing may have any name now.
+        let is_whole = sums.pick(SUMS).iter().all(|sum| sum.exists());
+        let is_no_count = |key: &str| {
+            matches!(key, "costUSD" | "contextWindow" | "webSearchRequests")
+                || is_whole && !key.to_ascii_lowercase().contains("token")
+        };
         let [thinking, short, long] = sums.pick(PARTS);
         let model = Some(model).filter(|model| (1..=256).contains(&model.len()));
         models.push((model.map(Id::from), usage_of(sums.pick(SUMS), thinking, [short, long])?));

@@ -211,7 +211,7 @@ pub(super) fn part(
                 return Decoded::BAD_USAGE;
             };
             let [tokens, reason] = part.pick(["tokens", "reason"]);
-            has_drifted = tokens::has_drifted(tokens);
+            has_drifted = tokens::has_drifted(tokens) || tokens::has_moved_cache(part, tokens);
             let disjoint = tokens::disjoint(tokens);
             let as_v2 = disjoint.filter(|_| tokens.get("total").is_nothing());
             Update::StepFinish(Box::new(Step {

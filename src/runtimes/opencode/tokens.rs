@@ -56,3 +56,9 @@ pub(super) fn has_drifted(tokens: Value<'_>) -> bool {
         }) || has_unknown_counts(cache, |key| matches!(key, "read" | "write"))
             || !cache.is_object() && cache.holds_nonzero_number())
 }
+
+/// Whether the cache's counts have left the `tokens` of `step` for a place beside them.
+pub(super) fn has_moved_cache(step: Value<'_>, tokens: Value<'_>) -> bool {
+    tokens.pick(["total", "cache"]).iter().all(|count| count.is_nothing())
+        && has_unknown_counts(step, |key| !key.to_ascii_lowercase().contains("cache"))
+}
