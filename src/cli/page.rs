@@ -36,7 +36,14 @@ pub fn run(args: &Args) -> Result<u8> {
     let query = args.selection.query(true)?;
     let mut filter = query.window.filter();
     let mut files = DistinctFiles::default();
-    args.selection.terms.prices.iter().for_each(|path| files.input("--prices", path));
+    files.standard_streams();
+    for (flag, path) in [
+        ("--prices", &args.selection.terms.prices),
+        ("--files-from", &args.captures.inputs.files_from),
+        ("--binding", &args.captures.bindings.binding),
+    ] {
+        path.iter().for_each(|path| files.input(flag, path));
+    }
     let mut state = if let Some(path) = &args.ledger {
         files.input("--ledger", path);
         filter.task.clone_from(&args.captures.bindings.task);

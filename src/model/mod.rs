@@ -22,7 +22,7 @@ pub(crate) use self::id::{Fingerprint, Id, LOCAL};
 pub use self::item::Item;
 pub use self::label::{Label, LabelError};
 pub use self::origin::{Basis, Binding, OnReset, Origin, Version};
-pub(crate) use self::project::without_credentials;
+pub(crate) use self::project::{hashed_folder, without_credentials};
 pub use self::remark::Remarks;
 pub(crate) use self::remark::{RateLimit, Remark};
 pub use self::time::Time;

@@ -4,12 +4,25 @@ use fluent_uri::Iri;
 
 use super::Id;
 
+/// The name of a folder that is known only by the SHA-256 of its path, in hexadecimal.
+pub(crate) fn hashed_folder(hash: &str) -> Option<Id> {
+    let start = hash.get(..12).filter(|start| start.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    Some(format!("folder-{}", start?).into())
+}
+
 /// A git remote without its user, password, query or fragment.
 ///
 /// `None` if it cannot be told where a credential would end, as when a password has a bare `/` or
 /// `#`. The caller then falls back on the thread's folder.
 pub(crate) fn without_credentials(remote: &str) -> Option<Id> {
-    let is_local = remote.starts_with(['/', '.', '~', '\\']) || remote.get(1..3) == Some(":\\");
+    // The command of a remote helper, as in `ext::sshpass -p SECRET`, can hold anything.
+    if remote.starts_with("ext::") {
+        return None;
+    }
+    let has_host =
+        remote.starts_with("//") || remote.split_once('@').is_some_and(|(_, it)| it.contains(':'));
+    let is_local =
+        (remote.starts_with(['/', '.', '~', '\\']) || remote.get(1..3) == Some(":\\")) && !has_host;
     if is_local || !remote.contains(['@', '?', '#', ';']) {
         return Some(remote.into());
     }
@@ -31,11 +44,13 @@ fn of_url(text: &str) -> Option<(&str, &str, &str)> {
     let url = Iri::parse(text).ok()?;
     let (authority, path) = (url.authority()?, url.path().as_str());
     // In `https://user:12/34@host/repo` the password reads as a port and a path. So after the host
-    // an `@` may only be in the name of a repository, as in `/team/repo@v2`.
-    let name =
-        path.rsplit('/').next().filter(|_| path.matches('/').count() > 1 || !authority.has_port());
+    // an `@` may only come before the version of a repository, as in `/team/repo@v2`.
+    let has_version = path.rsplit_once('@').is_some_and(|(_, version)| {
+        let number = version.strip_prefix('v').unwrap_or_default();
+        number.split('.').all(|part| part.parse::<u32>().is_ok())
+    });
     let after_host = text.split_once(authority.as_str())?.1;
-    if after_host.matches('@').count() > name.unwrap_or_default().matches('@').count() {
+    if after_host.matches('@').count() > usize::from(has_version) {
         return None;
     }
     Some((url.scheme().as_str(), authority.as_str().rsplit('@').next()?, path.split(';').next()?))
@@ -69,6 +84,7 @@ mod tests {
         let secrets = [
             "SECRET",
             "12/SECRET",
+            "12/a/SECRET",
             "SECRET/SECRET",
             "SECRET@SECRET",
             "12#SECRET",
@@ -79,6 +95,11 @@ mod tests {
         ];
         let remotes = [
             "https://*@host/repo",
+            "https://*@host",
+            "//user:*@host/repo",
+            ".*@host:repo",
+            "/*@host:repo",
+            "ext::sshpass -p * ssh host %S repo",
             "https://user:*@host/team/repo",
             "https://user:*@host",
             "ssh://user:*@host:22/repo",

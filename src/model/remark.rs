@@ -32,6 +32,11 @@ pub(crate) enum Remark {
     /// The price of a session with its sub-agents, when they had used this many tokens.
     SessionCost(u64, f64),
     RateLimit(RateLimit),
+    /// The folder of a thread whose project is a remote. It is kept wherever projects are.
+    Checkout {
+        folder: Id,
+        remote: Id,
+    },
 }
 
 /// How much of a plan's allowance for some stretch of time is used up.

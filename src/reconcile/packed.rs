@@ -29,6 +29,7 @@ pub(crate) struct Packed<'a> {
     threads: Vec<(ThreadKey, Vec<(PackedPlace, PackedFact<'a>)>)>,
     remarks: Vec<(ThreadKey, PackedPlace, Remark)>,
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
+    checkouts: Vec<(Id, Id)>,
     repeats: u64,
 }
 
@@ -159,12 +160,13 @@ impl Packed<'_> {
         }
         let limits = state.remarks.rate_limits.iter();
         let limits = limits.map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()));
-        Self { rate_limits: limits.collect(), repeats: state.repeats, ..packer.packed }
+        let checkouts = state.remarks.checkouts.iter().cloned().collect();
+        Self { rate_limits: limits.collect(), checkouts, repeats: state.repeats, ..packer.packed }
     }
 
     /// The state again, as seen in the capture `origin`. `None` if an index leads nowhere.
     pub(crate) fn unpack(self, origin: &Arc<Origin>) -> Option<State> {
-        let Self { names, scopes, threads, remarks, rate_limits, repeats } = self;
+        let Self { names, scopes, threads, remarks, rate_limits, checkouts, repeats } = self;
         let scope = |(format, indexes, stated): PackedScope| {
             let [attempt, turn, model, provider, tier] =
                 indexes.map(|index| names.get(index?).cloned());
@@ -190,6 +192,7 @@ impl Packed<'_> {
         for (runtime, time, limit) in rate_limits {
             state.remarks.read(runtime, time, limit);
         }
+        state.remarks.checkouts.extend(checkouts);
         state.repeats = repeats;
         Some(state)
     }

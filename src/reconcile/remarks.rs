@@ -1,6 +1,6 @@
 //! Keeps the remarks of captures beside their facts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::state::State;
 use crate::model::{Id, RateLimit, Remark, Time};
@@ -12,6 +12,8 @@ pub(crate) struct KeptRemarks {
     pub(crate) all: Vec<(ThreadKey, Place, Remark)>,
     /// The latest reading of each limit.
     pub(crate) rate_limits: BTreeMap<(Runtime, Id, Option<u64>), (Time, RateLimit)>,
+    /// Each folder with each remote that it was seen to have.
+    pub(crate) checkouts: BTreeSet<(Id, Id)>,
 }
 
 impl KeptRemarks {
@@ -19,6 +21,7 @@ impl KeptRemarks {
         match (remark, place.time) {
             (Remark::RateLimit(limit), Some(time)) => self.read(thread.runtime, time, limit),
             (Remark::RateLimit(_), None) => {}
+            (Remark::Checkout { folder, remote }, _) => _ = self.checkouts.insert((folder, remote)),
             (remark, _) => self.all.push((thread, place, remark)),
         }
     }
@@ -35,6 +38,7 @@ impl KeptRemarks {
 
     pub(super) fn merge(&mut self, other: Self) {
         self.all.extend(other.all);
+        self.checkouts.extend(other.checkouts);
         for ((runtime, ..), (time, limit)) in other.rate_limits {
             self.read(runtime, time, limit);
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use super::projects::{Projects, canonical, short_name};
+use super::projects::{Projects, ancestors, canonical, is_folder, short_name};
 use super::{Key, Query};
 use crate::reconcile::LeftOut;
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State};
@@ -56,10 +56,20 @@ impl Only {
         };
         match self.key {
             Key::Session | Key::Run | Key::Thread => is(name) || name.starts_with(&self.value),
-            Key::Project => is(name) || is(short_name(name)) || name == canonical(&self.value),
+            Key::Project => {
+                let depth = if is_folder(name) { usize::MAX } else { 1 };
+                let wanted = canonical(&self.value);
+                ancestors(name).take(depth).any(|it| is(it) || is(short_name(it)) || it == wanted)
+            }
             _ => is(name),
         }
     }
+}
+
+/// Whether `conditions` let any usage of `runtime` through.
+pub(super) fn admits(conditions: &[Only], runtime: Runtime) -> bool {
+    let mut named = conditions.iter().filter(|only| only.key == Key::Runtime).peekable();
+    named.peek().is_none() || named.any(|only| only.matches(runtime.name()))
 }
 
 /// Whether the conditions hold, or `None` if that depends on something that is unknown.

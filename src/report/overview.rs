@@ -1,12 +1,13 @@
 //! The first answer: recent days, the heaviest sessions and the rate limits, on one screen.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use console::{measure_text_width, truncate_str};
 use jiff::Timestamp;
 
-use super::table::shorten;
 use super::text::{brief, count, duration, name};
-use super::{Key, Query, Report, Sort, Terminal, rows, view};
+use super::{Key, Query, Report, Sort, Terminal, only, rows, view};
 use crate::model::RateLimit;
 use crate::{Coverage, Error, Options, Runtime, State, Time};
 
@@ -19,7 +20,7 @@ pub struct Overview {
     days: Report,
     sessions: Report,
     runtimes: Report,
-    /// The most recently read first.
+    /// The fullest of those that have not been reset, or else the latest. Short windows come first.
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
     now: Timestamp,
 }
@@ -41,8 +42,12 @@ impl Overview {
         let mut rate_limits: Vec<_> = readings
             .map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()))
             .collect();
-        rate_limits.sort_by_key(|(_, time, _)| std::cmp::Reverse(*time));
+        rate_limits.retain(|(runtime, ..)| only::admits(&query.only, *runtime));
+        rate_limits.sort_by_key(|(_, time, limit)| {
+            Reverse((is_in_force(limit, *time, now).then_some(limit.used_percent as u64), *time))
+        });
         rate_limits.truncate(MAX_RATE_LIMITS);
+        rate_limits.sort_by_key(|(.., limit)| limit.window_minutes);
         Ok(Self { days, sessions, runtimes, rate_limits, now })
     }
 
@@ -60,10 +65,15 @@ impl Overview {
             Some(format!("{} {tokens}", group.values[0].as_deref()?))
         });
         let since = window.describe().unwrap_or("All time".into());
-        text += &format!("{since}: {}\n\n", runtimes.collect::<Vec<_>>().join(", "));
+        let runtimes = runtimes.collect::<Vec<_>>().join(", ");
+        let width = terminal.width.unwrap_or(usize::MAX);
+        // With many runtimes, the line takes the place of the blank one.
+        text += &match format!("{since}: {runtimes}") {
+            line if measure_text_width(&line) <= width => format!("{line}\n\n"),
+            _ => format!("{since}:\n{runtimes}\n"),
+        };
         let fitted = |out: &mut dyn Write, text: &str| {
-            let width = terminal.width.unwrap_or(usize::MAX);
-            text.lines().try_for_each(|line| writeln!(out, "{}", shorten(line, width)))
+            text.lines().try_for_each(|line| writeln!(out, "{}", truncate_str(line, width, "…")))
         };
         fitted(out, &text)?;
         rows::table(&self.days, terminal).0.write(out, terminal)?;
@@ -75,7 +85,7 @@ impl Overview {
         text = "\n".into();
         for (runtime, time, limit) in &self.rate_limits {
             let age = duration(self.now.as_millisecond().saturating_sub(time.millis()));
-            let reset = match self.until_reset(limit) {
+            let reset = match until_reset(limit, self.now) {
                 Some(left @ 1..) => format!(", resets in {}", duration(left)),
                 Some(_) => ", since reset".into(),
                 None => String::new(),
@@ -106,19 +116,24 @@ impl Overview {
         let estimate = self.days.estimate.as_ref().filter(|estimate| estimate.usd().is_some());
         parts.extend(estimate.map(|estimate| format!("{} est.", estimate.cell())));
         for (runtime, time, limit) in &self.rate_limits {
-            // A window that has passed since the reading has been reset, even if nothing says when.
-            let age = self.now.as_millisecond().saturating_sub(time.millis()).unsigned_abs();
-            let is_recent = limit.window_minutes.is_none_or(|minutes| age / 60_000 < minutes);
-            if self.until_reset(limit).map_or(is_recent, |left| left > 0) {
+            if is_in_force(limit, *time, self.now) {
                 parts.push(format!("{} {:.0}%", label(*runtime, limit), limit.used_percent));
             }
         }
         parts.join(" · ")
     }
+}
 
-    fn until_reset(&self, limit: &RateLimit) -> Option<i64> {
-        Some(limit.resets_at?.millis().saturating_sub(self.now.as_millisecond()))
-    }
+fn until_reset(limit: &RateLimit, now: Timestamp) -> Option<i64> {
+    Some(limit.resets_at?.millis().saturating_sub(now.as_millisecond()))
+}
+
+/// Whether a limit that was `read` then has not been reset.
+fn is_in_force(limit: &RateLimit, read: Time, now: Timestamp) -> bool {
+    // A window that has passed since the reading has been reset, even if nothing says when.
+    let age = now.as_millisecond().saturating_sub(read.millis()).unsigned_abs();
+    let is_recent = limit.window_minutes.is_none_or(|minutes| age / 60_000 < minutes);
+    until_reset(limit, now).map_or(is_recent, |left| left > 0)
 }
 
 /// `5h` or `7d`, after the allowance's name if the runtime has several.

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
+use sha2::{Digest, Sha256};
+
+use crate::model::{Id, hashed_folder};
 use crate::{Entry, State};
 
 /// A name that the user gives to a remote, or to a folder and all that is in it.
@@ -45,7 +48,7 @@ impl Projects {
             stated.insert(project);
             of_runs.insert(thread.to_owned(), project.to_owned());
         }
-        Self { names: names(&stated, aliases), of_runs }
+        Self { names: names(&stated, &state.remarks.checkouts, aliases), of_runs }
     }
 
     pub fn name<'a>(&'a self, entry: &Entry<'a>) -> Option<&'a str> {
@@ -54,31 +57,73 @@ impl Projects {
     }
 }
 
-fn names(stated: &BTreeSet<&str>, aliases: &[Alias]) -> BTreeMap<String, String> {
+fn names(
+    stated: &BTreeSet<&str>,
+    checkouts: &BTreeSet<(Id, Id)>,
+    aliases: &[Alias],
+) -> BTreeMap<String, String> {
     let places: BTreeSet<_> = stated.iter().map(|place| canonical(place)).collect();
-    let mut remotes: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    let checkouts: BTreeSet<_> =
+        checkouts.iter().map(|(folder, remote)| (canonical(folder), canonical(remote))).collect();
+    let (mut by_name, mut by_folder, mut folders) = <(Places, Places, Places)>::default();
     for remote in places.iter().filter(|place| !is_folder(place)) {
-        remotes.entry(short_name(remote)).or_default().push(remote);
+        by_name.entry(short_name(remote)).or_default().push(remote);
     }
-    // A checkout is named after its repository. That decides only if one repository has the name.
-    let remote_of = |folder: &str| match remotes.get(&*short_name(folder).to_lowercase())?[..] {
-        [only] if places.contains(folder) => Some(only),
-        _ => None,
+    for (folder, remote) in &checkouts {
+        by_folder.entry(folder).or_default().push(remote);
+        folders.entry(remote).or_default().push(folder);
+        // A thread may have run in a folder within the checkout.
+        let is_root = |above: &&str| short_name(above).eq_ignore_ascii_case(short_name(remote));
+        if let Some(root) = ancestors(folder).find(is_root) {
+            by_folder.entry(root).or_default().push(remote);
+        }
+    }
+    // Where no thread had both, a checkout is taken to be named after its repository.
+    let remote_of = |folder: &str| {
+        let named = || by_name.get(&*short_name(folder).to_lowercase());
+        let remotes = by_folder.get(folder).or_else(|| named().filter(|_| places.contains(folder)));
+        unanimous(remotes?.iter().copied())
     };
     let alias_of = |place: &str| {
         let alias = |place| aliases.iter().find(|alias| alias.place == place);
-        ancestors(place).find_map(alias).map(|alias| alias.name.clone())
+        ancestors(place).find_map(alias).map(|alias| &*alias.name)
     };
-    let name = |place: String| {
-        let remote = ancestors(&place).filter(|_| is_folder(&place)).find_map(remote_of);
-        let inferred = || remote.map(|remote| alias_of(remote).unwrap_or(remote.to_owned()));
-        alias_of(&place).or_else(inferred).unwrap_or(place)
+    let name_of_remote = |remote: &str| {
+        let of_checkouts = || unanimous(folders.get(remote)?.iter().filter_map(|it| alias_of(it)));
+        alias_of(remote).or_else(of_checkouts).unwrap_or(remote).to_owned()
     };
-    stated.iter().map(|&place| (place.to_owned(), name(canonical(place)))).collect()
+    let name = |place: &str| {
+        if !is_folder(place) {
+            return name_of_remote(place);
+        }
+        let inferred = || ancestors(place).find_map(remote_of).map(name_of_remote);
+        alias_of(place).map(str::to_owned).or_else(inferred).unwrap_or_else(|| place.to_owned())
+    };
+    let known = places.iter().chain(aliases.iter().map(|alias| &alias.place)).map(String::as_str);
+    let known = known.chain(by_folder.keys().copied()).filter(|place| is_folder(place));
+    let hashed: BTreeMap<_, _> =
+        known.flat_map(ancestors).filter_map(|folder| Some((hashed(folder)?, folder))).collect();
+    let named = stated.iter().map(|&place| {
+        let known = hashed.get(place).copied().unwrap_or(place);
+        (place.to_owned(), name(&canonical(known)))
+    });
+    named.collect()
+}
+
+type Places<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+fn unanimous<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    names.next().filter(|first| names.all(|name| name == *first))
+}
+
+/// What a runtime that hashes its folders calls `folder`.
+fn hashed(folder: &str) -> Option<Id> {
+    let hash = Sha256::digest(folder);
+    hashed_folder(&hash.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
 /// `place` and then each folder that it is in.
-fn ancestors(place: &str) -> impl Iterator<Item = &str> {
+pub(super) fn ancestors(place: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(place), |place| Some(place.rsplit_once(['/', '\\'])?.0))
 }
 

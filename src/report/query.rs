@@ -97,6 +97,7 @@ pub struct Report {
     /// How many of the summary's limits, at their end, come of the query.
     pub(super) caveats: usize,
     pub(super) price_source: Option<&'static str>,
+    pub(super) overrides_prices: bool,
 }
 
 impl Query {
@@ -147,6 +148,7 @@ impl Query {
             ids,
             is_in_key_order: self.sort == Sort::Key,
             price_source: self.prices.as_ref().and_then(|prices| prices.built_in_source()),
+            overrides_prices: self.prices.as_ref().is_some_and(|it| it.overrides_built_in()),
         })
     }
 }

@@ -132,6 +132,9 @@ pub(super) fn price_note(out: &mut dyn Write, report: &Report) -> io::Result<()>
     if let Some(source) = report.price_source {
         writeln!(out, "  At API prices ({source}), not a subscription's charge.")?;
     }
+    if report.overrides_prices {
+        writeln!(out, "  Where your file of prices lists a model, its price was used.")?;
+    }
     if estimate.unpriced_tokens > 0 {
         let models: Vec<_> = estimate.unpriced_models.iter().map(|model| name(model)).collect();
         let why = if models.is_empty() {

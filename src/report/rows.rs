@@ -56,8 +56,10 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
         Column::new(role, heading, rows.iter().map(cell))
     };
     if describes {
+        // A session may have started before the window did.
+        let first = if window.is_limited() { "from" } else { "started" };
         columns.extend([
-            named(Role::Label, "started", false, &|group| window.format(group.first?, "%F")),
+            named(Role::Label, first, false, &|group| window.format(group.first?, "%F")),
             named(Role::Name, "project", false, &|group| Some(name(short_name(group.project()?)))),
             named(Role::Name, "model", false, &|group| group.main_model().map(name)),
             column(Role::Figure, "reqs", &|row| row.tally.requests().map_or("-".into(), number)),

@@ -7,8 +7,8 @@ use console::{Alignment, measure_text_width, pad_str, style};
 const GUTTER: &str = "  ";
 const MIN_BAR: usize = 6;
 const MAX_BAR: usize = 30;
-/// A date fits in this, and so does enough of an id to tell it from its neighbours.
-const MIN_NAME: usize = 10;
+/// The names of most models and projects fit in this.
+const MIN_NAME: usize = 16;
 
 /// What a column is for, which decides what becomes of it when room is short.
 #[derive(Clone, Copy, PartialEq, Eq)]

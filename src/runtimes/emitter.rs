@@ -105,6 +105,16 @@ impl Emitter {
         self.fact(Fact::About(about));
     }
 
+    /// Notes that a thread's `project`, if that is a remote, is checked out in `folder`.
+    pub(crate) fn checkout(&mut self, project: Option<&Id>, folder: Option<Id>) {
+        if let Some((remote, folder)) = project.zip(folder)
+            && self.keep_projects
+            && *remote != folder
+        {
+            self.state(Statement::Remark(Remark::Checkout { folder, remote: remote.clone() }));
+        }
+    }
+
     /// Moves on to the thread `id`.
     pub(crate) fn enter(&mut self, id: &Id) {
         if *id != self.thread.id {

@@ -73,6 +73,22 @@ fn a_price_depends_on_provider_tier_alias_and_range() {
 }
 
 #[test]
+fn a_files_price_at_one_provider_leaves_the_built_in_price_at_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = Rollout::new("a", Timestamp::now(), json!({"model_provider": "azure"}));
+    let (path, file) =
+        (start.request(1000, 0, &[]).save(folder.path()), folder.path().join("prices"));
+    let own = json!({"litellm_provider": "openai", "input_cost_per_token": 1, "output_cost_per_token": 1});
+    std::fs::write(&file, json!({"gpt-5.5": own}).to_string()).unwrap();
+    let both = json(&run(&["sum", "--json", "--cost", "--prices"], [&file, &path]));
+    assert_eq!(both["listPriceEstimate"], sum("sum --cost", &path)["listPriceEstimate"]);
+    assert!(
+        text(truetally().args(["sum", "--cost", "--prices"]).args([file, path]))
+            .contains("your file")
+    );
+}
+
+#[test]
 fn built_in_prices_tell_the_lifetimes_of_cache_writes_apart() {
     let usd = |short: u64, long: u64| {
         let split = json!({"ephemeral_5m_input_tokens": short, "ephemeral_1h_input_tokens": long});
@@ -144,6 +160,41 @@ fn one_repository_is_one_project_and_can_be_selected() {
 }
 
 #[test]
+fn a_folder_joins_the_remote_that_a_thread_had_there() {
+    let folder = tempfile::tempdir().unwrap();
+    let git = json!({"repository_url": "https://example.com/acme/billing-service"});
+    let places = [
+        json!({"cwd": "/srv/billing", "git": git}),
+        json!({"cwd": "/srv/billing/web"}),
+        json!({"cwd": "/srv/shop/web"}),
+    ];
+    for (id, about) in places.into_iter().enumerate() {
+        Rollout::new(&format!("t{id}"), Timestamp::now(), about)
+            .request(900, 0, &[])
+            .save(folder.path());
+    }
+    // The hash of `/srv/billing`.
+    let (hash, time) =
+        ("35b5fda53089fd228975849f94d92849c42f519f18d7d14f6745dc4a21437ab4", Timestamp::now());
+    let chat = [
+        json!({"sessionId": "g", "projectHash": hash, "startTime": time}),
+        json!({"type": "gemini", "id": "r", "timestamp": time, "tokens": {"input": 4, "output": 1, "total": 5}}),
+    ];
+    crate::common::write_events(folder.path(), "chat.jsonl", &chat);
+    let cache = tempfile::tempdir().unwrap();
+    let cached = format!("project=billing-service --cache {}", cache.path().display());
+    for (only, total) in [
+        (&*cached, 2005),
+        (&*cached, 2005),
+        ("project=b --alias b=/srv/billing", 2005),
+        ("project=shop", 1000),
+    ] {
+        let summary = sum(&format!("sum --only {only}"), folder.path());
+        assert_eq!(summary["usage"]["totalTokens"], total, "{only}");
+    }
+}
+
+#[test]
 fn words_and_months_are_whole_days() {
     let window = |when: &str| {
         let report = sum(
@@ -206,6 +257,14 @@ fn the_first_answer_fits_a_screen_or_says_where_it_looked() {
     );
     assert!(screen.lines().count() < 24 && screen.lines().all(|line| line.chars().count() <= 80));
     assert_eq!(print(&["statusline"]), "100k tokens · $0.50 est. · 5h 40%\n");
+
+    let window = |minutes| json!({"used_percent": 1, "window_minutes": minutes});
+    let limits = json!({"limit_id": "other", "primary": window(300), "secondary": window(10_080)});
+    let reading = json!({"type": "token_count", "info": null, "rate_limits": limits});
+    let later = Rollout::new("later", Timestamp::now() + SignedDuration::from_secs(1), json!({}));
+    later.line("event_msg", reading).save(&home.path().join(".codex/sessions"));
+    assert!(print(&["statusline"]).contains("5h 40%"));
+    assert!(!print(&["statusline", "--only=runtime=claude"]).contains('%'));
 }
 
 #[test]
@@ -213,5 +272,17 @@ fn a_page_never_replaces_its_own_input() {
     let folder = tempfile::tempdir().unwrap();
     let path = rollout("a").request(900, 0, &[]).save(folder.path());
     assert_eq!(run(&["report", "--html"], [&*path, folder.path()]).status.code(), Some(2));
+    let mut piped = crate::live::command(folder.path(), &["report", "-", "--html"]);
+    let piped = piped.arg(&path).stdin(std::fs::File::open(&path).unwrap()).output().unwrap();
+    assert_eq!(piped.status.code(), Some(2));
     assert_eq!(sum("sum", &path)["usage"]["totalTokens"], 1000);
+    for (flag, text) in
+        [("--files-from", path.to_str().unwrap()), ("--binding", r#"{"schemaVersion":1}"#)]
+    {
+        let file = folder.path().join("input");
+        std::fs::write(&file, text).unwrap();
+        let output = run(&["report", flag], [&*file, "--html".as_ref(), &file, &path]);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("the same file"), "{flag}");
+        assert_eq!(std::fs::read_to_string(file).unwrap(), text);
+    }
 }

@@ -163,3 +163,19 @@ fn opencode_2_names_the_same_tools_on_its_server_stream_as_in_its_store() {
     assert!(tools("event.sse").as_array().is_some_and(|tools| !tools.is_empty()));
     assert_eq!(tools("event.sse"), tools("opencode.db"));
 }
+
+#[test]
+fn a_compression_of_gemini_cli_is_a_compaction() {
+    let report = json(&run(&["why", "--json"], [corpus("gemini/0.72.0/compression/tmp")]));
+    assert_eq!(report["compactions"], 1);
+}
+
+#[test]
+fn a_long_session_that_grows_evenly_is_shown_from_end_to_end() {
+    let folder = tempfile::tempdir().unwrap();
+    let session = (1..=60).fold(rollout("a"), |it, nth| it.request(nth * 1000, nth * 1000, &[]));
+    let printed = String::from_utf8(run(&["why"], [session.save(folder.path())]).stdout).unwrap();
+    let shown: Vec<u64> =
+        printed.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
+    assert!(shown.len() > 2 && shown.windows(2).all(|pair| pair[1] - pair[0] <= 6), "{printed}");
+}

@@ -166,6 +166,11 @@ impl Prices {
         own.or_else(|| self.fallback.as_ref()?.built_in_source())
     }
 
+    /// Whether a file's prices come before the built-in ones.
+    pub(super) fn overrides_built_in(&self) -> bool {
+        !self.is_built_in && self.built_in_source().is_some()
+    }
+
     fn find(&self, provider: Option<&str>, name: &str) -> Option<&Model> {
         let own = self.listing(provider, name).and_then(Listing::model);
         own.or_else(|| self.fallback.as_ref()?.find(provider, name))
@@ -184,7 +189,9 @@ impl Prices {
         let provider = listed_provider(own_name);
         let prefixed = |prefix: &str| self.models.get(&*format!("{prefix}/{name}"));
         // A provider of no list is a proxy or a gateway, and the maker's price is the best estimate.
-        let is_proxy = !self.providers.contains(&*provider) && !name.contains('/');
+        let mut lists = successors(Some(self), |list| list.fallback.as_deref());
+        let is_proxy =
+            !lists.any(|list| list.providers.contains(&*provider)) && !name.contains('/');
         prefixed(own_name).or_else(|| prefixed(&provider)).or(named.filter(|listing| {
             is_proxy || listing.provider.is_empty() || listing.is_sold_by(&provider)
         }))

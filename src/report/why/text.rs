@@ -7,7 +7,7 @@ use console::style;
 
 use super::{Request, Why};
 use crate::Coverage;
-use crate::report::table::{Column, Role, Table};
+use crate::report::table::{Column, Role, Table, shorten};
 use crate::report::text::{brief, count, dollars, duration, name, number, percent};
 use crate::report::{Terminal, projects};
 
@@ -44,6 +44,9 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
         writeln!(out, "These captures show no single requests. Add the runtime's own records.")?;
     } else {
         context(why).write(out, terminal)?;
+        if why.requests.len() > MAX_REQUESTS {
+            writeln!(out, "--json lists all {} requests.", number(why.requests.len() as u64))?;
+        }
         writeln!(out)?;
     }
     if let Some((cached, input)) = tokens.cached_input_tokens.zip(tokens.input_tokens) {
@@ -76,7 +79,14 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
     for tool in why.tools.iter().take(MAX_LISTED) {
         let (calls, bytes) = (count(tool.calls, "call"), brief(tool.result_bytes));
         let added = brief(tool.added_tokens);
-        writeln!(out, "Tool {}: {calls}, {bytes} bytes, +{added} of context.", name(&tool.name))?;
+        let figures = format!("{calls}, {bytes} bytes, +{added} of context.");
+        let room =
+            terminal.width.map(|width| width.saturating_sub("Tool : ".len() + figures.len()));
+        writeln!(
+            out,
+            "Tool {}: {figures}",
+            shorten(&name(&tool.name), room.unwrap_or(usize::MAX))
+        )?;
     }
     writeln!(out, "\n{}", bold("Why".into()))?;
     let mut findings = why.findings.iter();
@@ -85,10 +95,17 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
 
 fn context(why: &Why) -> Table {
     let mut shown: Vec<(usize, &Request)> = (1..).zip(&why.requests).collect();
+    let mut changes: Vec<_> = why.requests.iter().map(|it| it.growth.unsigned_abs()).collect();
+    changes.sort_unstable();
+    let usual = changes.get(changes.len() / 2).copied().unwrap_or(0);
     shown.sort_by_key(|&(number, request)| {
         let lost = request.cache_loss.map_or(0, |loss| loss.tokens);
         let is_end = number == 1 || number == why.requests.len();
-        Reverse((is_end, request.growth.unsigned_abs().max(lost)))
+        // Requests at which little happened are spread over the session.
+        let size = request.growth.unsigned_abs().max(lost);
+        let is_on_grid = number % why.requests.len().div_ceil(MAX_REQUESTS - 2) == 0;
+        let is_notable = size > 2 * usual || request.after_compaction;
+        Reverse((is_end, is_notable.then_some(size), is_on_grid))
     });
     shown.truncate(MAX_REQUESTS);
     shown.sort_by_key(|&(number, _)| number);

@@ -46,6 +46,7 @@ pub(crate) struct Thread {
     pub(crate) provider: Option<Id>,
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
+    pub(crate) folder: Option<Id>,
 }
 
 pub(super) fn recognise(event: Value<'_>) -> bool {
@@ -156,6 +157,7 @@ fn thread_event(holder: Value<'_>, started: bool) -> Decoded<Notification> {
         provider: provider.id(),
         parent: parent.id(),
         project: shared::project(git.get("originUrl"), folder),
+        folder: folder.id(),
     };
     let kind = Change::Thread(Box::new(about));
     Decoded::Event(Notification { thread: id.id(), turn: None, time: None, kind })

@@ -80,6 +80,7 @@ impl CodexAppServer {
                 }
                 thread.settings.model = about.model.or(thread.settings.model.take());
                 thread.settings.provider = about.provider.or(thread.settings.provider.take());
+                out.checkout(about.project.as_ref(), about.folder);
                 out.about(About {
                     parent: about.parent,
                     project: about.project,

@@ -51,6 +51,7 @@ pub(crate) struct Session {
     pub(crate) spawner: Option<Id>,
     pub(crate) provider: Option<Id>,
     pub(crate) project: Option<Id>,
+    pub(crate) folder: Option<Id>,
     /// The history, and with it the counter, continues from another file.
     pub(crate) continues: bool,
     pub(crate) is_review: bool,
@@ -131,6 +132,7 @@ fn session(payload: Value<'_>) -> Option<Payload> {
         parent,
         provider: payload.get("model_provider").repeated_id(),
         project: shared::project(payload.get("git").get("repository_url"), payload.get("cwd")),
+        folder: payload.get("cwd").repeated_id(),
         continues: payload.get("history_base").is_object(),
         is_review: role.str() == Some("review"),
     })))

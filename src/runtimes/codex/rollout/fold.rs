@@ -155,6 +155,7 @@ impl CodexRollout {
             spawner,
             provider,
             project,
+            folder,
             continues,
             is_review,
         } = session;
@@ -188,6 +189,7 @@ impl CodexRollout {
         };
         (out.thread.id, out.scope.turn, out.scope.model) = (id, None, None);
         (out.scope.provider, out.scope.tier) = (provider, None);
+        out.checkout(project.as_ref(), folder);
         out.about(About { recorded: true, version, parent, project, ancestor, ..About::default() });
     }
 

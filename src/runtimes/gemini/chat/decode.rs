@@ -3,15 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use crate::json::Value;
-use crate::model::{Id, Item, Time, Usage};
+use crate::model::{Id, Item, Time, Usage, hashed_folder};
 use crate::runtimes::Decoded;
 use crate::runtimes::gemini::tokens;
+
+const SNAPSHOT: &str = "<state_snapshot>";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ChatEntry {
     Header {
         session: Id,
         began: Option<Time>,
+        project: Option<Id>,
     },
     /// A document whose keys were sorted has its header after its messages.
     HeaderFollows,
@@ -74,6 +77,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {
         Decoded::Event(ChatEntry::Header {
             session,
             began: event.get("startTime").str().and_then(Time::parse),
+            project: event.get("projectHash").str().and_then(hashed_folder),
         })
     } else if listed.exists() {
         Decoded::Event(ChatEntry::HeaderFollows)
@@ -115,12 +119,10 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
             Body::Reply(Box::new(reply(message, usage.map(|(usage, _)| usage))))
         }
         "user" => {
-            let part = content.elements().next();
-            let text =
-                content.str().or_else(|| part?.get("text").str()).unwrap_or_default().trim_start();
+            let (part, text) = (content.elements().next(), opening(content));
             if text.starts_with("<session_context>") || id.ends_with("_response") {
                 return Decoded::Ignored;
-            } else if text.starts_with("<state_snapshot>") {
+            } else if text.starts_with(SNAPSHOT) {
                 Body::Snapshot
             } else if part.is_some_and(|part| part.get("functionResponse").exists()) {
                 Body::ToolResult
@@ -133,6 +135,18 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
     };
     Decoded::Event(ChatEntry::Message { id, time: timestamp.str().and_then(Time::parse), body })
         .drifted_if(has_drifted)
+}
+
+/// The first text of a message's content.
+fn opening(content: Value<'_>) -> &str {
+    let text = content.str().or_else(|| content.elements().next()?.get("text").str());
+    text.unwrap_or_default().trim_start()
+}
+
+/// Whether `message` is the summary of a compression.
+pub(crate) fn is_snapshot(message: Value<'_>) -> bool {
+    let [name, content] = message.pick(["type", "content"]);
+    name.str() == Some("user") && opening(content).starts_with(SNAPSHOT)
 }
 
 fn reply(message: Value<'_>, usage: Option<Usage>) -> Reply {

@@ -45,7 +45,9 @@ fn is_cut(usage: Usage) -> bool {
 impl GeminiChat {
     pub(super) fn entry(&mut self, entry: ChatEntry, out: &mut Emitter) {
         match (entry, &mut self.early) {
-            (ChatEntry::Header { session, began }, _) => self.header(session, began, out),
+            (ChatEntry::Header { session, began, project }, _) => {
+                self.header(session, began, project, out)
+            }
             (ChatEntry::HeaderFollows, early) => _ = early.get_or_insert_default(),
             (entry, Some(early)) => early.push((entry, out.line)),
             (ChatEntry::Removed, None) => self.is_replaying = false,
@@ -53,7 +55,7 @@ impl GeminiChat {
         }
     }
 
-    fn header(&mut self, session: Id, began: Option<Time>, out: &mut Emitter) {
+    fn header(&mut self, session: Id, began: Option<Time>, project: Option<Id>, out: &mut Emitter) {
         let early = self.early.take();
         // A document repeats its header before each message.
         if session != out.thread.id {
@@ -67,7 +69,7 @@ impl GeminiChat {
                 .and_then(|folder| folder.file_name()?.to_str())
                 .filter(|name| *name != &*out.thread.id)
                 .map(Id::from);
-            out.about(About { recorded: true, parent, ..About::default() });
+            out.about(About { recorded: true, parent, project, ..About::default() });
         }
         self.replay(early, out);
     }

@@ -4,6 +4,7 @@ mod decode;
 mod fold;
 
 use self::decode::ChatEntry;
+pub(super) use self::decode::is_snapshot;
 pub(crate) use self::fold::GeminiChat;
 use crate::json::Value;
 use crate::model::Code;
