@@ -74,21 +74,24 @@ fn places_of(files: &Files) -> Vec<Place> {
     places
 }
 
-/// If `path` ends in `*`, the start of its name, and its folder.
-fn pattern(path: &Path) -> Option<(&str, &Path)> {
-    path.file_name()?.to_str()?.strip_suffix('*').zip(path.parent())
+/// If the name of `path` has a `*`, what comes before and after that, and its folder.
+fn pattern(path: &Path) -> Option<((&str, &str), &Path)> {
+    path.file_name()?.to_str()?.split_once('*').zip(path.parent())
 }
 
-/// The stores that match `path`, or `path` itself if it is no pattern or its folder is closed to us.
+/// The folders and stores that match `path`, or `path` itself if it is no pattern or its folder is
+/// closed to us.
 fn matching(path: PathBuf) -> Vec<PathBuf> {
-    let Some((start, folder)) = pattern(&path) else { return vec![path] };
+    let Some(((start, end), folder)) = pattern(&path) else { return vec![path] };
     let entries = match folder.read_dir() {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return vec![path],
         entries => entries.into_iter().flatten().flatten(),
     };
-    let found = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
-    let mut paths: Vec<_> =
-        found.map(|entry| entry.path()).filter(|path| store::looks_like_store(path)).collect();
+    let matches = |name: &str| name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
+    let found = entries.filter(|entry| entry.file_name().to_str().is_some_and(matches));
+    let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
+    // A broken link stays, to be reported.
+    paths.retain(|path| path.is_dir() || !path.exists() || store::looks_like_store(path));
     paths.sort();
     paths
 }

@@ -33,8 +33,8 @@ pub(crate) struct Files {
     pub(crate) is_variable_shared: bool,
     /// The folders to use without it, under the user's home.
     pub(crate) defaults: &'static [&'static str],
-    /// The files and folders to read within the folder. One that ends in `*` stands for the stores
-    /// whose names start so.
+    /// The files and folders to read within the folder. A `*` in the last part stands for any text,
+    /// in the name of a folder or a store.
     pub(crate) entries: &'static [&'static str],
     /// A variable that names one more file, and the entry to which a relative name is relative.
     pub(crate) file_variable: Option<(&'static str, &'static str)>,

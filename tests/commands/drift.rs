@@ -162,6 +162,8 @@ fn each_agents_logs_are_found_where_it_keeps_them() {
         (store, ".local/share/opencode/mine.db", Some(("OPENCODE_DB", "mine.db"))),
         (store, "far/mine.db", Some(("OPENCODE_DB", "~/far/mine.db"))),
         ("opencode-more/1.1.56/fork/storage", ".local/share/opencode/storage", None),
+        ("codex/0.177.3/resume/sessions", ".codex/sessions_backup", None),
+        ("codex/0.177.3/resume/sessions", ".codex/old_sessions", None),
         (transcripts, ".claude/projects", None),
         (transcripts, ".config/claude/projects", None),
         (transcripts, "far/projects", Some(("CLAUDE_CONFIG_DIR", "~/far"))),
