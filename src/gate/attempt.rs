@@ -141,7 +141,7 @@ impl Part {
             let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
             // A request that does not say what was cached is priced as uncached, apart from the rest.
             let key = (
-                entry.run != entry.thread,
+                entry.is_of_sub_agent(),
                 [entry.model, entry.provider, entry.service_tier]
                     .map(|name| name.map(str::to_owned)),
                 step,

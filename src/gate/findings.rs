@@ -28,8 +28,11 @@ impl GateReport {
             let metric = metric.unwrap_or_default();
             findings.extend(sentences.iter().map(|sentence| format!("{metric}{sentence}")));
         }
-        findings.extend(self.first.surprises(quote));
-        findings.extend(self.first.what_else_changed(quote));
+        // A metric that cannot compare a task, as cost cannot without a price, has less to say.
+        for tell in [MetricReport::surprises, MetricReport::what_else_changed] {
+            let mut told = self.metrics().map(|report| tell(report, quote));
+            findings.extend(told.find(|sentences| !sentences.is_empty()).unwrap_or_default());
+        }
         let resumed =
             self.first.count(|task| task.sides().any(|(_, side)| side.may_include_earlier_usage));
         findings.extend(resumed.map(|tasks| {

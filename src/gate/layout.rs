@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::read::{self, store};
 use crate::report::Label;
-use crate::{Runtime, State};
+use crate::runtimes::{Files, SourceRole};
+use crate::{Runtime, Source, State};
 
 /// Items by their task's entry, and then by their attempt's. That is empty for a task whose own
 /// entry is its one attempt.
@@ -35,9 +36,13 @@ pub fn sort<T>(folder: &Path, items: impl Iterator<Item = T>, path: fn(&T) -> &s
 
 /// Whether a runtime keeps its own record of runs under this name, as Codex does under `sessions`.
 fn is_runtime_record(name: &Path) -> bool {
-    let mut entries = Runtime::agents().flat_map(|runtime| runtime.files.entries);
-    store::has_store_name(name)
-        || entries.any(|entry| Path::new(entry).file_name() == Some(name.as_os_str()))
+    let mut places = Runtime::agents().flat_map(|runtime| {
+        let Files { defaults, entries, .. } = runtime.files;
+        let homes = defaults.iter().chain(entries).filter_map(|path| path.split('/').next());
+        let entries = entries.iter().filter_map(|entry| entry.rsplit('/').next());
+        homes.filter(|home| home.starts_with('.')).chain(entries)
+    });
+    store::has_store_name(name) || places.any(|place| name == Path::new(place))
 }
 
 /// The task and attempt of each capture of `state` that lies under `folder`, as the gate would
@@ -46,7 +51,10 @@ pub fn labels(folder: &Path, state: &State) -> HashMap<String, Label> {
     let tasks = sort(folder, state.sources(), |source| &source.origin.path);
     let is_date = |name: &&OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let above_dates = folder.iter().rfind(|name| !is_date(name)).map(Path::new);
-    let mut entries = tasks.keys().map(PathBuf::as_path).chain(above_dates);
+    // A task may be called `storage` too.
+    let is_record = |it: &&Source| it.format.is_none_or(|it| it.spec().role == SourceRole::Record);
+    let records = tasks.iter().filter(|(_, attempts)| attempts.values().flatten().all(is_record));
+    let mut entries = records.map(|(entry, _)| entry.as_path()).chain(above_dates);
     if !folder.is_dir() || entries.any(is_runtime_record) {
         return HashMap::new();
     }

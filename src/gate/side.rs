@@ -58,6 +58,7 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
     // Within the folder, what cannot be listed blocks one task. The folder itself is an error.
     folder.read_dir()?;
     let mut inputs = read::find(folder, template, reader.options.strict);
+    inputs.extend(empty_documents(folder, &inputs, template));
     for (order, input) in (0..).zip(&mut inputs) {
         input.origin.order = order;
     }
@@ -91,6 +92,18 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
     }
     side.skipped.retain(|name| !side.tasks.contains_key(name));
     Ok(side)
+}
+
+/// The empty `.json` files beside attempts of that kind. An agent that fails may print nothing.
+fn empty_documents(folder: &Path, inputs: &[Input], template: &Origin) -> Vec<Input> {
+    let is_json = |path: &Path| path.extension().is_some_and(|extension| extension == "json");
+    let documents = inputs.iter().map(|input| Path::new(&input.origin.path));
+    let tasks = documents.filter(|path| is_json(path)).filter_map(Path::parent);
+    let tasks: BTreeSet<_> = tasks.filter(|task| task.parent() == Some(folder)).collect();
+    let entries = tasks.into_iter().flat_map(Path::read_dir).flatten().flatten();
+    let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+    let empty = entries.map(|entry| entry.path()).filter(|path| is_json(path) && is_empty(path));
+    empty.flat_map(|path| read::find(&path, template, false)).collect()
 }
 
 /// What the entry of an attempt holds.

@@ -204,7 +204,7 @@ pub(crate) struct Turn {
     /// Old rollouts mark no ends, so a turn's state comes and goes; the highest step stands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) step: u32,
-    /// The total of the thread's counter at the end.
+    /// The total of the thread's counter at the end. For a stand-in, the tokens of its main loop.
     pub(crate) level: Option<u64>,
     pub(crate) started: bool,
     /// The runtime's own record has it.

@@ -223,15 +223,11 @@ impl<'a> Context<'a> {
         if !self.has_claims || place.scope.is_stream() {
             return &place.scope;
         }
-        let during = self.root.and_then(|root| {
-            // A review runs under its parent's turn id, and may be stamped before that turn is.
-            turn.filter(|id| !id.starts_with(LOCAL)).and_then(|id| root.turn(id)).or_else(|| {
-                let begun = root.turns.partition_point(|turn| turn.place.time <= place.time);
-                root.turns[..begun].last().filter(|_| place.time.is_some())
-            })
-        });
-        let turns = turn.and_then(|id| self.draft.turn(id)).into_iter().chain(during);
-        let streams = turns.filter_map(|turn| turn.stream.as_ref());
+        // A review runs under its parent's turn id, and may be stamped before that turn is.
+        let shared = turn.filter(|id| !id.starts_with(LOCAL));
+        let during = self.root.and_then(|root| root.stream_of(shared, place.time));
+        let own = turn.and_then(|id| self.draft.turn(id)?.stream.as_ref());
+        let streams = own.into_iter().chain(during);
         streams.fold(
             &place.scope,
             |best, stream| if stream.claim() < best.claim() { stream } else { best },

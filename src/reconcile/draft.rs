@@ -1,6 +1,6 @@
 //! A thread's turns, readings and gaps, after its sources have been weighed against each other.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::set::Set;
 use super::state::State;
 use super::thread::Thread;
 use super::{forks, messages, reports};
-use crate::model::{Code, Fingerprint, Gap, Id, StandIn, Turn, TurnState, Verdict};
+use crate::model::{Code, Fingerprint, Gap, Id, StandIn, Time, Turn, TurnState, Verdict};
 use crate::runtimes::{Place, Reports, Scope};
 
 /// Agents give up long before this many retries of one turn or message.
@@ -41,6 +41,8 @@ pub(super) struct Draft<'a> {
     pub(super) uncounted: HashMap<&'a str, Verdict>,
     /// The turns that a fork only copied. They are left out with their gaps.
     pub(super) copied_turns: HashSet<&'a Id>,
+    /// The stand-ins that were found to be other turns.
+    paired: HashSet<&'a Id>,
     /// The id of each request that stands for a whole message, by the message's key.
     pub(super) whole_messages: HashMap<Fingerprint, &'a str>,
 }
@@ -61,6 +63,7 @@ impl<'a> Draft<'a> {
             gaps: Set::default(),
             uncounted: HashMap::new(),
             copied_turns: HashSet::new(),
+            paired: HashSet::new(),
             whole_messages: HashMap::new(),
         };
         forks::leave_out_copies(state, &mut draft);
@@ -92,6 +95,13 @@ impl<'a> Draft<'a> {
 
     pub(super) fn turn(&self, id: &str) -> Option<&TurnRow> {
         self.turn_index.get(id).map(|&index| &self.turns[index])
+    }
+
+    /// The stream that shows the turn with this id, or else the turn that was under way at `time`.
+    pub(super) fn stream_of(&self, turn: Option<&str>, time: Option<Time>) -> Option<&Arc<Scope>> {
+        let begun = || self.turns.partition_point(|turn| turn.place.time <= time);
+        let during = || self.turns[..begun()].last().filter(|_| time.is_some());
+        turn.and_then(|id| self.turn(id)).or_else(during)?.stream.as_ref()
     }
 
     /// Adds a turn, or joins it with the one of that id. Returns its index.
@@ -145,8 +155,17 @@ impl<'a> Draft<'a> {
         turns.retain(|turn| !self.copied_turns.contains(&turn.fact.id));
         turns.sort_by_key(|turn| (turn.fact.stand_in.is_some(), turn.place.moment()));
         let named = turns.partition_point(|turn| turn.fact.stand_in.is_none());
+        let mut by_size = None;
         for Placed { fact: turn, place } in turns {
-            if self.pair_stand_in(turn, place, named) {
+            let is_untimed = turn.stand_in.is_some() && place.time.is_none() && named > 0;
+            if is_untimed && let Some(size) = turn.level {
+                let free = by_size.get_or_insert_with(|| self.unclaimed_by_size(named));
+                take_nearest(free, size)
+                    .into_iter()
+                    .for_each(|index| self.claim_turn(index, place));
+            }
+            if is_untimed || self.pair_stand_in(turn, place, named) {
+                self.paired.insert(&turn.id);
                 continue;
             }
             let index = self.add_turn(turn.id.clone(), turn.state, place);
@@ -160,20 +179,35 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The tokens and the index of those of the first `named` turns that no stream shows.
+    fn unclaimed_by_size(&self, named: usize) -> BTreeSet<(u64, usize)> {
+        let mut sizes = vec![0_u64; named];
+        for (request, place) in self.thread.requests.iter() {
+            let index = place.scope.turn.as_ref().and_then(|turn| self.turn_index.get(turn));
+            if let Some(size) = index.and_then(|&index| sizes.get_mut(index)) {
+                *size = size.saturating_add(request.usage.total());
+            }
+        }
+        let sized = sizes.into_iter().zip(0..);
+        sized.filter(|&(_, index)| self.turns[index].stream.is_none()).collect()
+    }
+
     /// Whether `turn` only stands in for one of the first `named` turns, which then ends as it does.
     fn pair_stand_in(&mut self, turn: &Turn, place: &Place, named: usize) -> bool {
         let Some(StandIn { until }) = turn.stand_in else { return false };
         let named = &self.turns[..named];
-        if place.time.is_none() {
-            return !named.is_empty();
-        }
         let index = named.partition_point(|other| other.place.time < place.time);
         let is_within =
             named.get(index).is_some_and(|other| until.is_none() || other.place.time <= until);
         if is_within {
             let state = &mut self.turns[index].state;
-            // A stream that was cut off knows less than the record does.
-            if turn.state != TurnState::Unfinished {
+            // A stream that was cut off knows less of how the turn ended than the record does. But
+            // where only its last line has the side requests, the turn is not whole without that.
+            let lacks_total =
+                || !self.thread.totals.items().iter().any(|it| it.fact.spans(place.time));
+            let is_short =
+                *state == TurnState::Completed && place.scope.is_stream() && lacks_total();
+            if turn.state != TurnState::Unfinished || is_short {
                 *state = turn.state;
             }
             self.claim_turn(index, place);
@@ -215,7 +249,8 @@ impl<'a> Draft<'a> {
         // An exported gap for an unfinished turn is raised again below, if it still is unfinished.
         let restated = |gap: &&Placed<Gap>| {
             gap.fact.code == Code::UnfinishedTurn
-                && gap.place.scope.turn.as_ref().is_some_and(|turn| self.turn(turn).is_some())
+                && (gap.place.scope.turn.as_ref())
+                    .is_some_and(|turn| self.turn(turn).is_some() || self.paired.contains(turn))
         };
         // Damage is in this file, whoever's turn it interrupts.
         let is_copied = |gap: &&Placed<Gap>| {
@@ -271,4 +306,11 @@ impl<'a> Draft<'a> {
             }
         }
     }
+}
+
+/// Takes the turn whose size is nearest to `size` out of `turns`, and returns its index.
+fn take_nearest(turns: &mut BTreeSet<(u64, usize)>, size: u64) -> Option<usize> {
+    let around = [turns.range((size, 0)..).next(), turns.range(..(size, 0)).next_back()];
+    let nearest = *around.into_iter().flatten().min_by_key(|(own, _)| own.abs_diff(size))?;
+    turns.take(&nearest).map(|(_, index)| index)
 }

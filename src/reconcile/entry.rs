@@ -70,6 +70,14 @@ impl<'a> Entry<'a> {
         matches!(self.evidence, Evidence::Remainder { .. })
     }
 
+    /// Whether a sub-agent spent it, even one that only its parent's stream shows.
+    #[cfg(feature = "gate")]
+    pub(crate) fn is_of_sub_agent(&self) -> bool {
+        use crate::model::Role;
+        let is_relayed = matches!(self.evidence, Evidence::Request(it) if it.role == Role::Relayed);
+        self.run != self.thread || is_relayed && self.runtime.spec().rules.totals_cover_children
+    }
+
     /// The other thread whose capture would close this gap.
     pub fn awaited_thread(&self) -> Option<&'a str> {
         match self.evidence {

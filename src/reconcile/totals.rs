@@ -10,7 +10,7 @@ use super::placed::Placed;
 use super::state::State;
 use super::thread::Thread;
 use crate::model::{Covers, Id, Role, Time, Total, Usage, id};
-use crate::runtimes::Place;
+use crate::runtimes::{Place, Runtime};
 
 /// Usage that only a total shows.
 #[derive(Debug)]
@@ -56,6 +56,14 @@ impl Sum {
         self.0.values().map(|usage| usage.total()).fold(0, u64::saturating_add)
     }
 
+    /// Whether `other` has at least as much of each model and of each of its parts.
+    fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().all(|(model, usage)| {
+            let most = other.0.get(model).copied().unwrap_or(Usage::ZERO).tokens().fields();
+            usage.tokens().fields().into_iter().zip(most).all(|(own, most)| own <= most)
+        })
+    }
+
     /// The whole sum as one, under its model if it has only one.
     fn flattened(&self) -> (Option<Id>, Usage) {
         let model = self.0.keys().next().filter(|_| self.0.len() == 1).cloned().flatten();
@@ -84,6 +92,8 @@ struct Known<'a> {
     time: Option<Time>,
     model: &'a Option<Id>,
     usage: Usage,
+    /// The path of the stream that shows it, or its turn.
+    stream: Option<&'a str>,
 }
 
 /// A total, less what it inherited, and its remainder.
@@ -111,7 +121,15 @@ impl State {
         };
         for series in thread.totals.items().chunk_by(|a, b| a.fact.series == b.fact.series) {
             let steps = self.steps(thread, series, &known);
-            if worth(&steps) > worth(&best) {
+            // Or else, as with requests, the capture that ranks first is charged.
+            let ranks_first = |steps: &[Step<'_>], best: &[Step<'_>]| {
+                steps
+                    .first()
+                    .zip(best.first())
+                    .is_some_and(|(a, b)| a.place.rank() < b.place.rank())
+            };
+            let order = worth(&steps).cmp(&worth(&best));
+            if order.is_gt() || order.is_eq() && ranks_first(&steps, &best) {
                 best = steps;
             }
         }
@@ -135,6 +153,15 @@ impl State {
         remainders
     }
 
+    /// Whether some recorded session of `runtime` has no total from a stream.
+    pub(crate) fn has_record_without_result(&self, runtime: Runtime) -> bool {
+        let mut threads = self.threads.iter().filter(|thread| thread.key.runtime == runtime);
+        threads.any(|thread| {
+            let has_result = thread.totals.items().iter().any(|it| it.place.scope.is_stream());
+            thread.about.recorded && thread.about.parent.is_none() && !has_result
+        })
+    }
+
     /// Whether a total that counts covers what `thread` did at `time`.
     pub(super) fn is_totalled(&self, thread: &Thread, time: Option<Time>) -> bool {
         let covers_children = thread.key.runtime.spec().rules.totals_cover_children;
@@ -150,7 +177,7 @@ impl State {
     }
 
     /// The requests that the thread's totals may cover, in order of time.
-    fn known_requests<'a>(&'a self, draft: &Draft<'a>, strays: &[&'a Thread]) -> Vec<Known<'a>> {
+    fn known_requests<'a>(&'a self, draft: &'a Draft<'a>, strays: &[&'a Thread]) -> Vec<Known<'a>> {
         let family = if draft.thread.key.runtime.spec().rules.totals_cover_children {
             [&self.with_descendants(draft.thread), strays].concat()
         } else {
@@ -168,6 +195,9 @@ impl State {
                 time: place.time,
                 model: &place.scope.model,
                 usage: request.usage,
+                stream: (Some(&place.scope).filter(|scope| scope.is_stream()))
+                    .or_else(|| draft.stream_of(place.scope.turn.as_deref(), place.time))
+                    .map(|scope| &*scope.origin.path),
             })
             .collect();
         known.sort_by_key(|request| request.time);
@@ -210,7 +240,7 @@ impl State {
             totals.push((total, place));
         }
         totals.sort_by_key(|(total, place)| {
-            (total.until.is_none(), total.until, place.moment(), total.tokens())
+            (total.until.is_none(), total.until, place.time, total.tokens(), place.line)
         });
         let (counters, amounts): (Vec<_>, Vec<_>) =
             totals.into_iter().partition(|(total, _)| total.covers == Covers::Thread);
@@ -219,7 +249,7 @@ impl State {
         } else if amounts.iter().all(|(total, _)| total.until.is_some()) {
             of_amounts(amounts, known)
         } else {
-            of_counter(running_sums(amounts), known)
+            of_counter(running_sums(amounts, known), known)
         }
     }
 }
@@ -268,19 +298,33 @@ fn of_amounts<'a>(amounts: Vec<(Total, &'a Place)>, known: &[Known<'_>]) -> Vec<
 }
 
 /// With no times to say which requests each amount covers, they only make a counter together.
-fn running_sums(amounts: Vec<(Total, &Place)>) -> Vec<(Total, &Place)> {
-    let mut amounts = amounts;
+///
+/// Every reading of that is set against all the requests. So that each stream is charged its own
+/// remainder, a reading also includes the requests of the streams that are still to come.
+fn running_sums<'a>(
+    mut amounts: Vec<(Total, &'a Place)>,
+    known: &[Known<'_>],
+) -> Vec<(Total, &'a Place)> {
     amounts.sort_by(|(a, here), (b, there)| (here.rank(), &a.id).cmp(&(there.rank(), &b.id)));
+    let (mut whole, mut by_stream) = (Sum::default(), BTreeMap::<_, Sum>::new());
+    amounts.iter().for_each(|(total, _)| whole.add_all(&Sum::of(total)));
+    known.iter().for_each(|it| by_stream.entry(it.stream).or_default().add(it.model, it.usage));
+    let (mut later, mut to_come) = (Sum::default(), Vec::new());
+    for (nth, (_, place)) in amounts.iter().enumerate().rev() {
+        to_come.push(later.clone());
+        let path = &*place.scope.origin.path;
+        if nth == 0 || amounts[nth - 1].1.scope.origin.path != path {
+            by_stream.remove(&Some(path)).iter().for_each(|own| later.add_all(own));
+        }
+    }
     let mut sum = Sum::default();
-    for (total, _) in &mut amounts {
+    for ((total, _), mut reading) in amounts.iter_mut().zip(to_come.into_iter().rev()) {
         sum.add_all(&Sum::of(total));
-        let usage = sum.0.clone().into_iter().collect();
-        *total = Total::new(
-            &format!("{}-sum", total.series),
-            sum.tokens().to_string().into(),
-            usage,
-            Covers::Thread,
-        );
+        reading.add_all(&sum);
+        // The last reading alone decides the total.
+        let reading = if reading.is_within(&whole) { reading } else { sum.clone() };
+        let (series, id) = (format!("{}-sum", total.series), reading.tokens().to_string());
+        *total = Total::new(&series, id.into(), reading.0.into_iter().collect(), Covers::Thread);
     }
     amounts
 }

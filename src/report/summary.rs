@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::capture::Capture;
 use crate::model::{Binding, Error, Tokens};
 use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
-use crate::runtimes::{Format, Limit, Runtime};
+use crate::runtimes::{Format, Limit, Runtime, SourceRole};
 
 /// A summary stays small however many files were read.
 const MAX_LISTED: usize = 50;
@@ -190,7 +190,11 @@ fn limits<'a>(state: &State, read: impl Iterator<Item = &'a Source> + Clone) -> 
         formats
             .iter()
             .any(|(format, major)| limit.with.contains(format) && limit.majors.contains(major))
-            && !formats.iter().any(|(format, _)| limit.unless.contains(format))
+            && (!formats.iter().any(|(format, _)| limit.unless.contains(format))
+                || limit.with.iter().any(|format| {
+                    format.spec().role == SourceRole::Record
+                        && state.has_record_without_result(format.runtime())
+                }))
     };
     let mut limits = Vec::new();
     for &runtime in Runtime::ALL {

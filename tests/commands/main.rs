@@ -7,6 +7,7 @@ mod live;
 #[path = "../common/mod.rs"]
 mod recordings;
 
+mod attempts;
 mod audit;
 #[cfg(unix)]
 mod cache;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::stream::state_turn;
 use super::{RESULTS, tokens};
 use crate::json::Value;
-use crate::model::{Code, Covers, Fact, Fingerprint, Id, Total, TurnState, Usage, id};
+use crate::model::{Code, Covers, Fact, Fingerprint, Id, Total, Turn, TurnState, Usage, id};
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub(crate) struct Output {
     /// It has no id, so it is known by its counts and how long its requests took.
     key: Fingerprint,
     spent: Vec<(Option<Id>, Usage)>,
+    /// The tokens of the requests that the session's own chat has too.
+    main_loop: u64,
     has_failed: bool,
 }
 
@@ -48,12 +50,16 @@ impl Translator for GeminiJson {
             return None;
         }
         let (mut spent, mut has_drifted, mut marks) = (Vec::new(), false, Vec::new());
+        let mut main_loop = 0_u64;
         for (model, stats) in stats.get("models").members() {
             let Some((usage, has_more)) =
                 tokens::read(stats.get("tokens"), ["prompt", "candidates"])
             else {
                 return Some(Decoded::BAD_USAGE);
             };
+            let roles = stats.get("roles");
+            let main = roles.get("main").get("tokens").get("total").count().unwrap_or(0);
+            main_loop = main_loop.saturating_add(if roles.exists() { main } else { usage.total() });
             marks
                 .push([usage.total(), stats.get("api").get("totalLatencyMs").count().unwrap_or(0)]);
             spent.push(((model.len() <= 256).then(|| model.into()), usage));
@@ -61,20 +67,18 @@ impl Translator for GeminiJson {
         }
         marks.sort_unstable();
         let key = marks.into_iter().flatten().fold(Fingerprint::default(), Fingerprint::and_number);
-        let output = Output { session: session.id().unwrap_or_default(), key, spent, has_failed };
+        let output =
+            Output { session: session.id().unwrap_or_default(), key, spent, main_loop, has_failed };
         Some(Decoded::Event(Box::new(output)).drifted_if(has_drifted))
     }
 
     fn fold(&mut self, output: Box<Output>, out: &mut Emitter) -> Result<(), Code> {
-        let Output { session, key, spent, has_failed } = *output;
+        let Output { session, key, spent, main_loop, has_failed } = *output;
         let id = id::local(key);
         out.thread.id = session;
-        state_turn(
-            &id,
-            if has_failed { TurnState::Failed } else { TurnState::Completed },
-            None,
-            out,
-        );
+        let state = if has_failed { TurnState::Failed } else { TurnState::Completed };
+        let level = Some(main_loop).filter(|&tokens| tokens > 0);
+        state_turn(Turn { level, ..Turn::new(id.clone(), state) }, None, out);
         let total = Total::new(RESULTS, id, spent, Covers::From(None));
         if has_failed || total.tokens() == 0 {
             out.gap(if has_failed { Code::FailedTurn } else { Code::UsageNotReported }, key);

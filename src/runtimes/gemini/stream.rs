@@ -78,7 +78,7 @@ impl Translator for GeminiStream {
                 // A result has no id, so a process is known by when it began.
                 let id = id::local(time.map_or(0, Time::millis));
                 (out.thread.id, out.time, out.scope.turn) = (session, time, Some(id.clone()));
-                state_turn(&id, TurnState::Unfinished, None, out);
+                state_turn(Turn::new(id.clone(), TurnState::Unfinished), None, out);
                 self.running = Some((id, time));
             }
             StreamEvent::Item(item) => out.item(item),
@@ -89,12 +89,8 @@ impl Translator for GeminiStream {
                     return Ok(());
                 };
                 let until = time.map(|time| time.plus_millis(SLACK_MILLIS));
-                state_turn(
-                    &id,
-                    if has_failed { TurnState::Failed } else { TurnState::Completed },
-                    until,
-                    out,
-                );
+                let state = if has_failed { TurnState::Failed } else { TurnState::Completed };
+                state_turn(Turn::new(id.clone(), state), until, out);
                 out.at(time);
                 let total =
                     Total { until, ..Total::new(RESULTS, id.clone(), spent, Covers::From(began)) };
@@ -111,12 +107,8 @@ impl Translator for GeminiStream {
     }
 }
 
-pub(super) fn state_turn(id: &Id, state: TurnState, until: Option<Time>, out: &mut Emitter) {
-    out.fact(Fact::Turn(Turn {
-        started: true,
-        stand_in: Some(StandIn { until }),
-        ..Turn::new(id.clone(), state)
-    }));
+pub(super) fn state_turn(turn: Turn, until: Option<Time>, out: &mut Emitter) {
+    out.fact(Fact::Turn(Turn { started: true, stand_in: Some(StandIn { until }), ..turn }));
 }
 
 /// The total by model, or as one if the models do not add up to it.

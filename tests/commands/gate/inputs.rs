@@ -179,6 +179,21 @@ fn a_task_that_holds_the_runtimes_own_record_is_one_attempt() {
 }
 
 #[test]
+fn an_agents_home_beside_its_stream_is_the_same_attempt() {
+    let (suite, recorded) = (Suite::of(&[], &[]), corpus("gemini/0.72.0/json_router"));
+    suite.copy(&recorded.join("tmp"), "new/task/.gemini/tmp");
+    suite.put("new/task/run.json", &std::fs::read(recorded.join("run-1.json")).unwrap());
+    assert_eq!(suite.json("--candidate new")["tasks"][0]["candidate"]["attempts"], json!([30_029]));
+}
+
+#[test]
+fn an_attempt_that_printed_no_document_blocks_its_task() {
+    let (suite, whole) = (Suite::of(&[], &[]), corpus("gemini/0.72.0/json_router/run-1.json"));
+    suite.put("new/task/1.json", &std::fs::read(whole).unwrap()).put("new/task/2.json", "");
+    assert_eq!(states(&suite.json("--candidate new")), [("task", "blocked")]);
+}
+
+#[test]
 fn what_a_version_1_baseline_lacks_is_unknown() {
     let suite = recorded();
     suite.put("v1.json", BASELINE_V1).put("prices.json", super::causes::PRICES);
@@ -226,6 +241,8 @@ fn sum_groups_by_the_same_layout() {
         }))
     };
     assert_eq!(groups("new"), json!([["fix", "2", 76_926], ["review", "1", 51_771]]));
+    suite.put("named/storage/a.jsonl", &whole(5));
+    assert_eq!(groups("named"), json!([["storage", "a", 5]]));
     for one_run in ["new/review", "new/review/sessions"] {
         assert_eq!(groups(one_run), json!([[null, null, 51_771]]), "{one_run}");
     }

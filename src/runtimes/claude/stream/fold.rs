@@ -143,7 +143,11 @@ impl ClaudeStream {
             }
             // A local command, such as `/compact`.
             Some(None) if main_loop == 0 && state == TurnState::Completed => {}
-            _ => stand_in(id::local(key), state, turn.and_then(|turn| turn.time), time, out),
+            _ => {
+                let level = Some(main_loop).filter(|&tokens| tokens > 0);
+                let own = Turn { level, ..Turn::new(id::local(key), state) };
+                stand_in(own, turn.and_then(|turn| turn.time), time, out);
+            }
         }
         if is_cut && !self.aborted {
             out.gap(Code::LostRequest, key);
@@ -203,7 +207,7 @@ impl ClaudeStream {
         for turn in open.into_iter().filter(|turn| turn.id.is_none()) {
             out.line = turn.line;
             let began = Fingerprint::from_number(turn.time.map_or(0, Time::millis).unsigned_abs());
-            stand_in(id::local(began), TurnState::Unfinished, turn.time, None, out);
+            stand_in(Turn::new(id::local(began), TurnState::Unfinished), turn.time, None, out);
         }
         // A reply that ended in an error is in the main loop's usage, and in no sum by model.
         if let Some((result, line)) = last_result.filter(|_| unsummed > 0) {
@@ -215,12 +219,8 @@ impl ClaudeStream {
 }
 
 /// States a turn of which the stream shows no reply.
-fn stand_in(id: Id, state: TurnState, from: Option<Time>, until: Option<Time>, out: &mut Emitter) {
+fn stand_in(turn: Turn, from: Option<Time>, until: Option<Time>, out: &mut Emitter) {
     let now = std::mem::replace(&mut out.time, from);
-    out.fact(Fact::Turn(Turn {
-        started: true,
-        stand_in: Some(StandIn { until }),
-        ..Turn::new(id, state)
-    }));
+    out.fact(Fact::Turn(Turn { started: true, stand_in: Some(StandIn { until }), ..turn }));
     out.time = now;
 }

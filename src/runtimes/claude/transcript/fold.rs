@@ -217,13 +217,19 @@ impl ClaudeTranscript {
     fn lose(&mut self, proves: bool, out: &mut Emitter) {
         let unrecorded = proves && !self.records_requests && std::mem::take(&mut self.awaits_reply);
         let moment = || Fingerprint::from_number(out.time.map_or(0, Time::millis).unsigned_abs());
+        // The line that shows the loss may be that of a later run.
+        let sent =
+            self.last_sent.as_ref().and_then(|&(_, time)| time).filter(|_| self.sent.is_some());
         let lost = self
             .sent
             .take()
             .map(|id| Fingerprint::of(&id))
             .or(self.unstopped.take())
             .or_else(|| unrecorded.then(moment));
+        let now = out.time;
+        out.time = sent.or(now);
         lost.into_iter().for_each(|key| out.gap(Code::LostRequest, key));
+        out.time = now;
     }
 
     /// New work begins, which the totals so far do not include.
