@@ -1,29 +1,23 @@
-"""A real Prometheus scrapes `follow`, and a collector takes pushes from `run`. Both must equal `sum`.
+"""A real Prometheus scrapes `follow`, and VictoriaMetrics takes pushes from `run`. Both must equal `sum`.
 
-Debian builds Prometheus without its OTLP receiver, so the pushes are decoded with OpenTelemetry's
-own protobuf classes.
+Debian builds Prometheus without its OTLP receiver. VictoriaMetrics has one, and answers the same queries.
 
-Usage: prometheus.py TRUETALLY PROMETHEUS. Every port is on loopback, and chosen by the system.
+Usage: prometheus.py TRUETALLY PROMETHEUS VICTORIA-METRICS. Every port is on loopback, and chosen by the system.
 """
 
 import contextlib
-import gzip
-import http.server
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import urllib.parse
 import urllib.request
 from pathlib import Path
-from typing import ClassVar
-
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 CORPUS = Path(__file__).resolve().parent.parent / "corpus"
 COUNTERS = {
@@ -35,27 +29,6 @@ COUNTERS = {
     "gen_ai_client_inference_usage_reasoning_output_tokens": "reasoningOutputTokens",
 }
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-class Collector(http.server.BaseHTTPRequestHandler):
-    """Keeps the last value of each counter, by its name and all that identifies its series."""
-
-    series: ClassVar = {}
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
-        (sender,) = ExportMetricsServiceRequest.FromString(body).resource_metrics
-        for metric in sender.scope_metrics[0].metrics:
-            for point in metric.sum.data_points:
-                assert metric.sum.is_monotonic and metric.unit == "{token}", metric
-                identity = frozenset(map(str, [*sender.resource.attributes, *point.attributes]))
-                self.series[metric.name.replace(".", "_"), identity] = point.as_int
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 def wait_for(what, look):
@@ -84,17 +57,17 @@ def query(address, expression):
         return [int(row["value"][1]) for row in json.load(answer)["data"]["result"]]
 
 
-def expect(address, job, usage):
+def expect(address, how, usage):
     for name, key in COUNTERS.items():
-        expression = f'sum({name}_total{{job="{job}"}})'
+        expression = f"sum({name}_total)"
         expected = [usage[key]] if usage[key] else []
         wait_for(
             f"{expression} = {expected}", lambda e=expression, n=expected: query(address, e) == n
         )
-    print(f"{job}: Prometheus has the {usage['totalTokens']:,} tokens of `sum`, and each part")
+    print(f"{how}: the query gives the {usage['totalTokens']:,} tokens of `sum`, and each part")
 
 
-def main(binary, prometheus, home):
+def main(binary, prometheus, victoria, home):
     env = {"HOME": str(home), "PATH": os.environ["PATH"]}
     followed, config = home / "sessions", home / "prometheus.yml"
     followed.mkdir()
@@ -126,19 +99,30 @@ def main(binary, prometheus, home):
 
     # Two runs with the same attributes, which only their instances tell apart.
     runs = [CORPUS / f"opencode/1.19.5/{name}/run-1.jsonl" for name in ("attach", "revert")]
-    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{collector.server_port}"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words = [
+        victoria,
+        f"-storageDataPath={home / 'pushed'}",
+        f"-httpListenAddr=127.0.0.1:{port}",
+        "-opentelemetry.usePrometheusNaming",
+        "-search.disableCache",
+        "-search.latencyOffset=1ms",
+    ]
+    with server(words, home / "victoria.log", r"started server at http://([^/]+)", env) as address:
         for path, compression in zip(runs, ("", "gzip"), strict=True):
             own = env | {"OTEL_EXPORTER_OTLP_COMPRESSION": compression}
-            words = [binary, "run", "--otlp", url, "--", "cat", path]
+            words = [
+                binary,
+                "run",
+                "--otlp",
+                f"http://{address}/opentelemetry/v1/metrics",
+                "--",
+                "cat",
+                path,
+            ]
             subprocess.run(words, capture_output=True, env=own, check=True)
-        collector.shutdown()
-    expected = usage(*runs)
-    for name, key in COUNTERS.items():
-        pushed = sum(value for (its, _), value in Collector.series.items() if its == name)
-        assert pushed == (expected[key] or 0), (name, pushed, expected)
-    print(f"pushed: OTLP has the {expected['totalTokens']:,} tokens of `sum`, and each part")
+        expect(address, "pushed", usage(*runs))
 
 
 if __name__ == "__main__":
