@@ -8,6 +8,7 @@ use super::facts::Facts;
 use super::stores::Stores;
 use super::tail::Tail;
 use crate::read::checkpoint::{Change, Checkpoint, Edges, Stamp};
+use crate::read::own_files::OwnFile;
 use crate::read::policy::triage;
 use crate::read::{self, Cache, Input, Location, Reader, names, store};
 use crate::{Error, Options, Origin};
@@ -204,7 +205,7 @@ impl Files {
 
     fn read(&mut self, path: &Path, facts: &mut Facts, look: Look) -> Result<bool, Error> {
         let Some(Followed { tail, stamp, is_active }) = self.tails.get_mut(path) else {
-            return self.stores.look(path, facts);
+            return self.stores.look(path, facts).map_err(OwnFile::advise);
         };
         let present = Stamp::of(path);
         let has_changed = std::mem::replace(stamp, present) != present;
@@ -214,7 +215,7 @@ impl Files {
             return Ok(false);
         }
         *is_active |= has_changed && look != Look::First;
-        tail.read(path, &self.options, facts, look == Look::Last)?;
+        tail.read(path, &self.options, facts, look == Look::Last).map_err(OwnFile::advise)?;
         if tail.is_open() {
             self.paused.remove(path);
             self.open.insert(path.to_owned());
@@ -264,14 +265,15 @@ impl Files {
         let Found { captures, others } = self.find_all();
         captures.iter().try_for_each(|path| self.read(path, facts, Look::Last).map(drop))?;
         self.read_ancestors(facts);
-        self.stores.finish(facts)?;
+        self.stores.finish(facts).map_err(OwnFile::advise)?;
         let reader = Reader::new(self.options.clone());
         for input in &others {
             facts.add(&input.origin, triage(reader.read_one(input), &input.origin, input.walked)?);
         }
         let mut lost = Vec::new();
         for (path, Followed { tail, .. }) in &mut self.tails {
-            lost.extend(tail.finish(path, facts)?.into_iter().map(|ending| (path.clone(), ending)));
+            let endings = tail.finish(path, facts).map_err(OwnFile::advise)?;
+            lost.extend(endings.into_iter().map(|ending| (path.clone(), ending)));
         }
         for (path, ending) in lost {
             if self.continuation(&path, &ending.edges).is_none() {

@@ -75,6 +75,9 @@ pub enum Problem {
     /// Forgetting would change what the rest adds up to.
     #[error("forgetting that would change the total of what stays, so nothing was removed.")]
     Inseparable,
+    /// What is to be relabelled is being recorded.
+    #[error("a run under that name is still running. Relabel it when it has ended.")]
+    StillRunning,
     /// The file is another of our own, which this sentence names.
     #[error("{0}")]
     OtherFile(&'static str),

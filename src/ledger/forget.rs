@@ -77,7 +77,7 @@ impl Ledger {
     ///
     /// As for [`forget`](Self::forget).
     pub fn preview_forget(&mut self, what: &Forget) -> Result<Forgotten, Error> {
-        self.rehearse(|database| forget(database, what))
+        self.rehearse(|database| Ok(forget(database, what)?.0))
     }
 
     /// Removes `what`, and rewrites the file so that none of its bytes stay in it.
@@ -92,10 +92,11 @@ impl Ledger {
         // there would be nothing to forget, so those go first.
         self.scrub()?;
         self.cache().clear().map_err(|error| Failure::from(error).at(&path))?;
-        let forgotten = self.change(|database| {
+        let (forgotten, gone) = self.change(|database| {
             runs::settle_the_dead(database, &path)?;
             forget(database, what)
         })?;
+        runs::remove_meters(&path, &gone);
         self.scrub()?;
         Ok(Forgotten { removed: true, ..forgotten })
     }
@@ -154,7 +155,8 @@ impl Plan {
     }
 }
 
-fn forget(database: &Connection, what: &Forget) -> Result<Forgotten> {
+/// Also returns the runs that it deleted.
+fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRecord>)> {
     let (mut state, rows) = captures::load_with_names(database, &[])?;
     let old = rows.iter().filter(|(_, row)| what.is_after(row.about.imported_at));
     let plan = Plan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
@@ -181,6 +183,7 @@ fn forget(database: &Connection, what: &Forget) -> Result<Forgotten> {
         result.captures +=
             u64::from(rewrite(database, row, kept.remove(&name), is_chosen, &plan, what)?);
     }
+    let mut gone = Vec::new();
     for run in RunRecord::all(database)? {
         if what.is_label_of(&run.binding)
             || run.status != runs::RunStatus::Running
@@ -188,9 +191,10 @@ fn forget(database: &Connection, what: &Forget) -> Result<Forgotten> {
             || run.threads.iter().any(|thread| plan.is_gone(thread))
         {
             run.delete(database)?;
-            result.runs += 1;
+            gone.push(run);
         }
     }
+    result.runs = gone.len() as u64;
     if !is_changed && result.runs == 0 {
         return Err(Problem::NothingToForget.into());
     }
@@ -199,7 +203,7 @@ fn forget(database: &Connection, what: &Forget) -> Result<Forgotten> {
     if result.remaining_tokens + result.tokens != before {
         return Err(Problem::Inseparable.into());
     }
-    Ok(result)
+    Ok((result, gone))
 }
 
 /// Puts `kept` in the place of the capture's restated threads. Returns whether nothing of it is left.
@@ -238,6 +242,7 @@ fn rewrite(
     }
     records.iter().try_for_each(|record| record.insert(database, row.id).map(drop))?;
     row.about.records += records.len();
+    row.about.method.mark_trimmed();
     row.stated_tokens = row.stated_tokens.saturating_add(stated_tokens(&records));
     let mut binding = Binding::clone(&row.about.origin().binding);
     if let (Forget::Label(label), true) = (what, is_chosen) {

@@ -43,6 +43,11 @@ impl Method {
         self.reader < READER_REVISION
     }
 
+    /// Marks a reading of which some facts were forgotten, so that any new reading replaces it.
+    pub fn mark_trimmed(&mut self) {
+        self.reader = 0;
+    }
+
     /// The options with which to read in this way again.
     pub fn options(&self) -> Options {
         let Self { pointer, max_event_bytes, skim, .. } = self.clone();

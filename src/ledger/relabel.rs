@@ -7,8 +7,8 @@ use rusqlite::Connection;
 use serde::Serialize;
 
 use super::captures::{CaptureRow, Provenance, Status};
-use super::error::{Error, Problem, Result};
-use super::{Ledger, RunRecord};
+use super::error::{Error, Failure, Problem, Result};
+use super::{Ledger, RunRecord, RunStatus};
 use crate::Binding;
 use crate::read::names;
 use crate::report::text::{name, plain};
@@ -36,7 +36,10 @@ impl fmt::Display for Conflict {
         let result =
             if self.is_imported { "What both hold goes to only one" } else { "It stays there" };
         let (path, names) = (plain(&self.path), names.join(", "));
-        write!(f, "{path} is in the ledger under {names}. {result}; --relabel moves it.")
+        write!(
+            f,
+            "{path} is in the ledger under {names}. {result}; `ledger import --relabel` moves it."
+        )
     }
 }
 
@@ -93,9 +96,14 @@ impl Ledger {
     ///
     /// # Errors
     ///
-    /// If the ledger cannot be written, or no capture is bound like `old`.
+    /// If the ledger cannot be written, no capture is bound like `old`, or such a run is running.
     pub fn relabel(&mut self, old: &Binding, new: &Binding) -> Result<u64, Error> {
         let is_chosen = |binding: &Binding| binding.overlaid_with(old) == *binding;
+        // A run would write its own binding back.
+        let is_live = |run: &RunRecord| run.status == RunStatus::Running && is_chosen(&run.binding);
+        if self.runs()?.runs.iter().any(is_live) {
+            return Err(Failure::from(Problem::StillRunning).at(self.path()));
+        }
         self.forget_survey();
         self.change(|database| {
             let mut changed = 0;

@@ -1,8 +1,9 @@
 //! Adds up what a ledger holds.
 
+use super::captures::{self, CaptureRow, Status};
 use super::error::{Error, Failure, Problem};
-use super::{Ledger, captures, file};
-use crate::{Code, Filter, Origin, State};
+use super::{Ledger, RunStatus, file};
+use crate::{Code, Filter, Origin, State, Tally, Time};
 
 impl Ledger {
     /// All the facts, to be added up under `filter`. An empty ledger is a gap, not a zero.
@@ -16,6 +17,7 @@ impl Ledger {
             Some(_) => captures::load(database, &[]),
             None => Ok(State::new()),
         })?;
+        self.add_losses_of_the_dead(&mut state, &filter)?;
         if !selects_anything(&filter, &mut state)? {
             return Err(Failure::from(Problem::NothingSelected).at(self.path()));
         }
@@ -29,6 +31,45 @@ impl Ledger {
         }
         state.set_filter(filter);
         Ok(state)
+    }
+
+    /// Adds a gap for each run that died before it could commit all that it had counted.
+    fn add_losses_of_the_dead(&mut self, state: &mut State, filter: &Filter) -> Result<(), Error> {
+        let mut dead = self.runs()?.runs;
+        dead.retain(|run| {
+            let began = Time::from_millis(run.started_at.as_millisecond());
+            run.status == RunStatus::Dead
+                && filter.since <= began
+                && (filter.until.is_none() || began <= filter.until)
+        });
+        if dead.is_empty() {
+            return Ok(());
+        }
+        let rows = self.read(captures::sound)?;
+        let tokens = |tally: &Tally| tally.tokens().total_tokens.unwrap_or(0);
+        let by_thread: Vec<_> =
+            state.thread_tallies()?.map(|(id, tally)| (id.to_owned(), tokens(tally))).collect();
+        for run in dead {
+            // Its row may be too old to name its threads.
+            let is_its = |CaptureRow { about, .. }: &&CaptureRow| {
+                about.imported_at >= run.started_at
+                    && *about.origin().binding == run.binding
+                    && (about.status == Status::Live || run.binding.is_claim())
+            };
+            let captured = rows.iter().filter(is_its).map(|row| row.stated_tokens);
+            let in_threads = by_thread.iter().filter(|(id, _)| run.threads.contains(id));
+            let held = (captured.fold(0, u64::saturating_add))
+                .max(in_threads.map(|&(_, tokens)| tokens).fold(0, u64::saturating_add));
+            if run.spent.is_some_and(|spent| spent.total_tokens > held) {
+                let name = format!("dead run {}", run.id);
+                let origin = Origin { binding: run.binding.into(), ..Origin::new(&*name) };
+                state.merge(State::set_aside(
+                    origin,
+                    &crate::Error::new(Code::SourceGap, &name, None),
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::own_files::OwnFile;
 use super::{open, store};
 use crate::runtimes::{Format, Runtime};
 use crate::{Capture, Options, Origin};
@@ -31,6 +32,8 @@ pub(crate) fn is_worth_opening(path: &Path) -> bool {
         || has_suffixes(path, &PACKED_SUFFIXES)
         || store::looks_like_store(path)
         || is_document(path)
+        || path.extension().is_some_and(|extension| extension == "state")
+            && OwnFile::at(path) == Some(OwnFile::State)
 }
 
 /// Whether a `.json` file starts like a capture. Most are something else, so they are not listed as

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::open;
+use crate::Error;
 
 /// "tlly", which tells a ledger from any other database.
 pub const LEDGER_ID: i32 = 0x746c_6c79;
@@ -46,6 +47,14 @@ impl OwnFile {
             (r#""eventId""#, Self::Export),
         ];
         signs.into_iter().find_map(|(sign, kind)| has(sign).then_some(kind))
+    }
+
+    /// `error`, with the right command if its capture is a file of ours that is no capture.
+    pub fn advise(error: Error) -> Error {
+        match Self::at(error.path.as_ref()) {
+            Some(Self::Export) | None => error,
+            Some(own) => Error { has_remedy: true, line: None, ..error.because(own.advice()) },
+        }
     }
 
     /// What it is, and what reads it.

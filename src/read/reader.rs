@@ -49,6 +49,9 @@ pub struct Reader {
     pool: Option<Arc<rayon::ThreadPool>>,
 }
 
+/// More threads than any machine has cores for only take long to start.
+const MAX_THREADS: usize = 512;
+
 impl Reader {
     /// A reader with one thread per core.
     pub fn new(options: Options) -> Self {
@@ -61,7 +64,8 @@ impl Reader {
     ///
     /// If the system will not start them.
     pub fn with_threads(self, count: Option<NonZeroUsize>) -> io::Result<Self> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(count.map_or(0, Into::into));
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(count.map_or(0, |it| it.get().min(MAX_THREADS)));
         Ok(Self { pool: Some(Arc::new(pool.build().map_err(io::Error::other)?)), ..self })
     }
 
@@ -160,10 +164,7 @@ impl Reader {
         opened: io::Result<Opened>,
         origin: &Origin,
     ) -> Result<State, Error> {
-        self.read_capture(opened, origin).map_err(|error| match OwnFile::at(origin.path.as_ref()) {
-            Some(OwnFile::Export) | None => error,
-            Some(own) => Error { has_remedy: true, line: None, ..error.because(own.advice()) },
-        })
+        self.read_capture(opened, origin).map_err(OwnFile::advise)
     }
 
     fn read_capture(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {

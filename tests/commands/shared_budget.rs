@@ -72,6 +72,32 @@ fn a_commit_that_a_lock_put_off_is_made_without_another_write() {
 }
 
 #[test]
+fn a_run_that_dies_before_it_can_commit_is_a_gap_until_it_is_imported_or_forgotten() {
+    let home = tempdir().unwrap();
+    let home = home.path();
+    fs::write(home.join("other.jsonl"), step("b", "b1", 5)).unwrap();
+    fs::write(home.join("own.jsonl"), step("a", "a1", 100)).unwrap();
+    ledger(home, &["import", "other.jsonl"]);
+    let mut run = start(home, &["--budget=b=1000", "--task=a", "--label=who=ann"], "cat");
+    let relabel = ["ledger", "--ledger", "l.db", "relabel", "--task=a", "--to-task=c"];
+    crate::ledger_support::assert_error(
+        &command(home, &relabel).output().unwrap(),
+        "still running",
+    );
+    let lock = lock(home);
+    print(&mut run, &step("a", "a1", 100));
+    let meter = crate::common::files(&home.join("l.db-runs")).remove(0);
+    eventually(|| meter.metadata().unwrap().len() > 0);
+    drop((run, lock));
+    assert_eq!(crate::common::codes(&ledger(home, &["show"])), ["source-gap"]);
+    ledger(home, &["import", "own.jsonl", "--task=a", "--label=who=ann"]);
+    assert_eq!(ledger(home, &["show"])["issues"], json!([]));
+    ledger(home, &["forget", "--label=who=ann", "--yes"]);
+    let next = command(home, &["run", "--ledger", "l.db", "--budget=b=50", "--", "true"]).output();
+    assert_eq!(next.unwrap().status.code(), Some(0));
+}
+
+#[test]
 fn a_budget_stops_all_its_runs_even_while_the_ledger_is_locked_and_starts_no_more() {
     let home = tempdir().unwrap();
     let home = home.path();

@@ -89,6 +89,9 @@ fn a_file_of_ours_given_to_the_wrong_command_names_the_right_one() {
         assert_error(&run(&[verb], [&scratch.ledger]), "`truetally ledger show");
     }
     assert_error(&run(&["sum"], [&state]), "`truetally merge`");
+    assert_error(&run(&["follow", "--idle-exit=0"], [&state]), "`truetally merge`");
+    assert_error(&run(&["follow", "--idle-exit=0"], [&scratch.ledger]), "`truetally ledger show");
+    assert!(sum([scratch.path("")])["skipped"].to_string().contains("a.state"));
     assert_error(&scratch.run(&["import", "a.state"]), "`truetally merge`");
     assert_error(&scratch.run(&["merge", "a.state"]), "`truetally merge`");
     assert_error(&run(&["merge"], [&export]), "`truetally sum`");
@@ -183,6 +186,9 @@ fn forgetting_the_past_leaves_what_came_after_it() {
         assert!(output.status.success(), "{scenario:?}: {output:?}");
         let (gone, left) = (json(&output)["tokens"].as_u64().unwrap(), scratch.total(&[]));
         assert_eq!((gone + left, left), (all, later), "{scenario:?}");
+        scratch.assert_sound();
+        scratch.run(&["import", scenario.to_str().unwrap()]);
+        assert_eq!(scratch.show(&[])["usage"], sum([&scenario])["usage"], "{scenario:?} again");
         scratch.assert_sound();
     }
 }

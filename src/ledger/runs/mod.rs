@@ -186,3 +186,9 @@ pub(super) fn settle_the_dead(database: &Connection, ledger: &std::path::Path) -
     }
     Ok(())
 }
+
+/// Takes those of the deleted `runs` that are dead out of their shared budgets.
+pub(super) fn remove_meters(ledger: &std::path::Path, runs: &[RunRecord]) {
+    let meters = Meters::beside(ledger);
+    runs.iter().filter(|run| run.status == RunStatus::Dead).for_each(|run| meters.remove(run));
+}
