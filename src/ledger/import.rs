@@ -10,7 +10,7 @@ use super::error::{Error, Result};
 use super::input::{Finding, Job};
 use super::records::stated_tokens;
 use super::write::Outcome;
-use super::{Conflict, Ledger};
+use super::{Conflict, Ledger, relabel};
 use crate::read::policy::HUGE_TOTAL;
 use crate::read::{Cache, Input, Reader};
 use crate::report::text::{count, number, plain};
@@ -167,6 +167,7 @@ impl Ledger {
                 if !writer.admits(&incoming.about, keep_going, receipt.relabels, receipt)? {
                     continue;
                 }
+                receipt.conflicts.extend(relabel::stated_rival(writer.database(), &incoming)?);
                 match (writer.store(*incoming)?, set_aside) {
                     (Outcome::Refused(error), _) if !keep_going => return Err(error.into()),
                     (Outcome::Refused(error), _) | (_, Some(error)) => receipt.refused.push(error),

@@ -1,5 +1,6 @@
 //! Captures that are filed under two names, and changing a name.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,10 +9,13 @@ use serde::Serialize;
 
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::{Error, Failure, Problem, Result};
+use super::records::{self, RecordRow};
+use super::write::Incoming;
 use super::{Ledger, RunRecord, RunStatus};
 use crate::Binding;
 use crate::read::names;
 use crate::report::text::{name, plain};
+use crate::runtimes::SourceRole;
 
 /// A capture that the ledger has already, under another task, attempt or value of a label.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +28,9 @@ pub struct Conflict {
     pub known_as: Binding,
     /// It has changed since, so it was imported, and only what both readings hold is in dispute.
     pub is_imported: bool,
+    /// It is an export, whose own records have the other names.
+    #[serde(skip)]
+    pub(super) is_stated: bool,
 }
 
 impl fmt::Display for Conflict {
@@ -36,10 +43,11 @@ impl fmt::Display for Conflict {
         let result =
             if self.is_imported { "What both hold goes to only one" } else { "It stays there" };
         let (path, names) = (plain(&self.path), names.join(", "));
-        write!(
-            f,
-            "{path} is in the ledger under {names}. {result}; `ledger import --relabel` moves it."
-        )
+        let remedy = match self.is_stated {
+            true => "import it with --relabel and a --task or --label to choose",
+            false => "`ledger import --relabel` moves it",
+        };
+        write!(f, "{path} is in the ledger under {names}. {result}; {remedy}.")
     }
 }
 
@@ -61,7 +69,6 @@ pub(super) fn rivals(
     rows.extend(CaptureRow::at_path(database, &origin.path)?);
     let is_file = std::path::Path::new(&origin.path).is_file();
     rows.retain(|CaptureRow { about: old, .. }| {
-        let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
         let (theirs, same_file) =
             (&old.origin().binding, is_file && old.origin().path == origin.path);
         // Two invocations whose turns have no ids may print the very same bytes.
@@ -72,15 +79,46 @@ pub(super) fn rivals(
                 crate::read::checkpoint::prefixes(origin.path.as_ref(), &[old.extent.bytes]);
             new.is_store() || starts.is_ok_and(|starts| starts.contains(&old.extent))
         };
-        let is_contradicted = differ(&ours.task_id, &theirs.task_id)
-            || is_same && !walked && differ(&ours.attempt_id, &theirs.attempt_id)
-            || ours
-                .labels
-                .iter()
-                .any(|(key, value)| theirs.labels.get(key).is_some_and(|it| it != value));
+        let is_contradicted = contradict(ours, theirs)
+            || is_same && !walked && differ(&ours.attempt_id, &theirs.attempt_id);
         is_contradicted && old.source.events > 0 && (is_same || same_file && has_grown())
     });
     Ok(rows)
+}
+
+/// What another export calls some request of the export `new`, if that contradicts `new`'s records.
+pub(super) fn stated_rival(database: &Connection, new: &Incoming) -> Result<Option<Conflict>> {
+    let (origin, format) = (new.about.origin(), new.about.source.format);
+    if origin.binding.is_claim() || format.is_none_or(|it| it.spec().role != SourceRole::Export) {
+        return Ok(None);
+    }
+    for (_, record) in records::restored(origin, &new.records)?.records() {
+        let ours: HashMap<_, _> = record.stated_bindings().collect();
+        let keys = if ours.is_empty() { Vec::new() } else { records::keys(&record) };
+        let holders = keys.into_iter().map(|key| records::holders(database, key));
+        let holders = holders.collect::<Result<Vec<_>>>()?;
+        for holder in BTreeSet::from_iter(holders.into_iter().flatten()) {
+            let stored = RecordRow::get(database, holder)?.decode()?;
+            let mut theirs = stored.stated_bindings();
+            let rival = theirs.find(|(id, it)| ours.get(id).is_some_and(|own| contradict(own, it)));
+            if let Some((_, known_as)) = rival {
+                let (path, known_as) = (origin.path.clone(), known_as.clone());
+                return Ok(Some(Conflict { path, known_as, is_imported: true, is_stated: true }));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn differ(a: &Option<String>, b: &Option<String>) -> bool {
+    a.is_some() && b.is_some() && a != b
+}
+
+/// Whether the two name different tasks, or different values of one label.
+fn contradict(a: &Binding, b: &Binding) -> bool {
+    let mut labels = a.labels.iter();
+    differ(&a.task_id, &b.task_id)
+        || labels.any(|(key, value)| b.labels.get(key).is_some_and(|other| other != value))
 }
 
 impl CaptureRow {

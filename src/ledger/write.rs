@@ -139,7 +139,7 @@ impl<'a> Writer<'a> {
         let Some(rival) = rivals.iter().max_by_key(is_same) else { return Ok(true) };
         let (path, is_imported) = (new.origin().path.clone(), !is_same(&rival));
         let known_as = Binding::clone(&rival.about.origin().binding);
-        receipt.conflicts.push(Conflict { path, known_as, is_imported });
+        receipt.conflicts.push(Conflict { path, known_as, is_imported, is_stated: false });
         Ok(is_imported)
     }
 

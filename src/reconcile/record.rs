@@ -88,6 +88,17 @@ impl Record {
         stated.fold(0, u64::saturating_add)
     }
 
+    /// The id of each request to which an export gave a task or labels, with those.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn stated_bindings(&self) -> impl Iterator<Item = (&str, &Binding)> {
+        let facts =
+            self.runs.iter().flat_map(|run| run.facts.iter().zip(run.stated.iter().cycle()));
+        facts.filter_map(|((.., fact), stated)| match fact {
+            Fact::Request(request) => Some((&*request.id, &**stated)),
+            _ => None,
+        })
+    }
+
     /// The project that it gives its thread.
     #[cfg(feature = "ledger")]
     pub(crate) fn project(&self) -> Option<&str> {

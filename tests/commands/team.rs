@@ -119,6 +119,24 @@ fn another_task_for_the_same_capture_is_reported_and_can_be_made_to_stand() {
 }
 
 #[test]
+fn two_exports_of_one_run_under_other_names_are_a_conflict() {
+    let scratch = Scratch::new();
+    let import = |name: &str, person: &str| {
+        saved(&scratch, name, &["export", "--task=a", person], corpus(RESUME));
+        json(&scratch.run(&["import", "--json", name]))["conflicts"].clone()
+    };
+    assert_eq!(import("first.jsonl", "--label=who=ann"), Value::Null);
+    assert_eq!(import("again.jsonl", "--label=who=ann"), Value::Null);
+    assert_eq!(import("other.jsonl", "--label=who=bo")[0]["knownAs"]["labels"]["who"], "ann");
+    for (person, flag) in [("ann", "--label=who=ann"), ("bo", "--label=who=bo")] {
+        scratch.import(["other.jsonl", "--relabel", flag]);
+        let groups = scratch.show(&["--by=label:who"])["groups"].clone();
+        assert_eq!(groups.as_array().unwrap().len(), 1);
+        assert!(groups[0]["key"].to_string().contains(person), "{groups}");
+    }
+}
+
+#[test]
 fn ledgers_merge_in_any_order_and_a_later_reading_replaces_an_earlier() {
     let (ann, rollout) =
         (Scratch::new(), common::files(&corpus(RESUME).join("sessions")).remove(0));
