@@ -173,7 +173,8 @@ impl<'a> Context<'a> {
         if let Some(message) = message.map(|at| &messages[at].place) {
             entry.model = entry.model.or(message.scope.model.as_deref());
             entry.provider = entry.provider.or(message.scope.provider.as_deref());
-            entry.time = entry.time.or(message.time);
+            // A message with no time of its own may have that of a later one, which a total may not span.
+            entry.time = entry.time.or(message.time.filter(|_| request.role != Role::Whole));
         }
         entry
     }

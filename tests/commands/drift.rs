@@ -272,3 +272,21 @@ fn opencode_2_killed_before_a_response_begins_leaves_an_unfinished_turn() {
         assert_eq!(codes(&summary), ["unfinished-turn"], "{scenario}");
     }
 }
+
+#[test]
+fn a_response_with_no_time_counts_once_in_an_export() {
+    let tokens =
+        json!({"input": 90, "output": 10, "reasoning": 0, "cache": {"read": 0, "write": 0}});
+    let session = json!({"input": 190, "output": 10, "reasoning": 0, "cache": tokens["cache"]});
+    let document = json!({
+        "info": {"id": "ses_a", "projectID": "p", "tokens": session, "time": {"updated": 1_798_312_973_359_u64}},
+        "messages": [
+            {"id": "msg_a", "type": "assistant", "finish": "stop", "tokens": tokens},
+            {"id": "msg_b", "type": "idle", "outcome": "succeeded", "time": {"created": 1_798_312_973_375_u64}},
+        ],
+    });
+    let folder = tempdir().unwrap();
+    let source = write(folder.path(), "a.json", document.to_string());
+    let export = run(&["export", "--format=opencode-export"], [source]).stdout;
+    assert_eq!(sum([write(folder.path(), "a.jsonl", export)])["usage"]["totalTokens"], 200);
+}
