@@ -16,7 +16,8 @@ pub(crate) struct RuntimeSpec {
     /// The newest release whose captures were checked against a bill.
     pub(crate) qualified: Version,
     pub(crate) files: Files,
-    pub(crate) commands: &'static [Command],
+    /// With one of these flags the agent is only a client of a server, and may print nothing.
+    pub(crate) client_flags: &'static [&'static str],
     pub(crate) rules: Rules,
     pub(crate) limits: &'static [Limit],
     /// The limit to state when a total may include usage from before its captures.
@@ -56,17 +57,6 @@ impl Files {
         format_by_name: |_| None,
         thread_by_name: |_| None,
     };
-}
-
-/// A command line on which the runtime prints events.
-#[derive(Debug)]
-#[allow(dead_code, reason = "only `run` reads it, which may be switched off")]
-pub(crate) struct Command {
-    /// The program's name, and then words that are somewhere among its arguments.
-    pub(crate) words: &'static [&'static str],
-    pub(crate) prints: Format,
-    /// With one of these flags the program is only a client of a server, and may print nothing.
-    pub(crate) client_flags: &'static [&'static str],
 }
 
 /// How the sources of one runtime combine.

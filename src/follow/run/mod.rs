@@ -277,8 +277,7 @@ impl Run {
 
     /// A client that is attached to a server may print nothing at all for a quick reply.
     fn is_client(&self) -> bool {
-        let commands = Runtime::agents().flat_map(|runtime| runtime.commands);
-        commands.flat_map(|command| command.client_flags).any(|flag| {
+        Runtime::agents().flat_map(|runtime| runtime.client_flags).any(|flag| {
             self.arguments.iter().any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()))
         })
     }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub(super) use self::stream::ClaudeStream;
 pub(super) use self::transcript::ClaudeTranscript;
-use super::{Command, Files, Format, Limit, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, Limit, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const USAGE_MARKERS: &[Marker] =
@@ -26,7 +26,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         thread_by_name,
         ..Files::NONE
     },
-    commands: &[Command { words: &["claude"], prints: Format::ClaudeStream, client_flags: &[] }],
+    client_flags: &[],
     rules: Rules { shares_requests: true, usage_grows: true, totals_cover_children: true, ..Rules::PLAIN },
     limits: &[
         Limit::of(

@@ -11,7 +11,7 @@ use std::path::Path;
 pub(super) use self::app_server::CodexAppServer;
 pub(super) use self::exec::CodexExec;
 pub(super) use self::rollout::CodexRollout;
-use super::{Command, Files, Format, Limit, Rules, RuntimeSpec};
+use super::{Files, Format, Limit, Rules, RuntimeSpec};
 use crate::model::{Basis, Version};
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
@@ -26,14 +26,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         thread_by_name,
         ..Files::NONE
     },
-    commands: &[
-        Command { words: &["codex", "exec"], prints: Format::CodexExec, client_flags: &[] },
-        Command {
-            words: &["codex", "app-server"],
-            prints: Format::CodexAppServer,
-            client_flags: &[],
-        },
-    ],
+    client_flags: &[],
     rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
     limits: &[
         Limit::of(

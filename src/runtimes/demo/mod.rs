@@ -13,7 +13,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "demo",
     qualified: Version(1, 0, 0),
     files: Files::NONE,
-    commands: &[],
+    client_flags: &[],
     rules: Rules::PLAIN,
     limits: &[Limit::of(&[Format::DemoLog], "The demo agent does not log its titles.")],
     earlier_usage: "",

@@ -11,7 +11,7 @@ use std::path::Path;
 pub(super) use self::chat::GeminiChat;
 pub(super) use self::json::GeminiJson;
 pub(super) use self::stream::GeminiStream;
-use super::{Command, Files, Format, Limit, Rules, RuntimeSpec};
+use super::{Files, Format, Limit, Rules, RuntimeSpec};
 use crate::model::Version;
 
 /// The series of the totals that a process prints. It prints one or the other, so they add up.
@@ -27,7 +27,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         format_by_name,
         ..Files::NONE
     },
-    commands: &[Command { words: &["gemini"], prints: Format::GeminiStream, client_flags: &[] }],
+    client_flags: &[],
     rules: Rules {
         shares_requests: true,
         usage_grows: true,

@@ -15,7 +15,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "unknown",
     qualified: Version(1, 0, 0),
     files: Files::NONE,
-    commands: &[],
+    client_flags: &[],
     rules: Rules::PLAIN,
     limits: &[],
     earlier_usage: "A counter may have started before the records did.",

@@ -21,7 +21,7 @@ pub(super) use self::run::OpenCodeRun;
 pub(super) use self::server::OpenCodeServer;
 pub(super) use self::storage::OpenCodeStorage;
 pub(super) use self::store::OpenCodeStore;
-use super::{Command, Files, Format, Limit, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, Limit, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const STEP_MARKERS: &[Marker] = &[Marker("\"step", &["_finish\"", "-finish\""])];
@@ -45,11 +45,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         format_by_name,
         ..Files::NONE
     },
-    commands: &[Command {
-        words: &["opencode", "run"],
-        prints: Format::OpenCodeRun,
-        client_flags: &["--attach", "--server"],
-    }],
+    client_flags: &["--attach", "--server"],
     rules: Rules { fields_known_since: Some(Version(1, 0, 62)), reasoning_apart_since: Some(Version(1, 14, 34)), ..Rules::PLAIN },
     limits: &[
         Limit::of(
