@@ -312,6 +312,9 @@ impl State {
         kept.fact.usage = usage.unwrap_or(kept.fact.usage);
         if loser_thread == slot.thread() {
             kept.place.join(&repeat.place);
+        } else if grown.is_some() {
+            // The loser's thread may yet win with another sighting, which may have a later time.
+            kept.place.time = kept.place.time.into_iter().chain(repeat.place.time).min();
         }
         let Placed { fact: loser, place } = repeat;
         if self.audit && loser.role <= Role::Relayed {
