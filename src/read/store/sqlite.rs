@@ -177,16 +177,20 @@ impl Layout {
     /// Whether a table or a column that we do not know holds token counts, as one would to which a
     /// later release had moved its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
-        let mut columns = snapshot.prepare(
-            "SELECT tables.name, columns.name
-            FROM sqlite_schema AS tables CROSS JOIN pragma_table_info(tables.name) AS columns
-            WHERE tables.type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%'
-            AND tables.name NOT LIKE 'sqlite%'",
+        let mut tables = snapshot.prepare(
+            "SELECT name FROM sqlite_schema
+            WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%' AND name NOT LIKE 'sqlite%'",
         )?;
-        for names in columns.query_map([], |row| <(String, String)>::try_from(row))? {
-            let (table, column) = names?;
-            if self.is_unknown(&table, &column) && holds_counts(snapshot, &table, &column)? {
-                return Ok(true);
+        for table in tables.query_map([], |row| row.get::<_, String>(0))? {
+            let table = table?;
+            if self.spec.other_tables.contains(&&*table) {
+                continue;
+            }
+            let all = snapshot.prepare(&format!("SELECT * FROM {}", quoted(&table)))?;
+            for column in all.column_names() {
+                if self.is_unknown(&table, column) && holds_counts(snapshot, &table, column)? {
+                    return Ok(true);
+                }
             }
         }
         Ok(false)
@@ -195,11 +199,15 @@ impl Layout {
     /// In a table that we read, only a count that no query names is unknown.
     fn is_unknown(&self, table: &str, column: &str) -> bool {
         let Some(schema) = self.schemas.iter().find(|schema| schema.tables.contains(&table)) else {
-            return !self.spec.other_tables.contains(&table);
+            return true;
         };
         let mut queries = schema.events.iter().flat_map(|events| events.queries);
         is_named_like_count(table, column) && !queries.any(|(.., query)| query.contains(column))
     }
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 fn is_named_like_count(table: &str, column: &str) -> bool {
@@ -212,7 +220,7 @@ fn is_named_like_count(table: &str, column: &str) -> bool {
 /// Whether a column has a count above zero, as a number or within JSON.
 fn holds_counts(snapshot: &Connection, table: &str, column: &str) -> rusqlite::Result<bool> {
     let is_count = is_named_like_count(table, column);
-    let [table, column] = [table, column].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
+    let [table, column] = [table, column].map(quoted);
     let members = [
         r#"[Tt]okens":[1-9{ ]"#,
         r#"[Tt]okenCount":[1-9]"#,
