@@ -238,6 +238,19 @@ fn stderr_that_quotes_json_is_noise_and_a_torn_event_is_not() {
 }
 
 #[test]
+fn a_turn_stays_with_its_thread_when_another_starts_within_it() {
+    let own = exec(100);
+    let other = exec(40).replace(PARENT, CHILD);
+    let (begun, end) = own.split_at(own.trim_end().rfind('\n').unwrap() + 1);
+    let (started, rest) = other.split_at(other.find('\n').unwrap() + 1);
+    let recorded = rollout(PARENT, "0.120.0", &[count(100, 100)]);
+    check(&[[begun, started, end, rest].concat(), recorded.clone()], 140, &[]);
+    check(&[[begun, started, end].concat(), recorded], 100, &[Code::UnfinishedTurn]);
+    // The first process was killed.
+    check(&[[begun, &other].concat()], 40, &[Code::UnfinishedTurn]);
+}
+
+#[test]
 fn endless_damage_is_counted_in_full_and_listed_in_part() {
     let unknown: String =
         (0..5000).rev().map(|nth| format!("{{\"type\":\"t{nth:04}\"}}\n")).collect();

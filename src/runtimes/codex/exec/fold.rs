@@ -14,6 +14,16 @@ pub(crate) struct CodexExec {
     /// The last turn of this invocation.
     previous: Option<Report>,
     turn: Option<Turn>,
+    displaced: Option<Displaced>,
+}
+
+/// A turn that was running when another thread started. If that thread starts a turn next, this one
+/// was killed. If a turn ends next, it is this one, and the other line came from another process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Displaced {
+    thread: Id,
+    previous: Option<Report>,
+    turn: Option<Turn>,
 }
 
 /// What a turn has shown so far. It becomes a fact only at its end, since it has no id before.
@@ -43,6 +53,11 @@ impl CodexExec {
     pub(super) fn event(&mut self, event: ExecEvent, out: &mut Emitter) -> Result<(), Code> {
         match event {
             ExecEvent::ThreadStarted(thread) => {
+                if self.has_started_turn() {
+                    let (previous, turn) = (self.previous.take(), self.turn.take());
+                    let thread = out.thread.id.clone();
+                    self.displaced = Some(Displaced { thread, previous, turn });
+                }
                 self.abandon_turn(out);
                 out.thread.id = thread;
                 self.previous = None;
@@ -50,7 +65,8 @@ impl CodexExec {
                 self.turn = Some(Turn::default());
             }
             ExecEvent::TurnStarted => {
-                if self.turn.as_ref().is_some_and(|turn| turn.line > 0) {
+                self.with_displaced(out, Self::abandon_turn);
+                if self.has_started_turn() {
                     self.abandon_turn(out);
                 }
                 self.turn = Some(Turn { line: out.line, ..Turn::default() });
@@ -80,8 +96,31 @@ impl CodexExec {
         Ok(())
     }
 
+    pub(super) fn abandon_turns(&mut self, out: &mut Emitter) {
+        self.with_displaced(out, Self::abandon_turn);
+        self.abandon_turn(out);
+    }
+
+    fn has_started_turn(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.line > 0)
+    }
+
+    /// Lets `end` finish the displaced turn, if there is one, in that turn's own thread.
+    fn with_displaced(&mut self, out: &mut Emitter, end: impl FnOnce(&mut Self, &mut Emitter)) {
+        let Some(mut other) = self.displaced.take() else { return };
+        self.swap(&mut other, out);
+        end(self, out);
+        self.swap(&mut other, out);
+    }
+
+    fn swap(&mut self, other: &mut Displaced, out: &mut Emitter) {
+        std::mem::swap(&mut out.thread.id, &mut other.thread);
+        std::mem::swap(&mut self.previous, &mut other.previous);
+        std::mem::swap(&mut self.turn, &mut other.turn);
+    }
+
     /// Reports the open turn as unfinished, at the line where it started.
-    pub(super) fn abandon_turn(&mut self, out: &mut Emitter) {
+    fn abandon_turn(&mut self, out: &mut Emitter) {
         if let Some(turn) = self.turn.take() {
             let line = out.line;
             out.line = if turn.line > 0 { turn.line } else { line };
@@ -91,6 +130,9 @@ impl CodexExec {
     }
 
     fn end(&mut self, state: TurnState, reading: Option<Usage>, resets: bool, out: &mut Emitter) {
+        if self.displaced.is_some() {
+            return self.with_displaced(out, |fold, out| fold.end(state, reading, resets, out));
+        }
         let turn = self.turn.take().unwrap_or_default();
         if turn.line == 0 {
             let previous = self.previous.as_ref();

@@ -45,7 +45,7 @@ impl Translator for CodexExec {
     }
 
     fn close(&mut self, out: &mut Emitter) {
-        self.abandon_turn(out);
+        self.abandon_turns(out);
     }
 
     fn has_unstated_turn(&self) -> bool {
