@@ -53,6 +53,9 @@ pub(super) struct Judge {
     prefixed: bool,
     /// Tells the capture from another at its path: its name, and its first thread and time.
     opening: Option<Fingerprint>,
+    /// The events have opened a thread or begun work in one. A stray line of output may name a
+    /// thread, but does neither.
+    pub(super) has_begun: bool,
     /// The line to come has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -78,6 +81,7 @@ impl Judge {
             binary: false,
             prefixed: false,
             opening: None,
+            has_begun: false,
             is_at_end: false,
         }
     }
@@ -222,13 +226,22 @@ impl Judge {
             .as_mut()
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
         (self.source.version, self.source.major) = (self.out.version, self.out.major);
-        if self.opening.is_none() && self.has_thread() {
-            let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
-            self.opening =
-                Some(named.and(self.out.time.map_or(0, |time| time.millis()).to_be_bytes()));
+        if !self.has_begun && !self.out.thread.id.is_empty() {
+            self.note_beginning();
         }
         self.take_stated();
         folded.or_else(|code| self.damaged(code))
+    }
+
+    fn note_beginning(&mut self) {
+        self.opening.get_or_insert_with(|| {
+            let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
+            named.and(self.out.time.map_or(0, |time| time.millis()).to_be_bytes())
+        });
+        let mut stated = self.out.stated.iter().map(|(.., statement)| statement);
+        self.has_begun = self.running().is_some()
+            || stated
+                .any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_))));
     }
 
     /// Reports damage at the current line, as an error if the options or the format demand that.
@@ -285,11 +298,6 @@ impl Judge {
                 Statement::Remark(remark) => self.state.remarks.add(thread, place, remark),
             }
         }
-    }
-
-    /// Whether the events so far have named a thread, which a stray line of output does not.
-    pub(super) fn has_thread(&self) -> bool {
-        !self.out.thread.id.is_empty()
     }
 
     /// States how far the capture was read, which closes the torn last line of an earlier reading.

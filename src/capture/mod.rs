@@ -256,7 +256,7 @@ impl Capture {
             let format = self.scanner.format();
             self.judge.line(line, format)?;
             if self.options.pass_over_bad_lines && self.options.format.is_none() {
-                self.scanner.doubt_format(!self.judge.has_thread());
+                self.scanner.doubt_format(!self.judge.has_begun);
             }
         }
         // A line that is over the bound may never end.

@@ -68,9 +68,11 @@ impl Emitter {
         self.shared = Arc::new(self.scope.clone());
     }
 
+    /// Forgets where a stray line of another format may have left the cursor.
     pub(crate) fn set_format(&mut self, format: Format) {
-        self.scope.format = Some(format);
-        self.thread.runtime = format.runtime();
+        self.scope = Scope::new(self.scope.origin.clone(), Some(format));
+        self.thread = ThreadKey { runtime: format.runtime(), id: Id::default() };
+        (self.version, self.major, self.time) = (None, None, None);
     }
 
     /// Moves the clock, if the event says when it happened.

@@ -339,7 +339,18 @@ fn a_silent_attached_client_is_found_by_its_prompt_unless_that_is_ambiguous() {
 #[test]
 fn no_stray_output_raises_the_total_or_lifts_the_budget() {
     let foreign = "{\"method\":\"item/started\",\"params\":{}}\n".as_bytes();
-    let cases: [(&[u8], &[u8]); 8] = [
+    let line = |event: Value| format!("{event}\n").into_bytes();
+    let item = json!({"threadId": "stray", "turnId": "t", "item": {"type": "agentMessage"}});
+    let item = line(json!({"method": "item/completed", "params": item}));
+    let part = json!({"type": "tool", "tool": "bash", "state": {"status": "completed"}});
+    let tool = line(json!({"type": "tool_use", "sessionID": "stray", "part": part}));
+    let thread = line(json!({"type": "thread.started", "thread_id": "stray"}));
+    let cases: [(&[u8], &[u8]); 13] = [
+        (&item, &item),
+        (&item.repeat(3), b""),
+        (&tool, &tool),
+        (b"", &thread),
+        (b"", &thread.repeat(2)),
         (b"", foreign),
         (b"", &foreign.repeat(2)),
         (foreign, b""),
