@@ -49,8 +49,7 @@ impl Stamp {
 
     /// The stamps of a capture's files: one, or all of a store's.
     pub fn of_capture(path: &Path) -> Option<Vec<Self>> {
-        // Most files say by their name that they are no store, which saves looking beside each.
-        if Format::by_name(path).is_some_and(|format| !store::is_store_format(format)) {
+        if is_named_as_text(path) {
             return Some(vec![Self::of(path)?]);
         }
         store::files(path).iter().map(|file| Self::of(file)).collect()
@@ -58,7 +57,8 @@ impl Stamp {
 
     /// The same, unless the capture is a folder.
     pub fn of_one_capture(path: &Path) -> Option<Vec<Self>> {
-        Self::of(path).and_then(|_| Self::of_capture(path))
+        let own = Self::of(path)?;
+        if is_named_as_text(path) { Some(vec![own]) } else { Self::of_capture(path) }
     }
 
     pub fn is_same_file(&self, other: &Self) -> bool {
@@ -75,6 +75,11 @@ impl Stamp {
     pub fn is_older_than(&self, age: Duration) -> bool {
         self.changed.elapsed().is_ok_and(|elapsed| elapsed > age)
     }
+}
+
+/// Most files say by their name that they are no store, which saves looking beside each.
+fn is_named_as_text(path: &Path) -> bool {
+    Format::by_name(path).is_some_and(|format| !store::is_store_format(format))
 }
 
 fn since_epoch(time: SystemTime) -> Duration {
