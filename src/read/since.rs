@@ -98,7 +98,7 @@ fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
 /// A runtime appends to its own records in order of time, so their end is enough.
 fn latest_time_at_end(path: &Path, options: &Options) -> Option<crate::Time> {
     const END_BYTES: u64 = 16 * 1024;
-    let format = Format::by_name(path).filter(|format| !store::is_store_format(*format))?;
+    let format = store::text_format_by_name(path)?;
     let mut file = File::open(path).ok()?;
     let start = file.metadata().ok()?.len().checked_sub(END_BYTES)?;
     open::is_plain(&open::magic(&mut file).ok()?).then_some(())?;

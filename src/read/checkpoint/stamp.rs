@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::read::store;
-use crate::runtimes::Format;
 
 /// A file's size, inode and times. Ledgers store its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +48,8 @@ impl Stamp {
 
     /// The stamps of a capture's files: one, or all of a store's.
     pub fn of_capture(path: &Path) -> Option<Vec<Self>> {
-        if is_named_as_text(path) {
+        // Most files say by their name that they are no store, which saves looking beside each.
+        if store::text_format_by_name(path).is_some() {
             return Some(vec![Self::of(path)?]);
         }
         store::files(path).iter().map(|file| Self::of(file)).collect()
@@ -58,7 +58,7 @@ impl Stamp {
     /// The same, unless the capture is a folder.
     pub fn of_one_capture(path: &Path) -> Option<Vec<Self>> {
         let own = Self::of(path)?;
-        if is_named_as_text(path) { Some(vec![own]) } else { Self::of_capture(path) }
+        store::text_format_by_name(path).map(|_| vec![own]).or_else(|| Self::of_capture(path))
     }
 
     pub fn is_same_file(&self, other: &Self) -> bool {
@@ -75,11 +75,6 @@ impl Stamp {
     pub fn is_older_than(&self, age: Duration) -> bool {
         self.changed.elapsed().is_ok_and(|elapsed| elapsed > age)
     }
-}
-
-/// Most files say by their name that they are no store, which saves looking beside each.
-fn is_named_as_text(path: &Path) -> bool {
-    Format::by_name(path).is_some_and(|format| !store::is_store_format(format))
 }
 
 fn since_epoch(time: SystemTime) -> Duration {

@@ -41,6 +41,11 @@ pub fn has_store_name(path: &Path) -> bool {
     Format::by_name(path).is_some_and(is_store_format)
 }
 
+/// The format that the name of `path` stands for, unless that is a store's.
+pub fn text_format_by_name(path: &Path) -> Option<Format> {
+    Format::by_name(path).filter(|&format| !is_store_format(format))
+}
+
 /// Whether the name is that of a renamed or packed store, such as `opencode.db.bak`.
 pub fn looks_like_store(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
