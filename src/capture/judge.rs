@@ -3,12 +3,14 @@
 //! This is the one policy for bad lines, whichever command is reading.
 
 use std::collections::BTreeMap;
+use std::mem::swap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::line::{Line, LineKind};
+use super::line::{Line, LineKind, Trust};
+use super::rival::{self, Rival, Standing};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
 use crate::runtimes::{
@@ -53,9 +55,10 @@ pub(super) struct Judge {
     prefixed: bool,
     /// Tells the capture from another at its path: its name, and its first thread and time.
     opening: Option<Fingerprint>,
-    /// The events have opened a thread or begun work in one. A stray line of output may name a
-    /// thread, but does neither.
-    pub(super) has_begun: bool,
+    standing: Standing,
+    /// The format was not declared, and a later line may yet show it to be another.
+    pub(super) may_change_format: bool,
+    rivals: Vec<Rival>,
     /// The line to come has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -81,7 +84,9 @@ impl Judge {
             binary: false,
             prefixed: false,
             opening: None,
-            has_begun: false,
+            standing: Standing::Unproven,
+            may_change_format: options.pass_over_bad_lines && options.format.is_none(),
+            rivals: Vec::new(),
             is_at_end: false,
         }
     }
@@ -96,6 +101,7 @@ impl Judge {
     #[cfg(feature = "read")]
     pub(super) fn set_origin(&mut self, origin: Arc<Origin>) {
         self.out.set_origin(&origin);
+        self.rivals.iter_mut().for_each(|rival| rival.out.set_origin(&origin));
         self.source.origin = origin;
     }
 
@@ -150,7 +156,11 @@ impl Judge {
             }
             LineKind::Malformed => return self.damaged(Code::MalformedLine),
             LineKind::Unread => return self.damaged(Code::OversizedEvent),
-            LineKind::OtherFormat(other) => {
+            LineKind::OtherFormat(other, event) => {
+                if let Some(event) = event.and_then(|event| self.contest(other, *event)) {
+                    return self
+                        .try_line(Line { kind: LineKind::Event(event), ..line }, Some(other));
+                }
                 let code = if started { Code::MixedInterfaces } else { Code::UnrecognisedFormat };
                 let own = format.map_or("another format", Format::name);
                 let error = Error { foreign: false, ..self.error(code) };
@@ -197,6 +207,9 @@ impl Judge {
         }
         self.source.events += 1;
         self.prefixed = prefixed;
+        if self.standing == Standing::Begun && !matches!(event, Decoded::Unknown { .. }) {
+            self.standing = Standing::Settled;
+        }
         match event {
             Decoded::Ignored => {}
             Decoded::Unknown { name, carries_usage } => {
@@ -226,7 +239,7 @@ impl Judge {
             .as_mut()
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
         (self.source.version, self.source.major) = (self.out.version, self.out.major);
-        if !self.has_begun && !self.out.thread.id.is_empty() {
+        if self.standing == Standing::Unproven && !self.out.thread.id.is_empty() {
             self.note_beginning();
         }
         self.take_stated();
@@ -238,10 +251,42 @@ impl Judge {
             let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
             named.and(self.out.time.map_or(0, |time| time.millis()).to_be_bytes())
         });
-        let mut stated = self.out.stated.iter().map(|(.., statement)| statement);
-        self.has_begun = self.running().is_some()
-            || stated
-                .any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_))));
+        if self.translator.as_ref().is_some_and(|it| rival::has_begun(it, &self.out)) {
+            self.standing = Standing::Begun;
+        }
+    }
+
+    pub(super) fn trust(&self) -> Trust {
+        match self.standing {
+            Standing::Unproven => Trust::None,
+            Standing::Settled if !self.rivals.iter().any(|rival| rival.has_led) => Trust::Full,
+            Standing::Begun | Standing::Settled => Trust::Contested,
+        }
+    }
+
+    /// Gives `event` back if the capture is to be read as its `format` from here on.
+    #[cold]
+    fn contest(&mut self, format: Format, event: Decoded<AnyEvent>) -> Option<Decoded<AnyEvent>> {
+        let (own, translator) = self.source.format.as_mut().zip(self.translator.as_mut())?;
+        let is_open = self.may_change_format && self.standing == Standing::Begun;
+        if is_open && self.rivals.iter().all(|rival| rival.format != format) {
+            self.rivals.push(Rival::new(format, self.out.clone()));
+        }
+        let mut rivals = self.rivals.iter_mut();
+        let rival = rivals.find(|rival| rival.format == format && (is_open || rival.has_led))?;
+        if rival.standing == Standing::Unproven {
+            if let Decoded::Event(event) = event {
+                rival.hear(event, self.out.line);
+            }
+            return None;
+        }
+        swap(own, &mut rival.format);
+        swap(translator, &mut rival.translator);
+        swap(&mut self.out, &mut rival.out);
+        swap(&mut self.standing, &mut rival.standing);
+        rival.has_led = true;
+        self.take_stated();
+        Some(event)
     }
 
     /// Reports damage at the current line, as an error if the options or the format demand that.
@@ -316,6 +361,10 @@ impl Judge {
     /// States what the end of the capture shows.
     pub(super) fn close(&mut self) -> Result<(), Error> {
         self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
+        for rival in self.rivals.iter_mut().filter(|rival| rival.has_led) {
+            rival.translator.close(&mut rival.out);
+            self.out.stated.append(&mut rival.out.stated);
+        }
         self.take_stated();
         let source = &self.source;
         // Unknown types alone do not show that a declared format is the right one.

@@ -31,8 +31,8 @@ pub(super) enum LineKind {
     Foreign {
         carries_usage: bool,
     },
-    /// An event of a format other than the capture's.
-    OtherFormat(Format),
+    /// An event of a format other than the capture's, and what that format makes of it.
+    OtherFormat(Format, Option<Box<Decoded<AnyEvent>>>),
     /// An event that is cut or damaged.
     Malformed,
     /// A line over the bound that has no readable kind, or usage in the part that was not read.
@@ -48,12 +48,23 @@ pub(super) struct LongLine {
     ends_in_brace: bool,
 }
 
+/// How far a line is trusted to be of the decoder's format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(super) enum Trust {
+    /// It is of another only if this one knows no such event.
+    Full,
+    /// It is of another if it is evidence of that. Claude Code and Gemini CLI both end with `result`.
+    Contested,
+    /// Evidence of another format changes the decoder's.
+    None,
+}
+
 /// Decodes lines. Its only state is the format, which the first recognised event sets.
 #[derive(Debug)]
 pub(super) struct Decoder {
     pub(super) parser: Parser,
     pub(super) format: Option<Format>,
-    pub(super) is_format_in_doubt: bool,
+    pub(super) trust: Trust,
     shortener: Shortener,
     validator: Validator,
     pointer: Vec<String>,
@@ -74,7 +85,7 @@ impl Decoder {
         Self {
             parser: Parser::default(),
             format: options.format,
-            is_format_in_doubt: false,
+            trust: Trust::Full,
             shortener: Shortener::default(),
             validator: Validator::default(),
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
@@ -145,7 +156,7 @@ impl Decoder {
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
         let Self { format, validator, remarks, .. } = self;
         let may_skip_tape =
-            self.pointer.is_empty() && !remarks.activity && !self.is_format_in_doubt;
+            self.pointer.is_empty() && !remarks.activity && self.trust == Trust::Full;
         format.filter(|format| may_skip_tape && format.is_bulk(&padded[..len]))?;
         validator.read(padded, len, |event| translate(event, format, *remarks))
     }
@@ -155,7 +166,7 @@ impl Decoder {
         if let Some(kind) = self.outlined(padded, len) {
             return Some(kind);
         }
-        let Self { parser, format, is_format_in_doubt, shortener, pointer, scratch, .. } = self;
+        let Self { parser, format, trust, shortener, pointer, scratch, .. } = self;
         let remarks = self.remarks;
         let shortens = pointer.is_empty()
             && !remarks.activity
@@ -164,8 +175,14 @@ impl Decoder {
         let kind = parser.parse(padded, len, |root| {
             let value = pointer.iter().fold(root, |value, step| descend(value, step));
             let Some(wrapped) = value.str() else {
-                if *is_format_in_doubt {
-                    *format = Format::recognise(value).or(*format);
+                if *trust != Trust::Full
+                    && let Some(shown) = Format::recognise(value)
+                {
+                    if *trust == Trust::None {
+                        *format = Some(shown);
+                    } else if format.is_some_and(|own| own.runtime() != shown.runtime()) {
+                        return Some(other_format(shown, value));
+                    }
                 }
                 return Some(translate(value, format, remarks));
             };
@@ -218,7 +235,7 @@ impl LongLine {
 
     pub(super) fn finish(self, number: u64) -> Line {
         let kind = match self.head {
-            LineKind::OtherFormat(format) => LineKind::OtherFormat(format),
+            LineKind::OtherFormat(format, _) => LineKind::OtherFormat(format, None),
             LineKind::Event(
                 Decoded::Unknown { .. } | Decoded::Invalid(_) | Decoded::Drifted(_),
             ) => LineKind::Unread,
@@ -244,13 +261,18 @@ fn translate(value: Value<'_>, format: &mut Option<Format>, remarks: Remarks) ->
     if matches!(event, None | Some(Decoded::Unknown { .. }))
         && let Some(other) = Format::recognise(value).filter(|&other| other != own)
     {
-        return LineKind::OtherFormat(other);
+        return other_format(other, value);
     }
     match event {
         None => foreign(),
         Some(event) if remarks == Remarks::default() => LineKind::Event(event),
         Some(event) => LineKind::Event(own.with_remarks(event, value, remarks)),
     }
+}
+
+#[cold]
+fn other_format(format: Format, value: Value<'_>) -> LineKind {
+    LineKind::OtherFormat(format, format.decode(value).map(Box::new))
 }
 
 /// One step of a JSON Pointer.

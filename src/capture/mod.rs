@@ -9,6 +9,7 @@ mod markers;
 mod options;
 #[cfg(feature = "read")]
 mod pause;
+mod rival;
 mod scanner;
 mod spread;
 
@@ -255,8 +256,8 @@ impl Capture {
         while let Some(line) = self.scanner.next_line() {
             let format = self.scanner.format();
             self.judge.line(line, format)?;
-            if self.options.pass_over_bad_lines && self.options.format.is_none() {
-                self.scanner.doubt_format(!self.judge.has_begun);
+            if self.judge.may_change_format {
+                self.scanner.hold_format(self.judge.source.format, self.judge.trust());
             }
         }
         // A line that is over the bound may never end.

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::Options;
-use super::line::{Decoder, Line, LineKind, LongLine, object_start};
+use super::line::{Decoder, Line, LineKind, LongLine, Trust, object_start};
 use super::spread::{DATA, Spread, opens_array, unindented};
 use crate::json::{Frame, OVERLAP, Parser, Splitter};
 use crate::runtimes::Format;
@@ -53,7 +53,7 @@ pub(super) struct Scanner {
 pub(super) struct Bookmark {
     lines: u64,
     format: Option<Format>,
-    is_format_in_doubt: bool,
+    trust: Trust,
     knows_line_ends: bool,
     splits_at_returns: bool,
     after_return: bool,
@@ -66,7 +66,7 @@ impl Scanner {
         (self.is_between_lines() && !self.is_in_value()).then_some(Bookmark {
             lines: self.lines,
             format: self.decoder.format,
-            is_format_in_doubt: self.decoder.is_format_in_doubt,
+            trust: self.decoder.trust,
             knows_line_ends: self.knows_line_ends,
             splits_at_returns: self.splitter.splits_at_returns,
             after_return: self.splitter.after_return,
@@ -77,7 +77,7 @@ impl Scanner {
         Bookmark {
             lines: self.lines,
             format: self.decoder.format,
-            is_format_in_doubt: self.decoder.is_format_in_doubt,
+            trust: self.decoder.trust,
             knows_line_ends: self.knows_line_ends,
             splits_at_returns: self.splitter.splits_at_returns,
             after_return: self.splitter.after_return,
@@ -117,9 +117,10 @@ impl Scanner {
         self.decoder.format
     }
 
-    /// If so, the next line may change the format by being evidence of another.
-    pub(super) fn doubt_format(&mut self, is_in_doubt: bool) {
-        self.decoder.is_format_in_doubt = is_in_doubt;
+    /// Decodes the next lines as `format`, if it has earned any `trust`.
+    pub(super) fn hold_format(&mut self, format: Option<Format>, trust: Trust) {
+        self.decoder.format = format.filter(|_| trust != Trust::None).or(self.decoder.format);
+        self.decoder.trust = trust;
     }
 
     /// Whether the unfinished line is known to hold an event that is over the bound.

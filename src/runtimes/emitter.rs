@@ -158,6 +158,12 @@ impl Emitter {
         self.state(Statement::Remark(remark));
     }
 
+    /// Whether the current event has stated a fact other than a gap.
+    pub(crate) fn has_stated_work(&self) -> bool {
+        let mut stated = self.stated.iter().map(|(.., statement)| statement);
+        stated.any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_))))
+    }
+
     fn note(&mut self, note: Note) {
         self.items += u64::from(matches!(note, Note::Item(_)));
         self.state(Statement::Note(note));

@@ -345,7 +345,18 @@ fn no_stray_output_raises_the_total_or_lifts_the_budget() {
     let part = json!({"type": "tool", "tool": "bash", "state": {"status": "completed"}});
     let tool = line(json!({"type": "tool_use", "sessionID": "stray", "part": part}));
     let thread = line(json!({"type": "thread.started", "thread_id": "stray"}));
-    let cases: [(&[u8], &[u8]); 13] = [
+    let step = |kind: &str, more: Value| {
+        let mut part = json!({"id": kind, "messageID": "m", "type": kind.replace('_', "-")});
+        part.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        line(json!({"type": kind, "sessionID": "stray", "part": part}))
+    };
+    let (start, tokens) = (step("step_start", Value::Null), json!({"input": 7, "output": 0}));
+    let finish = step("step_finish", json!({"reason": "stop", "tokens": tokens}));
+    let cases: [(&[u8], &[u8]); 17] = [
+        (&start, b""),
+        (&start, &tool),
+        (b"", &finish),
+        (b"", &[start.clone(), finish.clone()].concat()),
         (&item, &item),
         (&item.repeat(3), b""),
         (&tool, &tool),
@@ -379,6 +390,35 @@ fn no_stray_output_raises_the_total_or_lifts_the_budget() {
         assert_eq!(output.unwrap().status.code(), Some(124), "{stream}");
         assert_eq!(summary["run"]["stoppedBy"], "max-tokens", "{stream}");
         assert_eq!(summary["usage"]["totalTokens"], 1000, "{stream}");
+    }
+}
+
+#[test]
+fn one_event_of_another_agent_changes_no_total_and_lifts_no_budget() {
+    let streams = [
+        "claude/2.1.358/fork/stream-1.jsonl",
+        "codex/0.177.3/ephemeral/exec-1.jsonl",
+        "gemini/0.72.0/resume/run-1.jsonl",
+        "opencode/1.19.5/revert/run-1.jsonl",
+    ]
+    .map(|name| fs::read_to_string(corpus(name)).unwrap());
+    let home = tempdir().unwrap();
+    let tokens = |stream: &str, budget: u64| {
+        fs::write(home.path().join("stream"), stream).unwrap();
+        let words = [&format!("--max-tokens={budget}"), "--", "cat", "stream"];
+        let status = command(home.path(), &RUN).args(words).output().unwrap().status;
+        (summary(home.path())["usage"]["totalTokens"].as_u64().unwrap(), status.code())
+    };
+    for real in &streams {
+        let (total, _) = tokens(real, 1 << 40);
+        let (first, rest) = real.split_once('\n').unwrap();
+        for other in streams.iter().filter(|other| *other != real) {
+            let (opening, report) = (other.lines().next().unwrap(), other.lines().last().unwrap());
+            for lines in [[opening, first, rest], [first, opening, rest], [first, report, rest]] {
+                let stream = lines.join("\n");
+                assert_eq!(tokens(&stream, total - 1), (total, Some(124)), "{stream}");
+            }
+        }
     }
 }
 
