@@ -133,8 +133,10 @@ impl Reading {
     }
 
     pub fn reader(&self) -> Result<Reader> {
-        let reader = Reader::new(self.options()).with_cache(self.caching.or(|| None));
-        let reader = reader.with_threads(self.jobs)?;
+        let reader = Reader::new(self.options()).with_threads(self.jobs)?;
+        // The threads stay. Under Wine, a process whose threads end just as it does may be killed.
+        std::mem::forget(reader.clone());
+        let reader = reader.with_cache(self.caching.or(|| None));
         Ok(if io::stderr().is_terminal() {
             reader.with_progress(Spinner::default())
         } else {
