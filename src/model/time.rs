@@ -31,6 +31,13 @@ impl Time {
         Self::from_millis(self.millis().saturating_add(millis)).unwrap_or(self)
     }
 
+    /// When a UUIDv7 was made, which its first 48 bits say.
+    pub(crate) fn in_uuid(id: &str) -> Option<Self> {
+        let is_v7 = id.len() == 36 && id.as_bytes()[13..15] == *b"-7";
+        let hex = [id.get(..8)?, id.get(9..13).filter(|_| is_v7)?].concat();
+        Self::from_millis(i64::from_str_radix(&hex, 16).ok()?)
+    }
+
     pub(crate) fn parse(rfc3339: &str) -> Option<Self> {
         let any_form = || Some(rfc3339.parse::<Timestamp>().ok()?.as_millisecond());
         Self::from_millis(usual_form(rfc3339.as_bytes()).or_else(any_form)?)

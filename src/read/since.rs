@@ -17,7 +17,7 @@ use super::checkpoint::Stamp;
 use super::open::{self, Opened};
 use super::{Input, Location, Reader, names, pump, store};
 use crate::runtimes::{Reports, SourceRole};
-use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State};
+use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time};
 
 /// The coarsest file system, FAT, keeps times to two seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -37,31 +37,41 @@ pub struct Old {
 enum Age {
     Recent,
     Old,
-    /// Its modification time is old, but may have been set, and its events have no times.
+    /// Its events have no times, but its thread is old, and began before its modification time.
+    LikelyOld,
+    /// Nothing but its modification time says so, and that may have been set.
     SaidToBeOld,
 }
 
 /// Returns the inputs that must be read, and the others.
 pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
-    let limit = reader.filter.since.and_then(|since| {
-        let since = Duration::from_millis(since.millis().try_into().ok()?);
-        SystemTime::UNIX_EPOCH.checked_add(since.checked_sub(CLOCK_SLACK)?)
-    });
-    let Some(limit) = limit else { return (inputs, Vec::new()) };
+    let Some(limit) = reader.filter.since.and_then(system_time) else {
+        return (inputs, Vec::new());
+    };
     let ages: Vec<_> = inputs.par_iter().map(|input| age(input, limit, reader)).collect();
-    let are_all_reset = inputs.iter().all(|input| {
-        let Location::File(path) = &input.location else { return true };
-        Stamp::of(path).is_none_or(|stamp| !is_possible(stamp.modified))
-    });
+    // One file that is new by its modification time shows that the times were not all set back.
+    let is_dated_recent = |input: &Input| {
+        let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
+            return false;
+        };
+        Stamp::of(path).is_some_and(|stamp| stamp.modified >= limit)
+    };
+    let may_be_reset = ages.contains(&Age::SaidToBeOld) && !inputs.iter().any(is_dated_recent);
     let (mut recent, mut old) = (Vec::new(), Vec::new());
     for (input, age) in inputs.into_iter().zip(ages) {
-        if age == Age::Recent || age == Age::SaidToBeOld && are_all_reset {
+        if age == Age::Recent || age == Age::SaidToBeOld && may_be_reset {
             recent.push(input);
         } else {
             old.push(Old { input, age, head: OnceCell::new() });
         }
     }
     (recent, old)
+}
+
+/// The earliest that a file system may date something that was written at `time`.
+fn system_time(time: Time) -> Option<SystemTime> {
+    let time = Duration::from_millis(time.millis().try_into().ok()?);
+    SystemTime::UNIX_EPOCH.checked_add(time.checked_sub(CLOCK_SLACK)?)
 }
 
 /// Whether an agent can have written then. Images and caches set times to 1970 or 1980.
@@ -91,12 +101,24 @@ fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
     match latest_time_at_end(path, &reader.options).or_else(whole) {
         Some(time) if Some(time) >= reader.filter.since => Age::Recent,
         Some(_) => Age::Old,
-        None => Age::SaidToBeOld,
+        None => age_by_thread(path, stamps[0].modified, reader),
+    }
+}
+
+/// The id of a Codex thread says when it began. A stream of it is no older, but may be newer.
+fn age_by_thread(path: &Path, modified: SystemTime, reader: &Reader) -> Age {
+    let threads = Head::of(path, &reader.options).map(|head| head.threads).unwrap_or_default();
+    let began = threads.iter().filter_map(|thread| Time::in_uuid(thread)).max();
+    let is_before_file = |began| system_time(began).is_some_and(|began| began <= modified);
+    match began {
+        Some(_) if began >= reader.filter.since => Age::Recent,
+        Some(began) if is_before_file(began) => Age::LikelyOld,
+        _ => Age::SaidToBeOld,
     }
 }
 
 /// A runtime appends to its own records in order of time, so their end is enough.
-fn latest_time_at_end(path: &Path, options: &Options) -> Option<crate::Time> {
+fn latest_time_at_end(path: &Path, options: &Options) -> Option<Time> {
     const END_BYTES: u64 = 16 * 1024;
     let format = store::text_format_by_name(path)?;
     let mut file = File::open(path).ok()?;
@@ -111,7 +133,7 @@ fn latest_time_at_end(path: &Path, options: &Options) -> Option<crate::Time> {
     latest_time(capture.finish().ok()?)
 }
 
-fn latest_time(mut state: State) -> Option<crate::Time> {
+fn latest_time(mut state: State) -> Option<Time> {
     let mut latest = None;
     state.entries(|entry| latest = latest.max(entry.time)).ok()?;
     latest
@@ -122,7 +144,7 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
     let is_capture = |old: &Old| {
         old.head(&reader.options).is_some() || names::is_document(old.input.origin.path.as_ref())
     };
-    let is_in_doubt = |old: &Old| old.age == Age::SaidToBeOld && is_capture(old);
+    let is_in_doubt = |old: &Old| old.age != Age::Old && is_capture(old);
     state.trusts_file_times = old.iter().any(is_in_doubt);
     loop {
         let mut needs = Needs::default();

@@ -9,12 +9,19 @@ use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
 use crate::common::{self, codes, corpus, files, json, result, run, scenarios};
+#[cfg(unix)]
+use crate::live::{exec_end, exec_start};
 
 /// Before every recording in the corpus, and after every file that a test makes old.
 const SINCE: &str = "2020-01-01";
 
 fn touch(path: &Path, time: SystemTime) {
     File::options().write(true).open(path).unwrap().set_modified(time).unwrap();
+}
+
+fn start_of(day: &str) -> SystemTime {
+    let time: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
+    SystemTime::UNIX_EPOCH + time.as_duration().unsigned_abs()
 }
 
 fn make_old(path: &Path) {
@@ -126,6 +133,7 @@ fn a_modification_time_that_was_reset_hides_no_usage() {
         "codex/0.177.3/resume/sessions",
         "codex/0.177.3/compressed/after-compression",
         "codex/0.177.3/ephemeral/exec-1.jsonl",
+        "gemini/0.72.0/json_router/run-1.json",
         "opencode/1.19.5/attach/opencode.db",
         "opencode/1.19.5/attach/run-1.jsonl",
     ] {
@@ -136,6 +144,8 @@ fn a_modification_time_that_was_reset_hides_no_usage() {
         assert!(expected["usage"]["totalTokens"].as_u64() > Some(0));
         paths.iter().for_each(|path| make_old(path));
         assert_eq!(since(SINCE, folder.path()), expected);
+        paths.iter().for_each(|path| touch(path, start_of("2025-01-01")));
+        assert_eq!(since("2025-06-01", folder.path())["usage"], expected["usage"]);
     }
 }
 
@@ -165,8 +175,10 @@ fn a_resumed_stream_is_charged_only_what_it_added_to_an_old_one() {
     let (folder, paths) =
         copies([1, 2].map(|n| corpus(&format!("codex/0.177.3/resume/exec-{n}.jsonl"))));
     make_old(&paths[0]);
-    let after = ["sum", "--json", "--since", SINCE, "--after", paths[0].to_str().unwrap()];
-    for report in [since(SINCE, folder.path()), json(&run(&after, [&paths[1]]))] {
+    // The thread began before this.
+    let when = "2030-01-01";
+    let after = ["sum", "--json", "--since", when, "--after", paths[0].to_str().unwrap()];
+    for report in [since(when, folder.path()), json(&run(&after, [&paths[1]]))] {
         assert_eq!(report["usage"]["totalTokens"], 46_278 - 19_190);
         assert_eq!(
             (&report["ok"], &report["mayIncludeEarlierUsage"]),
@@ -233,12 +245,35 @@ fn an_old_sub_agent_still_closes_its_gap() {
 }
 
 #[test]
-fn a_stream_that_is_left_out_for_a_time_that_was_set_is_a_stated_limit() {
-    let streams = ["codex/0.177.3/resume/exec-1.jsonl", "gemini/0.72.0/json_router/run-1.json"];
-    let (_folder, paths) = copies(streams.map(corpus));
-    for path in paths {
-        touch(&path, SystemTime::now() - std::time::Duration::from_secs(3 * 86_400));
-        let says_so = |when| since(when, &path)["limits"].to_string().contains("have been reset");
-        assert!(says_so("1d") && !says_so("4d"), "{path:?}");
+#[cfg(unix)]
+fn a_stream_with_no_times_is_dated_by_its_thread_and_the_files_beside_it() {
+    let begun_on = |day| {
+        let hex = format!(
+            "{:012x}",
+            start_of(day).duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis()
+        );
+        format!("{}-{}-7000-8000-000000000000", &hex[..8], &hex[8..])
+    };
+    // The thread, whether a new file lies beside the stream, and whether the stream counts.
+    for (thread, has_new_neighbour, counts) in [
+        (begun_on("2025-07-01"), true, true),
+        (begun_on("2025-02-01"), false, false),
+        (begun_on("2025-04-01"), false, true),
+        (begun_on("2025-04-01"), true, false),
+        ("no-time".to_owned(), false, true),
+        ("no-time".to_owned(), true, false),
+    ] {
+        let folder = tempdir().unwrap();
+        let stream = folder.path().join("stream.jsonl");
+        fs::write(&stream, exec_start(&thread) + &exec_end(1000)).unwrap();
+        touch(&stream, start_of("2025-03-01"));
+        if has_new_neighbour {
+            let idle = record("e", "2025-08-01T00:00:00Z", "delta", 0);
+            written(folder.path().join("new.jsonl"), &[idle]);
+        }
+        let report = since("2025-06-01", folder.path());
+        let (tokens, limit) = if counts { (1000, "no known time") } else { (0, "have been reset") };
+        assert_eq!(report["usage"]["totalTokens"], tokens, "{thread} {has_new_neighbour}");
+        assert!(report["limits"].to_string().contains(limit), "{report}");
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Ancestry {
     named: HashSet<Id>,
     /// When the thread was made, by its first line and by its id.
     created: Option<Time>,
-    id_millis: Option<i64>,
+    id_time: Option<Time>,
     last_time: Option<Time>,
     has_paused: bool,
     turn: Whose,
@@ -42,20 +42,13 @@ pub(super) struct Ancestry {
     is_past_copies: bool,
 }
 
-/// The time in a UUIDv7. Only its first 48 bits are time.
-fn uuid_millis(id: &str) -> Option<i64> {
-    let is_v7 = id.len() == 36 && id.as_bytes()[13..15] == *b"-7";
-    let hex = [id.get(..8)?, id.get(9..13).filter(|_| is_v7)?].concat();
-    i64::from_str_radix(&hex, 16).ok()
-}
-
 impl Ancestry {
     pub(super) fn new(thread: &str, parent: Id, is_fork: bool, created: Option<Time>) -> Self {
         Self {
             is_fork,
             named: HashSet::from([parent]),
             created,
-            id_millis: uuid_millis(thread),
+            id_time: Time::in_uuid(thread),
             last_time: created,
             has_paused: false,
             turn: Whose::Unmarked,
@@ -108,8 +101,8 @@ impl Ancestry {
     ) {
         self.asked = time;
         let by_id =
-            turn.and_then(uuid_millis).zip(self.id_millis).map(|(turn, thread)| turn < thread);
-        let created = self.id_millis.or(self.created.map(Time::millis)).map(|millis| millis / 1000);
+            turn.and_then(Time::in_uuid).zip(self.id_time).map(|(turn, thread)| turn < thread);
+        let created = self.id_time.or(self.created).map(|time| time.millis() / 1000);
         let by_start = started_at.zip(created).filter(|(turn, thread)| turn != thread);
         match by_id.or(by_start.map(|(turn, thread)| turn < thread)) {
             Some(true) if !self.is_past_copies => {
