@@ -1,8 +1,9 @@
-"""A real Prometheus scrapes `follow`, and VictoriaMetrics takes pushes from `run`. Both must equal `sum`.
+"""A real Prometheus scrapes `follow` and takes pushes from `run`. Its answers must equal `sum`.
 
-Debian builds Prometheus without its OTLP receiver. VictoriaMetrics has one, and answers the same queries.
+Usage: prometheus.py TRUETALLY PROMETHEUS [VICTORIA-METRICS]
 
-Usage: prometheus.py TRUETALLY PROMETHEUS VICTORIA-METRICS. Every port is on loopback, and chosen by the system.
+Debian builds Prometheus without its OTLP receiver. VictoriaMetrics then takes the pushes, and answers the
+same queries. Every port is on loopback, and chosen by the system.
 """
 
 import contextlib
@@ -67,9 +68,42 @@ def expect(address, how, usage):
     print(f"{how}: the query gives the {usage['totalTokens']:,} tokens of `sum`, and each part")
 
 
-def main(binary, prometheus, victoria, home):
+@contextlib.contextmanager
+def prometheus(program, folder, jobs, flags, env):
+    """Gives the address of a Prometheus that is ready."""
+    folder.mkdir()
+    config, log = folder / "prometheus.yml", folder / "log"
+    config.write_text(json.dumps({"global": {"scrape_interval": "250ms"}, "scrape_configs": jobs}))
+    words = [
+        program,
+        f"--config.file={config}",
+        f"--storage.tsdb.path={folder / 'data'}",
+        "--web.listen-address=127.0.0.1:0",
+        *flags,
+    ]
+    with server(words, log, r'"Listening on" .*address=(\S+)', env) as address:
+        wait_for("a ready Prometheus", lambda: "Server is ready" in log.read_text())
+        yield address
+
+
+def victoria_metrics(program, folder, env):
+    folder.mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words = [
+        program,
+        f"-storageDataPath={folder / 'data'}",
+        f"-httpListenAddr=127.0.0.1:{port}",
+        "-opentelemetry.usePrometheusNaming",
+        "-search.disableCache",
+        "-search.latencyOffset=1ms",
+    ]
+    return server(words, folder / "log", r"started server at http://([^/]+)", env)
+
+
+def main(home, binary, program, victoria=None):
     env = {"HOME": str(home), "PATH": os.environ["PATH"]}
-    followed, config = home / "sessions", home / "prometheus.yml"
+    followed = home / "sessions"
     followed.mkdir()
 
     def usage(*paths):
@@ -79,52 +113,29 @@ def main(binary, prometheus, victoria, home):
     follow = [binary, "follow", "--metrics", "0", followed]
     with server(follow, home / "follow.log", r"http://(\S+)/metrics", env) as target:
         job = {"job_name": "scraped", "static_configs": [{"targets": [target]}]}
-        config.write_text(
-            json.dumps({"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]})
-        )
-        words = [
-            prometheus,
-            f"--config.file={config}",
-            f"--storage.tsdb.path={home / 'data'}",
-            "--web.listen-address=127.0.0.1:0",
-        ]
-        log = home / "prometheus.log"
-        with server(words, log, r'"Listening on" address=(\S+)', env) as address:
-            wait_for("a ready Prometheus", lambda: "Server is ready" in log.read_text())
+        with prometheus(program, home / "scraped", [job], [], env) as address:
             for scenario in ("resume", "subagent"):
                 shutil.copytree(
                     CORPUS / "codex/0.177.3" / scenario / "sessions", followed / scenario
                 )
                 expect(address, "scraped", usage(followed))
 
+    if victoria:
+        receiver, route = victoria_metrics(victoria, home / "pushed", env), "opentelemetry"
+    else:
+        receiver = prometheus(program, home / "pushed", [], ["--web.enable-otlp-receiver"], env)
+        route = "api/v1/otlp"
     # Two runs with the same attributes, which only their instances tell apart.
     runs = [CORPUS / f"opencode/1.19.5/{name}/run-1.jsonl" for name in ("attach", "revert")]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    words = [
-        victoria,
-        f"-storageDataPath={home / 'pushed'}",
-        f"-httpListenAddr=127.0.0.1:{port}",
-        "-opentelemetry.usePrometheusNaming",
-        "-search.disableCache",
-        "-search.latencyOffset=1ms",
-    ]
-    with server(words, home / "victoria.log", r"started server at http://([^/]+)", env) as address:
+    with receiver as address:
         for path, compression in zip(runs, ("", "gzip"), strict=True):
             own = env | {"OTEL_EXPORTER_OTLP_COMPRESSION": compression}
-            words = [
-                binary,
-                "run",
-                "--otlp",
-                f"http://{address}/opentelemetry/v1/metrics",
-                "--",
-                "cat",
-                path,
-            ]
+            url = f"http://{address}/{route}/v1/metrics"
+            words = [binary, "run", "--otlp", url, "--", "cat", path]
             subprocess.run(words, capture_output=True, env=own, check=True)
         expect(address, "pushed", usage(*runs))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(*sys.argv[1:], Path(scratch))
+        main(Path(scratch), *sys.argv[1:])
