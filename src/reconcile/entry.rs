@@ -7,7 +7,7 @@ use crate::model::{
     Code, Gap, Item, LOCAL, Reaches, Reading, Request, StandIn, Time, Total, TurnState, Until,
     Usage, Verdict,
 };
-use crate::runtimes::{Format, Runtime, Scope};
+use crate::runtimes::{Format, Reports, Runtime, Scope};
 
 /// One usage observation, turn, open gap or item, with everything known about it.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +68,12 @@ impl<'a> Entry<'a> {
     /// Whether this is what a session's total holds beyond its known requests, such as a title.
     pub fn is_remainder(&self) -> bool {
         matches!(self.evidence, Evidence::Remainder { .. })
+    }
+
+    /// Whether its usage is that of one request, and not of a whole turn or session.
+    pub(crate) fn is_one_request(&self) -> bool {
+        matches!(self.evidence, Evidence::Request(_))
+            || self.format.is_some_and(|format| format.spec().reports == Reports::Counter)
     }
 
     /// Whether a sub-agent spent it, even one that only its parent's stream shows.

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, EntryKind, Evidence, Observation};
 use crate::model::{MAX_TOKENS, Tokens, TurnState};
-use crate::runtimes::Reports;
 
 /// Whether a total is whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,10 +98,9 @@ impl Tally {
                 let is_remainder =
                     matches!(entry.evidence, Evidence::Remainder { is_alone: false, .. });
                 self.counts[Count::Remainders as usize] += u32::from(is_remainder);
-                let one_request = matches!(entry.evidence, Evidence::Request(_))
-                    || entry.format.is_some_and(|format| format.spec().reports == Reports::Counter);
                 self.counts[Count::Rows as usize] += 1;
-                self.counts[Count::TurnRows as usize] += u32::from(!one_request && !is_remainder);
+                self.counts[Count::TurnRows as usize] +=
+                    u32::from(!entry.is_one_request() && !is_remainder);
                 self.counts[Count::MayIncludeEarlier as usize] +=
                     u32::from(may_include_earlier_usage);
             }

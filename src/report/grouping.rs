@@ -34,49 +34,49 @@ impl Grouping<'_> {
         state: &mut State,
         mut visit: impl FnMut(&Charge<'_>),
     ) -> Result<(), Error> {
-        self.charges_and_turns(state, |charge| {
+        self.charges_and_turns(state, |charge, _| {
             if !matches!(charge.entry.kind, EntryKind::Turn(_)) {
                 visit(charge);
             }
         })
     }
 
-    /// The same, with a thread's turns between its usage and its gaps.
+    /// The same, with a thread's turns between its usage and its gaps, and the [`Turn::start`] of each.
     fn charges_and_turns(
         &self,
         state: &mut State,
-        mut visit: impl FnMut(&Charge<'_>),
+        mut visit: impl FnMut(&Charge<'_>, &mut Option<(Option<Time>, usize)>),
     ) -> Result<(), Error> {
-        let (mut models, mut neighbours) = (TurnModels::default(), Neighbours::default());
+        let (mut turns, mut neighbours) = (Turns::default(), Neighbours::default());
         state.entries(|entry| {
-            let (usage, model) = match entry.kind {
-                EntryKind::Usage(Observation { counted: Some(usage), .. }) => {
-                    models.note(entry);
-                    (Some(usage), entry.model)
-                }
-                EntryKind::Gap { .. } | EntryKind::Turn(_) => {
-                    (None, entry.model.or_else(|| models.of(entry)))
-                }
+            let usage = match entry.kind {
+                EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
+                EntryKind::Gap { .. } | EntryKind::Turn(_) => None,
                 _ => return,
             };
+            let mut outside = Turn::default();
+            let turn = turns.of(entry).unwrap_or(&mut outside);
+            if usage.is_some() && turn.model.is_none() && entry.turn.is_some() {
+                turn.model = entry.model.map(str::to_owned);
+            }
+            let model = entry.model.or(turn.model.as_deref().filter(|_| usage.is_none()));
             let model = model.or(self.query.model.as_deref());
             let is_turn = matches!(entry.kind, EntryKind::Turn(_));
             let priced = self.query.prices.as_ref().zip(usage);
             let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
             let (project, loss) =
                 (self.projects.name(entry), (!is_turn).then(|| neighbours.see(entry)).flatten());
-            visit(&Charge { entry, usage, model, project, price, loss });
+            visit(&Charge { entry, usage, model, project, price, loss }, &mut turn.start);
         })
     }
 
     pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
         let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
-        let (mut rows, mut starts) = (Rows::new(self), TurnStarts::default());
-        let mut recorder = Recorder::new(state);
-        self.charges_and_turns(state, |charge| {
+        let (mut rows, mut recorder) = (Rows::new(self), Recorder::new(state));
+        self.charges_and_turns(state, |charge, start| {
             let entry = charge.entry;
             if let EntryKind::Turn(_) = entry.kind {
-                let row = starts.take(entry).or_else(|| rows.of(charge));
+                let row = start.take().map(|(_, row)| row).or_else(|| rows.of(charge));
                 return row.into_iter().for_each(|row| rows.groups[row].tally.add(entry));
             }
             all.total.add(charge);
@@ -84,7 +84,12 @@ impl Grouping<'_> {
             if let (EntryKind::Usage(seen), Some(usage)) = (entry.kind, charge.usage) {
                 all.has_untimed_usage |= entry.time.is_none();
                 recorder.add(entry, seen.id, usage.total(), row);
-                row.into_iter().for_each(|row| starts.note(entry, row, &rows.groups));
+                let rank = |(time, row): (_, usize)| (time, &rows.groups[row].values);
+                if let Some(here) = row.map(|row| (entry.time, row))
+                    && start.is_none_or(|start| rank(here) < rank(start))
+                {
+                    *start = Some(here);
+                }
             }
             if let Some(group) = row.map(|row| &mut rows.groups[row]) {
                 group.add(charge);
@@ -126,25 +131,37 @@ struct Rows<'a> {
     grouping: &'a Grouping<'a>,
     groups: Vec<Group>,
     index: HashMap<Vec<Option<String>>, usize>,
-    /// The values, the local hour and the group of the last entry.
+    /// The values, the minute, the local hour and the group of the last entry.
     values: Vec<Option<String>>,
+    minute: Option<i64>,
     hour: Option<(Date, i8)>,
     last: Option<usize>,
 }
 
 impl<'a> Rows<'a> {
     fn new(grouping: &'a Grouping<'a>) -> Self {
-        let (groups, index, hour, last) = Default::default();
-        Self { grouping, groups, index, values: vec![None; grouping.keys.len()], hour, last }
+        let (groups, index, minute, hour, last) = Default::default();
+        Self {
+            grouping,
+            groups,
+            index,
+            values: vec![None; grouping.keys.len()],
+            minute,
+            hour,
+            last,
+        }
     }
 
     /// The index of the group of `charge`, unless there are no keys.
     fn of(&mut self, charge: &Charge<'_>) -> Option<usize> {
         let Grouping { keys, query, .. } = self.grouping;
         let time = charge.entry.time.filter(|_| keys.iter().any(|key| key.pattern().is_some()));
-        let local = time.and_then(|time| query.window.local(time));
+        // Every zone has begun its hours on the minute since 1972.
+        let minute = time.map(|time| time.millis().div_euclid(60_000));
+        let is_new_minute = std::mem::replace(&mut self.minute, minute) != minute;
+        let local = time.filter(|_| is_new_minute).and_then(|time| query.window.local(time));
         let hour = local.map(|local| (local.date(), local.hour()));
-        let is_new_hour = std::mem::replace(&mut self.hour, hour) != hour;
+        let is_new_hour = is_new_minute && std::mem::replace(&mut self.hour, hour) != hour;
         for (&key, value) in keys.iter().zip(&mut self.values) {
             let date;
             let new = match key.pattern() {
@@ -171,53 +188,42 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The group of the first usage of each turn of the current thread. That is where the turn counts.
+/// What the usage of each turn of the current thread has shown. A thread's usage comes before its
+/// turns and gaps.
 #[derive(Default)]
-struct TurnStarts {
+struct Turns {
     thread: Option<String>,
-    starts: HashMap<String, (Option<Time>, usize)>,
+    numbers: HashMap<String, usize>,
+    turns: Vec<Turn>,
+    /// An entry is nearly always in the turn of the last one.
+    last: usize,
 }
 
-impl TurnStarts {
-    fn note(&mut self, entry: &Entry<'_>, row: usize, groups: &[Group]) {
-        if self.thread.as_deref() != entry.thread {
-            *self = Self { thread: entry.thread.map(str::to_owned), ..Self::default() };
-        }
-        let Some(turn) = entry.turn else { return };
-        let start = self.starts.entry_ref(turn).or_insert((entry.time, row));
-        if (entry.time, &groups[row].values) < (start.0, &groups[start.1].values) {
-            *start = (entry.time, row);
-        }
-    }
-
-    fn take(&mut self, entry: &Entry<'_>) -> Option<usize> {
-        let turn = entry.turn.filter(|_| self.thread.as_deref() == entry.thread)?;
-        self.starts.remove(turn).map(|(_, row)| row)
-    }
-}
-
-/// The model of each turn of the current thread. A gap often names none, yet it must make partial
-/// the model that its turn was using. A thread's usage comes before its gaps.
 #[derive(Default)]
-struct TurnModels {
-    thread: Option<String>,
-    models: HashMap<String, String>,
+struct Turn {
+    id: String,
+    /// A gap often names no model, yet it must make partial the one that its turn was using.
+    model: Option<String>,
+    /// The time and the group of its first usage. That is where the turn counts.
+    start: Option<(Option<Time>, usize)>,
 }
 
-impl TurnModels {
-    fn note(&mut self, entry: &Entry<'_>) {
+impl Turns {
+    fn of(&mut self, entry: &Entry<'_>) -> Option<&mut Turn> {
         if self.thread.as_deref() != entry.thread {
-            *self = Self { thread: entry.thread.map(str::to_owned), ..Self::default() };
+            self.thread = entry.thread.map(str::to_owned);
+            self.numbers.clear();
+            self.turns.clear();
+            // Clearing takes as long as the table is large.
+            self.numbers.shrink_to(64);
         }
-        if let Some((turn, model)) = entry.turn.zip(entry.model)
-            && !self.models.contains_key(turn)
-        {
-            self.models.insert(turn.to_owned(), model.to_owned());
+        let id = entry.turn?;
+        if self.turns.get(self.last).is_none_or(|turn| turn.id != id) {
+            self.last = *self.numbers.entry_ref(id).or_insert_with(|| {
+                self.turns.push(Turn { id: id.to_owned(), ..Turn::default() });
+                self.turns.len() - 1
+            });
         }
-    }
-
-    fn of(&self, entry: &Entry<'_>) -> Option<&str> {
-        let model = self.models.get(entry.turn?)?;
-        (self.thread.as_deref() == entry.thread).then_some(model)
+        self.turns.get_mut(self.last)
     }
 }

@@ -12,7 +12,7 @@ use serde::ser::{Serialize, SerializeStruct, Serializer};
 use serde_json::Value;
 
 use self::model::Model;
-use crate::{Entry, Tally, Tokens, Usage};
+use crate::{Entry, Tokens, Usage};
 
 /// LiteLLM's own file is under 6 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -242,9 +242,7 @@ fn dollars(money: Money) -> f64 {
 
 /// The input of `entry` if it is one request. That of a whole turn says nothing about their size.
 pub(crate) fn context_size(entry: &Entry<'_>, usage: Usage) -> u64 {
-    let mut alone = Tally::default();
-    alone.add(entry);
-    alone.requests().filter(|&count| count == 1).and(usage.tokens().input_tokens).unwrap_or(0)
+    usage.tokens().input_tokens.filter(|_| entry.is_one_request()).unwrap_or(0)
 }
 
 /// The list price of some usage, and the part of it that has none.
