@@ -14,7 +14,7 @@ use super::rival::{self, Rival, Standing};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
 use crate::runtimes::{
-    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, SourceRole, Statement,
+    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, SourceRole, Statement, ThreadKey,
 };
 
 /// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
@@ -44,7 +44,7 @@ pub(super) struct Judge {
     strict: bool,
     guard_against_bombs: bool,
     /// The format, if the lines are the rows of a database. One with no rows has lost nothing.
-    database: Option<Format>,
+    pub(super) database: Option<Format>,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
     damage: BTreeMap<Code, (u64, Fingerprint)>,
     /// The first line of JSON that is no event, or of bytes that are no text.
@@ -346,14 +346,14 @@ impl Judge {
     }
 
     /// States how far the capture was read, which closes the torn last line of an earlier reading.
-    pub(super) fn state_reach(&mut self) {
+    pub(super) fn state_reach(&mut self, threads: Vec<ThreadKey>) {
         let is_export =
             self.source.format.is_some_and(|format| format.spec().role == SourceRole::Export);
         let Some(capture) = self.opening.filter(|_| !is_export) else { return };
         let reaches = [(capture, self.source.events + self.source.noise)].into();
         self.out.about(About { reaches, ..About::default() });
         let Some((_, place, Statement::Fact(fact))) = self.out.stated.pop() else { return };
-        for thread in self.state.thread_keys() {
+        for thread in threads {
             self.state.insert(&thread, place.clone(), fact.clone());
         }
     }

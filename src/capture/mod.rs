@@ -201,7 +201,7 @@ impl Capture {
     pub(crate) fn into_facts(mut self, buffers: &mut Buffers) -> Result<State, Error> {
         self.end_input()?;
         if self.options.states_reach {
-            self.judge.state_reach();
+            self.judge.state_reach(self.judge.state.thread_keys());
         }
         self.scanner.swap_buffers(buffers);
         close(self.judge, &self.filter)
@@ -270,11 +270,14 @@ impl Capture {
 
 fn close(mut judge: Judge, filter: &Filter) -> Result<State, Error> {
     judge.close()?;
-    let mut state = judge.state;
-    state.add_source(judge.source);
+    Ok(conclude(judge.state, judge.source, filter))
+}
+
+fn conclude(mut state: State, source: Source, filter: &Filter) -> State {
+    state.add_source(source);
     state.set_filter(filter.clone());
     state.compact();
-    Ok(state)
+    state
 }
 
 fn settled(mut state: State) -> Result<State, Error> {

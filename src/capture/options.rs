@@ -5,7 +5,7 @@ use crate::model::Remarks;
 use crate::runtimes::Format;
 
 /// How to read a capture.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Options {
     /// The format. Without one, the first recognised event decides.

@@ -1,9 +1,14 @@
 //! Puts a capture away between two lines, and takes it up again in another process.
 
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
 use super::judge::Judge;
 use super::scanner::Bookmark;
 use super::{Capture, Options};
-use crate::reconcile::{AsJson, Packed};
+use crate::model::Origin;
+use crate::reconcile::{AsJson, Filter, Packed, Source, State};
 
 impl Options {
     /// Whether a capture that is read like this can be paused. What an audit and the activity of a
@@ -13,27 +18,62 @@ impl Options {
     }
 }
 
+/// The first part of a paused capture. It is all that is read if the capture has not grown.
+#[derive(Serialize, Deserialize)]
+struct Findings<'a> {
+    #[serde(borrow)]
+    facts: Packed<'a>,
+    /// What the capture is and adds if it ends here, unless that is an error.
+    #[serde(borrow)]
+    ending: Option<(AsJson<Source>, Packed<'a>)>,
+}
+
 impl Capture {
-    /// All that the capture has learnt, without any content, for [`resume`](Self::resume).
+    /// All that the capture has learnt, without any content, for [`resume`](Self::resume) or
+    /// [`facts_of_paused`](Self::facts_of_paused).
     ///
     /// `None` within a line or a value, and after a fault.
     pub(crate) fn pause(&mut self) -> Option<Vec<u8>> {
         let is_sound =
             self.failure.is_none() && self.judge.fault.is_none() && !self.judge.has_broken_off();
         let bookmark = self.scanner.bookmark().filter(|_| is_sound)?;
-        postcard::to_stdvec(&(bookmark, AsJson(&self.judge), Packed::of(&self.judge.state))).ok()
+        let findings =
+            Findings { facts: Packed::of(&self.judge.state), ending: self.packed_ending() };
+        postcard::to_stdvec(&(findings, bookmark, AsJson(&self.judge))).ok()
+    }
+
+    fn packed_ending(&mut self) -> Option<(AsJson<Source>, Packed<'static>)> {
+        let facts = std::mem::take(&mut self.judge.state);
+        let mut ending = self.judge.clone();
+        self.judge.state = facts;
+        // `follow` states no reach, but `sum` may be the one to read this.
+        if self.options.states_reach || ending.database.is_none() {
+            ending.state_reach(self.judge.state.thread_keys());
+        }
+        ending.close().ok()?;
+        let source = Source { origin: Arc::default(), ..ending.source };
+        Some((AsJson(source), Packed::of(&ending.state)))
     }
 
     /// Makes a new capture go on from where one was `paused` by this same build, under the same
     /// options and origin. If that fails, it is still new.
     pub(crate) fn resume(&mut self, paused: &[u8]) -> Option<()> {
-        let (bookmark, AsJson(mut judge), packed): (Bookmark, AsJson<Judge>, Packed<'_>) =
+        let (findings, bookmark, AsJson(mut judge)): (Findings<'_>, Bookmark, AsJson<Judge>) =
             postcard::from_bytes(paused).ok()?;
         let origin = self.judge.source.origin.clone();
-        judge.state = packed.unpack(&origin)?;
+        findings.facts.unpack(&origin, &mut judge.state)?;
         judge.set_origin(origin);
         self.scanner.go_to(bookmark);
         self.judge = judge;
         Some(())
+    }
+
+    /// What [`into_facts`](Self::into_facts) would give right after [`resume`](Self::resume).
+    pub(crate) fn facts_of_paused(paused: &[u8], origin: Origin, filter: &Filter) -> Option<State> {
+        let Findings { facts, ending } = postcard::from_bytes(paused).ok()?;
+        let ((AsJson(source), ending), origin) = (ending?, Arc::new(origin));
+        let mut state = State::new();
+        [facts, ending].into_iter().try_for_each(|facts| facts.unpack(&origin, &mut state))?;
+        Some(super::conclude(state, Source { origin, ..source }, filter))
     }
 }

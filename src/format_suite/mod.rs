@@ -132,25 +132,29 @@ fn chunks_change_nothing() {
 fn a_capture_goes_on_from_a_pause_after_any_line() {
     let mut options = Options { projects: true, ..Options::default() };
     (options.remarks.costs, options.remarks.rate_limits) = (true, true);
+    options.states_reach = true;
     let start = || Capture::new(Origin::new("a"), &options);
-    let all = |capture: Capture| {
-        let mut state = capture.finish().unwrap();
+    let all = |mut state: State| {
         let remarks = format!("{:?}", state.remarks);
         (serde_json::json!(state.summary().unwrap()), remarks, export(state))
     };
     for (format, text) in samples() {
-        let (mut whole, mut paused, mut pauses) = (start(), start(), 0);
+        let (mut whole, mut paused, mut last_pause) = (start(), start(), Vec::new());
         whole.feed(text.as_bytes()).unwrap();
         for line in text.split_inclusive('\n').chain([""]) {
             if line.is_empty() { paused.end_input() } else { paused.feed(line.as_bytes()) }
                 .unwrap();
             if let Some(bytes) = paused.pause() {
-                (paused, pauses) = (start(), pauses + 1);
+                paused = start();
                 paused.resume(&bytes).unwrap();
+                last_pause = bytes;
             }
         }
-        assert!(pauses > 0, "{format}");
-        assert_eq!(all(paused), all(whole), "{format}");
+        let unchanged =
+            Capture::facts_of_paused(&last_pause, Origin::new("a"), &Default::default());
+        let expected = all(whole.finish().unwrap());
+        assert_eq!(all(paused.finish().unwrap()), expected, "{format}");
+        assert_eq!(all(unchanged.unwrap()), expected, "{format}");
     }
 }
 

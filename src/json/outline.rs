@@ -94,13 +94,13 @@ impl<'a> Spot<'a> {
         // No member is at the start of the line, so zero stands for none.
         let mut places = [0; N];
         let Outline { padded, keys, .. } = *self.outline;
-        let (mut next, depth) = (usize::from((self.place >> 32) as u16), (self.place >> 56) as u32);
-        let rest = keys.get(next..).filter(|_| self.bytes().starts_with(b"{"));
-        for keys in rest.unwrap_or_default().iter().take_while(|keys| keys.depth >= depth) {
-            next += 1;
-            let mut colons = if keys.depth == depth { keys.colons } else { 0 };
+        let (first, depth) = (usize::from((self.place >> 32) as u16), (self.place >> 56) as u32);
+        let rest = keys.get(first..).filter(|_| self.bytes().starts_with(b"{"));
+        let mut rest = rest.unwrap_or_default().iter();
+        while let Some(own) = rest.find(|run| run.depth <= depth).filter(|run| run.depth == depth) {
+            let (mut colons, next) = (own.colons, keys.len() - rest.len());
             while colons != 0 {
-                let colon = keys.block + colons.trailing_zeros();
+                let colon = own.block + colons.trailing_zeros();
                 colons &= colons - 1;
                 let end = colon as usize - 1;
                 let last = word_before(padded, end);

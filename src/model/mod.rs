@@ -27,6 +27,4 @@ pub use self::remark::Remarks;
 pub(crate) use self::remark::{RateLimit, Remark};
 pub use self::time::Time;
 pub(crate) use self::total::{ByModel, Covers, Total, tokens_of};
-#[cfg(feature = "read")]
-pub(crate) use self::usage::PackedUsage;
 pub use self::usage::{MAX_TOKENS, Tokens, Usage};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Fingerprint, Id, Time};
 
 /// The remarks to keep. By default there are none, and reading pays nothing for them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Remarks {
     /// What the runtime itself says that requests and sessions cost.

@@ -39,22 +39,20 @@ pub struct Usage {
     lifetimes: [u32; 2],
 }
 
-/// The fields of a [`Usage`] as they lie in memory, which is how the cache stores them.
 #[cfg(feature = "read")]
-#[derive(Serialize, Deserialize)]
-pub(crate) struct PackedUsage(u64, [Option<NonZeroU64>; 4], [u32; 2]);
-
-#[cfg(feature = "read")]
-impl PackedUsage {
-    pub(crate) fn of(usage: Usage) -> Self {
-        let Usage { total, output, cached, cache_write, reasoning, lifetimes } = usage;
-        Self(total, [output, cached, cache_write, reasoning].map(|count| count.0), lifetimes)
+impl Usage {
+    /// Its fields as they lie in memory, which is how the cache stores them.
+    pub(crate) fn to_words(self) -> [u64; 6] {
+        let Self { total, output, cached, cache_write, reasoning, lifetimes: [short, long] } = self;
+        let [a, b, c, d] =
+            [output, cached, cache_write, reasoning].map(|count| count.0.map_or(0, u64::from));
+        [total, a, b, c, d, u64::from(long) << 32 | u64::from(short)]
     }
 
-    pub(crate) fn unpack(self) -> Usage {
-        let Self(total, parts, lifetimes) = self;
-        let [output, cached, cache_write, reasoning] = parts.map(Count);
-        Usage { total, output, cached, cache_write, reasoning, lifetimes }
+    pub(crate) fn from_words([total, parts @ .., lifetimes]: [u64; 6]) -> Self {
+        let [output, cached, cache_write, reasoning] = parts.map(NonZeroU64::new).map(Count);
+        let lifetimes = [lifetimes as u32, (lifetimes >> 32) as u32];
+        Self { total, output, cached, cache_write, reasoning, lifetimes }
     }
 }
 
@@ -175,7 +173,7 @@ impl Usage {
         .with_lifetimes(lifetimes)
     }
 
-    fn combine(self, other: Self, operation: fn(u64, u64) -> Option<u64>) -> Option<Self> {
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> Option<u64>) -> Option<Self> {
         let mut fields = self.tokens().fields();
         for (field, other) in fields.iter_mut().zip(other.tokens().fields()) {
             *field = match field.zip(other) {

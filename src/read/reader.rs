@@ -87,7 +87,8 @@ impl Reader {
     ///
     /// That of the first capture which has one and may not be set aside.
     pub fn read(&self, search: &Search) -> Result<State, Error> {
-        let inputs = search.inputs(self.options.strict)?;
+        // A worker lists the inputs, so that their memory serves its facts as they are read.
+        let inputs = self.install(|| search.inputs(self.options.strict))?;
         let (recent, old) = self.install(|| since::split(inputs, self));
         let mut state = self.read_all(recent)?;
         if old.is_empty() {
@@ -124,7 +125,7 @@ impl Reader {
             Some((order, error))
         };
         self.progress.begin(inputs.len());
-        let failure = self.install(|| inputs.into_iter().par_bridge().filter_map(read).min());
+        let failure = self.install(|| shrinking(inputs).par_bridge().filter_map(read).min());
         self.cache.iter().for_each(Cache::flush);
         self.progress.end();
         let (mut state, huge) = state.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -181,12 +182,12 @@ impl Reader {
         let (ended, mut capture) = match opened.map_err(|error| unreadable(origin, &error))? {
             Opened::Store(path) => return store::read(&path, origin, &self.options, &self.filter),
             Opened::Large(file, len) if rayon::current_num_threads() > 1 => {
-                let mut capture = self.start(origin, &self.options, false);
+                let mut capture = self.start(origin, &self.options);
                 (self.feed_range(&file, 0..len, &mut capture), capture)
             }
             opened => {
                 let text = opened.into_text().map_err(|error| unreadable(origin, &error))?;
-                let mut capture = self.start(origin, &text.options(&self.options), false);
+                let mut capture = self.start(origin, &text.options(&self.options));
                 (pump(&mut capture, text, &|count| self.progress.add_bytes(count)), capture)
             }
         };
@@ -194,10 +195,9 @@ impl Reader {
         Ok(capture)
     }
 
-    /// A new capture. A store's rows are never half written, so it does not state its reach.
-    pub(super) fn start(&self, origin: &Origin, options: &Options, is_store: bool) -> Capture {
-        let options =
-            Options { states_reach: options.states_reach || !is_store, ..options.clone() };
+    /// A new capture of text, whose last line may be half written.
+    pub(super) fn start(&self, origin: &Origin, options: &Options) -> Capture {
+        let options = Options { states_reach: true, ..options.clone() };
         Capture::reusing(BUFFERS.take(), origin.clone(), &options).with_filter(self.filter.clone())
     }
 
@@ -215,6 +215,17 @@ impl Reader {
             pump(capture, Slice { file, range }, &on_bytes)
         }
     }
+}
+
+/// The `inputs` in order. Their list gives its memory back as it goes, while the facts need more.
+fn shrinking(mut inputs: Vec<Input>) -> impl Iterator<Item = Input> {
+    inputs.reverse();
+    std::iter::from_fn(move || {
+        if inputs.len() < inputs.capacity() / 2 {
+            inputs.shrink_to_fit();
+        }
+        inputs.pop()
+    })
 }
 
 /// Lends `work` the buffers of this thread, for a capture to leave its own in.

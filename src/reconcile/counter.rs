@@ -1,6 +1,6 @@
 //! The epoch map: turns the readings of cumulative counters into amounts.
 
-use std::collections::HashMap;
+use hashbrown::HashMap;
 
 use super::placed::Placed;
 use super::set::Set;

@@ -1,8 +1,10 @@
 //! A thread's turns, readings and gaps, after its sources have been weighed against each other.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::counter::{self, Row};
 use super::placed::Placed;

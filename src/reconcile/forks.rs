@@ -4,7 +4,7 @@
 //! another way, or not at all. So the ancestors decide: a reading that an ancestor's record holds
 //! is the ancestor's. The marks in the thread's own file matter only where that record is missing.
 
-use std::collections::{HashMap, HashSet};
+use hashbrown::{HashMap, HashSet};
 
 use super::draft::Draft;
 use super::placed::Placed;

@@ -1,6 +1,8 @@
 //! What threads know of each other: who waits for whose capture, and who works for whom.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::state::State;
 use super::strays::Strays;
@@ -133,7 +135,7 @@ impl State {
 
     /// `thread` and its sub-agents at any depth.
     pub(super) fn with_descendants<'a>(&'a self, thread: &'a Thread) -> Vec<&'a Thread> {
-        let (mut family, mut seen, mut next) = (vec![thread], HashSet::from([&thread.key]), 0);
+        let (mut family, mut seen, mut next) = (vec![thread], HashSet::<_>::from([&thread.key]), 0);
         while let Some(parent) = family.get(next) {
             let children = self.links.children.get(&parent.key).into_iter().flatten();
             let children = children.map(|&index| &self.threads[index]);
@@ -151,7 +153,7 @@ impl State {
         if key.runtime.spec().rules.totals_cover_children {
             let parent =
                 thread.about.parent.clone().map(|id| ThreadKey { runtime: key.runtime, id });
-            dependents.extend(parent.and_then(|parent| self.index.get(&parent)));
+            dependents.extend(parent.and_then(|parent| self.position(&parent)));
             dependents.extend(self.links.children.get(key).into_iter().flatten());
         }
         dependents
@@ -160,6 +162,6 @@ impl State {
     /// The thread with `id` in the same runtime as `thread`.
     pub(super) fn relative(&self, thread: &Thread, id: &Id) -> Option<&Thread> {
         let key = ThreadKey { runtime: thread.key.runtime, id: id.clone() };
-        self.index.get(&key).map(|&index| &self.threads[index])
+        self.position(&key).map(|index| &self.threads[index])
     }
 }

@@ -10,6 +10,7 @@ mod digest;
 mod draft;
 mod entry;
 mod forks;
+mod index;
 mod issue;
 mod links;
 mod messages;

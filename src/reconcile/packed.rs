@@ -11,12 +11,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::digest::Hash;
 use super::entry::Filter;
+use super::placed::Placed;
+use super::requests::Requests;
 use super::settle::Settled;
 use super::state::State;
 use super::tally::{Tally, TallyFields};
+use super::wire::{Reader, Writer};
 use crate::model::{
-    Binding, Doubt, Fact, Fingerprint, Id, Message, Origin, PackedUsage, RateLimit, Remark,
-    Request, Role, StandIn, Time, Turn, TurnState,
+    About, Binding, Doubt, Fact, Fingerprint, Id, Message, Origin, RateLimit, Remark, Request,
+    Role, StandIn, Time, Turn, TurnState, Usage, Version,
 };
 use crate::runtimes::{Format, Place, Runtime, Scope, ThreadKey};
 
@@ -26,7 +29,7 @@ pub(crate) struct Packed<'a> {
     names: Vec<Id>,
     scopes: Vec<PackedScope>,
     #[serde(borrow)]
-    threads: Vec<(ThreadKey, Vec<(PackedPlace, PackedFact<'a>)>)>,
+    threads: Vec<(ThreadKey, PackedRequests<'a>, Vec<(PackedPlace, PackedFact)>)>,
     remarks: Vec<(ThreadKey, PackedPlace, Remark)>,
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
     checkouts: Vec<(Id, Id)>,
@@ -39,14 +42,25 @@ type PackedScope = (Option<usize>, [Option<usize>; 5], Option<AsJson<Arc<Binding
 /// The index of the scope, the line and the time.
 type PackedPlace = (usize, u64, Option<Time>);
 
-/// The facts of which an archive has many, and all the others.
+/// A thread's requests, which are most of an archive's facts.
 #[derive(Serialize, Deserialize)]
-enum PackedFact<'a> {
-    Request(#[serde(borrow)] Cow<'a, str>, PackedUsage, u64, Option<(Role, Doubt, bool)>),
+struct PackedRequests<'a> {
+    count: usize,
+    #[serde(borrow)]
+    ids: Cow<'a, str>,
+    #[serde(borrow)]
+    numbers: Cow<'a, [u8]>,
+    /// The index, role, doubt and dispute of those that have any.
+    unusual: Vec<(usize, (Role, Doubt, bool))>,
+}
 
+/// The other facts of which an archive has many, and all the rest.
+#[derive(Serialize, Deserialize)]
+enum PackedFact {
     Turn(usize, TurnState, u32, Option<u64>, [bool; 3], Option<StandIn>),
     Levels(Vec<u64>),
     Message(Message),
+    About(bool, Option<Version>, [Option<Id>; 3], Vec<(u64, u64)>),
     Other(AsJson<Box<Fact>>),
 }
 
@@ -96,47 +110,82 @@ impl Packer {
         (index, *line, *time)
     }
 
-    fn fact(&mut self, fact: Fact) -> PackedFact<'static> {
-        match fact {
-            Fact::Request(Request { id, usage, check, role, doubt, disputed }) => {
-                let rest = Some((role, doubt, disputed)).filter(|rest| *rest != Default::default());
-                PackedFact::Request(
-                    id.into_string().into(),
-                    PackedUsage::of(usage),
-                    check.bits(),
-                    rest,
-                )
+    fn requests(&mut self, requests: &Requests) -> PackedRequests<'static> {
+        let (mut ids, mut numbers, mut unusual) = (String::new(), Writer::default(), Vec::new());
+        let (mut count, mut last_time) = (0, 0);
+        for (Request { id, usage, check, role, doubt, disputed }, place) in requests.iter() {
+            let (scope, line, time) = self.place(place);
+            let time = time.map_or(0, Time::millis);
+            ids.push_str(id);
+            let own = [id.len() as u64, scope as u64, line, check.bits()];
+            own.into_iter().chain(usage.to_words()).for_each(|number| numbers.number(number));
+            numbers.difference(time.wrapping_sub(std::mem::replace(&mut last_time, time)));
+            if (role, doubt, disputed) != Default::default() {
+                unusual.push((count, (role, doubt, disputed)));
             }
+            count += 1;
+        }
+        PackedRequests {
+            count,
+            ids: ids.into(),
+            numbers: numbers.finish().into_vec().into(),
+            unusual,
+        }
+    }
+
+    fn fact(&mut self, fact: Fact) -> PackedFact {
+        match fact {
             Fact::Turn(Turn { id, state, step, level, started, recorded, review, stand_in }) => {
                 let flags = [started, recorded, review];
                 PackedFact::Turn(self.name(&id), state, step, level, flags, stand_in)
             }
             Fact::Levels(levels) => PackedFact::Levels(levels),
             Fact::Message(message) => PackedFact::Message(message),
+            Fact::About(About { recorded, version, parent, project, ancestor, reaches }) => {
+                let reaches = reaches.into_iter().map(|(capture, lines)| (capture.bits(), lines));
+                PackedFact::About(recorded, version, [parent, project, ancestor], reaches.collect())
+            }
             other => PackedFact::Other(AsJson(Box::new(other))),
         }
     }
 }
 
-impl PackedFact<'_> {
+impl PackedRequests<'_> {
+    fn unpack(self, place: impl Fn(PackedPlace) -> Option<Place>) -> Option<Requests> {
+        let (mut ids, mut numbers, mut time) = (&*self.ids, Reader::new(&self.numbers), 0_i64);
+        let mut requests = Requests::with_capacity(self.count.min(self.numbers.len()), ids.len());
+        let mut unusual = self.unusual.into_iter().peekable();
+        for nth in 0..self.count {
+            let [id_len, scope, line, check, usage @ ..] = numbers.numbers::<10>()?;
+            time = time.wrapping_add(numbers.difference()?);
+            let id;
+            (id, ids) = ids.split_at_checked(id_len as usize)?;
+            let (_, (role, doubt, disputed)) =
+                unusual.next_if(|it| it.0 == nth).unwrap_or_default();
+            let (usage, check) = (Usage::from_words(usage), Fingerprint::from_number(check));
+            requests.push(Placed {
+                fact: Request { id, usage, check, role, doubt, disputed },
+                place: place((scope as usize, line, Time::from_millis(time)))?,
+            });
+        }
+        Some(requests)
+    }
+}
+
+impl PackedFact {
     fn add_to(self, state: &mut State, key: &ThreadKey, place: Place, names: &[Id]) -> Option<()> {
         let fact = match self {
-            Self::Request(id, usage, check, rest) => {
-                let (usage, check) = (usage.unpack(), Fingerprint::from_number(check));
-                let (role, doubt, disputed) = rest.unwrap_or_default();
-                state.insert_request(
-                    key,
-                    place,
-                    Request { id: &*id, usage, check, role, doubt, disputed },
-                );
-                return Some(());
-            }
             Self::Turn(id, state, step, level, [started, recorded, review], stand_in) => {
                 let id = names.get(id)?.clone();
                 Fact::Turn(Turn { id, state, step, level, started, recorded, review, stand_in })
             }
             Self::Levels(levels) => Fact::Levels(levels),
             Self::Message(message) => Fact::Message(message),
+            Self::About(recorded, version, [parent, project, ancestor], reaches) => {
+                let reach = |(capture, lines)| (Fingerprint::from_number(capture), lines);
+                let reaches = reaches.into_iter().map(reach).collect();
+                Fact::About(About { recorded, version, parent, project, ancestor, reaches })
+            }
             Self::Other(fact) => *fact.0,
         };
         state.insert(key, place, fact);
@@ -149,10 +198,11 @@ impl Packed<'_> {
     pub(crate) fn of(state: &State) -> Self {
         let mut packer = Packer::default();
         for thread in &state.threads {
+            let requests = packer.requests(&thread.requests);
             let facts =
-                thread.facts().map(|(fact, place)| (packer.place(place), packer.fact(fact)));
+                thread.other_facts().map(|(fact, place)| (packer.place(place), packer.fact(fact)));
             let facts = facts.collect();
-            packer.packed.threads.push((thread.key.clone(), facts));
+            packer.packed.threads.push((thread.key.clone(), requests, facts));
         }
         for (thread, place, remark) in &state.remarks.all {
             let place = packer.place(place);
@@ -164,8 +214,8 @@ impl Packed<'_> {
         Self { rate_limits: limits.collect(), checkouts, repeats: state.repeats, ..packer.packed }
     }
 
-    /// The state again, as seen in the capture `origin`. `None` if an index leads nowhere.
-    pub(crate) fn unpack(self, origin: &Arc<Origin>) -> Option<State> {
+    /// Adds it to `state`, as seen in the capture `origin`. `None` if an index leads nowhere.
+    pub(crate) fn unpack(self, origin: &Arc<Origin>, state: &mut State) -> Option<()> {
         let Self { names, scopes, threads, remarks, rate_limits, checkouts, repeats } = self;
         let scope = |(format, indexes, stated): PackedScope| {
             let [attempt, turn, model, provider, tier] =
@@ -179,11 +229,10 @@ impl Packed<'_> {
         let place = |(scope, line, time): PackedPlace| {
             Some(Place { scope: scopes.get(scope)?.clone(), line, time })
         };
-        let mut state = State::new();
-        for (key, facts) in threads {
-            state.touch(&key);
+        for (key, requests, facts) in threads {
+            state.insert_requests(&key, requests.unpack(place)?);
             for (at, fact) in facts {
-                fact.add_to(&mut state, &key, place(at)?, &names)?;
+                fact.add_to(state, &key, place(at)?, &names)?;
             }
         }
         for (thread, at, remark) in remarks {
@@ -193,8 +242,8 @@ impl Packed<'_> {
             state.remarks.read(runtime, time, limit);
         }
         state.remarks.checkouts.extend(checkouts);
-        state.repeats = repeats;
-        Some(state)
+        state.repeats += repeats;
+        Some(())
     }
 }
 
@@ -230,7 +279,7 @@ impl Sums {
             return false;
         }
         for (key, Sum(tally, duplicates, digest)) in self.0 {
-            if let Some(&index) = state.index.get(&key) {
+            if let Some(index) = state.position(&key) {
                 state.unsettle(index);
                 state.keep(
                     index,

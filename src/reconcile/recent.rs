@@ -4,7 +4,7 @@
 //! and after, by the usual rules, and the thread's tally moves by the difference. Anything else has
 //! the whole thread added up again, as a summary always does.
 
-use std::collections::HashSet;
+use hashbrown::HashSet;
 
 use super::entry::Filter;
 use super::placed::Placed;
@@ -60,7 +60,7 @@ impl State {
         if !self.filter.live || self.depends_on_bindings() {
             return None;
         }
-        let index = *self.index.get(&news.key)?;
+        let index = self.position(&news.key)?;
         let thread = &self.threads[index];
         let mut about = thread.about.clone();
         about.join(news.about.clone());

@@ -1,6 +1,8 @@
 //! Weighs reports of whole turns, as `codex exec` prints them: with no ids, and no stated basis.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::counter::Row;
 use super::draft::Draft;

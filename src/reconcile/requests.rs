@@ -30,6 +30,11 @@ pub(super) struct Requests {
 }
 
 impl Requests {
+    #[cfg(feature = "read")]
+    pub(super) fn with_capacity(rows: usize, id_bytes: usize) -> Self {
+        Self { ids: String::with_capacity(id_bytes), rows: Vec::with_capacity(rows), removed: 0 }
+    }
+
     /// Takes out the requests from index `at` on. None before it may be removed.
     pub(super) fn split_off(&mut self, at: usize) -> Self {
         let start = at.checked_sub(1).map_or(0, |before| self.rows[before].fact.id.offset());

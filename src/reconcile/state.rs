@@ -1,8 +1,7 @@
 //! Taking in facts, and merging states.
 
-use std::collections::HashMap;
-
 use super::entry::Filter;
+use super::index::ThreadIndex;
 use super::links::Links;
 use super::placed::Placed;
 use super::remarks::KeptRemarks;
@@ -27,7 +26,7 @@ const UNPACKED_THREADS: usize = 2000;
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub(super) threads: Vec<Thread>,
-    pub(super) index: HashMap<ThreadKey, usize>,
+    index: ThreadIndex,
     /// The thread of the last fact, which is nearly always the thread of the next.
     recent: usize,
     pub(super) seen: Seen,
@@ -144,11 +143,19 @@ impl State {
         self.touch(key)
     }
 
-    /// Like [`insert`](Self::insert), for a request whose id is only borrowed.
+    /// Like [`insert`](Self::insert) for each of the `requests`, which come from one capture.
     #[cfg(feature = "read")]
-    pub(super) fn insert_request(&mut self, key: &ThreadKey, place: Place, fact: Request<&str>) {
-        let index = self.prepare_for(key, &place);
-        self.add_request(index, Placed { fact, place });
+    pub(super) fn insert_requests(&mut self, key: &ThreadKey, mut requests: Requests) {
+        let index = match requests.iter().next() {
+            Some((_, place)) => self.prepare_for(key, place),
+            None => self.touch(key),
+        };
+        if self.threads[index].requests.next_index() == 0 {
+            self.seen.reserve(requests.next_index());
+            self.threads[index].requests = requests;
+            requests = self.enter_requests(index);
+        }
+        requests.drain(|request| self.add_request(index, request));
     }
 
     pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
@@ -226,6 +233,10 @@ impl State {
         self.threads.iter_mut().for_each(|thread| thread.compact());
     }
 
+    pub(super) fn position(&self, key: &ThreadKey) -> Option<usize> {
+        self.index.find(&self.threads, key)
+    }
+
     /// The index of a thread that is about to change.
     pub(super) fn touch(&mut self, key: &ThreadKey) -> usize {
         self.links.strays.forget();
@@ -237,10 +248,9 @@ impl State {
             self.wake_if_new(self.recent);
             return self.recent;
         }
-        self.recent = *self.index.entry(key.clone()).or_insert_with(|| {
+        self.recent = self.position(key).unwrap_or_else(|| {
             self.changed.push(self.threads.len());
-            self.threads.push(Thread::new(key.clone()));
-            self.threads.len() - 1
+            self.index.push(&mut self.threads, key)
         });
         self.unsettle(self.recent);
         self.wake_if_new(self.recent);

@@ -1,8 +1,9 @@
 //! Sub-agents that a process started under an id that it then gave up, as Claude Code 2.0 does when
 //! it resumes. They belong to the session of their project that is the next to be answered.
 
-use std::collections::HashMap;
 use std::sync::OnceLock;
+
+use hashbrown::HashMap;
 
 use super::state::State;
 use super::thread::Thread;

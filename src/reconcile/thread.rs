@@ -141,22 +141,33 @@ impl Facts {
     }
 
     pub(super) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
+        let requests = self.requests.iter();
+        let requests =
+            requests.map(|(fact, place)| (Fact::Request(fact.with_id(fact.id.into())), place));
+        self.description().chain(requests).chain(self.sets())
+    }
+
+    /// All but the requests.
+    #[cfg(feature = "read")]
+    pub(super) fn other_facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
+        self.description().chain(self.sets())
+    }
+
+    fn description(&self) -> impl Iterator<Item = (Fact, &Place)> {
+        let levels = self.levels.items();
+        let levels = (!levels.is_empty()).then(|| Fact::Levels(levels.to_vec()));
+        let about = [Fact::About(self.about.clone())].into_iter().chain(levels);
+        about.filter_map(|fact| Some((fact, self.described.as_ref()?)))
+    }
+
+    fn sets(&self) -> impl Iterator<Item = (Fact, &Place)> {
         fn each<T: Clone>(
             items: &[Placed<T>],
             wrap: fn(T) -> Fact,
         ) -> impl Iterator<Item = (Fact, &Place)> {
             items.iter().map(move |item| (wrap(item.fact.clone()), &item.place))
         }
-        let levels = self.levels.items();
-        let levels = (!levels.is_empty()).then(|| Fact::Levels(levels.to_vec()));
-        let about = [Fact::About(self.about.clone())].into_iter().chain(levels);
-        let requests = self.requests.iter();
-        about
-            .filter_map(|fact| Some((fact, self.described.as_ref()?)))
-            .chain(
-                requests.map(|(fact, place)| (Fact::Request(fact.with_id(fact.id.into())), place)),
-            )
-            .chain(each(self.readings.items(), Fact::Reading))
+        each(self.readings.items(), Fact::Reading)
             .chain(each(self.reports.items(), Fact::Report))
             .chain(each(self.turns.items(), Fact::Turn))
             .chain(each(self.messages.items(), Fact::Message))

@@ -1,4 +1,5 @@
-//! Numbers and ids in as few bytes as they need, for a [shelf](super::shelf). They never leave memory.
+//! Numbers and ids in as few bytes as they need, for a [shelf](super::shelf) and for the cache.
+//! Only the build that wrote them reads them.
 
 use crate::model::{Tokens, Usage};
 
@@ -86,11 +87,27 @@ impl<'a> Reader<'a> {
         Self(bytes)
     }
 
+    #[inline]
     pub(super) fn number(&mut self) -> Option<u64> {
+        // Numbers differ in length at random, so a loop over their bytes would be mispredicted.
+        let word = self.0.first_chunk().map_or(u64::MAX, |&bytes| u64::from_le_bytes(bytes));
+        let ends = !word & 0x8080_8080_8080_8080;
+        if ends == 0 {
+            return self.number_by_bytes();
+        }
+        self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
+        let bits = word & (ends ^ (ends - 1));
+        let bits = bits & 0x007f_007f_007f_007f | (bits & 0x7f00_7f00_7f00_7f00) >> 1;
+        let bits = bits & 0x0000_3fff_0000_3fff | (bits & 0x3fff_0000_3fff_0000) >> 2;
+        Some(bits & 0x0fff_ffff | bits >> 32 << 28)
+    }
+
+    fn number_by_bytes(&mut self) -> Option<u64> {
         let bytes = self.0.split_off(..=self.0.iter().position(|&byte| byte < 0x80)?)?;
         Some(bytes.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
     }
 
+    #[inline]
     pub(super) fn numbers<const N: usize>(&mut self) -> Option<[u64; N]> {
         let mut numbers = [0; N];
         numbers.iter_mut().try_for_each(|number| self.number().map(|read| *number = read))?;

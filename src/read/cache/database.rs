@@ -1,20 +1,22 @@
 //! Where the cache keeps its entries: one SQLite file, of which any part may be lost at any time.
 
 use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
-use crate::model::Fingerprint;
-
 /// Entries of another build never fit. See `build.rs`.
 const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("TRUETALLY_READER"));
 
-/// Without a sync, a power cut may damage the file. It is then made anew.
+/// Without a sync, a power cut may damage the file. It is then made anew. Most entries fit in one
+/// page, and each is read once, so keeping more pages would only touch more memory.
 const SCHEMA: &str = "
     PRAGMA synchronous = OFF;
+    PRAGMA page_size = 32768;
+    PRAGMA cache_size = 16;
     CREATE TABLE IF NOT EXISTS entry (
         path TEXT NOT NULL,
         variant INTEGER NOT NULL,
@@ -40,9 +42,12 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn new(path: &Path, variant: &str) -> Option<Self> {
+    pub fn new(path: &Path, variant: impl Hash) -> Option<Self> {
         let path = std::path::absolute(path).ok()?.to_string_lossy().into_owned();
-        Some(Self { path, variant: Fingerprint::of(variant).bits().cast_signed() })
+        Some(Self {
+            path,
+            variant: BuildHasherDefault::<DefaultHasher>::new().hash_one(variant).cast_signed(),
+        })
     }
 
     fn checksum(&self, value: &[u8]) -> u32 {

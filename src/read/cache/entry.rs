@@ -13,7 +13,6 @@ pub struct Entry {
     pub stamps: Vec<Stamp>,
     /// They were [settled](Stamp::is_settled), so no change could have left them as they are.
     pub is_settled: bool,
-    pub is_store: bool,
     /// Where in the file the capture was paused. Without one, its input had ended.
     pub offset: Option<u64>,
     /// Only a file that is worth resuming has one.

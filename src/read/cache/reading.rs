@@ -49,8 +49,7 @@ impl<'a> Cached<'a> {
         let cache = reader.cache.as_ref().filter(|_| reader.options.allow_pausing())?;
         // A new file in a folder moves the place of all that follow it, which seldom matters.
         let order = if origin.on_reset == OnReset::NewEpoch { origin.order } else { 0 };
-        let how = format!("{:?} {:?}", reader.options, Origin { order, ..origin.clone() });
-        let key = Key::new(path, &how)?;
+        let key = Key::new(path, (&reader.options, Origin { order, ..origin.clone() }))?;
         Some(Self { cache, reader, origin, path, key })
     }
 
@@ -63,9 +62,9 @@ impl<'a> Cached<'a> {
             entry.is_current(&stamps) && entry.offset.is_none_or(|offset| offset == stamps[0].len)
         };
         if let Some(entry) = known.take_if(is_whole) {
-            let mut capture = self.reader.start(self.origin, &self.reader.options, entry.is_store);
-            capture.resume(&entry.paused)?;
-            return self.finish(Progress { capture, entry, is_stored: true });
+            let (origin, filter) = (self.origin.clone(), &self.reader.filter);
+            let state = Capture::facts_of_paused(&entry.paused, origin, filter)?;
+            return self.keep(state, entry, true);
         }
         self.cache.release();
         if known.is_none() && !self.cache.lock().is_writable() {
@@ -81,7 +80,7 @@ impl<'a> Cached<'a> {
             .iter()
             .all(|stamp| stamp.is_settled() && (!is_store || stamp.is_older_than(LONGEST_COMMIT)));
         let capture = self.reader.feed(opened, self.origin).ok()?;
-        let entry = Entry { stamps, is_settled, is_store, ..Entry::default() };
+        let entry = Entry { stamps, is_settled, ..Entry::default() };
         self.finish(Progress { capture, entry, is_stored: false })
     }
 
@@ -114,7 +113,7 @@ impl<'a> Cached<'a> {
     }
 
     fn read_plain(&self, file: &File, known: Option<Entry>) -> Option<Progress> {
-        let capture = self.reader.start(self.origin, &self.reader.options, false);
+        let capture = self.reader.start(self.origin, &self.reader.options);
         let (mut progress, rest) = self.read_lines(file, known, capture)?;
         self.reader.feed_range(file, rest, &mut progress.capture).ok()?;
         Some(progress)
@@ -163,7 +162,12 @@ impl<'a> Cached<'a> {
             capture.end_input().ok()?;
             entry.paused = capture.pause().unwrap_or_default();
         }
-        let mut state = reader::with_buffers(|buffers| capture.into_facts(buffers)).ok()?;
+        let state = reader::with_buffers(|buffers| capture.into_facts(buffers)).ok()?;
+        self.keep(state, entry, is_stored)
+    }
+
+    /// Adds up the `state` of a whole capture, and keeps its entry unless that `is_stored` as it is.
+    fn keep(self, mut state: State, mut entry: Entry, is_stored: bool) -> Option<State> {
         let had_sums = std::mem::take(&mut entry.sums).restore(&mut state);
         state.settle(true).ok()?;
         if !(is_stored && had_sums) {

@@ -1,8 +1,7 @@
 //! Folds normalized records: other programs' by their event ids, and our own exports back into the
 //! facts that they were made from.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::decode::{Body, Record, Source};

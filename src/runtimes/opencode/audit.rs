@@ -1,7 +1,6 @@
 //! Checks what a record says of a session against the session's own messages.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::part::SessionTotal;

@@ -1,7 +1,6 @@
 //! Folds OpenCode's parts into requests and the messages that hold them.
 
-use std::collections::{HashMap, HashSet};
-
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::audit::{self, Audit, Originals};

@@ -67,11 +67,13 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         // A request, in either direction. Only notifications and replies report anything.
         return Some(Decoded::Ignored);
     }
-    // An error may be a retry. Items are too many to be looked up in the list.
-    if !matches!(method, "item/started" | "item/completed" | "error") && is_quiet(method) {
+    // An error may be a retry.
+    if is_quiet(method) && method != "error" {
         return Some(Decoded::Ignored);
     }
-    let [thread, turn_id, turn, item] = params.pick(["threadId", "turnId", "turn", "item"]);
+    let [thread, turn_id, turn, item, usage] =
+        params.pick(["threadId", "turnId", "turn", "item", "tokenUsage"]);
+    let mut has_drifted = false;
     let kind = match method {
         "thread/started" => return Some(thread_event(params, true)),
         "thread/reverted" => Change::Reverted,
@@ -83,7 +85,9 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         }
         "model/rerouted" => Change::Rerouted(params.get("toModel").id()),
         "thread/tokenUsage/updated" => {
-            match Snapshot::read(params.get("tokenUsage").pick(["total", "last"]), CAMEL_CASE) {
+            let [total, last] = usage.pick(["total", "last"]);
+            has_drifted = shared::has_drifted(last, CAMEL_CASE, "totalTokens");
+            match Snapshot::read([total, last], CAMEL_CASE) {
                 Some(snapshot) if thread.id_str().is_some() => Change::Update(snapshot),
                 _ => return Some(Decoded::BAD_USAGE),
             }
@@ -107,8 +111,6 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
     };
     let turn = turn_id.repeated_id().or_else(|| turn.get("id").repeated_id());
     let time = time.integer().and_then(Time::from_millis);
-    let has_drifted = matches!(kind, Change::Update(_))
-        && shared::has_drifted(params.get("tokenUsage").get("last"), CAMEL_CASE, "totalTokens");
     Some(
         Decoded::Event(Notification { thread: thread.repeated_id(), turn, time, kind })
             .drifted_if(has_drifted),
@@ -173,21 +175,23 @@ pub(super) fn skim(line: &[u8]) -> Option<Decoded<Notification>> {
 /// `rawResponse/completed` does carry usage, but it is internal, and the counter repeats it.
 #[rustfmt::skip]
 fn is_quiet(method: &str) -> bool {
-    let (group, rest) = method.split_once('/').unwrap_or((method, ""));
-    match group {
-        "thread" => rest.starts_with("realtime/") || matches!(rest,
+    if let Some(rest) = method.strip_prefix("thread/") {
+        rest.starts_with("realtime/") || matches!(rest,
             "archived" | "attachment/updated" | "closed" | "compacted" | "deleted"
             | "environment/connected" | "environment/disconnected" | "goal/cleared"
             | "goal/updated" | "name/updated" | "prediction/updated" | "project/updated"
             | "queue/changed" | "readState/changed" | "sample/textDelta" | "search/partial"
-            | "section/changed" | "status/changed" | "unarchived"),
-        "turn" => matches!(rest, "diff/updated" | "moderationMetadata" | "plan/updated"),
-        "item" => matches!(rest,
+            | "section/changed" | "status/changed" | "unarchived")
+    } else if let Some(rest) = method.strip_prefix("turn/") {
+        matches!(rest, "diff/updated" | "moderationMetadata" | "plan/updated")
+    } else if let Some(rest) = method.strip_prefix("item/") {
+        matches!(rest,
             "agentMessage/delta" | "autoApprovalReview/started" | "commandExecution/outputDelta"
             | "commandExecution/terminalInteraction" | "fileChange/outputDelta"
             | "fileChange/patchUpdated" | "mcpToolCall/progress" | "plan/delta"
-            | "reasoning/summaryPartAdded" | "reasoning/summaryTextDelta" | "reasoning/textDelta"),
-        _ => matches!(method,
+            | "reasoning/summaryPartAdded" | "reasoning/summaryTextDelta" | "reasoning/textDelta")
+    } else {
+        matches!(method,
             "account/gatewayOAuth/changed" | "account/login/completed"
             | "account/rateLimits/updated" | "account/updated" | "app/list/updated"
             | "autoApprovalReview/strictReviewRequired" | "command/exec/outputDelta"
@@ -202,6 +206,6 @@ fn is_quiet(method: &str) -> bool {
             | "process/exited" | "process/outputDelta" | "project/changed"
             | "rawResponse/completed" | "rawResponseItem/completed"
             | "remoteControl/status/changed" | "serverRequest/resolved" | "skills/changed"
-            | "warning" | "windows/worldWritableWarning" | "windowsSandbox/setupCompleted"),
+            | "warning" | "windows/worldWritableWarning" | "windowsSandbox/setupCompleted")
     }
 }

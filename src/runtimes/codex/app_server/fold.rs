@@ -1,7 +1,6 @@
 //! Folds app-server notifications into readings of one counter per turn.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::decode::{Change, Notification};
@@ -63,10 +62,12 @@ impl CodexAppServer {
             return self.threads.clear();
         }
         let thread = thread.or_else(|| self.turn_threads.get(turn.as_ref()?).cloned());
-        out.thread.id = thread.unwrap_or(out.thread.id.clone());
+        if let Some(thread) = thread {
+            out.thread.id = thread;
+        }
         let thread = self.threads.entry(out.thread.id.clone()).or_default();
-        out.scope.turn = turn.or(thread.turn.clone());
-        out.scope.model = thread.rerouted.clone().or(thread.settings.model.clone());
+        out.scope.turn = turn.or_else(|| thread.turn.clone());
+        out.scope.model = thread.rerouted.as_ref().or(thread.settings.model.as_ref()).cloned();
         out.scope.provider.clone_from(&thread.settings.provider);
         match kind {
             Change::Initialized(_) => {}

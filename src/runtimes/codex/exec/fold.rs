@@ -1,7 +1,6 @@
 //! Folds `codex exec` events into one report per turn.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::decode::ExecEvent;

@@ -2,8 +2,7 @@
 //!
 //! These are only hints. Where the parent's rollout is among the captures, it decides.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Id, Role, Time};

@@ -1,7 +1,6 @@
 //! Folds a rollout: whose lines these are, which turns ran, and which requests went unreported.
 
-use std::collections::HashSet;
-
+use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::ancestry::Ancestry;
