@@ -42,6 +42,14 @@ impl<T: Join> Set<T> {
         }
     }
 
+    pub(super) fn insert_all(&mut self, items: Vec<T>) {
+        if self.items.is_empty() {
+            self.items = items;
+        } else {
+            items.into_iter().for_each(|item| self.insert(item));
+        }
+    }
+
     pub(super) fn sort(&mut self) {
         if self.sorted < self.items.len() {
             self.items.sort_by(T::order);
@@ -68,6 +76,6 @@ impl<T: Join> Set<T> {
     }
 
     pub(super) fn extend(&mut self, other: Self) {
-        other.items.into_iter().for_each(|item| self.insert(item));
+        self.insert_all(other.items);
     }
 }

@@ -179,7 +179,7 @@ impl State {
             Fact::Report(fact) => thread.reports.insert(Placed { fact, place }),
             Fact::Message(fact) => thread.messages.insert(Placed { fact, place }),
             Fact::Levels(levels) => {
-                levels.into_iter().for_each(|level| thread.levels.insert(level));
+                thread.levels.insert_all(levels);
                 if thread.described.is_none() {
                     thread.describe(About::default(), place);
                 }

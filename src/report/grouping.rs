@@ -48,6 +48,7 @@ impl Grouping<'_> {
         mut visit: impl FnMut(&Charge<'_>, &mut Option<(Option<Time>, usize)>),
     ) -> Result<(), Error> {
         let (mut turns, mut neighbours) = (Turns::default(), Neighbours::default());
+        let has_gaps = state.tally()?.gaps() > 0;
         state.entries(|entry| {
             let usage = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
@@ -64,8 +65,10 @@ impl Grouping<'_> {
             let is_turn = matches!(entry.kind, EntryKind::Turn(_));
             let priced = self.query.prices.as_ref().zip(usage);
             let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
-            let (project, loss) =
-                (self.projects.name(entry), (!is_turn).then(|| neighbours.see(entry)).flatten());
+            let (project, loss) = (
+                self.projects.name(entry),
+                (has_gaps && !is_turn).then(|| neighbours.see(entry)).flatten(),
+            );
             visit(&Charge { entry, usage, model, project, price, loss }, &mut turn.start);
         })
     }

@@ -59,6 +59,18 @@ impl Key {
     }
 }
 
+/// What is stored under a key. It is checked once other threads can use the database again.
+pub struct Row {
+    checksum: u32,
+    value: Vec<u8>,
+}
+
+impl Row {
+    pub fn checked(self, key: &Key) -> Option<Vec<u8>> {
+        (self.checksum == key.checksum(&self.value)).then_some(self.value)
+    }
+}
+
 #[derive(Debug)]
 pub struct Database {
     path: PathBuf,
@@ -84,7 +96,7 @@ impl Database {
     }
 
     /// One look after another shares a lock, which keeps writers out until [`release`](Self::release).
-    pub fn get(&mut self, key: &Key) -> Option<Vec<u8>> {
+    pub fn get(&mut self, key: &Key) -> Option<Row> {
         let query = "SELECT checksum, value FROM entry WHERE path = ? AND variant = ?";
         let connection = self.connection()?;
         let began =
@@ -92,9 +104,8 @@ impl Database {
         let found = began.and_then(|()| connection.prepare_cached(query)).and_then(|mut query| {
             query.query_row((&key.path, key.variant), |row| row.try_into()).optional()
         });
-        let (checksum, value): (u32, Vec<u8>) =
-            found.map_err(|error| self.give_up(&error)).ok()??;
-        (checksum == key.checksum(&value)).then_some(value)
+        let (checksum, value) = found.map_err(|error| self.give_up(&error)).ok()??;
+        Some(Row { checksum, value })
     }
 
     pub fn release(&mut self) {

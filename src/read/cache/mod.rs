@@ -80,15 +80,16 @@ impl Cache {
     #[cfg(feature = "ledger")]
     pub(crate) fn recall<T: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<T> {
         let mut database = Some(self.lock()).filter(|database| database.exists())?;
-        let value = database.get(&Key::new(path, "")?);
+        let key = Key::new(path, "")?;
+        let row = database.get(&key);
         database.release();
-        postcard::from_bytes(&value?).ok()
+        postcard::from_bytes(&row?.checked(&key)?).ok()
     }
 
     /// It keeps other processes from writing until the next [`release`](Self::release) or flush.
     fn get(&self, key: &Key) -> Option<Entry> {
-        let value = self.lock().get(key)?;
-        Entry::decode(value)
+        let row = self.lock().get(key)?;
+        Entry::decode(row.checked(key)?)
     }
 
     /// Lets other processes write, before work that may take long.
