@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{local, names, open, store};
 use crate::{Code, Error, Origin};
@@ -144,7 +144,9 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
         return vec![Input::new(path, Location::File(path.to_owned()), template, false)];
     }
     let (mut inputs, mut links) = (Vec::new(), FollowedLinks::default());
-    let mut entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    // Entries of one folder differ only in their names, and cutting those out takes long.
+    let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
+    let mut entries = WalkDir::new(path).follow_links(true).sort_by(by_name).into_iter();
     while let Some(entry) = entries.next() {
         let (at, location) = match &entry {
             Ok(entry) if entry.file_type().is_dir() => {
@@ -195,7 +197,7 @@ fn out_of_reach(path: &Path, reason: &io::Error) -> Location {
 pub(crate) struct FollowedLinks(HashSet<PathBuf>);
 
 impl FollowedLinks {
-    pub fn is_first_visit(&mut self, folder: &walkdir::DirEntry) -> bool {
+    pub fn is_first_visit(&mut self, folder: &DirEntry) -> bool {
         let link = folder.path_is_symlink().then(|| folder.path().parent()?.canonicalize().ok());
         link.flatten().is_none_or(|parent| self.0.insert(parent.join(folder.file_name())))
     }
