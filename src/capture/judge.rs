@@ -3,13 +3,12 @@
 //! This is the one policy for bad lines, whichever command is reading.
 
 use std::collections::BTreeMap;
-use std::mem::swap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Options;
-use super::line::{Line, LineKind, Trust};
+use super::line::{Line, LineKind};
 use super::rival::{self, Rival, Standing};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
@@ -37,9 +36,9 @@ pub(super) struct Judge {
     /// The first error that was passed over, until the caller takes it.
     #[serde(skip)]
     pub(super) fault: Option<Error>,
-    out: Emitter,
+    pub(super) out: Emitter,
     /// There is one from the first event on.
-    translator: Option<AnyTranslator>,
+    pub(super) translator: Option<AnyTranslator>,
     pass_over_bad_lines: bool,
     strict: bool,
     guard_against_bombs: bool,
@@ -55,10 +54,8 @@ pub(super) struct Judge {
     prefixed: bool,
     /// Tells the capture from another at its path: its name, and its first thread and time.
     opening: Option<Fingerprint>,
-    standing: Standing,
-    /// The format was not declared, and a later line may yet show it to be another.
-    pub(super) may_change_format: bool,
-    rivals: Vec<Rival>,
+    pub(super) standing: Standing,
+    pub(super) rivals: Vec<Rival>,
     /// The line to come has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -85,7 +82,6 @@ impl Judge {
             prefixed: false,
             opening: None,
             standing: Standing::Unproven,
-            may_change_format: options.pass_over_bad_lines && options.format.is_none(),
             rivals: Vec::new(),
             is_at_end: false,
         }
@@ -156,11 +152,7 @@ impl Judge {
             }
             LineKind::Malformed => return self.damaged(Code::MalformedLine),
             LineKind::Unread => return self.damaged(Code::OversizedEvent),
-            LineKind::OtherFormat(other, event) => {
-                if let Some(event) = event.and_then(|event| self.contest(other, *event)) {
-                    return self
-                        .try_line(Line { kind: LineKind::Event(event), ..line }, Some(other));
-                }
+            LineKind::OtherFormat(other, _) => {
                 let code = if started { Code::MixedInterfaces } else { Code::UnrecognisedFormat };
                 let own = format.map_or("another format", Format::name);
                 let error = Error { foreign: false, ..self.error(code) };
@@ -256,39 +248,6 @@ impl Judge {
         }
     }
 
-    pub(super) fn trust(&self) -> Trust {
-        match self.standing {
-            Standing::Unproven => Trust::None,
-            Standing::Settled if !self.rivals.iter().any(|rival| rival.has_led) => Trust::Full,
-            Standing::Begun | Standing::Settled => Trust::Contested,
-        }
-    }
-
-    /// Gives `event` back if the capture is to be read as its `format` from here on.
-    #[cold]
-    fn contest(&mut self, format: Format, event: Decoded<AnyEvent>) -> Option<Decoded<AnyEvent>> {
-        let (own, translator) = self.source.format.as_mut().zip(self.translator.as_mut())?;
-        let is_open = self.may_change_format && self.standing == Standing::Begun;
-        if is_open && self.rivals.iter().all(|rival| rival.format != format) {
-            self.rivals.push(Rival::new(format, self.out.clone()));
-        }
-        let mut rivals = self.rivals.iter_mut();
-        let rival = rivals.find(|rival| rival.format == format && (is_open || rival.has_led))?;
-        if rival.standing == Standing::Unproven {
-            if let Decoded::Event(event) = event {
-                rival.hear(event, self.out.line);
-            }
-            return None;
-        }
-        swap(own, &mut rival.format);
-        swap(translator, &mut rival.translator);
-        swap(&mut self.out, &mut rival.out);
-        swap(&mut self.standing, &mut rival.standing);
-        rival.has_led = true;
-        self.take_stated();
-        Some(event)
-    }
-
     /// Reports damage at the current line, as an error if the options or the format demand that.
     fn damaged(&mut self, code: Code) -> Result<(), Error> {
         let fatal = match code {
@@ -335,7 +294,7 @@ impl Judge {
         self.take_stated();
     }
 
-    fn take_stated(&mut self) {
+    pub(super) fn take_stated(&mut self) {
         for (thread, place, statement) in self.out.stated.drain(..) {
             match statement {
                 Statement::Fact(fact) => self.state.insert(&thread, place, fact),

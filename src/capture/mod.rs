@@ -253,10 +253,11 @@ impl Capture {
     }
 
     fn judge_lines(&mut self) -> Result<(), Error> {
-        while let Some(line) = self.scanner.next_line() {
-            let format = self.scanner.format();
-            self.judge.line(line, format)?;
-            if self.judge.may_change_format {
+        let may_change_format = self.options.pass_over_bad_lines && self.options.format.is_none();
+        while let Some(mut line) = self.scanner.next_line() {
+            let rival = may_change_format.then(|| self.judge.contest(&mut line)).flatten();
+            self.judge.line(line, rival.or(self.scanner.format()))?;
+            if may_change_format {
                 self.scanner.hold_format(self.judge.source.format, self.judge.trust());
             }
         }
