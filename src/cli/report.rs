@@ -168,12 +168,13 @@ impl Args {
 
     /// Prints the report, and returns the exit status.
     pub fn print(&self, state: &mut State) -> Result<u8> {
-        self.print_suites(state, &[])
+        self.print_suites(state, &[], 1)
     }
 
-    /// The same, and `--by task` reads each of `folders` as the gate does.
-    pub fn print_suites(&self, state: &mut State, folders: &[PathBuf]) -> Result<u8> {
+    /// The same on `jobs` threads, and `--by task` reads each of `folders` as the gate does.
+    pub fn print_suites(&self, state: &mut State, folders: &[PathBuf], jobs: usize) -> Result<u8> {
         let mut query = self.query()?.clone();
+        query.jobs = jobs;
         if self.by.contains(&Key::Task) {
             query.labels.extend(folders.iter().flat_map(|folder| gate::labels(folder, state)));
         }

@@ -21,12 +21,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let query = args.report.query()?;
+    let (query, mut jobs) = (args.report.query()?, 1);
     let mut state = args.captures.read(|reader| {
-        reader.filter = query.window.filter();
+        (reader.filter, jobs) = (query.window.filter(), reader.threads());
         query.prepare(&mut reader.options);
     })?;
-    let status = args.report.print_suites(&mut state, &args.captures.inputs.paths);
+    let status = args.report.print_suites(&mut state, &args.captures.inputs.paths, jobs);
     // The process is about to end, and freeing an archive's facts one by one takes time.
     std::mem::forget(state);
     status

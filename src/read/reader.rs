@@ -69,6 +69,11 @@ impl Reader {
         Ok(Self { pool: Some(Arc::new(pool.build().map_err(io::Error::other)?)), ..self })
     }
 
+    /// How many threads it reads with.
+    pub fn threads(&self) -> usize {
+        self.install(rayon::current_num_threads)
+    }
+
     /// Has the reader keep what it reads in `cache`, and read only what is new since then.
     #[must_use]
     pub fn with_cache(self, cache: Option<Cache>) -> Self {

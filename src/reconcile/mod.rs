@@ -13,6 +13,7 @@ mod forks;
 mod index;
 mod issue;
 mod links;
+mod listing;
 mod messages;
 #[cfg(feature = "read")]
 mod packed;
@@ -37,6 +38,8 @@ mod wire;
 pub use self::entry::{Entry, EntryKind, Filter, Observation};
 pub(crate) use self::entry::{Evidence, LeftOut};
 pub use self::issue::Issue;
+#[cfg(feature = "report")]
+pub(crate) use self::listing::Listing;
 #[cfg(feature = "read")]
 pub(crate) use self::packed::{AsJson, Packed, Sums};
 pub use self::record::Record;

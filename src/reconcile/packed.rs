@@ -29,12 +29,14 @@ pub(crate) struct Packed<'a> {
     names: Vec<Id>,
     scopes: Vec<PackedScope>,
     #[serde(borrow)]
-    threads: Vec<(ThreadKey, PackedRequests<'a>, Vec<(PackedPlace, PackedFact)>)>,
+    threads: Vec<PackedThread<'a>>,
     remarks: Vec<(ThreadKey, PackedPlace, Remark)>,
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
     checkouts: Vec<(Id, Id)>,
     repeats: u64,
 }
+
+type PackedThread<'a> = (ThreadKey, PackedRequests<'a>, Vec<(PackedPlace, PackedFact)>);
 
 /// The index of the format; of the attempt, turn, model, provider and tier; and the stated binding.
 type PackedScope = (Option<usize>, [Option<usize>; 5], Option<AsJson<Arc<Binding>>>);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::digest::{self, Hash};
-use super::entry::{Entry, EntryKind, Evidence, Filter, Observation};
+use super::entry::{EntryKind, Evidence, Filter, Observation};
 use super::issue::Issue;
 use super::recent::Recent;
 use super::state::State;
@@ -111,34 +111,6 @@ impl State {
         })
     }
 
-    /// Calls `visit` with every entry, one thread after another. The counted amounts add up to the
-    /// summary.
-    ///
-    /// # Errors
-    ///
-    /// As for [`tally`](Self::tally), before the first call.
-    pub fn entries(&mut self, visit: impl FnMut(&Entry<'_>)) -> Result<(), Error> {
-        self.settle(false)?;
-        self.visit_all(visit);
-        Ok(())
-    }
-
-    fn visit_all(&mut self, mut visit: impl FnMut(&Entry<'_>)) {
-        let open = self.threads.iter_mut().filter(|thread| !thread.shelf.is_packed());
-        open.for_each(|thread| thread.sort());
-        let mut threads: Vec<_> = self.threads.iter().collect();
-        threads.sort_by_key(|thread| &thread.key);
-        for thread in threads {
-            // A copy is unpacked and dropped, so that a report needs no more memory than a sum.
-            let copy = thread.shelf.is_packed().then(|| thread.clone());
-            self.derive(copy.as_ref().unwrap_or(thread), &mut |entry| {
-                if self.filter.admits(entry) {
-                    visit(entry);
-                }
-            });
-        }
-    }
-
     fn settled(&self) -> impl Iterator<Item = &Settled> {
         self.threads.iter().filter_map(|thread| thread.settled.as_ref())
     }
@@ -229,7 +201,7 @@ impl State {
     /// Cites the entry with which the sum passes the limit.
     fn overflow(&mut self) -> Error {
         let (mut sum, mut error) = (Tally::default(), Error::new(Code::Overflow, "", None));
-        self.visit_all(|entry| {
+        self.listing().visit(|entry| {
             if !sum.overflows() {
                 sum.add(entry);
                 error = Error::new(Code::Overflow, entry.path, entry.line);

@@ -56,6 +56,15 @@ impl Group {
         }
     }
 
+    /// Adds the amounts and the times of `other`.
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.tally.combine(&other.tally, 1);
+        self.losses.merge(&other.losses);
+        self.estimate.iter_mut().zip(&other.estimate).for_each(|(sum, more)| sum.merge(more));
+        self.first = self.first.into_iter().chain(other.first).min();
+        self.last = self.last.max(other.last);
+    }
+
     pub(super) fn describe(&mut self, Charge { entry, usage, model, project, .. }: &Charge<'_>) {
         let is_better = self.project.is_none() || entry.thread == entry.run;
         if is_better && project.is_some() && self.project() != *project {

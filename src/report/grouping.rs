@@ -1,5 +1,7 @@
 //! Splits a state's entries into groups. Each entry goes to exactly one, so they add up.
 
+use std::{panic, thread};
+
 use hashbrown::HashMap;
 use jiff::civil::Date;
 
@@ -9,7 +11,9 @@ use super::key::Key;
 use super::projects::Projects;
 use super::query::Query;
 use super::recorded::{RecordedCost, Recorder};
-use crate::{Entry, EntryKind, Error, Observation, Runtime, State, Time};
+use super::turns::{Start, Turn, Turns};
+use crate::reconcile::Listing;
+use crate::{EntryKind, Error, Observation, Runtime, State};
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
@@ -18,6 +22,23 @@ pub(super) struct Groups {
     pub total: Group,
     pub recorded: Option<RecordedCost>,
     pub has_untimed_usage: bool,
+}
+
+impl Groups {
+    /// Takes in the groups of later threads. Neither has descriptions or recorded costs.
+    fn merge(mut self, other: Self) -> Self {
+        let values = self.rows.iter().map(|row| row.values.clone());
+        let index: HashMap<_, usize> = values.zip(0..).collect();
+        for row in other.rows {
+            match index.get(&row.values) {
+                Some(&known) => self.rows[known].merge(&row),
+                None => self.rows.push(row),
+            }
+        }
+        self.total.merge(&other.total);
+        self.has_untimed_usage |= other.has_untimed_usage;
+        self
+    }
 }
 
 pub(super) struct Grouping<'a> {
@@ -34,22 +55,24 @@ impl Grouping<'_> {
         state: &mut State,
         mut visit: impl FnMut(&Charge<'_>),
     ) -> Result<(), Error> {
-        self.charges_and_turns(state, |charge, _| {
+        let has_gaps = state.tally()?.gaps() > 0;
+        self.charges_and_turns(&state.listing(), has_gaps, |charge, _| {
             if !matches!(charge.entry.kind, EntryKind::Turn(_)) {
                 visit(charge);
             }
-        })
+        });
+        Ok(())
     }
 
     /// The same, with a thread's turns between its usage and its gaps, and the [`Turn::start`] of each.
     fn charges_and_turns(
         &self,
-        state: &mut State,
-        mut visit: impl FnMut(&Charge<'_>, &mut Option<(Option<Time>, usize)>),
-    ) -> Result<(), Error> {
+        listing: &Listing<'_>,
+        has_gaps: bool,
+        mut visit: impl FnMut(&Charge<'_>, &mut Option<Start>),
+    ) {
         let (mut turns, mut neighbours) = (Turns::default(), Neighbours::default());
-        let has_gaps = state.tally()?.gaps() > 0;
-        state.entries(|entry| {
+        listing.visit(|entry| {
             let usage = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
                 EntryKind::Gap { .. } | EntryKind::Turn(_) => None,
@@ -70,13 +93,30 @@ impl Grouping<'_> {
                 (has_gaps && !is_turn).then(|| neighbours.see(entry)).flatten(),
             );
             visit(&Charge { entry, usage, model, project, price, loss }, &mut turn.start);
-        })
+        });
     }
 
     pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
+        let (has_gaps, recorder) = (state.tally()?.gaps() > 0, Recorder::new(state));
+        let listing = state.listing();
+        // A description and a session's recorded cost need all the threads of a run.
+        let mut all = if Key::describes(self.keys) || !recorder.is_empty() {
+            self.fold_part(&listing, has_gaps, recorder)
+        } else {
+            let parts: Vec<_> = listing.split(self.query.jobs).collect();
+            let fold = |part: &Listing<'_>| self.fold_part(part, has_gaps, Recorder::default());
+            let groups = side_by_side(&parts, fold).into_iter().reduce(Groups::merge);
+            groups.unwrap_or_else(|| fold(&listing))
+        };
+        // A turn that spent nothing and lacks nothing makes no row.
+        all.rows.retain(|row| row.tally.tokens().total_tokens.is_some() || row.tally.gaps() > 0);
+        Ok(all)
+    }
+
+    fn fold_part(&self, part: &Listing<'_>, has_gaps: bool, mut recorder: Recorder) -> Groups {
         let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
-        let (mut rows, mut recorder) = (Rows::new(self), Recorder::new(state));
-        self.charges_and_turns(state, |charge, start| {
+        let mut rows = Rows::new(self);
+        self.charges_and_turns(part, has_gaps, |charge, start| {
             let entry = charge.entry;
             if let EntryKind::Turn(_) = entry.kind {
                 let row = start.take().map(|(_, row)| row).or_else(|| rows.of(charge));
@@ -100,12 +140,10 @@ impl Grouping<'_> {
                     group.describe(charge);
                 }
             }
-        })?;
+        });
         all.rows = rows.groups;
         all.recorded = recorder.finish(|row, cost| all.rows[row].recorded_cost = Some(cost));
-        // A turn that spent nothing and lacks nothing makes no row.
-        all.rows.retain(|row| row.tally.tokens().total_tokens.is_some() || row.tally.gaps() > 0);
-        Ok(all)
+        all
     }
 
     /// The value of a key that is no time.
@@ -126,6 +164,21 @@ impl Grouping<'_> {
             Key::Attempt => entry.attempt.or_else(|| Some(&label()?.attempt)),
         }
     }
+}
+
+/// Works on the first of the `parts` here, and on each other one in a thread, if one will start.
+fn side_by_side<P: Sync, T: Send>(parts: &[P], work: impl Fn(&P) -> T + Sync) -> Vec<T> {
+    let work = &work;
+    thread::scope(|scope| {
+        let start = |part| thread::Builder::new().spawn_scoped(scope, move || work(part)).ok();
+        let others: Vec<_> = parts.iter().skip(1).map(start).collect();
+        let results = parts.iter().zip([None].into_iter().chain(others));
+        let finish = |(part, other): (_, Option<thread::ScopedJoinHandle<'_, T>>)| match other {
+            Some(other) => other.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
+            None => work(part),
+        };
+        results.map(finish).collect()
+    })
 }
 
 /// The groups so far. An entry nearly always belongs to the same one as the last, which is then
@@ -188,45 +241,5 @@ impl<'a> Rows<'a> {
             }));
         }
         self.last
-    }
-}
-
-/// What the usage of each turn of the current thread has shown. A thread's usage comes before its
-/// turns and gaps.
-#[derive(Default)]
-struct Turns {
-    thread: Option<String>,
-    numbers: HashMap<String, usize>,
-    turns: Vec<Turn>,
-    /// An entry is nearly always in the turn of the last one.
-    last: usize,
-}
-
-#[derive(Default)]
-struct Turn {
-    id: String,
-    /// A gap often names no model, yet it must make partial the one that its turn was using.
-    model: Option<String>,
-    /// The time and the group of its first usage. That is where the turn counts.
-    start: Option<(Option<Time>, usize)>,
-}
-
-impl Turns {
-    fn of(&mut self, entry: &Entry<'_>) -> Option<&mut Turn> {
-        if self.thread.as_deref() != entry.thread {
-            self.thread = entry.thread.map(str::to_owned);
-            self.numbers.clear();
-            self.turns.clear();
-            // Clearing takes as long as the table is large.
-            self.numbers.shrink_to(64);
-        }
-        let id = entry.turn?;
-        if self.turns.get(self.last).is_none_or(|turn| turn.id != id) {
-            self.last = *self.numbers.entry_ref(id).or_insert_with(|| {
-                self.turns.push(Turn { id: id.to_owned(), ..Turn::default() });
-                self.turns.len() - 1
-            });
-        }
-        self.turns.get_mut(self.last)
     }
 }

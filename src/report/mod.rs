@@ -46,6 +46,8 @@ mod table;
 #[cfg(feature = "report")]
 pub mod text;
 #[cfg(feature = "report")]
+mod turns;
+#[cfg(feature = "report")]
 mod view;
 #[cfg(feature = "report")]
 mod why;

@@ -72,9 +72,7 @@ impl Rest {
     pub fn split_off(groups: &mut Vec<Group>, top: usize) -> Option<Self> {
         let count = groups.len().checked_sub(top)?;
         let sum = groups.drain(top..).reduce(|mut sum, group| {
-            sum.tally.combine(&group.tally, 1);
-            sum.losses.merge(&group.losses);
-            sum.estimate.iter_mut().zip(&group.estimate).for_each(|(sum, more)| sum.merge(more));
+            sum.merge(&group);
             sum
         })?;
         Some(Self { count, sum })

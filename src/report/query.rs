@@ -65,6 +65,8 @@ pub struct Query {
     pub top: Option<usize>,
     /// The report is for [`write_text`](Report::write_text), so lost requests are always sized.
     pub is_for_people: bool,
+    /// How many threads may share the grouping of a large state. By default, the caller does it all.
+    pub jobs: usize,
 }
 
 /// The task and attempt that a capture's place in a folder stands for.

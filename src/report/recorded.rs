@@ -68,6 +68,10 @@ impl Recorder {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.sessions.is_empty()
+    }
+
     fn count(&mut self, usd: f64, tokens: u64, row: Option<usize>) {
         let row = row.map(|row| self.rows.entry(row).or_default());
         for sum in [&mut self.total].into_iter().chain(row) {

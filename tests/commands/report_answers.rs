@@ -286,3 +286,16 @@ fn a_page_never_replaces_its_own_input() {
         assert_eq!(std::fs::read_to_string(file).unwrap(), text);
     }
 }
+
+#[test]
+fn groups_are_the_same_on_any_number_of_jobs() {
+    let all = corpus("");
+    for words in ["--by day,model --json", "--by turn --csv", "--by hour,runtime --top 5"] {
+        let [one, many] = ["--jobs=1", "--jobs=5"].map(|jobs| {
+            let words: Vec<_> = ["sum", jobs].into_iter().chain(words.split(' ')).collect();
+            String::from_utf8(run(&words, [&all]).stdout).unwrap()
+        });
+        assert!(one.lines().count() > 5 || one.len() > 1000, "{one}");
+        assert_eq!(one, many, "{words}");
+    }
+}
