@@ -39,9 +39,8 @@ pub struct Usage {
     lifetimes: [u32; 2],
 }
 
-#[cfg(feature = "read")]
 impl Usage {
-    /// Its fields as they lie in memory, which is how the cache stores them.
+    /// Its fields as they lie in memory, which is how a shelf and the cache store them.
     pub(crate) fn to_words(self) -> [u64; 6] {
         let Self { total, output, cached, cache_write, reasoning, lifetimes: [short, long] } = self;
         let [a, b, c, d] =
@@ -54,9 +53,7 @@ impl Usage {
         let lifetimes = [lifetimes as u32, (lifetimes >> 32) as u32];
         Self { total, output, cached, cache_write, reasoning, lifetimes }
     }
-}
 
-impl Usage {
     pub(crate) const ZERO: Self = Self {
         total: 0,
         output: Count::ZERO,

@@ -19,7 +19,7 @@ use super::tally::{Tally, TallyFields};
 use super::wire::{Reader, Writer};
 use crate::model::{
     About, Binding, Doubt, Fact, Fingerprint, Id, Message, Origin, RateLimit, Remark, Request,
-    Role, StandIn, Time, Turn, TurnState, Usage, Version,
+    Role, StandIn, Time, Turn, TurnState, Version,
 };
 use crate::runtimes::{Format, Place, Runtime, Scope, ThreadKey};
 
@@ -120,7 +120,8 @@ impl Packer {
             let time = time.map_or(0, Time::millis);
             ids.push_str(id);
             let own = [id.len() as u64, scope as u64, line, check.bits()];
-            own.into_iter().chain(usage.to_words()).for_each(|number| numbers.number(number));
+            own.into_iter().for_each(|number| numbers.number(number));
+            numbers.usage(usage);
             numbers.difference(time.wrapping_sub(std::mem::replace(&mut last_time, time)));
             if (role, doubt, disputed) != Default::default() {
                 unusual.push((count, (role, doubt, disputed)));
@@ -158,13 +159,13 @@ impl PackedRequests<'_> {
         let mut requests = Requests::with_capacity(self.count.min(self.numbers.len()), ids.len());
         let mut unusual = self.unusual.into_iter().peekable();
         for nth in 0..self.count {
-            let [id_len, scope, line, check, usage @ ..] = numbers.numbers::<10>()?;
+            let ([id_len, scope, line, check], usage) = (numbers.numbers()?, numbers.usage()?);
             time = time.wrapping_add(numbers.difference()?);
             let id;
             (id, ids) = ids.split_at_checked(id_len as usize)?;
             let (_, (role, doubt, disputed)) =
                 unusual.next_if(|it| it.0 == nth).unwrap_or_default();
-            let (usage, check) = (Usage::from_words(usage), Fingerprint::from_number(check));
+            let check = Fingerprint::from_number(check);
             requests.push(Placed {
                 fact: Request { id, usage, check, role, doubt, disputed },
                 place: place((scope as usize, line, Time::from_millis(time)))?,

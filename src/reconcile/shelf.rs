@@ -171,7 +171,7 @@ impl<'a> Packer<'a> {
             return None;
         };
         self.bytes.text(id);
-        self.bytes.usage(usage)?;
+        self.bytes.usage(usage);
         self.bytes.number(check.bits());
         self.place(place)
     }

@@ -1,7 +1,7 @@
 //! Numbers and ids in as few bytes as they need, for a [shelf](super::shelf) and for the cache.
 //! Only the build that wrote them reads them.
 
-use crate::model::{Tokens, Usage};
+use crate::model::Usage;
 
 /// Most ids end in a long run of these. Each takes half a byte, but `f` and the dash a whole one.
 const DIGITS: &[u8; 17] = b"0123456789abcdef-";
@@ -51,13 +51,8 @@ impl Writer {
         all.iter().position(|one| one == chosen).map(|index| self.number(index as u64))
     }
 
-    /// `None` if it would not be read back the same.
-    pub(super) fn usage(&mut self, usage: Usage) -> Option<()> {
-        let tokens = usage.tokens();
-        let ([total, _input, parts @ ..], lifetimes) = (tokens.fields(), tokens.lifetimes());
-        [total].into_iter().chain(parts).for_each(|it| self.number(it.map_or(0, |it| it + 1)));
-        lifetimes.into_iter().for_each(|count| self.number(count));
-        (Usage::new(tokens) == Some(usage)).then_some(())
+    pub(super) fn usage(&mut self, usage: Usage) {
+        usage.to_words().into_iter().for_each(|word| self.number(word));
     }
 
     pub(super) fn text(&mut self, text: &str) {
@@ -126,12 +121,9 @@ impl<'a> Reader<'a> {
         all.get(self.number()? as usize).copied()
     }
 
+    #[inline]
     pub(super) fn usage(&mut self) -> Option<Usage> {
-        let [total, output, cached, written, reasoning] =
-            self.numbers()?.map(|it| it.checked_sub(1));
-        let input = total.zip(output).map(|(total, output)| total - output);
-        let tokens = Tokens::from_fields([total, input, output, cached, written, reasoning]);
-        Usage::new(tokens.with_lifetimes(self.numbers()?))
+        self.numbers().map(Usage::from_words)
     }
 
     pub(super) fn text(&mut self) -> Option<String> {
