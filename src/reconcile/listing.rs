@@ -47,6 +47,12 @@ impl Listing<'_> {
         }
     }
 
+    /// Whether the state has an open gap, in these threads or in others.
+    #[cfg(feature = "report")]
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.state.total.gaps() > 0
+    }
+
     /// At most `most` parts, in order, of which each is worth a core of its own.
     #[cfg(feature = "report")]
     pub(crate) fn split(&self, most: usize) -> impl Iterator<Item = Self> {

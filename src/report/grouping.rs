@@ -11,7 +11,7 @@ use super::key::Key;
 use super::projects::Projects;
 use super::query::Query;
 use super::recorded::{RecordedCost, Recorder};
-use super::turns::{Start, Turn, Turns};
+use super::turns::{SeenTurn, SeenTurns, Start};
 use crate::reconcile::Listing;
 use crate::{EntryKind, Error, Observation, Runtime, State};
 
@@ -55,8 +55,8 @@ impl Grouping<'_> {
         state: &mut State,
         mut visit: impl FnMut(&Charge<'_>),
     ) -> Result<(), Error> {
-        let has_gaps = state.tally()?.gaps() > 0;
-        self.charges_and_turns(&state.listing(), has_gaps, |charge, _| {
+        state.tally()?;
+        self.charges_and_turns(&state.listing(), |charge, _| {
             if !matches!(charge.entry.kind, EntryKind::Turn(_)) {
                 visit(charge);
             }
@@ -64,21 +64,20 @@ impl Grouping<'_> {
         Ok(())
     }
 
-    /// The same, with a thread's turns between its usage and its gaps, and the [`Turn::start`] of each.
+    /// The same, with a thread's turns between its usage and its gaps, and the [`Start`] of each.
     fn charges_and_turns(
         &self,
         listing: &Listing<'_>,
-        has_gaps: bool,
         mut visit: impl FnMut(&Charge<'_>, &mut Option<Start>),
     ) {
-        let (mut turns, mut neighbours) = (Turns::default(), Neighbours::default());
+        let (mut turns, mut neighbours) = (SeenTurns::default(), Neighbours::default());
         listing.visit(|entry| {
             let usage = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
                 EntryKind::Gap { .. } | EntryKind::Turn(_) => None,
                 _ => return,
             };
-            let mut outside = Turn::default();
+            let mut outside = SeenTurn::default();
             let turn = turns.of(entry).unwrap_or(&mut outside);
             if usage.is_some() && turn.model.is_none() && entry.turn.is_some() {
                 turn.model = entry.model.map(str::to_owned);
@@ -90,21 +89,22 @@ impl Grouping<'_> {
             let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
             let (project, loss) = (
                 self.projects.name(entry),
-                (has_gaps && !is_turn).then(|| neighbours.see(entry)).flatten(),
+                (listing.has_gaps() && !is_turn).then(|| neighbours.see(entry)).flatten(),
             );
             visit(&Charge { entry, usage, model, project, price, loss }, &mut turn.start);
         });
     }
 
     pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
-        let (has_gaps, recorder) = (state.tally()?.gaps() > 0, Recorder::new(state));
+        state.tally()?;
+        let recorder = Recorder::new(state);
         let listing = state.listing();
         // A description and a session's recorded cost need all the threads of a run.
         let mut all = if Key::describes(self.keys) || !recorder.is_empty() {
-            self.fold_part(&listing, has_gaps, recorder)
+            self.fold_part(&listing, recorder)
         } else {
             let parts: Vec<_> = listing.split(self.query.jobs).collect();
-            let fold = |part: &Listing<'_>| self.fold_part(part, has_gaps, Recorder::default());
+            let fold = |part: &Listing<'_>| self.fold_part(part, Recorder::default());
             let groups = side_by_side(&parts, fold).into_iter().reduce(Groups::merge);
             groups.unwrap_or_else(|| fold(&listing))
         };
@@ -113,10 +113,10 @@ impl Grouping<'_> {
         Ok(all)
     }
 
-    fn fold_part(&self, part: &Listing<'_>, has_gaps: bool, mut recorder: Recorder) -> Groups {
+    fn fold_part(&self, part: &Listing<'_>, mut recorder: Recorder) -> Groups {
         let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
         let mut rows = Rows::new(self);
-        self.charges_and_turns(part, has_gaps, |charge, start| {
+        self.charges_and_turns(part, |charge, start| {
             let entry = charge.entry;
             if let EntryKind::Turn(_) = entry.kind {
                 let row = start.take().map(|(_, row)| row).or_else(|| rows.of(charge));

@@ -9,24 +9,24 @@ use crate::{Entry, Time};
 pub(super) type Start = (Option<Time>, usize);
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct SeenTurns {
     thread: Option<String>,
     numbers: HashMap<String, usize>,
-    turns: Vec<Turn>,
+    turns: Vec<SeenTurn>,
     /// An entry is nearly always in the turn of the last one.
     last: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct SeenTurn {
     id: String,
     /// A gap often names no model, yet it must make partial the one that its turn was using.
     pub model: Option<String>,
     pub start: Option<Start>,
 }
 
-impl Turns {
-    pub fn of(&mut self, entry: &Entry<'_>) -> Option<&mut Turn> {
+impl SeenTurns {
+    pub fn of(&mut self, entry: &Entry<'_>) -> Option<&mut SeenTurn> {
         if self.thread.as_deref() != entry.thread {
             self.thread = entry.thread.map(str::to_owned);
             self.numbers.clear();
@@ -37,7 +37,7 @@ impl Turns {
         let id = entry.turn?;
         if self.turns.get(self.last).is_none_or(|turn| turn.id != id) {
             self.last = *self.numbers.entry_ref(id).or_insert_with(|| {
-                self.turns.push(Turn { id: id.to_owned(), ..Turn::default() });
+                self.turns.push(SeenTurn { id: id.to_owned(), ..SeenTurn::default() });
                 self.turns.len() - 1
             });
         }
