@@ -274,6 +274,8 @@ fn a_stream_with_no_times_is_dated_by_its_thread_and_the_files_beside_it() {
         let report = since("2025-06-01", folder.path());
         let (tokens, limit) = if counts { (1000, "no known time") } else { (0, "have been reset") };
         assert_eq!(report["usage"]["totalTokens"], tokens, "{thread} {has_new_neighbour}");
-        assert!(report["limits"].to_string().contains(limit), "{report}");
+        let limits = report["limits"].to_string();
+        assert!(limits.contains(limit), "{report}");
+        assert_eq!(limits.contains("have been reset"), !counts, "{report}");
     }
 }
