@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::line::{Line, LineKind};
-use super::rival::{self, Rival, Standing};
+use super::rival::{Rival, Standing};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Source, State};
 use crate::runtimes::{
-    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, SourceRole, Statement, ThreadKey,
+    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, Runtime, SourceRole, Statement,
+    ThreadKey,
 };
 
 /// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
@@ -56,6 +57,12 @@ pub(super) struct Judge {
     opening: Option<Fingerprint>,
     pub(super) standing: Standing,
     pub(super) rivals: Vec<Rival>,
+    /// The runtime that is known to be writing, so that its first event needs no second.
+    #[serde(skip)]
+    pub(super) expected: Option<Runtime>,
+    /// A format whose facts were stated and have turned out to be a tool's, until the caller takes it.
+    #[serde(skip)]
+    pub(super) ousted: Option<Format>,
     /// The line to come has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -83,6 +90,8 @@ impl Judge {
             opening: None,
             standing: Standing::Unproven,
             rivals: Vec::new(),
+            expected: None,
+            ousted: None,
             is_at_end: false,
         }
     }
@@ -199,8 +208,8 @@ impl Judge {
         }
         self.source.events += 1;
         self.prefixed = prefixed;
-        if self.standing == Standing::Begun && !matches!(event, Decoded::Unknown { .. }) {
-            self.standing = Standing::Settled;
+        if self.is_in_doubt() && !matches!(event, Decoded::Unknown { .. }) {
+            self.note_event();
         }
         match event {
             Decoded::Ignored => {}
@@ -231,21 +240,19 @@ impl Judge {
             .as_mut()
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
         (self.source.version, self.source.major) = (self.out.version, self.out.major);
-        if self.standing == Standing::Unproven && !self.out.thread.id.is_empty() {
-            self.note_beginning();
+        if self.is_in_doubt() && !self.out.thread.id.is_empty() {
+            self.note_opening();
+            self.note_work();
         }
         self.take_stated();
         folded.or_else(|code| self.damaged(code))
     }
 
-    fn note_beginning(&mut self) {
+    fn note_opening(&mut self) {
         self.opening.get_or_insert_with(|| {
             let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
             named.and(self.out.time.map_or(0, |time| time.millis()).to_be_bytes())
         });
-        if self.translator.as_ref().is_some_and(|it| rival::has_begun(it, &self.out)) {
-            self.standing = Standing::Begun;
-        }
     }
 
     /// Reports damage at the current line, as an error if the options or the format demand that.
@@ -320,11 +327,7 @@ impl Judge {
     /// States what the end of the capture shows.
     pub(super) fn close(&mut self) -> Result<(), Error> {
         self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
-        for rival in self.rivals.iter_mut().filter(|rival| rival.has_led) {
-            rival.translator.close(&mut rival.out);
-            self.out.stated.append(&mut rival.out.stated);
-        }
-        self.take_stated();
+        self.close_rivals();
         let source = &self.source;
         // Unknown types alone do not show that a declared format is the right one.
         if source.events > source.unknown.count {

@@ -154,11 +154,10 @@ impl Decoder {
     /// The kind of a line that needs no tape.
     #[inline]
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
-        let Self { format, validator, remarks, .. } = self;
-        let may_skip_tape =
-            self.pointer.is_empty() && !remarks.activity && self.trust == Trust::Full;
+        let Self { format, trust, validator, remarks, .. } = self;
+        let may_skip_tape = self.pointer.is_empty() && !remarks.activity && *trust != Trust::None;
         format.filter(|format| may_skip_tape && format.is_bulk(&padded[..len]))?;
-        validator.read(padded, len, |event| translate(event, format, *remarks))
+        validator.read(padded, len, |event| translate(event, format, *trust, *remarks))
     }
 
     /// `None` if the text is not JSON.
@@ -175,16 +174,7 @@ impl Decoder {
         let kind = parser.parse(padded, len, |root| {
             let value = pointer.iter().fold(root, |value, step| descend(value, step));
             let Some(wrapped) = value.str() else {
-                if *trust != Trust::Full
-                    && let Some(shown) = Format::recognise(value)
-                {
-                    if *trust == Trust::None {
-                        *format = Some(shown);
-                    } else if format.is_some_and(|own| own.runtime() != shown.runtime()) {
-                        return Some(other_format(shown, value));
-                    }
-                }
-                return Some(translate(value, format, remarks));
+                return Some(translate(value, format, *trust, remarks));
             };
             scratch.clear();
             scratch.extend_from_slice(wrapped.as_bytes());
@@ -248,7 +238,21 @@ impl LongLine {
     }
 }
 
-fn translate(value: Value<'_>, format: &mut Option<Format>, remarks: Remarks) -> LineKind {
+fn translate(
+    value: Value<'_>,
+    format: &mut Option<Format>,
+    trust: Trust,
+    remarks: Remarks,
+) -> LineKind {
+    if trust != Trust::Full
+        && let Some(shown) = Format::recognise(value)
+    {
+        if trust == Trust::None {
+            *format = Some(shown);
+        } else if format.is_some_and(|own| own.runtime() != shown.runtime()) {
+            return other_format(shown, value);
+        }
+    }
     let foreign = || LineKind::Foreign { carries_usage: value.carries_token_counts() };
     let Some(own) = format.or_else(|| Format::recognise(value)) else {
         // Any agent may start with a complaint, so that does not show the file to be no capture.

@@ -141,6 +141,18 @@ impl Capture {
         self.judge.fault.take()
     }
 
+    /// Says that `runtime` itself writes the capture, so that no wrapper's line comes first.
+    #[cfg(feature = "follow")]
+    pub(crate) fn expect(&mut self, runtime: crate::Runtime) {
+        self.judge.expected = Some(runtime);
+    }
+
+    /// A format that was taken for the agent's, and has since turned out to be a tool's output.
+    #[cfg(feature = "follow")]
+    pub(crate) fn take_ousted(&mut self) -> Option<Format> {
+        self.judge.ousted.take()
+    }
+
     /// Hands over the facts gathered since the last call, to be merged into a live state.
     ///
     /// They hold whatever comes later. Only [`finish`](Self::finish) adds facts that depend on the

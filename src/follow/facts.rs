@@ -9,7 +9,7 @@ use super::journal::Recorder;
 use super::own_run::OwnRun;
 use crate::read::names;
 use crate::read::policy::HugeCaptures;
-use crate::{Error, Filter, Origin, Runtime, State};
+use crate::{Error, Filter, Format, Origin, Runtime, State};
 
 /// The names of the files that were there before counting began, wherever and however they are kept.
 #[derive(Default)]
@@ -133,6 +133,29 @@ impl Facts {
         if self.own_run.as_mut().is_some_and(|run| run.add_thread(runtime, thread)) {
             self.release();
         }
+    }
+
+    /// Takes out of the run what its `stream` showed as `format`, and the files that this brought in.
+    pub fn withdraw(&mut self, stream: &Origin, format: Format) {
+        // Records do not carry a conflict over.
+        let Some(run) = self.own_run.as_mut().filter(|_| self.state.conflict().is_none()) else {
+            return;
+        };
+        let counted = std::mem::take(&mut self.state);
+        let mut captures = HashMap::<String, State>::new();
+        for source in counted.sources() {
+            captures.entry(source.origin.path.clone()).or_default().add_source(source.clone());
+        }
+        for (origin, record) in counted.records() {
+            let kept =
+                if origin.path == stream.path { record.without(format) } else { Some(record) };
+            let facts = captures.entry(origin.path.clone()).or_default();
+            kept.into_iter().for_each(|record| facts.restore(&origin, record));
+        }
+        run.start_over(&stream.path);
+        let own = captures.remove(&stream.path).unwrap_or_default();
+        captures.into_iter().for_each(|(path, facts)| run.hold(&path, facts));
+        self.add(stream, own);
     }
 
     pub fn has_own_threads(&self) -> bool {

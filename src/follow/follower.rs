@@ -39,7 +39,7 @@ pub struct Follower {
     pub(super) facts: Facts,
     pub(super) files: Files,
     pub(super) watch: Watch,
-    streams: Vec<Stream>,
+    pub(super) streams: Vec<Stream>,
     settings: Settings,
     scope: Scope,
     /// What to cite if there is no capture at all.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::facts::Facts;
 use crate::ledger::live::Recording;
 use crate::ledger::{self, Ledger, Problem};
-use crate::{Capture, Options, Origin, State};
+use crate::{Capture, Format, Options, Origin, State};
 
 /// How soon a commit that met another process's lock is tried again.
 const RETRY: Duration = Duration::from_millis(25);
@@ -182,6 +182,14 @@ impl Journal {
         if facts.recorder.as_ref().is_some_and(|recorder| recorder.waits) {
             self.commit(capture, facts);
         }
+    }
+
+    /// Takes back the facts that `capture` has handed over as `format`.
+    pub fn withdraw(&mut self, capture: &Origin, format: Format, facts: &mut Facts) {
+        if let Some((recording, recorder)) = self.recording.as_mut().zip(facts.recorder.as_mut()) {
+            recorder.attempt(|ledger| recording.withdraw(format, ledger));
+        }
+        facts.withdraw(capture, format);
     }
 
     /// Commits what the ledger lacks, unless it is locked or the capture may be some other run's.

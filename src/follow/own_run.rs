@@ -104,6 +104,12 @@ impl OwnRun {
         self.captures.insert(path.to_owned());
     }
 
+    /// Forgets which threads and files are the run's, but for its stream.
+    pub fn start_over(&mut self, stream: &str) {
+        *self = Self { undecided: std::mem::take(&mut self.undecided), ..Self::default() };
+        self.add_capture(stream);
+    }
+
     pub fn has_capture(&self, path: &str) -> bool {
         self.captures.contains(path)
     }

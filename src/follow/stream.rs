@@ -6,7 +6,7 @@ use std::sync::mpsc::SyncSender;
 use super::facts::Facts;
 use super::journal::Journal;
 use crate::read::policy::{self, Stop};
-use crate::{Capture, Error, Options, Origin};
+use crate::{Capture, Error, Options, Origin, Runtime};
 
 /// What a pipe holds.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -71,6 +71,11 @@ impl Stream {
         self.capture = Some(Capture::new(self.origin.clone(), &self.options));
     }
 
+    /// Says that `runtime` itself writes the stream.
+    pub fn expect(&mut self, runtime: Runtime) {
+        self.capture.iter_mut().for_each(|capture| capture.expect(runtime));
+    }
+
     pub fn feed(&mut self, bytes: &[u8], facts: &mut Facts) -> Result<(), Error> {
         let Some(capture) = &mut self.capture else { return Ok(()) };
         self.journal.saw(bytes);
@@ -83,6 +88,9 @@ impl Stream {
         let Some(capture) = &mut self.capture else { return };
         if std::mem::take(&mut self.has_new_lines) && capture.source().events > 0 {
             self.journal.hand_over(capture, None, facts);
+            if let Some(format) = capture.take_ousted().filter(|_| facts.is_one_run()) {
+                self.journal.withdraw(&self.origin, format, facts);
+            }
             if let Some((format, thread)) = capture.format().zip(capture.running()) {
                 facts.claim_thread(format.runtime(), thread);
             }
@@ -101,6 +109,11 @@ impl Stream {
     }
 
     pub fn finish(&mut self, facts: &mut Facts) -> Result<(), Error> {
+        // A last line with no newline may still oust a format.
+        if facts.is_one_run() && self.capture.as_mut().is_some_and(|it| it.end_input().is_ok()) {
+            self.has_new_lines = true;
+            self.hand_over(facts);
+        }
         let Some(capture) = self.capture.take() else { return Ok(()) };
         // An empty stream is no gap where the run's own records were found without it.
         if capture.source().events == 0 && facts.has_own_threads() {

@@ -37,8 +37,8 @@ pub struct Recording {
 /// The row that this recording last wrote.
 struct LiveRow {
     id: i64,
-    /// How many of the recording's records it has.
-    committed: usize,
+    /// How many of the recording's records it has, unless it has some that were withdrawn.
+    committed: Option<usize>,
     /// Its records that depend on where the capture ends, and their ids.
     ending: Vec<Encoded>,
     ending_ids: Vec<i64>,
@@ -94,7 +94,21 @@ impl Recording {
 
     /// Forgets the facts that were added since the last commit.
     pub fn discard(&mut self) {
-        self.records.truncate(self.row.as_ref().map_or(0, |row| row.committed));
+        self.records.truncate(self.row.as_ref().and_then(|row| row.committed).unwrap_or(0));
+    }
+
+    /// Forgets all the facts that were read as `format`. The next commit takes them out of the ledger.
+    #[cfg(feature = "follow")]
+    pub(crate) fn withdraw(&mut self, format: crate::Format, ledger: &Ledger) -> Result<(), Error> {
+        let origin = Arc::new(self.origin.clone());
+        let all = restored(&origin, &self.records).map_err(|failure| failure.at(ledger.path()))?;
+        let mut kept = State::new();
+        let records = all.records().filter_map(|(_, record)| record.without(format));
+        records.for_each(|record| kept.restore(&origin, record));
+        self.records.clear();
+        self.add(&kept);
+        self.row.iter_mut().for_each(|row| row.committed = None);
+        Ok(())
     }
 
     /// Commits the facts so far, unless the ledger has them all.
@@ -108,12 +122,12 @@ impl Recording {
         // An ending that cannot be encoded is left out, like one that cannot be derived.
         let ending = ending.and_then(|ending| Encoded::all_of(ending).ok()).unwrap_or_default();
         let is_current =
-            |row: &LiveRow| row.committed == self.records.len() && row.ending == ending;
+            |row: &LiveRow| row.committed == Some(self.records.len()) && row.ending == ending;
         if about.extent.bytes <= self.known_bytes || self.row.as_ref().is_some_and(is_current) {
             return Ok(());
         }
         let outcome = ledger.write(|writer| {
-            if let Some(LiveRow { id, committed, ending_ids, .. }) = &self.row {
+            if let Some(LiveRow { id, committed: Some(committed), ending_ids, .. }) = &self.row {
                 let new = [&ending, &self.records[*committed..]].concat();
                 if let Some(records) = writer.extend(*id, about.clone(), &new, ending_ids)? {
                     return Ok(Outcome::Stored { id: *id, records, grown: true });
@@ -124,7 +138,8 @@ impl Recording {
         match outcome {
             Outcome::Stored { id, records: mut ending_ids, .. } => {
                 ending_ids.truncate(ending.len());
-                self.row = Some(LiveRow { id, committed: self.records.len(), ending, ending_ids });
+                let committed = Some(self.records.len());
+                self.row = Some(LiveRow { id, committed, ending, ending_ids });
             }
             Outcome::Known(bytes) => (self.row, self.known_bytes) = (None, bytes),
             Outcome::Refused(error) => return Err(error.into()),

@@ -108,6 +108,13 @@ impl Record {
         })
     }
 
+    /// The facts that were not read as `format`, if there are any.
+    #[cfg(feature = "follow")]
+    pub(crate) fn without(mut self, format: Format) -> Option<Self> {
+        self.runs.retain(|run| run.format != Some(format));
+        (!self.runs.is_empty()).then_some(self)
+    }
+
     fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
     }

@@ -40,6 +40,8 @@ mod report_answers;
 mod report_window;
 #[cfg(unix)]
 mod run;
+#[cfg(unix)]
+mod run_strays;
 mod scan;
 mod schema;
 #[cfg(unix)]

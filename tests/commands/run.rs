@@ -14,25 +14,25 @@ use tempfile::tempdir;
 use crate::common::{self, codes, corpus};
 use crate::live::{self, FUTURE, PAST, Rollout, Running, command, exec_end, exec_start};
 
-const RUN: [&str; 3] = ["run", "--summary", "summary.json"];
+pub const RUN: [&str; 3] = ["run", "--summary", "summary.json"];
 
 /// A run of `agent`, which echoes its stdin, so that the test decides what it prints and when.
-fn start(home: &Path, flags: &[&str], agent: &[&str]) -> Running {
+pub fn start(home: &Path, flags: &[&str], agent: &[&str]) -> Running {
     Running::start(command(home, &RUN).args(flags).arg("--").args(agent).stdin(Stdio::piped()))
 }
 
 /// Makes the agent print `text`, and waits until that has passed through.
-fn print(run: &mut Running, text: &str) {
+pub fn print(run: &mut Running, text: &str) {
     run.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     text.lines().for_each(|line| assert_eq!(run.line(), line));
 }
 
-fn summary(home: &Path) -> Value {
+pub fn summary(home: &Path) -> Value {
     serde_json::from_slice(&fs::read(home.join("summary.json")).unwrap()).unwrap()
 }
 
 /// Lets the agent end by itself, and returns the summary.
-fn finish(mut run: Running, home: &Path) -> Value {
+pub fn finish(mut run: Running, home: &Path) -> Value {
     drop(run.child.stdin.take());
     assert_eq!(run.end().0, 0);
     summary(home)
@@ -332,92 +332,6 @@ fn a_silent_attached_client_is_found_by_its_prompt_unless_that_is_ambiguous() {
             assert_eq!(summary["usage"], common::sum([scenario.join("opencode.db")])["usage"]);
         } else {
             assert_eq!(codes(&summary), ["empty-capture"], "{scenario:?}: {prompt}");
-        }
-    }
-}
-
-#[test]
-fn no_stray_output_raises_the_total_or_lifts_the_budget() {
-    let foreign = "{\"method\":\"item/started\",\"params\":{}}\n".as_bytes();
-    let line = |event: Value| format!("{event}\n").into_bytes();
-    let item = json!({"threadId": "stray", "turnId": "t", "item": {"type": "agentMessage"}});
-    let item = line(json!({"method": "item/completed", "params": item}));
-    let part = json!({"type": "tool", "tool": "bash", "state": {"status": "completed"}});
-    let tool = line(json!({"type": "tool_use", "sessionID": "stray", "part": part}));
-    let thread = line(json!({"type": "thread.started", "thread_id": "stray"}));
-    let step = |kind: &str, more: Value| {
-        let mut part = json!({"id": kind, "messageID": "m", "type": kind.replace('_', "-")});
-        part.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-        line(json!({"type": kind, "sessionID": "stray", "part": part}))
-    };
-    let (start, tokens) = (step("step_start", Value::Null), json!({"input": 7, "output": 0}));
-    let finish = step("step_finish", json!({"reason": "stop", "tokens": tokens}));
-    let cases: [(&[u8], &[u8]); 17] = [
-        (&start, b""),
-        (&start, &tool),
-        (b"", &finish),
-        (b"", &[start.clone(), finish.clone()].concat()),
-        (&item, &item),
-        (&item.repeat(3), b""),
-        (&tool, &tool),
-        (b"", &thread),
-        (b"", &thread.repeat(2)),
-        (b"", foreign),
-        (b"", &foreign.repeat(2)),
-        (foreign, b""),
-        (b"[\n", b""),
-        (b"{\n", b""),
-        (b"", b"[\n{\n"),
-        (b"\xff\xfe", b""),
-        (b"\xfe\xff\n", b"\xff\xfe\n"),
-    ];
-    for ((before, within), has_rollout) in
-        cases.iter().flat_map(|case| [(case, false), (case, true)])
-    {
-        let home = tempdir().unwrap();
-        let home = home.path();
-        let stream =
-            [before, exec_start("own").as_bytes(), within, exec_end(1000).as_bytes()].concat();
-        fs::write(home.join("stream"), &stream).unwrap();
-        if has_rollout {
-            Rollout::new("own", None, FUTURE).begin(FUTURE).spend(1000).complete().write(home);
-            fs::rename(home.join(".codex"), home.join("later")).unwrap();
-        }
-        let agent = "test -d later && mv later .codex; cat stream; exec sleep 10";
-        let output =
-            command(home, &RUN).args(["--max-tokens=999", "--", "sh", "-c", agent]).output();
-        let (summary, stream) = (summary(home), stream.escape_ascii());
-        assert_eq!(output.unwrap().status.code(), Some(124), "{stream}");
-        assert_eq!(summary["run"]["stoppedBy"], "max-tokens", "{stream}");
-        assert_eq!(summary["usage"]["totalTokens"], 1000, "{stream}");
-    }
-}
-
-#[test]
-fn one_event_of_another_agent_changes_no_total_and_lifts_no_budget() {
-    let streams = [
-        "claude/2.1.358/fork/stream-1.jsonl",
-        "codex/0.177.3/ephemeral/exec-1.jsonl",
-        "gemini/0.72.0/resume/run-1.jsonl",
-        "opencode/1.19.5/revert/run-1.jsonl",
-    ]
-    .map(|name| fs::read_to_string(corpus(name)).unwrap());
-    let home = tempdir().unwrap();
-    let tokens = |stream: &str, budget: u64| {
-        fs::write(home.path().join("stream"), stream).unwrap();
-        let words = [&format!("--max-tokens={budget}"), "--", "cat", "stream"];
-        let status = command(home.path(), &RUN).args(words).output().unwrap().status;
-        (summary(home.path())["usage"]["totalTokens"].as_u64().unwrap(), status.code())
-    };
-    for real in &streams {
-        let (total, _) = tokens(real, 1 << 40);
-        let (first, rest) = real.split_once('\n').unwrap();
-        for other in streams.iter().filter(|other| *other != real) {
-            let (opening, report) = (other.lines().next().unwrap(), other.lines().last().unwrap());
-            for lines in [[opening, first, rest], [first, opening, rest], [first, report, rest]] {
-                let stream = lines.join("\n");
-                assert_eq!(tokens(&stream, total - 1), (total, Some(124)), "{stream}");
-            }
         }
     }
 }

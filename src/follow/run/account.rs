@@ -64,7 +64,7 @@ impl Account {
     pub fn publish_state(&mut self, state: &mut State) -> Option<Error> {
         let spent = Spent::of(&state.tally().ok()?.tokens());
         let threads = state.thread_tallies().ok()?.map(|(thread, _)| thread);
-        self.log.record.threads.extend(threads.filter(|id| !id.is_empty()).map(Into::into));
+        self.log.record.threads = threads.filter(|id| !id.is_empty()).map(Into::into).collect();
         let published = self.log.publish(spent, &self.ledger);
         self.first_failure(published)
     }

@@ -9,6 +9,7 @@ mod system;
 use std::ffi::OsString;
 use std::fs::File;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -159,6 +160,7 @@ impl Run {
         let mut follower =
             Follower::new(&read::local_paths(), Scope::OwnRun, self.settings.clone())?;
         let stream = follower.add_stream(self.capture.as_ref().map_or("stdout", |(_, name)| name));
+        self.runtime().inspect(|&runtime| follower.streams[stream].expect(runtime));
         // Neither the agent's output nor its budget may depend on another process.
         follower.facts.wait_for_ledger(false);
         if self.has_budget() {
@@ -273,6 +275,11 @@ impl Run {
             _ if is_over && self.budget.max_tokens.is_some() => Some(StopReason::MaxTokens),
             excess => (is_over || excess.is_some()).then_some(StopReason::Budget),
         }
+    }
+
+    /// The runtime that the program is named after.
+    fn runtime(&self) -> Option<Runtime> {
+        Runtime::from_name(Path::new(&self.program).file_stem()?.to_str()?)
     }
 
     /// A client that is attached to a server may print nothing at all for a quick reply.
