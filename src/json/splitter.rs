@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 
 /// The most bytes of one event that are held or decoded, unless the caller says otherwise.
 pub const MAX_EVENT_BYTES: usize = 262_144;
@@ -19,6 +19,10 @@ const FIRST_BYTES: usize = 64 * 1024;
 /// The most that is read at a time, so that the bytes are still in the processor's cache when they
 /// are parsed. The buffer grows to this size once a read has filled it.
 const READ_BYTES: usize = 128 * 1024;
+
+/// The buffer starts at a multiple of this. A large allocation starts 16 bytes into a page, and on
+/// AMD's Zen 3 the kernel copies the start of a file there over four times more slowly.
+const ALIGNMENT: usize = 64;
 
 /// A line, or a piece of one that is over the bound.
 #[derive(Debug)]
@@ -107,7 +111,7 @@ impl Splitter {
         if (was_filled || self.pending.len() >= capacity / 2) && capacity < most {
             let grown = capacity.saturating_mul(2).max(FIRST_BYTES);
             let grown = if grown >= self.bound { most } else { grown };
-            self.buffer.resize(grown + PADDING, 0);
+            self.grow(grown + PADDING);
         }
         if self.pending.start > 0 {
             self.buffer.copy_within(self.pending.clone(), 0);
@@ -116,6 +120,14 @@ impl Splitter {
         }
         let end = (self.buffer.len() - PADDING).min(self.pending.end + READ_BYTES);
         &mut self.buffer[self.pending.end..end]
+    }
+
+    fn grow(&mut self, size: usize) {
+        let mut buffer = BytesMut::zeroed(size + ALIGNMENT);
+        buffer.advance(buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT);
+        buffer.truncate(size);
+        buffer[self.pending.clone()].copy_from_slice(self.pending());
+        self.buffer = buffer;
     }
 
     /// Takes in the first `count` bytes of [`spare`](Self::spare).
