@@ -124,7 +124,7 @@ impl Judge {
         self.translator.as_ref()?.has_unstated_turn().then_some(&self.out.thread.id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn line(&mut self, line: Line, format: Option<Format>) -> Result<(), Error> {
         match self.try_line(line, format) {
             Err(error) if self.pass_over_bad_lines && self.state.conflict().is_none() => {

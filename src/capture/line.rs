@@ -6,6 +6,9 @@ use crate::json::{PADDING, Parser, Shortener, Validator, Value, is_blank};
 use crate::model::Remarks;
 use crate::runtimes::{AnyEvent, Decoded, Format};
 
+/// A first line of this length is mostly text, such as the instructions that open a rollout.
+const LONG_FIRST_LINE: usize = 2048;
+
 /// A line that is not blank.
 #[derive(Debug)]
 pub(super) struct Line {
@@ -66,7 +69,7 @@ pub(super) struct Decoder {
     pub(super) format: Option<Format>,
     pub(super) trust: Trust,
     shortener: Shortener,
-    validator: Validator,
+    pub(super) validator: Validator,
     pointer: Vec<String>,
     pub(super) bound: usize,
     skim: bool,
@@ -107,14 +110,26 @@ impl Decoder {
         if *text.first()? != b'{' {
             return self.prefixed(&mut padded[indent..], size);
         }
+        Some((self.object(&mut padded[indent..], size), false))
+    }
+
+    /// The kind of a line that starts with a brace. Its way down to the format's decoder is all
+    /// inlined, since each call would copy the event once more.
+    #[inline(always)]
+    pub(super) fn object(&mut self, padded: &mut [u8], len: usize) -> LineKind {
+        let text = padded[..len].trim_ascii_end();
         if let Some(event) = self.skimmed(text) {
-            return Some((LineKind::Event(event), false));
+            return LineKind::Event(event);
         }
-        let kind = self.json(&mut padded[indent..], size);
-        Some((kind.unwrap_or(LineKind::Malformed), false))
+        let len = text.len();
+        match self.outlined(padded, len) {
+            Some(kind) => kind,
+            None => self.parsed(padded, len).unwrap_or(LineKind::Malformed),
+        }
     }
 
     /// The event of a line that can be told from its first bytes, and hides nothing after them.
+    #[inline(always)]
     fn skimmed(&self, text: &[u8]) -> Option<Decoded<AnyEvent>> {
         let format = self.format.filter(|_| self.skim && text.ends_with(b"}"))?;
         let (event, unread) = format.skim(text)?;
@@ -152,19 +167,34 @@ impl Decoder {
     }
 
     /// The kind of a line that needs no tape.
-    #[inline]
+    #[inline(always)]
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
-        let Self { format, trust, validator, remarks, .. } = self;
+        let Self { trust, validator, remarks, .. } = self;
         let may_skip_tape = self.pointer.is_empty() && !remarks.activity && *trust != Trust::None;
-        format.filter(|format| may_skip_tape && format.is_bulk(&padded[..len]))?;
-        validator.read(padded, len, |event| translate(event, format, *trust, *remarks))
+        match self.format {
+            Some(format) if may_skip_tape && format.is_bulk(&padded[..len]) => {}
+            None if may_skip_tape && len >= LONG_FIRST_LINE => {}
+            _ => return None,
+        }
+        // What a spoiled outline makes of the format is not to be trusted.
+        let mut format = self.format;
+        let kind = validator.read(
+            padded,
+            len,
+            #[inline(always)]
+            |event| translate(event, &mut format, *trust, *remarks),
+        )?;
+        self.format = format;
+        Some(kind)
     }
 
     /// `None` if the text is not JSON.
     pub(super) fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
-        if let Some(kind) = self.outlined(padded, len) {
-            return Some(kind);
-        }
+        self.outlined(padded, len).or_else(|| self.parsed(padded, len))
+    }
+
+    #[inline(never)]
+    fn parsed(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
         let Self { parser, format, trust, shortener, pointer, scratch, .. } = self;
         let remarks = self.remarks;
         let shortens = pointer.is_empty()
@@ -238,29 +268,19 @@ impl LongLine {
     }
 }
 
+#[inline(always)]
 fn translate(
     value: Value<'_>,
     format: &mut Option<Format>,
     trust: Trust,
     remarks: Remarks,
 ) -> LineKind {
-    if trust != Trust::Full
-        && let Some(shown) = Format::recognise(value)
+    if (trust != Trust::Full || format.is_none())
+        && let Some(kind) = identify(value, format, trust)
     {
-        if trust == Trust::None {
-            *format = Some(shown);
-        } else if format.is_some_and(|own| own.runtime() != shown.runtime()) {
-            return other_format(shown, value);
-        }
+        return kind;
     }
-    let foreign = || LineKind::Foreign { carries_usage: value.carries_token_counts() };
-    let Some(own) = format.or_else(|| Format::recognise(value)) else {
-        // Any agent may start with a complaint, so that does not show the file to be no capture.
-        let is_complaint =
-            value.get("type").str() == Some("error") && !value.carries_token_counts();
-        return if is_complaint { LineKind::Text } else { foreign() };
-    };
-    *format = Some(own);
+    let Some(own) = *format else { return foreign(value) };
     let event = own.decode(value);
     if matches!(event, None | Some(Decoded::Unknown { .. }))
         && let Some(other) = Format::recognise(value).filter(|&other| other != own)
@@ -268,10 +288,29 @@ fn translate(
         return other_format(other, value);
     }
     match event {
-        None => foreign(),
+        None => foreign(value),
         Some(event) if remarks == Remarks::default() => LineKind::Event(event),
         Some(event) => LineKind::Event(own.with_remarks(event, value, remarks)),
     }
+}
+
+/// Lets `value` set a `format` that is in doubt. Returns its kind if it is no event of that one.
+#[inline(never)]
+fn identify(value: Value<'_>, format: &mut Option<Format>, trust: Trust) -> Option<LineKind> {
+    match (Format::recognise(value), *format) {
+        (Some(shown), Some(own)) if trust != Trust::None => {
+            return (own.runtime() != shown.runtime()).then(|| other_format(shown, value));
+        }
+        (shown, own) => *format = shown.or(own),
+    }
+    // Any agent may start with a complaint, so that does not show the file to be no capture.
+    let is_complaint = || value.get("type").str() == Some("error") && !value.carries_token_counts();
+    (format.is_none() && is_complaint()).then_some(LineKind::Text)
+}
+
+#[cold]
+fn foreign(value: Value<'_>) -> LineKind {
+    LineKind::Foreign { carries_usage: value.carries_token_counts() }
 }
 
 #[cold]

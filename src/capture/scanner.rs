@@ -5,7 +5,7 @@ use bytes::BytesMut;
 use super::Options;
 use super::line::{Decoder, Line, LineKind, LongLine, Trust, object_start};
 use super::spread::{DATA, Spread, opens_array, unindented};
-use crate::json::{Frame, OVERLAP, Parser, Splitter};
+use crate::json::{Frame, OVERLAP, Parser, Splitter, Validator};
 use crate::runtimes::Format;
 
 /// What a stream of server-sent events starts with.
@@ -20,6 +20,7 @@ const TELLING_BYTES: usize = 256;
 pub struct Buffers {
     lines: BytesMut,
     parser: Parser,
+    validator: Validator,
 }
 
 /// How a line that is over the bound is being read.
@@ -111,6 +112,7 @@ impl Scanner {
     pub(super) fn swap_buffers(&mut self, buffers: &mut Buffers) {
         self.splitter.swap_buffer(&mut buffers.lines);
         std::mem::swap(&mut self.decoder.parser, &mut buffers.parser);
+        std::mem::swap(&mut self.decoder.validator, &mut buffers.validator);
     }
 
     pub(super) fn format(&self) -> Option<Format> {
@@ -184,8 +186,13 @@ impl Scanner {
                     *lines += 1;
                     // Nearly every line is one whole object.
                     if len > 1 && matches!(padded, [b'{', b'"' | b'}', ..]) && !spread.is_open() {
-                        let (kind, prefixed) = decoder.line(padded, len)?;
-                        return Some(Line { number: *lines, kind, prefixed, oversized: false });
+                        let kind = decoder.object(padded, len);
+                        return Some(Line {
+                            number: *lines,
+                            kind,
+                            prefixed: false,
+                            oversized: false,
+                        });
                     }
                     if len > 0 || spread.is_open() {
                         other_line(padded, len, *lines, decoder, spread, data);

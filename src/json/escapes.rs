@@ -10,6 +10,11 @@ pub(super) struct Escapes {
 }
 
 impl Escapes {
+    #[inline(always)]
+    pub(super) fn pending(ends_in_escape: bool) -> Self {
+        Self { ends_in_escape }
+    }
+
     /// Whether the first byte of the next block is escaped.
     #[inline(always)]
     pub(super) fn is_pending(self) -> bool {

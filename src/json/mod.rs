@@ -4,6 +4,7 @@
 pub(crate) mod condense;
 mod escapes;
 pub(crate) mod head;
+mod long_text;
 mod outline;
 mod parser;
 mod search;
@@ -14,7 +15,7 @@ mod value;
 
 pub use self::parser::Parser;
 pub(crate) use self::parser::is_blank;
-pub(crate) use self::search::Word;
+pub(crate) use self::search::{Word, nearby};
 pub use self::shorten::Shortener;
 pub use self::splitter::{Frame, MAX_EVENT_BYTES, Splitter};
 pub(crate) use self::splitter::{OVERLAP, PADDING};

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 
 use super::parser::SURROGATE_MARK;
+use super::search::nearby;
 
 /// Runs `$body` for each `$index` below `$count`. In a loop, the names of a pick would not be
 /// constants, and each comparison with a key would cost several times as much.
@@ -22,7 +23,7 @@ macro_rules! unrolled {
 pub(super) use unrolled;
 
 /// The colons of one block between two brackets, which are those of one object.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Keys {
     /// The offset of the block in the line.
     pub(super) block: u32,
@@ -35,7 +36,7 @@ pub(super) struct Keys {
 #[derive(Debug)]
 pub(super) struct Outline<'a> {
     text: &'a str,
-    /// The text, and at least eight more bytes.
+    /// The text, and at least 64 more bytes.
     padded: &'a [u8],
     keys: &'a [Keys],
     is_spoiled: Cell<bool>,
@@ -103,10 +104,13 @@ impl<'a> Spot<'a> {
                 let colon = own.block + colons.trailing_zeros();
                 colons &= colons - 1;
                 let end = colon as usize - 1;
-                let last = word_before(padded, end);
+                // Most keys differ from a name in their last letter already.
+                let letter = padded.get(end.wrapping_sub(1)).copied();
                 unrolled!(index in N, {
                     let (name, (word, mask)) = (names[index], last_word(names[index]));
-                    if last & mask == word && (name.len() < 8 || ends_in_key(&padded[..end], name)) {
+                    if letter == Some((word >> 56) as u8)
+                        && word_before(padded, end) & mask == word
+                        && (name.len() < 8 || ends_in_key(&padded[..end], name)) {
                         places[index] = Self::new(self.outline, colon + 1, next, depth + 1).place;
                         continue;
                     }
@@ -122,10 +126,11 @@ impl<'a> Spot<'a> {
 
     /// The text of a string that needs no unescaping, and cannot pass for a lone surrogate.
     pub(super) fn str(self) -> Option<&'a str> {
-        let rest = self.outline.text[self.at()..].strip_prefix('"')?;
+        let (Outline { text, padded, .. }, start) = (self.outline, self.at() + 1);
+        let rest = padded.get(self.at()..)?.strip_prefix(b"\"")?;
         let mark = SURROGATE_MARK.encode_utf8(&mut [0; 4]).as_bytes()[0];
-        let end = memchr::memchr3(b'"', b'\\', mark, rest.as_bytes())?;
-        if rest.as_bytes()[end] == b'"' { Some(&rest[..end]) } else { self.spoil() }
+        let len = nearby([b'"', b'\\', mark], rest)?;
+        if rest[len] == b'"' { text.get(start..start + len) } else { self.spoil() }
     }
 
     /// Whether it is a string that starts with `opening`, which has only printable ASCII.
@@ -148,7 +153,8 @@ impl<'a> Spot<'a> {
     /// The value of a whole number that is not negative and has at most 15 digits.
     pub(super) fn number(self) -> Option<f64> {
         let mut number = 0;
-        for (len, &byte) in self.bytes().iter().enumerate().take(16) {
+        for (len, &byte) in self.outline.padded[self.at()..].first_chunk::<16>()?.iter().enumerate()
+        {
             match byte {
                 b'0'..=b'9' => number = number * 10 + i64::from(byte - b'0'),
                 b'-' | b'.' => break,

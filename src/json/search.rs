@@ -1,10 +1,10 @@
-//! Finds a short word in bytes that are not parsed.
+//! Finds a short word or a byte in bytes that are not parsed.
 //!
 //! With `--skim` nearly every byte is searched like this and read no further. `memmem` takes 32 bytes
 //! at a time and has a cost for each call, and most lines are short.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 use super::escapes::BLOCK;
 
@@ -44,25 +44,47 @@ impl Word {
         starts: usize,
         is_at: impl Fn(usize) -> bool,
     ) -> bool {
-        let [first, middle, last] = [0, self.bytes.len() / 2, self.bytes.len() - 1];
-        let (a, b, c) =
-            (&text[first..][..starts], &text[middle..][..starts], &text[last..][..starts]);
-        let (x, y, z) = (self.bytes[first], self.bytes[middle], self.bytes[last]);
-        let mut at = 0;
-        loop {
-            let found = u8x64::from_slice(simd, &a[at..at + BLOCK]).simd_eq(x)
-                & u8x64::from_slice(simd, &b[at..at + BLOCK]).simd_eq(y)
-                & u8x64::from_slice(simd, &c[at..at + BLOCK]).simd_eq(z);
-            if found.any_true() && any_bit(found.to_bitmask(), |bit| is_at(at + bit)) {
-                return true;
+        let places = [0, self.bytes.len() / 2, self.bytes.len() - 1];
+        let [x, y, z] = places.map(|place| self.bytes[place]);
+        // The last block overlaps the one before it.
+        for from in [0, starts - BLOCK] {
+            let [a, b, c] = places.map(|place| text[place..][from..starts].as_chunks().0);
+            for (nth, ((a, b), c)) in a.iter().zip(b).zip(c).enumerate() {
+                let found = u8x64::load_array_ref(simd, a).simd_eq(x)
+                    & u8x64::load_array_ref(simd, b).simd_eq(y)
+                    & u8x64::load_array_ref(simd, c).simd_eq(z);
+                let at = from + nth * BLOCK;
+                if found.any_true() && any_bit(found.to_bitmask(), |bit| is_at(at + bit)) {
+                    return true;
+                }
             }
-            if at == starts - BLOCK {
-                return false;
-            }
-            // The last block overlaps the one before it.
-            at = (at + BLOCK).min(starts - BLOCK);
         }
+        false
     }
+}
+
+/// Where `text` first has one of the `stops`, for a stop that is only a few dozen bytes away.
+/// `memchr` would spend longer on choosing its vectors than on the search.
+#[inline]
+pub(crate) fn nearby<const N: usize>(stops: [u8; N], text: &[u8]) -> Option<usize> {
+    dispatch!(Level::baseline(), simd => first_of(simd, stops, text))
+}
+
+#[inline(always)]
+fn first_of<S: Simd, const N: usize>(simd: S, stops: [u8; N], text: &[u8]) -> Option<usize> {
+    let mut rest = text;
+    while let Some((chunk, after)) = rest.split_first_chunk() {
+        let bytes = u8x16::load_array_ref(simd, chunk);
+        let mut found = bytes.simd_eq(stops[0]);
+        for &stop in &stops[1..] {
+            found |= bytes.simd_eq(stop);
+        }
+        if let bits @ 1.. = found.to_bitmask() {
+            return Some(text.len() - rest.len() + bits.trailing_zeros() as usize);
+        }
+        rest = after;
+    }
+    Some(text.len() - rest.len() + rest.iter().position(|byte| stops.contains(byte))?)
 }
 
 #[cold]
@@ -73,6 +95,15 @@ fn any_bit(bits: u64, holds: impl Fn(usize) -> bool) -> bool {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_nearby_stop_is_found_where_memchr_finds_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for len in (0..70).cycle().take(2000) {
+            let text: Vec<u8> = (0..len).map(|_| rng.u8(..64)).collect();
+            assert_eq!(super::nearby([0, 63], &text), memchr::memchr2(0, 63, &text));
+        }
+    }
+
     #[test]
     fn a_word_is_found_where_a_plain_search_finds_it() {
         let mut rng = fastrand::Rng::with_seed(1);

@@ -152,6 +152,7 @@ impl Splitter {
     }
 
     /// The next line or piece, or `None` if more input is needed.
+    #[inline(always)]
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
         let found = if self.splits_at_returns {
             self.find_return_or_newline()
@@ -174,6 +175,7 @@ impl Splitter {
         })
     }
 
+    #[inline(never)]
     fn find_return_or_newline(&mut self) -> Option<usize> {
         let first = *self.buffer[self.pending.clone()].first()?;
         if std::mem::take(&mut self.after_return) && first == b'\n' {

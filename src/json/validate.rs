@@ -10,26 +10,27 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
-use super::Value;
 use super::escapes::{BLOCK, Escapes};
 use super::outline::{Keys, Outline};
+use super::{Value, long_text};
 
 /// One bit of a word says whether each open container is an object.
 const MAX_DEPTH: u32 = u64::BITS;
 
-/// A line with more runs of keys is left to the parser.
+/// A line with this many runs of keys is left to the parser.
 const MAX_KEYS: usize = 1024;
 
 /// Validates lines with the widest vectors that the processor has.
 #[derive(Clone, Debug)]
 pub struct Validator {
     level: Level,
-    keys: Vec<Keys>,
+    /// It is made for the first line.
+    keys: Option<Box<[Keys; MAX_KEYS]>>,
 }
 
 impl Default for Validator {
     fn default() -> Self {
-        Self { level: Level::new(), keys: Vec::new() }
+        Self { level: Level::new(), keys: None }
     }
 }
 
@@ -40,14 +41,14 @@ impl Validator {
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         levels.extend(Level::new().as_avx2().map(Level::Avx2));
         levels.push(Level::new());
-        levels.into_iter().map(|level| Self { level, keys: Vec::new() }).collect()
+        levels.into_iter().map(|level| Self { level, keys: None }).collect()
     }
 
     /// Returns just what [`Parser::parse`](super::Parser::parse) would, or `None` if it takes the
     /// parser to tell: the text is no plainly written object, or `read` asked too much of it.
     ///
     /// At least 64 bytes must follow the text.
-    #[inline]
+    #[inline(always)]
     pub fn read<T>(
         &mut self,
         padded: &[u8],
@@ -59,87 +60,59 @@ impl Validator {
         (!outline.is_spoiled()).then_some(result)
     }
 
+    #[inline(always)]
     fn outline<'a>(&'a mut self, padded: &'a [u8], len: usize) -> Option<Outline<'a>> {
         let Self { level, keys } = self;
-        keys.clear();
-        keys.reserve_exact(MAX_KEYS);
+        let keys = keys.get_or_insert_with(no_keys);
         u32::try_from(len).ok()?;
-        dispatch!(*level, simd => validate(simd, padded, len, keys))?;
+        let runs = dispatch!(*level, simd => validate(simd, padded, len, keys))?;
+        let keys = keys[..MAX_KEYS - 1].get(..runs)?;
         Some(Outline::new(simdutf8::basic::from_utf8(&padded[..len]).ok()?, padded, keys))
     }
 }
 
+#[cold]
+fn no_keys() -> Box<[Keys; MAX_KEYS]> {
+    Box::new([Keys::default(); MAX_KEYS])
+}
+
+/// Returns how many runs of `keys` the line has, which may be more than there was room for.
 #[inline(always)]
-fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, keys: &mut Vec<Keys>) -> Option<()> {
+fn validate<S: Simd>(
+    simd: S,
+    padded: &[u8],
+    len: usize,
+    keys: &mut [Keys; MAX_KEYS],
+) -> Option<usize> {
     let text = padded.get(..len).filter(|text| text.starts_with(b"{"))?;
     let (blocks, _) = padded.get(..len.next_multiple_of(BLOCK))?.as_chunks::<BLOCK>();
     let (mut escapes, mut grammar, mut nth) = (Escapes::default(), Grammar::new(), 0);
+    let mut lowest = u8x64::splat(simd, b' ');
     while let Some(block) = blocks.get(nth) {
         let bytes = u8x64::load_array_ref(simd, block);
         let backslashes = bytes.simd_eq(b'\\').to_bitmask();
         let mut quotes = bytes.simd_eq(b'"').to_bitmask();
         if backslashes != 0 || escapes.is_pending() {
             let escaped = escapes.next(backslashes);
-            check_escapes(text, nth * BLOCK, escaped & !(quotes | backslashes | letters(bytes)))?;
+            check_escapes(text, nth * BLOCK, escaped & !(quotes | long_text::letters(bytes)))?;
             quotes &= !escaped;
         }
+        let mut live = u64::MAX;
+        if let rest @ ..BLOCK = len - nth * BLOCK {
+            live = (1 << rest) - 1;
+            (bytes.simd_lt(b' ').to_bitmask() & live == 0).then_some(())?;
+        } else {
+            lowest = lowest.min(bytes);
+        }
         if quotes == 0 && grammar.is_in_text() {
-            bytes.simd_ge(b' ').all_true().then_some(())?;
-            (nth, escapes) = pass_text(simd, text, nth + 1, escapes)?;
+            (nth, escapes) = long_text::pass(simd, text, nth + 1, escapes)?;
             continue;
         }
-        let folded = bytes | 0x20;
-        let kinds = Kinds {
-            quotes,
-            backslashes,
-            controls: bytes.simd_lt(b' ').to_bitmask(),
-            openers: folded.simd_eq(b'{').to_bitmask(),
-            closers: folded.simd_eq(b'}').to_bitmask(),
-            colons: bytes.simd_eq(b':').to_bitmask(),
-            commas: bytes.simd_eq(b',').to_bitmask(),
-            zeros: bytes.simd_eq(b'0').to_bitmask(),
-            digits: (bytes - b'0').simd_le(9).to_bitmask(),
-        };
-        grammar.block(text, nth * BLOCK, kinds, keys)?;
+        grammar.block(text, nth * BLOCK, Block { bytes, live, quotes, backslashes }, keys)?;
         nth += 1;
     }
-    (grammar.depth == 0).then_some(())
-}
-
-/// Checks the blocks from the `nth` on that lie wholly within the open string, and returns the
-/// first that does not. Most bytes pass through here, so it keeps the registers to itself.
-#[inline(never)]
-fn pass_text<S: Simd>(
-    simd: S,
-    text: &[u8],
-    mut nth: usize,
-    mut escapes: Escapes,
-) -> Option<(usize, Escapes)> {
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            let (blocks, _) = text.as_chunks::<BLOCK>();
-            let mut lowest = u8x64::splat(simd, b' ');
-            while let Some(block) = blocks.get(nth) {
-                let (bytes, mut next) = (u8x64::load_array_ref(simd, block), escapes);
-                let quotes = bytes.simd_eq(b'"').to_bitmask();
-                let backslashes = bytes.simd_eq(b'\\').to_bitmask();
-                let escaped = next.next(backslashes);
-                let rare = escaped & !(quotes | backslashes | letters(bytes));
-                if quotes & !escaped | rare != 0 {
-                    break;
-                }
-                (lowest, escapes, nth) = (lowest.min(bytes), next, nth + 1);
-            }
-            lowest.simd_ge(b' ').all_true().then_some((nth, escapes))
-        },
-    )
-}
-
-/// The letters of the common escapes.
-#[inline(always)]
-fn letters<S: Simd>(bytes: u8x64<S>) -> u64 {
-    (bytes.simd_eq(b'n') | bytes.simd_eq(b't') | bytes.simd_eq(b'r')).to_bitmask()
+    lowest.simd_ge(b' ').all_true().then_some(())?;
+    (grammar.depth == 0).then_some(grammar.runs)
 }
 
 /// Checks the bytes of the block at `at` that follow a backslash, as far as they are in `text`.
@@ -156,18 +129,13 @@ fn check_escapes(text: &[u8], at: usize, mut escaped: u64) -> Option<()> {
     Some(())
 }
 
-/// Where a block has each kind of byte, in a string or not. Escaped quotes are left out.
+/// A block, with a bit for each byte that is of the line, a quote without an escape, or a backslash.
 #[derive(Clone, Copy)]
-struct Kinds {
+struct Block<S: Simd> {
+    bytes: u8x64<S>,
+    live: u64,
     quotes: u64,
     backslashes: u64,
-    controls: u64,
-    openers: u64,
-    closers: u64,
-    colons: u64,
-    commas: u64,
-    zeros: u64,
-    digits: u64,
 }
 
 /// One kind of byte in the previous block.
@@ -191,6 +159,8 @@ struct Grammar {
     depth: u32,
     /// A bit for each open container, the innermost lowest. It is set for an object.
     objects: u64,
+    /// How many runs of keys were filed.
+    runs: usize,
     /// The words and numbers before here have been checked.
     checked: usize,
     openers: Previous,
@@ -214,38 +184,45 @@ impl Grammar {
     }
 
     #[inline(always)]
-    fn block(&mut self, text: &[u8], at: usize, kinds: Kinds, keys: &mut Vec<Keys>) -> Option<()> {
-        let live = u64::MAX >> (at + BLOCK).saturating_sub(text.len());
+    fn block<S: Simd>(
+        &mut self,
+        text: &[u8],
+        at: usize,
+        Block { bytes, live, quotes, backslashes }: Block<S>,
+        keys: &mut [Keys; MAX_KEYS],
+    ) -> Option<()> {
         // From each opening quote up to its closing one.
-        let strings = running_parity(kinds.quotes) ^ self.string;
+        let strings = running_parity(quotes) ^ self.string;
         self.string = (strings.cast_signed() >> 63).cast_unsigned();
-        let outside = !(strings | kinds.quotes) & live;
-        let (openers, closers) = (kinds.openers & outside, kinds.closers & outside);
-        let (colons, commas) = (kinds.colons & outside, kinds.commas & outside);
+        let outside = !(strings | quotes) & live;
+        let openers = (bytes | 0x20).simd_eq(b'{').to_bitmask() & outside;
+        let closers = (bytes | 0x20).simd_eq(b'}').to_bitmask() & outside;
+        let colons = bytes.simd_eq(b':').to_bitmask() & outside;
+        let commas = bytes.simd_eq(b',').to_bitmask() & outside;
         let scalars = outside & !(openers | closers | colons | commas);
         let scalar_starts = scalars & !self.scalars.after(scalars);
-        let string_starts = strings & kinds.quotes;
-        let starts = string_starts | openers | scalar_starts;
-
-        let in_objects = self.brackets(text, at, openers | closers, colons, keys)?;
+        let starts = strings & quotes | openers | scalar_starts;
         let after_colons = self.colons.after(colons);
         let expected =
             after_colons | self.commas.after(commas) | self.openers.after(openers) & !closers;
-        let key_starts = starts & in_objects & !after_colons;
+        ((expected ^ starts) & live == 0).then_some(())?;
+        if scalars != 0 {
+            // A number that fills a block may be too large for the parser.
+            (scalars != u64::MAX).then_some(())?;
+            let digits = (bytes - b'0').simd_le(9).to_bitmask();
+            let zeros = bytes.simd_eq(b'0').to_bitmask();
+            self.scalars(text, at, scalars & !digits | scalar_starts & zeros)?;
+        }
+
+        let in_objects = self.brackets(text, at, openers | closers, colons, keys)?;
+        let key_starts = starts & !after_colons & in_objects;
         // Adding its first bit clears a string, and sets the bit of its closing quote.
         let cleared;
         (cleared, self.is_in_key) = strings.carrying_add(key_starts, self.is_in_key);
-        let wrong = (expected ^ starts)
-            | key_starts & !string_starts
+        let wrong = key_starts & !strings
             | (self.key_ends.after(cleared & !strings) ^ colons)
-            | strings & !cleared & kinds.backslashes
-            | kinds.controls;
-        // A number that fills a block may be too large for the parser.
-        if wrong & live != 0 || scalars == u64::MAX {
-            return None;
-        }
-        let unusual = scalars & !kinds.digits | scalar_starts & kinds.zeros;
-        if unusual == 0 { Some(()) } else { self.scalars(text, at, unusual) }
+            | strings & !cleared & backslashes;
+        (wrong & live == 0).then_some(())
     }
 
     /// Pairs the `brackets` and files the `colons` by depth. Returns the bytes that are directly
@@ -257,16 +234,16 @@ impl Grammar {
         at: usize,
         mut brackets: u64,
         mut colons: u64,
-        keys: &mut Vec<Keys>,
+        keys: &mut [Keys; MAX_KEYS],
     ) -> Option<u64> {
         let mut in_objects = (self.objects & 1).wrapping_neg();
         loop {
             // Up to and including the next bracket, or all of the block.
             let before = brackets ^ brackets.wrapping_sub(1);
-            if colons & before != 0 {
-                (keys.len() < keys.capacity()).then_some(())?;
-                keys.push(Keys { block: at as u32, colons: colons & before, depth: self.depth });
-            }
+            // An empty run is written over by the next, which saves a branch.
+            let run = Keys { block: at as u32, colons: colons & before, depth: self.depth };
+            keys[self.runs % MAX_KEYS] = run;
+            self.runs += usize::from(run.colons != 0);
             if brackets == 0 {
                 return Some(in_objects);
             }
@@ -289,14 +266,15 @@ impl Grammar {
     /// Checks the words and numbers with an `unusual` byte: no digit, or a zero at the start.
     #[inline(always)]
     fn scalars(&mut self, text: &[u8], at: usize, mut unusual: u64) -> Option<()> {
-        loop {
-            let done = self.checked.saturating_sub(at) as u32;
-            unusual &= u64::MAX.unbounded_shl(done);
-            if unusual == 0 {
-                return Some(());
+        while unusual != 0 {
+            let first = at + unusual.trailing_zeros() as usize;
+            if first >= self.checked {
+                self.checked = scalar_end(text, first)?;
             }
-            self.checked = scalar_end(text, at + unusual.trailing_zeros() as usize)?;
+            // Adding its first bit clears a run of them.
+            unusual &= unusual.wrapping_add(unusual & unusual.wrapping_neg());
         }
+        Some(())
     }
 }
 

@@ -30,7 +30,7 @@ enum Surrogates {
 }
 
 impl<'a> Value<'a> {
-    const ABSENT: Self = Self::on_tape(&[], false);
+    pub(crate) const ABSENT: Self = Self::on_tape(&[], false);
 
     #[inline(always)]
     pub(super) const fn on_tape(nodes: &'a [Node<'a>], marked: bool) -> Self {
@@ -298,7 +298,7 @@ impl<'a> Value<'a> {
 }
 
 /// Takes the first value, with all its descendants, off the front of `nodes`.
-#[inline]
+#[inline(always)]
 fn split_value<'a>(nodes: &mut &'a [Node<'a>]) -> Option<&'a [Node<'a>]> {
     let descendants = match nodes.first()? {
         Node::Object { count, .. } | Node::Array { count, .. } => *count,

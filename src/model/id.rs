@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
+use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -85,7 +86,7 @@ pub(crate) const LOCAL: &str = "local-";
 
 /// The id of a request that is known only by where it left its thread's counter.
 pub(crate) fn at_level(key: Fingerprint, level: u64) -> Box<str> {
-    format!("{LOCAL}{key}-{level}").into()
+    written(format_args!("{LOCAL}{key}-{level}"))
 }
 
 /// The level in an id that [`at_level`] made.
@@ -94,7 +95,12 @@ pub(crate) fn level(id: &str) -> Option<u64> {
 }
 
 pub(crate) fn local(name: impl fmt::Display) -> Id {
-    format!("{LOCAL}{name}").into()
+    written(format_args!("{LOCAL}{name}"))
+}
+
+/// Writes an id on the stack if it fits, so that it is allocated once and at its final size.
+pub(crate) fn written<T: From<String> + for<'a> From<&'a str>>(id: fmt::Arguments<'_>) -> T {
+    ArrayString::<80>::try_from(id).map_or_else(|_| id.to_string().into(), |id| id.as_str().into())
 }
 
 /// `text` as an id, for one that event after event repeats. They share one copy.

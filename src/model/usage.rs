@@ -171,13 +171,12 @@ impl Usage {
     }
 
     fn combine(self, other: Self, operation: impl Fn(u64, u64) -> Option<u64>) -> Option<Self> {
-        let mut fields = self.tokens().fields();
-        for (field, other) in fields.iter_mut().zip(other.tokens().fields()) {
-            *field = match field.zip(other) {
-                Some((ours, theirs)) => Some(operation(ours, theirs)?),
-                None => None,
-            };
-        }
+        let (ours, theirs) = (self.tokens().fields(), other.tokens().fields());
+        let field = |at: usize| match ours[at].zip(theirs[at]) {
+            Some((ours, theirs)) => operation(ours, theirs).map(Some),
+            None => Some(None),
+        };
+        let fields = [field(0)?, field(1)?, field(2)?, field(3)?, field(4)?, field(5)?];
         let lifetime = |at: usize| operation(self.lifetimes[at].into(), other.lifetimes[at].into());
         let lifetimes = [0, 1].map(|at| lifetime(at).unwrap_or(0));
         Some(Self::new(Tokens::from_fields(fields))?.with_lifetimes(lifetimes))

@@ -11,6 +11,7 @@ mod gemini;
 mod normalized;
 mod opencode;
 
+mod by_thread;
 mod emitter;
 mod open_turn;
 mod place;
@@ -20,6 +21,7 @@ mod spec;
 mod store;
 mod translate;
 
+use self::by_thread::ByThread;
 pub(crate) use self::emitter::{Emitter, Statement};
 pub(crate) use self::open_turn::OpenTurn;
 pub(crate) use self::place::{Place, Scope, ThreadKey};

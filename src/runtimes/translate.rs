@@ -153,7 +153,7 @@ impl<E> Decoded<E> {
 #[inline(always)]
 pub(crate) fn string_after<'a>(text: &'a [u8], opening: &str) -> Option<(&'a [u8], &'a [u8])> {
     let rest = text.strip_prefix(opening.as_bytes())?;
-    let end = memchr::memchr2(b'"', b'\\', &rest[..rest.len().min(80)])?;
+    let end = crate::json::nearby([b'"', b'\\'], &rest[..rest.len().min(80)])?;
     Some((&rest[..end], rest[end..].strip_prefix(b"\"")?))
 }
 

@@ -43,7 +43,8 @@ impl Translator for OpenCodeExport {
             let [info, parts] = message.pick(["info", "parts"]);
             if info.is_object() && parts.is_array() {
                 events.extend(part::message(info).map(Decoded::Event));
-                events.extend(parts.elements().map(|body| part::typed_part(body, id, None)));
+                events
+                    .extend(parts.elements().map(|body| part::typed_part(body, id, Value::ABSENT)));
             } else {
                 events.push(response::message(message, id.id()));
             }

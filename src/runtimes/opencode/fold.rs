@@ -1,6 +1,6 @@
 //! Folds OpenCode's parts into requests and the messages that hold them.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::audit::{self, Audit, Originals};
@@ -10,11 +10,11 @@ use crate::model::{
     About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, Outcome, Request, Role, Time, Total,
     Until, Usage, Verdict,
 };
-use crate::runtimes::{Container, Emitter, FormatSpec};
+use crate::runtimes::{ByThread, Container, Emitter, FormatSpec};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Sessions {
-    sessions: HashMap<Id, Session>,
+    sessions: ByThread<Session>,
     audit: Option<Audit>,
     originals: Originals,
 }
@@ -37,7 +37,7 @@ struct Session {
 }
 
 /// The message that the last event was about.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Current {
     message: Message,
     time: Option<Time>,
@@ -74,7 +74,7 @@ impl Sessions {
         if let Update::Session(session) = &kind {
             self.begin_audit(session, is_v2, out);
         }
-        let session = self.sessions.entry(out.thread.id.clone()).or_default();
+        let session = self.sessions.of(&out.thread.id);
         if is_v2 && !session.is_v2 {
             session.turn_out_v2(out);
         }
@@ -139,7 +139,7 @@ impl Sessions {
     pub(super) fn close(&mut self, out: &mut Emitter) {
         self.audit.take().into_iter().for_each(|audit| audit.settle(out));
         self.originals.close(out);
-        for (id, session) in &mut self.sessions {
+        for (id, session) in self.sessions.iter_mut() {
             out.enter(id);
             session.state_unanswered(false, out);
         }
@@ -333,7 +333,7 @@ impl Session {
         out: &mut Emitter,
     ) -> &mut Current {
         self.unanswered = None;
-        let mut starts = HashSet::new();
+        let mut starts = None;
         if let Some(mut last) = self.current.take_if(|current| current.message.key != key) {
             let goes_on = last.may_recover
                 || matches!(
@@ -354,15 +354,20 @@ impl Session {
                 last.state(out);
             }
             last.starts.clear();
-            starts = last.starts;
+            starts = Some(last.starts);
         }
         self.current.get_or_insert_with(|| {
             let settled = spec(out).is_some_and(FormatSpec::is_record);
             Current {
                 message: Message { key, settled, ..Message::default() },
                 time,
-                starts,
-                ..Current::default()
+                starts: starts.unwrap_or_default(),
+                model: None,
+                provider: None,
+                prompt: None,
+                is_compaction: false,
+                may_recover: false,
+                last_finish: None,
             }
         })
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::response::Response;
-use super::tokens;
+use super::tokens::Counts;
 use crate::json::Value;
 use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version, id};
 use crate::runtimes::Decoded;
@@ -115,11 +115,12 @@ pub(super) fn outcome(finish_reason: &str) -> Outcome {
 pub(super) fn session(info: Value<'_>, is_whole: bool) -> SessionEvent {
     let [id, time, totals, directory, parent, version] =
         info.pick(["id", "time", "tokens", "directory", "parentID", "version"]);
-    let total = is_whole.then(|| tokens::disjoint(totals)).flatten().map(|usage| SessionTotal {
-        usage,
-        updated: millis(time.get("updated")),
-        has_copies: info.get("fork").is_nothing(),
-    });
+    let total =
+        is_whole.then(|| Counts::of(totals).disjoint()).flatten().map(|usage| SessionTotal {
+            usage,
+            updated: millis(time.get("updated")),
+            has_copies: info.get("fork").is_nothing(),
+        });
     let kind = Update::Session(Box::new(Session {
         parent: parent.id(),
         version: version.str().and_then(Version::parse),
@@ -174,7 +175,7 @@ pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
 pub(super) fn typed_part(
     body: Value<'_>,
     session: Value<'_>,
-    time: Option<Time>,
+    time: Value<'_>,
 ) -> Decoded<SessionEvent> {
     body.get("type").str().map_or(Decoded::MALFORMED, |name| part(name, body, session, time))
 }
@@ -184,7 +185,7 @@ pub(super) fn part(
     name: &str,
     part: Value<'_>,
     session: Value<'_>,
-    time: Option<Time>,
+    time: Value<'_>,
 ) -> Decoded<SessionEvent> {
     let [id, own_session, message, v2_id, tool_name, state, synthetic, times] =
         part.pick(["id", "sessionID", "messageID", "partID", "tool", "state", "synthetic", "time"]);
@@ -211,12 +212,13 @@ pub(super) fn part(
                 return Decoded::BAD_USAGE;
             };
             let [tokens, reason] = part.pick(["tokens", "reason"]);
-            has_drifted = tokens::has_drifted(tokens) || tokens::has_moved_cache(part, tokens);
-            let disjoint = tokens::disjoint(tokens);
-            let as_v2 = disjoint.filter(|_| tokens.get("total").is_nothing());
+            let counts = Counts::of(tokens);
+            has_drifted = counts.has_drifted() || counts.has_moved_cache(part);
+            let disjoint = counts.disjoint();
+            let as_v2 = disjoint.filter(|_| counts.lacks_total());
             Update::StepFinish(Box::new(Step {
                 id: id.into(),
-                usage: tokens::read(tokens),
+                usage: counts.read(),
                 as_v2: as_v2.and_then(|usage| Some((message.id_str()?.into(), usage))),
                 fields_sum: disjoint.map_or(0, Usage::total),
                 outcome: outcome(reason.str().unwrap_or_default()),
@@ -241,7 +243,7 @@ pub(super) fn part(
     }
     let message = message_id.map(Fingerprint::of_repeated);
     let session = own_id.or(outer_id).map(id::repeated);
-    Decoded::Event(SessionEvent { session, message, time, is_v2: is_v2(), kind })
+    Decoded::Event(SessionEvent { session, message, time: millis(time), is_v2: is_v2(), kind })
         .drifted_if(has_drifted)
 }
 

@@ -1,7 +1,7 @@
 //! The messages of OpenCode 2, which are the same in its store and its exports.
 
 use super::part::{self, SessionEvent, Update, millis};
-use super::tokens;
+use super::tokens::Counts;
 use crate::json::Value;
 use crate::model::{Fingerprint, Id, Item, Outcome, Time, Usage};
 use crate::runtimes::Decoded;
@@ -38,7 +38,7 @@ impl Response {
             id: id.into(),
             model: model.get("id").id(),
             provider: model.get("providerID").id(),
-            usage: tokens::disjoint(tokens),
+            usage: Counts::of(tokens).disjoint(),
             outcome,
             has_begun: error.get("status").count().is_none_or(|status| status < 400),
             is_compaction: false,
@@ -54,7 +54,7 @@ impl Response {
         time: Option<Time>,
         tokens: Value<'_>,
     ) -> Decoded<SessionEvent> {
-        if !tokens.is_nothing() && tokens::disjoint(tokens).is_none() {
+        if !tokens.is_nothing() && Counts::of(tokens).disjoint().is_none() {
             return Decoded::BAD_USAGE;
         }
         let message = Some(Fingerprint::of(&self.id));
@@ -62,7 +62,7 @@ impl Response {
             message,
             ..SessionEvent::new(session, time, Update::Response(Box::new(self))).of_v2()
         };
-        Decoded::Event(event).drifted_if(tokens::has_drifted(tokens))
+        Decoded::Event(event).drifted_if(Counts::of(tokens).has_drifted())
     }
 }
 

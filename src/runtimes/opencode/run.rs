@@ -34,9 +34,10 @@ impl Translator for OpenCodeRun {
     #[inline]
     fn is_bulk(line: &[u8]) -> bool {
         let name = line.strip_prefix(br#"{"type":""#).unwrap_or_default();
-        ["text\"", "tool_use\"", "reasoning\"", "step_start\""]
-            .iter()
-            .any(|bulk| name.starts_with(bulk.as_bytes()))
+        name.starts_with(b"text\"")
+            || name.starts_with(b"tool_use\"")
+            || name.starts_with(b"reasoning\"")
+            || name.starts_with(b"step_start\"")
     }
 
     #[inline]
@@ -87,7 +88,7 @@ fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         }
         other => return Some(Decoded::unknown(&[other], event)),
     };
-    Some(part(part_type, body, session, millis(time)))
+    Some(part(part_type, body, session, time))
 }
 
 fn skim(line: &[u8]) -> Option<Decoded<SessionEvent>> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::fold::Sessions;
-use super::part::{self, SessionEvent, Update, millis};
+use super::part::{self, SessionEvent, Update};
 use super::{STEP_MARKERS, server_v2};
 use crate::json::{Value, Word};
 use crate::model::Code;
@@ -71,7 +71,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
     }
     let [info, body, session, time] = properties.pick(["info", "part", "sessionID", "time"]);
     let known = match name {
-        "message.part.updated" => return Some(part::typed_part(body, session, millis(time))),
+        "message.part.updated" => return Some(part::typed_part(body, session, time)),
         "message.updated" => {
             return Some(part::message(info).map_or(Decoded::Ignored, Decoded::Event));
         }

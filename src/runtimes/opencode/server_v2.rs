@@ -2,7 +2,7 @@
 
 use super::part::{self, SessionEvent, Update, millis};
 use super::response::{Response, ending};
-use super::tokens;
+use super::tokens::Counts;
 use crate::json::Value;
 use crate::model::{Fingerprint, Item};
 use crate::runtimes::Decoded;
@@ -24,9 +24,9 @@ pub(super) fn decode(name: &str, event: Value<'_>) -> Decoded<SessionEvent> {
             )
         }
         "session.usage.updated" => {
-            match tokens::disjoint(counts).filter(|_| session.id_str().is_some()) {
+            match Counts::of(counts).disjoint().filter(|_| session.id_str().is_some()) {
                 Some(usage) => {
-                    update(Update::Spent(usage.into())).drifted_if(tokens::has_drifted(counts))
+                    update(Update::Spent(usage.into())).drifted_if(Counts::of(counts).has_drifted())
                 }
                 None => Decoded::BAD_USAGE,
             }

@@ -41,7 +41,7 @@ impl Translator for OpenCodeStorage {
         let [id, session, message] = event.pick(["id", "sessionID", "messageID"]);
         id.id_str()?;
         Some(match (session.exists(), message.exists()) {
-            (_, true) => part::typed_part(event, session, None),
+            (_, true) => part::typed_part(event, session, Value::ABSENT),
             (true, false) => part::message(event).map_or(Decoded::Ignored, Decoded::Event),
             (false, false) => Decoded::Event(part::session(event, true)),
         })

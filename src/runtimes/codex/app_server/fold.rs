@@ -8,12 +8,12 @@ use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState, Until,
     Usage, Verdict, id,
 };
-use crate::runtimes::Emitter;
 use crate::runtimes::codex::shared::Snapshot;
+use crate::runtimes::{ByThread, Emitter};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexAppServer {
-    threads: HashMap<Id, Thread>,
+    threads: ByThread<Thread>,
     /// The thread of each turn, for replies that name only a turn.
     turn_threads: HashMap<Id, Id>,
 }
@@ -59,13 +59,14 @@ impl CodexAppServer {
         out.at(time);
         if let Change::Initialized(version) = kind {
             out.version = out.version.max(version);
-            return self.threads.clear();
+            self.threads = ByThread::default();
+            return;
         }
         let thread = thread.or_else(|| self.turn_threads.get(turn.as_ref()?).cloned());
         if let Some(thread) = thread {
             out.thread.id = thread;
         }
-        let thread = self.threads.entry(out.thread.id.clone()).or_default();
+        let thread = self.threads.of(&out.thread.id);
         out.scope.turn = turn.or_else(|| thread.turn.clone());
         out.scope.model = thread.rerouted.as_ref().or(thread.settings.model.as_ref()).cloned();
         out.scope.provider.clone_from(&thread.settings.provider);
@@ -190,7 +191,7 @@ impl Thread {
         (self.progress.unreported, self.progress.reported) = (false, true);
         out.fact(Fact::Reading(Reading {
             id: id(),
-            epoch: self.progress.epoch.to_string().into(),
+            epoch: id::written(format_args!("{}", self.progress.epoch)),
             counter,
             usage: total,
             floor: Some(floor),

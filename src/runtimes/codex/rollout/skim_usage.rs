@@ -66,7 +66,8 @@ fn count(rest: &mut &[u8], opening: &str) -> Option<u64> {
 }
 
 /// Whether `rest` closes `open` more objects than it opens. The end of a torn line does not.
-fn closes(rest: &[u8], open: usize) -> bool {
-    let braces = |brace| memchr::memchr_iter(brace, rest).count();
-    braces(b'}') == braces(b'{') + open
+fn closes(rest: &[u8], open: isize) -> bool {
+    let step = |sum: i8, &byte| sum + i8::from(byte == b'}') - i8::from(byte == b'{');
+    // A sum over so few bytes fits in one, so the compiler adds many at a time.
+    rest.chunks(96).map(|bytes| isize::from(bytes.iter().fold(0, step))).sum::<isize>() == open
 }
