@@ -233,7 +233,7 @@ impl Judge {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn fold(&mut self, event: AnyEvent) -> Result<(), Error> {
         let folded = self
             .translator
@@ -244,7 +244,9 @@ impl Judge {
             self.note_opening();
             self.note_work();
         }
-        self.take_stated();
+        if !self.out.stated.is_empty() {
+            self.take_stated();
+        }
         folded.or_else(|code| self.damaged(code))
     }
 

@@ -266,17 +266,26 @@ impl Capture {
 
     fn judge_lines(&mut self) -> Result<(), Error> {
         let may_change_format = self.options.pass_over_bad_lines && self.options.format.is_none();
-        while let Some(mut line) = self.scanner.next_line() {
-            let rival = may_change_format.then(|| self.judge.contest(&mut line)).flatten();
-            self.judge.line(line, rival.or(self.scanner.format()))?;
+        while let Some(line) = self.scanner.next_line() {
             if may_change_format {
-                self.scanner.hold_format(self.judge.source.format, self.judge.trust());
+                self.judge_contested(line)?;
+            } else {
+                self.judge.line(line, self.scanner.format())?;
             }
         }
         // A line that is over the bound may never end.
         if self.options.strict && self.scanner.is_in_long_event() {
             return Err(self.judge.refuse_long_line(self.scanner.lines + 1));
         }
+        Ok(())
+    }
+
+    /// Judges a line of a stream that another format may yet take over.
+    #[inline(never)]
+    fn judge_contested(&mut self, mut line: Line) -> Result<(), Error> {
+        let rival = self.judge.contest(&mut line);
+        self.judge.line(line, rival.or(self.scanner.format()))?;
+        self.scanner.hold_format(self.judge.source.format, self.judge.trust());
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod condense;
 mod escapes;
+mod grammar;
 pub(crate) mod head;
 mod long_text;
 mod outline;

@@ -28,8 +28,9 @@ pub(super) struct Keys {
     /// The offset of the block in the line.
     pub(super) block: u32,
     pub(super) colons: u64,
-    /// How many containers are open.
-    pub(super) depth: u32,
+    /// A one, and then a bit for each open container, which is set for an object. So the keys of a
+    /// container within another have a larger number.
+    pub(super) nesting: u32,
 }
 
 /// A valid object, with no white space between its tokens and no escape in its keys.
@@ -96,21 +97,22 @@ impl<'a> Spot<'a> {
         let mut places = [0; N];
         let Outline { padded, keys, .. } = *self.outline;
         let (first, depth) = (usize::from((self.place >> 32) as u16), (self.place >> 56) as u32);
-        let rest = keys.get(first..).filter(|_| self.bytes().starts_with(b"{"));
-        let mut rest = rest.unwrap_or_default().iter();
-        while let Some(own) = rest.find(|run| run.depth <= depth).filter(|run| run.depth == depth) {
+        // An outline leads into no array, so only objects are open here.
+        let nesting = u32::MAX >> 31_u32.saturating_sub(depth);
+        let is_object = padded.get(self.at()) == Some(&b'{');
+        let mut rest = if is_object { keys[first..].iter() } else { [].iter() };
+        while let Some(own) = rest.find(|run| run.nesting <= nesting)
+            && own.nesting == nesting
+        {
             let (mut colons, next) = (own.colons, keys.len() - rest.len());
             while colons != 0 {
                 let colon = own.block + colons.trailing_zeros();
                 colons &= colons - 1;
                 let end = colon as usize - 1;
-                // Most keys differ from a name in their last letter already.
-                let letter = padded.get(end.wrapping_sub(1)).copied();
+                let last = word_before(padded, end);
                 unrolled!(index in N, {
                     let (name, (word, mask)) = (names[index], last_word(names[index]));
-                    if letter == Some((word >> 56) as u8)
-                        && word_before(padded, end) & mask == word
-                        && (name.len() < 8 || ends_in_key(&padded[..end], name)) {
+                    if last & mask == word && (name.len() < 8 || ends_in_key(&padded[..end], name)) {
                         places[index] = Self::new(self.outline, colon + 1, next, depth + 1).place;
                         continue;
                     }
@@ -131,6 +133,15 @@ impl<'a> Spot<'a> {
         let mark = SURROGATE_MARK.encode_utf8(&mut [0; 4]).as_bytes()[0];
         let len = nearby([b'"', b'\\', mark], rest)?;
         if rest[len] == b'"' { text.get(start..start + len) } else { self.spoil() }
+    }
+
+    /// Whether it is the string `plain`, which has no quote and no backslash.
+    #[inline]
+    pub(super) fn is(self, plain: &str) -> bool {
+        match self.outline.padded.get(self.at()..self.at() + plain.len() + 2) {
+            Some([b'"', text @ .., b'"']) => text == plain.as_bytes(),
+            _ => false,
+        }
     }
 
     /// Whether it is a string that starts with `opening`, which has only printable ASCII.

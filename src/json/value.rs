@@ -1,5 +1,7 @@
 //! Reads the values of a line, straight off simd-json's tape or off an outline.
 
+use std::cell::RefCell;
+
 use simd_json::{Node, StaticNode};
 
 use super::outline::{Spot, unrolled};
@@ -265,7 +267,17 @@ impl<'a> Value<'a> {
 
     /// The same as [`id`](Self::id), for one that most events have in common, as a thread's.
     pub(crate) fn repeated_id(self) -> Option<Id> {
-        self.id_str().map(id::repeated)
+        let Source::Outline(spot) = self.0 else { return self.id_str().map(id::repeated) };
+        // These came from outlines, so they have no escapes, and the end need not be looked for.
+        thread_local!(static PLAIN: RefCell<[Option<Id>; 2]> = const { RefCell::new([None, None]) });
+        PLAIN.with_borrow_mut(|plain| {
+            if let Some(known) = plain.iter().flatten().find(|id| spot.is(id)) {
+                return Some(known.clone());
+            }
+            let id = id::repeated(self.id_str()?);
+            plain[1] = plain[0].replace(id.clone());
+            Some(id)
+        })
     }
 
     pub(crate) fn has_marked_surrogates(self) -> bool {

@@ -107,7 +107,7 @@ macro_rules! registry {
             }
 
             /// See [`Translator::is_bulk`].
-            #[inline]
+            #[inline(always)]
             pub(crate) fn is_bulk(self, line: &[u8]) -> bool {
                 match self { $($(#[$only] Self::$format => <$module::$format>::is_bulk(line),)*)* }
             }

@@ -88,7 +88,7 @@ fn each_rule_holds_wherever_a_block_ends() {
         }
     }
     let nested = |depth: usize| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
-    assert!(check(nested(63).as_bytes()) && !check(nested(64).as_bytes()));
+    assert!(check(nested(30).as_bytes()) && !check(nested(31).as_bytes()));
     assert!(!check(format!(r#"{{"a":{}}}"#, "9".repeat(400)).as_bytes()));
     assert!(!check(format!("{{\"a\":\"{0}\n{0}\"}}", "x".repeat(200)).as_bytes()));
 }
