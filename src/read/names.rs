@@ -22,8 +22,8 @@ const PACKED_SUFFIXES: [&str; 6] = [".xz", ".bz2", ".lz4", ".br", ".zip", ".7z"]
 
 /// Whether a file in a folder is named like a capture, such as `run.jsonl.gz`.
 pub fn has_capture_name(path: &Path) -> bool {
-    Format::by_name(path).is_some_and(|format| format.spec().container.has_own_suffix())
-        || has_suffixes(path, &COMPRESSED_SUFFIXES)
+    has_suffixes(path, &COMPRESSED_SUFFIXES)
+        || Format::by_name(path).is_some_and(|format| format.spec().container.has_own_suffix())
 }
 
 /// Whether a file in a folder may hold usage, even if it cannot be read as it is.

@@ -43,7 +43,8 @@ pub struct Key {
 
 impl Key {
     pub fn new(path: &Path, variant: impl Hash) -> Option<Self> {
-        let path = std::path::absolute(path).ok()?.to_string_lossy().into_owned();
+        let absolute = path.is_relative().then(|| std::path::absolute(path)).transpose().ok()?;
+        let path = absolute.as_deref().unwrap_or(path).to_string_lossy().into_owned();
         Some(Self {
             path,
             variant: BuildHasherDefault::<DefaultHasher>::new().hash_one(variant).cast_signed(),
