@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
@@ -13,6 +14,12 @@ pub(crate) type Id = Arc<str>;
 
 /// Ids are measured as JavaScript measures them, in UTF-16 units.
 pub(crate) const MAX_ID_UNITS: usize = 256;
+
+/// Whether two ids are equal. They are mostly one copy, which `==` does not look for.
+#[inline]
+pub(crate) fn same(a: &Id, b: &Id) -> bool {
+    Arc::ptr_eq(a, b) || a == b
+}
 
 /// A short hash that is the same on every machine and in every release, so it can be stored.
 ///
@@ -26,6 +33,11 @@ pub(crate) struct Fingerprint(u64);
 impl Fingerprint {
     pub(crate) fn of(text: &str) -> Self {
         Self::default().and(text)
+    }
+
+    /// A quicker one that may differ in another build, and so must get into no fact.
+    pub(crate) fn unstored(text: &str) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(text))
     }
 
     /// The same as [`of`](Self::of), for an id that one event after another repeats.

@@ -47,7 +47,9 @@ pub(super) fn of_entry(entry: &Entry<'_>) -> Option<Hash> {
 
 /// The hash of a set of hashes, or `None` if it is empty.
 pub(super) fn of_set(mut hashes: Vec<Hash>) -> Option<Hash> {
-    hashes.sort_unstable();
+    // The first word nearly always decides, and takes no call to compare.
+    let word = |hash: &Hash| hash.first_chunk().map(|&bytes| u64::from_be_bytes(bytes));
+    hashes.sort_unstable_by(|a, b| word(a).cmp(&word(b)).then_with(|| a.cmp(b)));
     hashes.dedup();
     (!hashes.is_empty()).then(|| Sha256::digest(hashes.as_flattened()).into())
 }

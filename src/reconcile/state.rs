@@ -243,7 +243,7 @@ impl State {
         if self
             .threads
             .get(self.recent)
-            .is_some_and(|last| last.key == *key && last.settled.is_none())
+            .is_some_and(|last| last.key.is(key) && last.settled.is_none())
         {
             self.wake_if_new(self.recent);
             return self.recent;

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Id;
+use crate::model::{Id, id};
 
 /// Nearly every event is about the same thread as the one before, so that thread lies beside the
 /// map, where it takes no hash to find.
@@ -17,7 +17,7 @@ impl<T: Default> ByThread<T> {
     /// What is kept for `thread`, which starts as the default.
     #[inline]
     pub(super) fn of(&mut self, thread: &Id) -> &mut T {
-        if let Some((id, kept)) = self.latest.take_if(|(id, _)| id != thread) {
+        if let Some((id, kept)) = self.latest.take_if(|(latest, _)| !id::same(latest, thread)) {
             self.others.insert(id, kept);
         }
         let take = || (thread.clone(), self.others.remove(thread).unwrap_or_default());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Format, Place, Runtime, Scope, ThreadKey};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Time, Usage,
-    Verdict, Version,
+    Verdict, Version, id,
 };
 
 /// What a fold says.
@@ -119,7 +119,7 @@ impl Emitter {
 
     /// Moves on to the thread `id`.
     pub(crate) fn enter(&mut self, id: &Id) {
-        if *id != self.thread.id {
+        if !id::same(id, &self.thread.id) {
             self.thread.id = id.clone();
         }
     }
@@ -169,6 +169,7 @@ impl Emitter {
         self.state(Statement::Note(note));
     }
 
+    #[inline(always)]
     fn state(&mut self, statement: Statement) {
         let place = self.place();
         self.stated.push((self.thread.clone(), place, statement));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Format, Runtime};
-use crate::model::{Binding, Id, Origin, Time};
+use crate::model::{Binding, Id, Origin, Time, id};
 
 /// Names a thread. The one with the empty id holds the gaps of captures that name none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,8 +14,16 @@ pub(crate) struct ThreadKey {
     pub(crate) id: Id,
 }
 
+impl ThreadKey {
+    /// The same as `==`, and quicker for a copy.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.runtime == other.runtime && id::same(&self.id, &other.id)
+    }
+}
+
 /// The context that a run of facts shares, so that each fact pays one pointer for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub(crate) struct Scope {
     #[serde(skip)]
     pub(crate) origin: Arc<Origin>,
@@ -29,6 +37,22 @@ pub(crate) struct Scope {
     /// Who served the model, and at which service tier. Prices depend on both.
     pub(crate) provider: Option<Id>,
     pub(crate) tier: Option<Id>,
+}
+
+impl PartialEq for Scope {
+    fn eq(&self, other: &Self) -> bool {
+        let same = |a: &Option<Id>, b: &Option<Id>| match (a, b) {
+            (Some(a), Some(b)) => id::same(a, b),
+            _ => a.is_none() && b.is_none(),
+        };
+        let Self { origin, format, attempt, stated, turn, model, provider, tier } = self;
+        same(turn, &other.turn)
+            && same(model, &other.model)
+            && same(provider, &other.provider)
+            && same(tier, &other.tier)
+            && same(attempt, &other.attempt)
+            && (origin, format, stated) == (&other.origin, &other.format, &other.stated)
+    }
 }
 
 impl Scope {

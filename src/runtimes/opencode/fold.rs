@@ -48,7 +48,8 @@ struct Current {
     /// It failed, and the turn may go on all the same.
     may_recover: bool,
     starts: HashSet<Fingerprint>,
-    last_finish: Option<Box<str>>,
+    /// The id of its last finish, which is empty until there is one.
+    last_finish: String,
 }
 
 fn spec(out: &Emitter) -> Option<&'static FormatSpec> {
@@ -333,7 +334,7 @@ impl Session {
         out: &mut Emitter,
     ) -> &mut Current {
         self.unanswered = None;
-        let mut starts = None;
+        let mut reused = None;
         if let Some(mut last) = self.current.take_if(|current| current.message.key != key) {
             let goes_on = last.may_recover
                 || matches!(
@@ -354,20 +355,22 @@ impl Session {
                 last.state(out);
             }
             last.starts.clear();
-            starts = Some(last.starts);
+            last.last_finish.clear();
+            reused = Some((last.starts, last.last_finish));
         }
         self.current.get_or_insert_with(|| {
             let settled = spec(out).is_some_and(FormatSpec::is_record);
+            let (starts, last_finish) = reused.unwrap_or_default();
             Current {
                 message: Message { key, settled, ..Message::default() },
                 time,
-                starts: starts.unwrap_or_default(),
+                starts,
                 model: None,
                 provider: None,
                 prompt: None,
                 is_compaction: false,
                 may_recover: false,
-                last_finish: None,
+                last_finish,
             }
         })
     }
@@ -382,10 +385,10 @@ impl Current {
 
     /// Closes one start with the finish `id`. Sent again, a finish closes no other.
     fn finish(&mut self, id: &str, outcome: Outcome, out: &mut Emitter) {
-        if self.last_finish.as_deref() != Some(id) {
+        if self.last_finish != id {
             let most = self.message.starts.max(1);
             self.message.finishes = self.message.finishes.saturating_add(1).min(most);
-            self.last_finish = Some(id.into());
+            id.clone_into(&mut self.last_finish);
         }
         self.message.outcome = self.message.outcome.max(outcome);
         self.state(out);

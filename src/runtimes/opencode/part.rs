@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::response::Response;
 use super::tokens::Counts;
 use crate::json::Value;
-use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version, id};
+use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version};
 use crate::runtimes::Decoded;
 
 /// No session of OpenCode 1 has a longer id.
@@ -206,7 +206,11 @@ pub(super) fn part(
     };
     let mut has_drifted = false;
     let kind = match name {
-        "step-start" => Update::StepStart(Fingerprint::of(id.id_str().unwrap_or_default())),
+        "step-start" => {
+            // It is stored only where it has to stand in for its message.
+            let of = if message.exists() { Fingerprint::unstored } else { Fingerprint::of };
+            Update::StepStart(of(id.id_str().unwrap_or_default()))
+        }
         "step-finish" => {
             let Some(id) = id.id_str().filter(|id| !id.trim().is_empty()) else {
                 return Decoded::BAD_USAGE;
@@ -236,13 +240,16 @@ pub(super) fn part(
         _ if part.carries_token_counts() => return Decoded::unknown(&["part/", name], part),
         _ => return Decoded::Ignored,
     };
-    let (own_id, message_id, outer_id) = (own_session.id_str(), message.id_str(), session.id_str());
-    let ids = [(own_session, own_id), (message, message_id), (session, outer_id)];
-    if ids.iter().any(|(value, id)| value.exists() && id.is_none()) {
+    let (own_id, outer_id) = (own_session.repeated_id(), session.repeated_id());
+    let message_id = message.id_str().map(Fingerprint::of_repeated);
+    let is_bad = |value: Value<'_>, is_id: bool| value.exists() && !is_id;
+    if is_bad(own_session, own_id.is_some())
+        || is_bad(session, outer_id.is_some())
+        || is_bad(message, message_id.is_some())
+    {
         return if name == "step-finish" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };
     }
-    let message = message_id.map(Fingerprint::of_repeated);
-    let session = own_id.or(outer_id).map(id::repeated);
+    let (session, message) = (own_id.or(outer_id), message_id);
     Decoded::Event(SessionEvent { session, message, time: millis(time), is_v2: is_v2(), kind })
         .drifted_if(has_drifted)
 }
