@@ -318,3 +318,20 @@ fn split_value<'a>(nodes: &mut &'a [Node<'a>]) -> Option<&'a [Node<'a>]> {
     };
     nodes.split_off(..=descendants)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::json::Validator;
+
+    #[test]
+    fn an_id_that_was_seen_before_is_not_taken_for_one_that_starts_like_it() {
+        let ids = ["ab", "ab", "abc", "a", "", "ab", "é", "ab"];
+        for id in ids {
+            let text = format!(r#"{{"id":"{id}","b":"c"}}"#);
+            let padded = [text.as_bytes(), &[0; 64]].concat();
+            let read =
+                Validator::default().read(&padded, text.len(), |root| root.get("id").repeated_id());
+            assert_eq!(read.unwrap().as_deref(), Some(id).filter(|id| !id.is_empty()));
+        }
+    }
+}

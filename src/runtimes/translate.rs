@@ -161,7 +161,14 @@ pub(crate) fn string_after<'a>(text: &'a [u8], opening: &str) -> Option<(&'a [u8
 /// are those of input, output, cached, cache-write and reasoning.
 #[inline(always)]
 pub(crate) fn nested_usage(object: Value<'_>, keys: [&str; 5]) -> Option<Usage> {
-    let [input, output, cached, cache_write, reasoning] = object.pick(keys);
+    nested_counts(object.pick(keys))
+}
+
+/// The same, from the members under those keys.
+#[inline(always)]
+pub(crate) fn nested_counts(
+    [input, output, cached, cache_write, reasoning]: [Value<'_>; 5],
+) -> Option<Usage> {
     Usage::new(Tokens::from_fields([
         None,
         Some(input.count()?),

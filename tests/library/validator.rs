@@ -93,6 +93,35 @@ fn each_rule_holds_wherever_a_block_ends() {
     assert!(!check(format!("{{\"a\":\"{0}\n{0}\"}}", "x".repeat(200)).as_bytes()));
 }
 
+#[test]
+fn each_escape_in_a_long_string_is_judged_wherever_it_falls() {
+    let valid = [r"\n", r#"\""#, r"\\", r"\\n", r#"\\\""#, r"\\\\", r"\/", r"\u00e9", "é"];
+    let refused = [r"\x", r"\\\x", r#"\\""#, "\"", "\t", r"\u00g9", r"\é", r"\N", r"\2"];
+    // An escaped backslash early on changes the way in which the rest is checked.
+    for start in ["", r"\\"] {
+        for at in (115..135).chain(185..200) {
+            for part in valid.into_iter().chain(refused) {
+                let text = format!(r#"{{"a":"{:130}{start}{:at$}{part}{:200}"}}"#, "", "", "");
+                assert_eq!(
+                    check(text.replace(' ', "x").as_bytes()),
+                    valid.contains(&part),
+                    "{text}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_line_with_too_many_runs_of_keys_is_left_to_the_parser() {
+    let accepts = |runs: usize| {
+        let text = format!(r#"{{"a":[{}0]}}"#, r#"{"b":0},"#.repeat(runs - 1));
+        let padded = [text.as_bytes(), &[0; 64]].concat();
+        Validator::default().read(&padded, text.len(), |root| root.get("a").is_array())
+    };
+    assert_eq!([1023, 1024, 2049].map(accepts), [Some(true), None, None]);
+}
+
 /// Keeping remarks about activity sends every line to the parser.
 #[test]
 fn every_recording_has_the_same_entries_with_the_parser_alone() {

@@ -28,9 +28,9 @@ impl Twin<'_> {
     fn value(&mut self, depth: usize) -> bool {
         if self.take("{") {
             let member = |it: &mut Self| it.string(false) && it.take(":") && it.value(depth + 1);
-            depth < 64 && self.list("}", member)
+            depth < 31 && self.list("}", member)
         } else if self.take("[") {
-            depth < 64 && self.list("]", |it| it.value(depth + 1))
+            depth < 31 && self.list("]", |it| it.value(depth + 1))
         } else if self.rest.starts_with(b"\"") {
             self.string(true)
         } else {
@@ -111,7 +111,7 @@ pub fn check(text: &[u8]) -> bool {
     });
     // A number is too long if it fills a block, which depends on where it starts.
     let (must, may) = (Twin::accepts(text, 63), Twin::accepts(text, 126));
-    let has_few_keys = text.iter().filter(|&&byte| byte == b':').count() <= 1024;
+    let has_few_keys = text.iter().filter(|&&byte| byte == b':').count() < 1024;
     let shown = text.escape_ascii();
     for mut validator in Validator::of_each_width() {
         if validator.read(&padded, text.len(), |_| ()).is_none() {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::json::Value;
 use crate::model::{Fact, Gap, Id, Item, Usage, without_credentials};
-use crate::runtimes::{Emitter, has_unknown_counts, nested_usage};
+use crate::runtimes::{Emitter, has_unknown_counts, nested_counts, nested_usage};
 
 /// The keys of a usage object: input, output, cached, cache-write and reasoning.
 ///
@@ -36,9 +36,15 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// With whether `last` [has drifted](checked_usage).
     #[inline(always)]
-    pub(super) fn read([total, last]: [Value<'_>; 2], keys: Keys) -> Option<Box<Self>> {
-        Some(Box::new(Self { total: nested_usage(total, keys)?, last: nested_usage(last, keys)? }))
+    pub(super) fn read(
+        [total, last]: [Value<'_>; 2],
+        keys: Keys,
+        total_key: &str,
+    ) -> Option<(Box<Self>, bool)> {
+        let (last, has_drifted) = checked_usage(last, keys, total_key)?;
+        Some((Box::new(Self { total: nested_usage(total, keys)?, last }), has_drifted))
     }
 }
 
@@ -102,15 +108,22 @@ pub(super) fn project(remote: Value<'_>, folder: Value<'_>) -> Option<Id> {
     remote.id_str().and_then(without_credentials).or_else(|| folder.id())
 }
 
-/// Whether the usage of one request says more than we understand: its own total is not its input
-/// plus its output, or it has no total and a count under an unknown key.
+/// The usage of one request, and whether it says more than we understand: its own total is not its
+/// input plus its output, or it has no total and a count under an unknown key.
 #[inline(always)]
-pub(super) fn has_drifted(usage: Value<'_>, keys: Keys, total_key: &str) -> bool {
-    let [input, output, total] = usage.pick([keys[0], keys[1], total_key]);
-    let sum = input.count().unwrap_or(0) + output.count().unwrap_or(0);
-    match total.count() {
+pub(super) fn checked_usage(
+    object: Value<'_>,
+    keys: Keys,
+    total_key: &str,
+) -> Option<(Usage, bool)> {
+    let [input, output, cached, cache_write, reasoning] = keys;
+    let [counts @ .., total] =
+        object.pick([input, output, cached, cache_write, reasoning, total_key]);
+    let usage = nested_counts(counts)?;
+    let has_drifted = match total.count() {
         // After a compaction the parts are zero, and the total is an estimate.
-        Some(total) if sum > 0 && total > 0 => total != sum,
-        _ => has_unknown_counts(usage, |key| keys.contains(&key) || key == total_key),
-    }
+        Some(total) if usage.total() > 0 && total > 0 => total != usage.total(),
+        _ => has_unknown_counts(object, |key| keys.contains(&key) || key == total_key),
+    };
+    Some((usage, has_drifted))
 }

@@ -85,10 +85,11 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         }
         "model/rerouted" => Change::Rerouted(params.get("toModel").id()),
         "thread/tokenUsage/updated" => {
-            let [total, last] = usage.pick(["total", "last"]);
-            has_drifted = shared::has_drifted(last, CAMEL_CASE, "totalTokens");
-            match Snapshot::read([total, last], CAMEL_CASE) {
-                Some(snapshot) if thread.id_str().is_some() => Change::Update(snapshot),
+            match Snapshot::read(usage.pick(["total", "last"]), CAMEL_CASE, "totalTokens") {
+                Some((snapshot, drifted)) if thread.id_str().is_some() => {
+                    has_drifted = drifted;
+                    Change::Update(snapshot)
+                }
                 _ => return Some(Decoded::BAD_USAGE),
             }
         }

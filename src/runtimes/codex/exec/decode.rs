@@ -3,7 +3,7 @@
 use crate::json::Value;
 use crate::model::{Id, Item, Usage};
 use crate::runtimes::codex::shared::{self, EndedItem, SNAKE_CASE};
-use crate::runtimes::{Decoded, nested_usage, string_after};
+use crate::runtimes::{Decoded, string_after};
 
 #[derive(Debug)]
 pub(crate) enum ExecEvent {
@@ -51,10 +51,11 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<ExecEvent>> {
         "turn.completed" => match event.get("usage") {
             usage if usage.is_nothing() => ExecEvent::TurnCompleted(None),
             usage => {
-                let Some(reading) = nested_usage(usage, SNAKE_CASE) else {
+                let Some((reading, has_drifted)) =
+                    shared::checked_usage(usage, SNAKE_CASE, "total_tokens")
+                else {
                     return Some(Decoded::Event(ExecEvent::TurnCompletedBadly));
                 };
-                let has_drifted = shared::has_drifted(usage, SNAKE_CASE, "total_tokens");
                 return Some(
                     Decoded::Event(ExecEvent::TurnCompleted(Some(reading))).drifted_if(has_drifted),
                 );

@@ -5,6 +5,8 @@ use crate::model::{Fingerprint, Id, Item, Time, TurnState, Usage, Version};
 use crate::runtimes::codex::shared::{self, EndedItem, SNAKE_CASE, Snapshot};
 use crate::runtimes::{Decoded, nested_usage, string_after};
 
+const TOTAL: &str = "total_tokens";
+
 #[derive(Debug)]
 pub(crate) struct RolloutEvent {
     /// Read only for the kinds that become facts.
@@ -97,9 +99,12 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
         "session_meta" => session(payload).map_or(Decoded::MALFORMED, timed),
         "token_usage_record" => {
             let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
-            let record =
-                thread.repeated_id().and_then(|id| record(payload, usage, Some(id), model));
-            record.map_or(Decoded::BAD_USAGE, timed).drifted_if(has_drifted(usage))
+            let read = thread.repeated_id().zip(shared::checked_usage(usage, SNAKE_CASE, TOTAL));
+            let Some((thread, (usage, has_drifted))) = read else {
+                return Some(Decoded::BAD_USAGE);
+            };
+            let record = record(payload, usage, Some(thread), model);
+            record.map_or(Decoded::BAD_USAGE, timed).drifted_if(has_drifted)
         }
         "turn_context" => {
             let [model, turn] = payload.pick(["model", "turn_id"]);
@@ -140,12 +145,11 @@ fn session(payload: Value<'_>) -> Option<Payload> {
 
 fn record(
     payload: Value<'_>,
-    usage: Value<'_>,
+    usage: Usage,
     thread: Option<Id>,
     model: Value<'_>,
 ) -> Option<Payload> {
     let response = payload.get("response_id").id_str()?.into();
-    let usage = nested_usage(usage, SNAKE_CASE)?;
     Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.repeated_id() })))
 }
 
@@ -159,10 +163,13 @@ fn event_msg(
         "token_count" => match payload.get("info") {
             info if info.is_nothing() => timed(Payload::Count(None)),
             info => {
-                let [total, last] = info.pick(["total_token_usage", "last_token_usage"]);
-                Snapshot::read([total, last], SNAKE_CASE)
-                    .map_or(Decoded::BAD_USAGE, |snapshot| timed(Payload::Count(Some(snapshot))))
-                    .drifted_if(has_drifted(last))
+                let counts = info.pick(["total_token_usage", "last_token_usage"]);
+                match Snapshot::read(counts, SNAKE_CASE, TOTAL) {
+                    Some((snapshot, has_drifted)) => {
+                        timed(Payload::Count(Some(snapshot))).drifted_if(has_drifted)
+                    }
+                    None => Decoded::BAD_USAGE,
+                }
             }
         },
         "task_started" | "turn_started" => {
@@ -184,7 +191,10 @@ fn event_msg(
         "raw_response_completed" => match payload.get("token_usage") {
             usage if usage.is_nothing() && payload.carries_token_counts() => Decoded::BAD_USAGE,
             usage if usage.is_nothing() => Decoded::Ignored,
-            usage => record(payload, usage, None, payload.get("guardian").get("model"))
+            usage => nested_usage(usage, SNAKE_CASE)
+                .and_then(|usage| {
+                    record(payload, usage, None, payload.get("guardian").get("model"))
+                })
                 .map_or(Decoded::BAD_USAGE, timed),
         },
         "item_completed" => untimed(Payload::Item(shared::ended_item(payload.get("item")))),
@@ -277,9 +287,4 @@ fn is_quiet(name: &[u8]) -> bool {
             | b"sub_agent_activity"
             | b"thread_goal_updated"
     )
-}
-
-#[inline(always)]
-fn has_drifted(usage: Value<'_>) -> bool {
-    shared::has_drifted(usage, SNAKE_CASE, "total_tokens")
 }
