@@ -57,12 +57,13 @@ pub(super) struct Judge {
     opening: Option<Fingerprint>,
     pub(super) standing: Standing,
     pub(super) rivals: Vec<Rival>,
-    /// The runtime that is known to be writing, so that its first event needs no second.
+    /// The runtime that is known to be writing, so that no other can come before it.
     #[serde(skip)]
     pub(super) expected: Option<Runtime>,
-    /// A format whose facts were stated and have turned out to be a tool's, until the caller takes it.
-    #[serde(skip)]
-    pub(super) ousted: Option<Format>,
+    /// The format has taken the lead with the present line.
+    pub(super) is_back: bool,
+    /// A format whose facts were stated, and seem to be a tool's since this line.
+    pub(super) ousted: Option<(Format, u64)>,
     /// The line to come has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -91,6 +92,7 @@ impl Judge {
             standing: Standing::Unproven,
             rivals: Vec::new(),
             expected: None,
+            is_back: false,
             ousted: None,
             is_at_end: false,
         }

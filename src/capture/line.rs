@@ -58,6 +58,8 @@ pub(super) enum Trust {
     Full,
     /// It is of another if it is evidence of that. Claude Code and Gemini CLI both end with `result`.
     Contested,
+    /// The same, but evidence of another format of its own runtime changes the decoder's.
+    Runtime,
     /// Evidence of another format changes the decoder's.
     None,
 }
@@ -170,7 +172,7 @@ impl Decoder {
     #[inline(always)]
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
         let Self { trust, validator, remarks, .. } = self;
-        let may_skip_tape = self.pointer.is_empty() && !remarks.activity && *trust != Trust::None;
+        let may_skip_tape = self.pointer.is_empty() && !remarks.activity;
         match self.format {
             Some(format) if may_skip_tape && format.is_bulk(&padded[..len]) => {}
             None if may_skip_tape && len >= LONG_FIRST_LINE => {}
@@ -298,9 +300,10 @@ fn translate(
 #[inline(never)]
 fn identify(value: Value<'_>, format: &mut Option<Format>, trust: Trust) -> Option<LineKind> {
     match (Format::recognise(value), *format) {
-        (Some(shown), Some(own)) if trust != Trust::None => {
-            return (own.runtime() != shown.runtime()).then(|| other_format(shown, value));
+        (Some(shown), Some(own)) if trust != Trust::None && own.runtime() != shown.runtime() => {
+            return Some(other_format(shown, value));
         }
+        (_, Some(_)) if trust == Trust::Contested => {}
         (shown, own) => *format = shown.or(own),
     }
     // Any agent may start with a complaint, so that does not show the file to be no capture.

@@ -147,10 +147,10 @@ impl Capture {
         self.judge.expected = Some(runtime);
     }
 
-    /// A format that was taken for the agent's, and has since turned out to be a tool's output.
+    /// A format that was taken for the agent's, with the line since which it seems to be a tool's.
     #[cfg(feature = "follow")]
-    pub(crate) fn take_ousted(&mut self) -> Option<Format> {
-        self.judge.ousted.take()
+    pub(crate) fn ousted(&self) -> Option<(Format, u64)> {
+        self.judge.ousted
     }
 
     /// Hands over the facts gathered since the last call, to be merged into a live state.

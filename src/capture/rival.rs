@@ -5,8 +5,8 @@
 //! Until then, the events of other formats are translated on the side, and count for nothing.
 //!
 //! A tool that prints another agent's stream just after the real agent's first event looks the same.
-//! That shows only when the first format goes on, with work or with two more events. That ousts the
-//! other for good.
+//! So the second format is ousted when the first goes on, with usage or with two events in a row.
+//! It is back with its next event, since the first may have been stray lines after all.
 
 use std::mem::swap;
 
@@ -73,7 +73,15 @@ impl Rival {
 
 impl Judge {
     pub(super) fn trust(&self) -> Trust {
-        if self.standing == Standing::Unproven { Trust::None } else { Trust::Contested }
+        match self.standing {
+            Standing::Unproven if self.is_expected() => Trust::Runtime,
+            Standing::Unproven => Trust::None,
+            Standing::Begun | Standing::Settled => Trust::Contested,
+        }
+    }
+
+    fn is_expected(&self) -> bool {
+        self.source.format.is_some_and(|format| Some(format.runtime()) == self.expected)
     }
 
     /// If `line` shows the capture to be of another format, makes it an ordinary line of that
@@ -99,6 +107,7 @@ impl Judge {
         swap(&mut self.out, &mut rival.out);
         swap(&mut self.standing, &mut rival.standing);
         rival.led = if rival.led == Led::First { Led::Second } else { Led::First };
+        (self.is_back, self.ousted) = (true, None);
         self.take_stated();
         line.kind = LineKind::Event(event);
         Some(format)
@@ -111,42 +120,36 @@ impl Judge {
 
     /// Notes that a known event has come, before it is folded.
     pub(super) fn note_event(&mut self) {
-        match self.standing {
-            Standing::Unproven => {}
-            Standing::Begun => self.standing = Standing::Settled,
-            Standing::Settled => self.oust(),
+        if self.standing == Standing::Begun {
+            self.standing = Standing::Settled;
         }
-    }
-
-    /// Notes whether the event that was just folded opened a thread or began work in one.
-    pub(super) fn note_work(&mut self) {
-        if !self.translator.as_ref().is_some_and(|translator| has_begun(translator, &self.out)) {
-            return;
+        if self.standing == Standing::Settled {
+            self.rivals.retain(Rival::has_led);
         }
-        if self.standing == Standing::Unproven {
-            let is_expected = self.expected == self.source.format.map(Format::runtime);
-            self.standing = if is_expected { Standing::Settled } else { Standing::Begun };
-        } else {
+        if !std::mem::take(&mut self.is_back) {
             self.oust();
         }
     }
 
-    /// Ends the contest, if the capture is being read as its first format.
-    fn oust(&mut self) {
-        if self.rivals.iter().all(|rival| rival.led != Led::First) {
-            self.ousted = self
-                .rivals
-                .iter()
-                .find(|rival| rival.has_led())
-                .map(|it| it.format)
-                .or(self.ousted);
-            self.close_rivals();
+    /// Notes what the event that was just folded has shown.
+    pub(super) fn note_work(&mut self) {
+        let translator = self.translator.as_ref().filter(|_| self.standing == Standing::Unproven);
+        if translator.is_some_and(|translator| has_begun(translator, &self.out)) {
+            self.standing = if self.is_expected() { Standing::Settled } else { Standing::Begun };
+        } else if self.out.has_stated_usage() {
+            self.oust();
         }
     }
 
-    /// States what the end of its events shows for a rival that has led, and forgets all rivals.
+    /// Ousts the second format, if the capture is being read as its first again.
+    fn oust(&mut self) {
+        let second = self.rivals.iter().find(|rival| rival.led == Led::Second);
+        self.ousted = self.ousted.or(second.map(|rival| (rival.format, self.out.line)));
+    }
+
+    /// States what the end of the capture shows for a rival that counts.
     pub(super) fn close_rivals(&mut self) {
-        for mut rival in self.rivals.drain(..).filter(Rival::has_led) {
+        for rival in self.rivals.iter_mut().filter(|it| it.has_led() && self.ousted.is_none()) {
             rival.translator.close(&mut rival.out);
             self.out.stated.append(&mut rival.out.stated);
         }

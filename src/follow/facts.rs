@@ -135,11 +135,12 @@ impl Facts {
         }
     }
 
-    /// Takes out of the run what its `stream` showed as `format`, and the files that this brought in.
-    pub fn withdraw(&mut self, stream: &Origin, format: Format) {
+    /// Returns what the run's `stream` showed as `format`, and holds the files that this brought in.
+    pub fn withdraw(&mut self, stream: &Origin, format: Format) -> State {
+        let mut taken = State::new();
         // Records do not carry a conflict over.
         let Some(run) = self.own_run.as_mut().filter(|_| self.state.conflict().is_none()) else {
-            return;
+            return taken;
         };
         let counted = std::mem::take(&mut self.state);
         let mut captures = HashMap::<String, State>::new();
@@ -147,15 +148,18 @@ impl Facts {
             captures.entry(source.origin.path.clone()).or_default().add_source(source.clone());
         }
         for (origin, record) in counted.records() {
-            let kept =
-                if origin.path == stream.path { record.without(format) } else { Some(record) };
-            let facts = captures.entry(origin.path.clone()).or_default();
-            kept.into_iter().for_each(|record| facts.restore(&origin, record));
+            let kept = captures.entry(origin.path.clone()).or_default();
+            if origin.path == stream.path {
+                record.divide(format, &origin, &mut taken, kept);
+            } else {
+                kept.restore(&origin, record);
+            }
         }
         run.start_over(&stream.path);
         let own = captures.remove(&stream.path).unwrap_or_default();
         captures.into_iter().for_each(|(path, facts)| run.hold(&path, facts));
         self.add(stream, own);
+        taken
     }
 
     pub fn has_own_threads(&self) -> bool {

@@ -117,6 +117,12 @@ pub struct Journal {
     is_ahead: bool,
 }
 
+/// Facts that were taken back. The count lacks those that it cites from another capture.
+pub struct Withdrawn {
+    recorded: State,
+    counted: State,
+}
+
 impl Journal {
     /// `path` is `None` for a stream.
     pub fn begin(
@@ -185,11 +191,20 @@ impl Journal {
     }
 
     /// Takes back the facts that `capture` has handed over as `format`.
-    pub fn withdraw(&mut self, capture: &Origin, format: Format, facts: &mut Facts) {
-        if let Some((recording, recorder)) = self.recording.as_mut().zip(facts.recorder.as_mut()) {
-            recorder.attempt(|ledger| recording.withdraw(format, ledger));
+    pub fn withdraw(&mut self, capture: &Origin, format: Format, facts: &mut Facts) -> Withdrawn {
+        let recording = self.recording.as_mut().zip(facts.recorder.as_mut());
+        let recorded = recording.and_then(|(recording, recorder)| {
+            recorder.attempt(|ledger| recording.withdraw(format, ledger))
+        });
+        Withdrawn {
+            recorded: recorded.unwrap_or_default(),
+            counted: facts.withdraw(capture, format),
         }
-        facts.withdraw(capture, format);
+    }
+
+    pub fn restore(&mut self, capture: &Origin, withdrawn: Withdrawn, facts: &mut Facts) {
+        self.keep(&withdrawn.recorded);
+        facts.add(capture, withdrawn.counted);
     }
 
     /// Commits what the ledger lacks, unless it is locked or the capture may be some other run's.

@@ -4,9 +4,9 @@ use std::io::{self, Read};
 use std::sync::mpsc::SyncSender;
 
 use super::facts::Facts;
-use super::journal::Journal;
+use super::journal::{Journal, Withdrawn};
 use crate::read::policy::{self, Stop};
-use crate::{Capture, Error, Options, Origin, Runtime};
+use crate::{Capture, Error, Format, Options, Origin, Runtime};
 
 /// What a pipe holds.
 const CHUNK_BYTES: usize = 64 << 10;
@@ -51,6 +51,9 @@ pub struct Stream {
     /// `None` after an error.
     capture: Option<Capture>,
     journal: Journal,
+    /// What the capture last said that it had ousted, and the facts that a run took back for that.
+    ousted: Option<(Format, u64)>,
+    withdrawn: Option<Withdrawn>,
     has_new_lines: bool,
     has_ended: bool,
 }
@@ -62,7 +65,16 @@ impl Stream {
         facts.claim_capture(&origin);
         let journal = Journal::begin(None, &origin, &options, facts);
         let capture = Some(Capture::new(origin.clone(), &options));
-        Self { origin, options, capture, journal, has_new_lines: false, has_ended: false }
+        Self {
+            origin,
+            options,
+            capture,
+            journal,
+            ousted: None,
+            withdrawn: None,
+            has_new_lines: false,
+            has_ended: false,
+        }
     }
 
     /// Call this before the first bytes.
@@ -88,8 +100,11 @@ impl Stream {
         let Some(capture) = &mut self.capture else { return };
         if std::mem::take(&mut self.has_new_lines) && capture.source().events > 0 {
             self.journal.hand_over(capture, None, facts);
-            if let Some(format) = capture.take_ousted().filter(|_| facts.is_one_run()) {
-                self.journal.withdraw(&self.origin, format, facts);
+            let ousted = capture.ousted().filter(|_| facts.is_one_run());
+            if ousted != std::mem::replace(&mut self.ousted, ousted) {
+                let (journal, origin) = (&mut self.journal, &self.origin);
+                self.withdrawn.take().into_iter().for_each(|it| journal.restore(origin, it, facts));
+                self.withdrawn = ousted.map(|(format, _)| journal.withdraw(origin, format, facts));
             }
             if let Some((format, thread)) = capture.format().zip(capture.running()) {
                 facts.claim_thread(format.runtime(), thread);

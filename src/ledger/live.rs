@@ -97,18 +97,21 @@ impl Recording {
         self.records.truncate(self.row.as_ref().and_then(|row| row.committed).unwrap_or(0));
     }
 
-    /// Forgets all the facts that were read as `format`. The next commit takes them out of the ledger.
+    /// Gives back the facts that were read as `format`. The next commit takes them out of the ledger.
     #[cfg(feature = "follow")]
-    pub(crate) fn withdraw(&mut self, format: crate::Format, ledger: &Ledger) -> Result<(), Error> {
+    pub(crate) fn withdraw(
+        &mut self,
+        format: crate::Format,
+        ledger: &Ledger,
+    ) -> Result<State, Error> {
         let origin = Arc::new(self.origin.clone());
         let all = restored(&origin, &self.records).map_err(|failure| failure.at(ledger.path()))?;
-        let mut kept = State::new();
-        let records = all.records().filter_map(|(_, record)| record.without(format));
-        records.for_each(|record| kept.restore(&origin, record));
+        let (mut taken, mut kept) = (State::new(), State::new());
+        all.records().for_each(|(_, record)| record.divide(format, &origin, &mut taken, &mut kept));
         self.records.clear();
         self.add(&kept);
         self.row.iter_mut().for_each(|row| row.committed = None);
-        Ok(())
+        Ok(taken)
     }
 
     /// Commits the facts so far, unless the ledger has them all.

@@ -108,11 +108,20 @@ impl Record {
         })
     }
 
-    /// The facts that were not read as `format`, if there are any.
+    /// Adds the facts that were read as `format` to `taken`, and the others to `kept`.
     #[cfg(feature = "follow")]
-    pub(crate) fn without(mut self, format: Format) -> Option<Self> {
-        self.runs.retain(|run| run.format != Some(format));
-        (!self.runs.is_empty()).then_some(self)
+    pub(crate) fn divide(
+        self,
+        format: Format,
+        origin: &Arc<Origin>,
+        taken: &mut State,
+        kept: &mut State,
+    ) {
+        for run in self.runs {
+            let state = if run.format == Some(format) { &mut *taken } else { &mut *kept };
+            let (runtime, thread) = (self.runtime, self.thread.clone());
+            state.restore(origin, Self { runtime, thread, runs: vec![run] });
+        }
     }
 
     fn facts(&self) -> impl Iterator<Item = &Fact> {

@@ -164,6 +164,15 @@ impl Emitter {
         stated.any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_))))
     }
 
+    /// Whether the current event has stated a count of tokens.
+    pub(crate) fn has_stated_usage(&self) -> bool {
+        self.stated.iter().any(|(.., statement)| match statement {
+            Statement::Fact(Fact::Request(_) | Fact::Reading(_) | Fact::Total(_)) => true,
+            Statement::Fact(Fact::Report(report)) => report.reading.is_some(),
+            _ => false,
+        })
+    }
+
     fn note(&mut self, note: Note) {
         self.items += u64::from(matches!(note, Note::Item(_)));
         self.state(Statement::Note(note));

@@ -47,7 +47,9 @@ fn no_stray_output_raises_the_total_or_lifts_the_budget() {
     };
     let (start, tokens) = (step("step_start", Value::Null), json!({"input": 7, "output": 0}));
     let finish = step("step_finish", json!({"reason": "stop", "tokens": tokens}));
-    let cases: [(&[u8], &[u8]); 17] = [
+    let cases: [(&[u8], &[u8]); 19] = [
+        (&start, &start),
+        (&start, &tool.repeat(2)),
         (&start, b""),
         (&start, &tool),
         (b"", &finish),
@@ -136,6 +138,38 @@ fn one_report_of_another_agent_in_a_turn_lifts_no_budget() {
 }
 
 #[test]
+fn a_wrappers_stray_line_and_one_more_do_not_pass_for_the_agent() {
+    let (streams, home) = (streams(), tempdir().unwrap());
+    for real in &streams {
+        let (total, _) = counted(home.path(), "cat", real, NO_BUDGET);
+        for other in streams.iter().filter(|other| *other != real) {
+            let opening = other.lines().next().unwrap();
+            let stream = format!("{opening}\n{real}{opening}\n");
+            assert_eq!(counted(home.path(), "cat", &stream, total - 1), (total, Some(124)));
+        }
+    }
+}
+
+#[test]
+fn an_agent_that_was_taken_for_a_tool_counts_in_full_once_it_goes_on() {
+    let (home, [real, other, ..]) = (tempdir().unwrap(), streams());
+    let home = home.path();
+    let (total, _) = counted(home, "cat", &real, NO_BUDGET);
+    let (real, other): (Vec<_>, Vec<_>) = (real.lines().collect(), other.lines().collect());
+    let recorded = || common::json(&command(home, &["ledger", "show", "--json"]).output().unwrap());
+    let mut run = start(home, &["--ledger"], &["cat"]);
+    let (last, most) = real.split_last().unwrap();
+    for (lines, has_usage) in [(&[&other[..1], most].concat()[..], true), (&other[2..4], false)] {
+        print(&mut run, &(lines.join("\n") + "\n"));
+        assert!((0..6000).any(|_| recorded()["usage"]["totalTokens"].is_u64() == has_usage));
+    }
+    print(&mut run, &format!("{last}\n"));
+    for summary in [finish(run, home), recorded()] {
+        assert_eq!(summary["usage"]["totalTokens"], total);
+    }
+}
+
+#[test]
 fn an_agent_that_is_killed_before_it_reports_is_not_charged_a_tools_stream() {
     let (home, [_, other, ..]) = (tempdir().unwrap(), streams());
     let real = fs::read_to_string(corpus("gemini/0.72.0/sigkill/run-1.jsonl")).unwrap();
@@ -170,14 +204,18 @@ fn a_tools_stream_that_was_counted_is_taken_back_with_its_rollout() {
 
 #[test]
 fn an_agent_that_is_started_by_its_own_name_is_not_stopped_by_a_tools_stream() {
-    let (home, [_, other, _, real]) = (tempdir().unwrap(), streams());
+    let (home, [other, _, _, real]) = (tempdir().unwrap(), streams());
     let home = home.path();
-    let (total, _) = counted(home, "cat", &real, NO_BUDGET);
-    assert!(counted(home, "cat", &other, NO_BUDGET).0 > total);
-    let (first, rest) = real.split_once('\n').unwrap();
-    fs::write(home.join("start"), [first, &other].join("\n")).unwrap();
-    fs::write(home.join("rest"), rest).unwrap();
     std::os::unix::fs::symlink("/bin/sh", home.join("opencode")).unwrap();
-    let script = "cat start; sleep 0.3; cat rest";
-    assert_eq!(counted(home, "./opencode", script, total), (total, Some(0)));
+    // The first event of this one begins no work.
+    let joined_late = corpus("opencode/1.2.27/attach_concurrent/run-2.jsonl");
+    for real in [real, fs::read_to_string(joined_late).unwrap()] {
+        let (total, _) = counted(home, "cat", &real, NO_BUDGET);
+        assert!(counted(home, "cat", &other, NO_BUDGET).0 > total);
+        let (first, rest) = real.split_once('\n').unwrap();
+        fs::write(home.join("start"), [first, &other].join("\n")).unwrap();
+        fs::write(home.join("rest"), rest).unwrap();
+        let script = "cat start; sleep 0.3; cat rest";
+        assert_eq!(counted(home, "./opencode", script, total), (total, Some(0)));
+    }
 }
