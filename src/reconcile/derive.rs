@@ -44,7 +44,12 @@ impl State {
             has_claims: self.has_claims,
         };
 
-        for (request, place) in thread.requests.iter() {
+        let has_parent_record = self.ancestors(thread).next().is_some();
+        for (mut request, place) in thread.requests.iter() {
+            // The parent has settled the doubt, which must not return in an export of the fork alone.
+            if has_parent_record && request.role == Role::MaybeCopy {
+                request.role = Role::ProbablyOwn;
+            }
             if request.role <= Role::Relayed {
                 visit(&context.request(&request, place));
             }

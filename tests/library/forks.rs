@@ -83,7 +83,7 @@ fn a_family_counts_each_request_once_in_any_order() {
     }
 }
 
-fn total(texts: &[String]) -> (Option<u64>, Coverage) {
+fn merged(texts: &[String]) -> State {
     let mut state = State::new();
     for (nth, text) in texts.iter().enumerate() {
         let mut capture = Capture::new(Origin::new(nth.to_string()), &Options::default());
@@ -91,8 +91,41 @@ fn total(texts: &[String]) -> (Option<u64>, Coverage) {
         state.merge(capture.finish().unwrap());
         state.tally().unwrap();
     }
-    let usage = state.summary().unwrap().usage;
+    state
+}
+
+fn total(texts: &[String]) -> (Option<u64>, Coverage) {
+    let usage = merged(texts).summary().unwrap().usage;
     (usage.tokens.total_tokens, usage.coverage)
+}
+
+/// The records of one `thread`, as `export --only` gives them.
+fn export(texts: &[String], thread: &str) -> String {
+    let mut records = String::new();
+    let listed = merged(texts).entries(|entry| {
+        let own = entry.export().filter(|_| entry.thread == Some(thread));
+        records.extend(own.map(|record| format!("{}\n", json!(record))));
+    });
+    listed.unwrap();
+    records
+}
+
+#[test]
+fn the_export_of_a_fork_is_in_doubt_only_if_its_parent_was_not_read() {
+    let marks =
+        Marks { parent_meta: false, turn_events: false, ordered_ids: false, old_times: false };
+    let history = [(1100, id(5, marks), 5), (2200, id(20, marks), 20)];
+    let (parent_id, fork_id) = (id(0, marks), id(10, marks));
+    let parent = rollout(0, None, &history[..1], 1, marks);
+    let fork = rollout(10, Some(&parent_id), &history, 1, marks);
+
+    let settled = export(&[parent.clone(), fork.clone()], &fork_id);
+    assert_eq!(total(std::slice::from_ref(&settled)), (Some(2200), Coverage::Reported));
+    assert_eq!(total(&[settled, parent.clone(), fork.clone()]), (Some(3300), Coverage::Reported));
+
+    let in_doubt = export(&[fork], &fork_id);
+    assert_eq!(total(std::slice::from_ref(&in_doubt)), (Some(2200), Coverage::Partial));
+    assert_eq!(total(&[in_doubt, parent]), (Some(3300), Coverage::Reported));
 }
 
 /// `rollout` as it would be if its writer had stalled for two seconds before line `at`.
