@@ -11,42 +11,60 @@ pub(super) type Hash = [u8; 32];
 
 const VERSION: &str = "truetally-digest-1";
 
-/// `None` for an entry that the digest does not cover.
-pub(super) fn of_entry(entry: &Entry<'_>) -> Option<Hash> {
-    let text = |hasher: Sha256, text: &str| {
-        hasher.chain_update((text.len() as u32).to_be_bytes()).chain_update(text)
-    };
-    let start = |kind: &[u8]| {
-        let hasher = text(Sha256::new_with_prefix(kind), entry.runtime.name());
-        text(hasher, entry.thread.unwrap_or_default())
-    };
-    let hasher = match (entry.kind, entry.evidence) {
-        (EntryKind::Usage(Observation { id, counted: Some(usage), .. }), evidence) => {
-            let named = match evidence {
+/// The digest of one thread, as its entries come.
+#[derive(Default)]
+pub(super) struct ThreadDigest {
+    hashes: Vec<Hash>,
+    /// One entry's bytes. A hasher takes much longer over them piece by piece.
+    record: Vec<u8>,
+}
+
+impl ThreadDigest {
+    /// Passes over an entry that the digest does not cover.
+    pub(super) fn add(&mut self, entry: &Entry<'_>) {
+        match (entry.kind, entry.evidence) {
+            (EntryKind::Usage(Observation { id, counted: Some(usage), .. }), evidence) => {
                 // Equal readings have different ids, and the paths decide which of them counts.
-                Evidence::Reading(Reading { counter, epoch, usage, .. }) => {
-                    text(text(start(b"R"), counter), epoch)
-                        .chain_update(usage.total().to_be_bytes())
+                if let Evidence::Reading(Reading { counter, epoch, usage, .. }) = evidence {
+                    self.start(b'R', entry, &[counter, epoch]);
+                    self.record.extend(usage.total().to_be_bytes());
+                } else {
+                    self.start(b'U', entry, &[id]);
                 }
-                _ => text(start(b"U"), id),
-            };
-            let fields =
-                usage.tokens().fields().map(|field| field.unwrap_or(u64::MAX).to_be_bytes());
-            named.chain_update(fields.as_flattened())
+                let fields =
+                    usage.tokens().fields().map(|field| field.unwrap_or(u64::MAX).to_be_bytes());
+                self.record.extend(fields.as_flattened());
+            }
+            (EntryKind::Turn(state), _) => {
+                self.start(b'T', entry, &[entry.turn.unwrap_or_default()]);
+                self.record.push(state as u8);
+            }
+            (EntryKind::Gap { code, .. }, Evidence::Gap(gap)) => {
+                self.start(b'G', entry, &[code.name()]);
+                self.record.extend(gap.key.bits().to_be_bytes());
+            }
+            _ => return,
         }
-        (EntryKind::Turn(state), _) => {
-            text(start(b"T"), entry.turn.unwrap_or_default()).chain_update([state as u8])
+        self.hashes.push(Sha256::digest(&self.record).into());
+    }
+
+    fn start(&mut self, kind: u8, entry: &Entry<'_>, names: &[&str]) {
+        self.record.clear();
+        self.record.push(kind);
+        for text in [entry.runtime.name(), entry.thread.unwrap_or_default()].iter().chain(names) {
+            self.record.extend((text.len() as u32).to_be_bytes());
+            self.record.extend(text.as_bytes());
         }
-        (EntryKind::Gap { code, .. }, Evidence::Gap(gap)) => {
-            text(start(b"G"), code.name()).chain_update(gap.key.bits().to_be_bytes())
-        }
-        _ => return None,
-    };
-    Some(hasher.finalize().into())
+    }
+
+    /// `None` if no entry was covered.
+    pub(super) fn finish(self) -> Option<Hash> {
+        of_set(self.hashes)
+    }
 }
 
 /// The hash of a set of hashes, or `None` if it is empty.
-pub(super) fn of_set(mut hashes: Vec<Hash>) -> Option<Hash> {
+fn of_set(mut hashes: Vec<Hash>) -> Option<Hash> {
     // The first word nearly always decides, and takes no call to compare.
     let word = |hash: &Hash| hash.first_chunk().map(|&bytes| u64::from_be_bytes(bytes));
     hashes.sort_unstable_by(|a, b| word(a).cmp(&word(b)).then_with(|| a.cmp(b)));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::digest::{self, Hash};
+use super::digest::{self, Hash, ThreadDigest};
 use super::entry::{EntryKind, Evidence, Filter, Observation};
 use super::issue::Issue;
 use super::recent::Recent;
@@ -171,7 +171,7 @@ impl State {
 
     fn add_up(&self, thread: &Thread, with_digest: bool) -> Settled {
         let mut settled = Settled::default();
-        let (mut issues, mut hashes) = (BTreeMap::new(), Vec::new());
+        let (mut issues, mut digest) = (BTreeMap::new(), ThreadDigest::default());
         self.derive(thread, &mut |entry| {
             if !self.filter.admits(entry) {
                 return settled.tally.leave_out(entry);
@@ -190,11 +190,11 @@ impl State {
                 _ => {}
             }
             if with_digest {
-                hashes.extend(digest::of_entry(entry));
+                digest.add(entry);
             }
         });
         settled.issues = issues.into_values().collect();
-        settled.digest = with_digest.then(|| digest::of_set(hashes));
+        settled.digest = with_digest.then(|| digest.finish());
         settled
     }
 
