@@ -27,6 +27,7 @@ pub(crate) mod checkpoint;
 mod decompress;
 pub(crate) mod find;
 mod local;
+mod merger;
 pub(crate) mod names;
 pub(crate) mod open;
 mod outputs;

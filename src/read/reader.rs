@@ -5,15 +5,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
 use super::cache::{Cache, Cached};
+use super::merger::Merger;
 use super::open::{self, Opened};
 use super::own_files::OwnFile;
-use super::policy::{self, HugeCaptures, Stop, unreadable};
+use super::policy::{self, Stop, unreadable};
 use super::segments::Slice;
 use super::{Input, Location, Search, segments, since, store};
 use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
@@ -112,8 +113,7 @@ impl Reader {
     pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
         let mut state = State::new();
         state.set_filter(self.filter.clone());
-        let (state, first_failure) =
-            (Mutex::new((state, HugeCaptures::default())), AtomicU32::new(u32::MAX));
+        let (merger, first_failure) = (Merger::new(state), AtomicU32::new(u32::MAX));
         let read = |input: Input| {
             let order = input.origin.order;
             if order > first_failure.load(Ordering::Relaxed) {
@@ -121,11 +121,7 @@ impl Reader {
             }
             let result = policy::triage(self.read_one(&input), &input.origin, input.walked);
             self.progress.add_file();
-            let merge = |facts| {
-                let (state, huge) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
-                huge.screen(&input.origin, facts).into_iter().for_each(|facts| state.merge(facts));
-            };
-            let error = result.map(merge).err()?;
+            let error = result.map(|facts| merger.add(input.origin, facts)).err()?;
             first_failure.fetch_min(order, Ordering::Relaxed);
             Some((order, error))
         };
@@ -133,9 +129,7 @@ impl Reader {
         let failure = self.install(|| shrinking(inputs).par_bridge().filter_map(read).min());
         self.cache.iter().for_each(Cache::flush);
         self.progress.end();
-        let (mut state, huge) = state.into_inner().unwrap_or_else(PoisonError::into_inner);
-        huge.merge_into(&mut state);
-        failure.map_or(Ok(state), |(_, error)| Err(error))
+        failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))
     }
 
     /// Runs `work` where its parallel parts use this reader's threads.
