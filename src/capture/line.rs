@@ -4,7 +4,7 @@ use super::{Options, markers};
 use crate::json::head::{self, HEAD_BYTES};
 use crate::json::{PADDING, Parser, Shortener, Validator, Value, is_blank};
 use crate::model::Remarks;
-use crate::runtimes::{AnyEvent, Decoded, Format};
+use crate::runtimes::{AnyEvent, Decoded, EarlierUsage, Format};
 
 /// A first line of this length is mostly text, such as the instructions that open a rollout.
 const LONG_FIRST_LINE: usize = 2048;
@@ -64,7 +64,7 @@ pub(super) enum Trust {
     None,
 }
 
-/// Decodes lines. Its only state is the format, which the first recognised event sets.
+/// Decodes lines. What a line is depends only on the format, which the first recognised event sets.
 #[derive(Debug)]
 pub(super) struct Decoder {
     pub(super) parser: Parser,
@@ -72,6 +72,7 @@ pub(super) struct Decoder {
     pub(super) trust: Trust,
     shortener: Shortener,
     pub(super) validator: Validator,
+    earlier: EarlierUsage,
     pointer: Vec<String>,
     pub(super) bound: usize,
     skim: bool,
@@ -93,6 +94,7 @@ impl Decoder {
             trust: Trust::Full,
             shortener: Shortener::default(),
             validator: Validator::default(),
+            earlier: EarlierUsage::default(),
             pointer: steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect(),
             bound: options.max_event_bytes,
             skim: options.skim && options.pointer.is_none(),
@@ -171,10 +173,10 @@ impl Decoder {
     /// The kind of a line that needs no tape.
     #[inline(always)]
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
-        let Self { trust, validator, remarks, .. } = self;
+        let Self { trust, validator, earlier, remarks, .. } = self;
         let may_skip_tape = self.pointer.is_empty() && !remarks.activity;
         match self.format {
-            Some(format) if may_skip_tape && format.is_bulk(&padded[..len]) => {}
+            Some(format) if may_skip_tape && format.is_bulk(&padded[..len], earlier) => {}
             None if may_skip_tape && len >= LONG_FIRST_LINE => {}
             _ => return None,
         }

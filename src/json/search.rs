@@ -5,6 +5,7 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x64};
+use memchr::arch::all::packedpair::Pair;
 
 use super::escapes::BLOCK;
 
@@ -12,12 +13,16 @@ use super::escapes::BLOCK;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Word {
     bytes: &'static [u8],
+    /// Where its two rarest bytes are.
+    rare: [usize; 2],
     level: Level,
 }
 
 impl Word {
     pub(crate) fn new(word: &'static str) -> Self {
-        Self { bytes: word.as_bytes(), level: Level::new() }
+        let pair = Pair::new(word.as_bytes()).expect("a word has two bytes");
+        let rare = [pair.index1(), pair.index2()].map(usize::from);
+        Self { bytes: word.as_bytes(), rare, level: Level::new() }
     }
 
     pub(crate) fn is_in(self, text: &[u8]) -> bool {
@@ -35,7 +40,7 @@ impl Word {
         dispatch!(self.level, simd => self.candidates(simd, text, starts, is_at))
     }
 
-    /// Tries each of the `starts` at which the word's first, middle and last bytes are in place.
+    /// Tries each of the `starts` at which the word's two rarest bytes are in place.
     #[inline(always)]
     fn candidates<S: Simd>(
         self,
@@ -44,15 +49,13 @@ impl Word {
         starts: usize,
         is_at: impl Fn(usize) -> bool,
     ) -> bool {
-        let places = [0, self.bytes.len() / 2, self.bytes.len() - 1];
-        let [x, y, z] = places.map(|place| self.bytes[place]);
+        let [x, y] = self.rare.map(|place| self.bytes[place]);
         // The last block overlaps the one before it.
         for from in [0, starts - BLOCK] {
-            let [a, b, c] = places.map(|place| text[place..][from..starts].as_chunks().0);
-            for (nth, ((a, b), c)) in a.iter().zip(b).zip(c).enumerate() {
+            let [a, b] = self.rare.map(|place| text[place..][from..starts].as_chunks().0);
+            for (nth, (a, b)) in a.iter().zip(b).enumerate() {
                 let found = u8x64::load_array_ref(simd, a).simd_eq(x)
-                    & u8x64::load_array_ref(simd, b).simd_eq(y)
-                    & u8x64::load_array_ref(simd, c).simd_eq(z);
+                    & u8x64::load_array_ref(simd, b).simd_eq(y);
                 let at = from + nth * BLOCK;
                 if found.any_true() && any_bit(found.to_bitmask(), |bit| is_at(at + bit)) {
                     return true;

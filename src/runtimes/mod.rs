@@ -29,7 +29,8 @@ pub(crate) use self::remarks::Remarked;
 pub(crate) use self::spec::*;
 pub(crate) use self::store::{Database, Events, Schema, Tree};
 pub(crate) use self::translate::{
-    Decoded, Translator, has_unknown_counts, nested_counts, nested_usage, string_after,
+    Decoded, EarlierUsage, Translator, has_unknown_counts, nested_counts, nested_usage,
+    string_after,
 };
 
 // The numbers give the order in which runtimes and formats sort, and may never change. An event

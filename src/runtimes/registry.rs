@@ -108,8 +108,8 @@ macro_rules! registry {
 
             /// See [`Translator::is_bulk`].
             #[inline(always)]
-            pub(crate) fn is_bulk(self, line: &[u8]) -> bool {
-                match self { $($(#[$only] Self::$format => <$module::$format>::is_bulk(line),)*)* }
+            pub(crate) fn is_bulk(self, line: &[u8], earlier: &mut $crate::runtimes::EarlierUsage) -> bool {
+                match self { $($(#[$only] Self::$format => <$module::$format>::is_bulk(line, earlier),)*)* }
             }
 
             /// See [`Translator::skim`].

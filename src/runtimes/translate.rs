@@ -42,9 +42,9 @@ pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOw
         None
     }
 
-    /// Whether `line` looks like an event that reports no usage, and of which little is read. It is
-    /// then validated and decoded without being parsed. A wrong guess costs only time.
-    fn is_bulk(_line: &[u8]) -> bool {
+    /// Whether `line` looks like an event that reports no new usage, and of which little is read.
+    /// It is then validated and decoded without being parsed. A wrong guess costs only time.
+    fn is_bulk(_line: &[u8], _earlier: &mut EarlierUsage) -> bool {
         false
     }
 
@@ -73,6 +73,15 @@ pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOw
     fn has_unstated_turn(&self) -> bool {
         false
     }
+}
+
+/// What [`Translator::is_bulk`] has noticed in earlier lines. No result depends on it.
+#[derive(Debug, Default)]
+pub(crate) struct EarlierUsage {
+    /// A request came with its id, so a running counter only says the same again.
+    pub(crate) had_id: bool,
+    /// The first digits of the last running counter.
+    pub(crate) counter: [u8; 8],
 }
 
 /// The name of an unknown event type, cut to a length that needs no allocation.

@@ -1,5 +1,7 @@
 //! `opencode run --format json`.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
 use super::STEP_MARKERS;
@@ -8,7 +10,7 @@ use super::part::{SessionEvent, Update, millis, part};
 use crate::json::{Value, Word};
 use crate::model::Code;
 use crate::runtimes::{
-    Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator, string_after,
+    Decoded, EarlierUsage, Emitter, FormatSpec, Remarked, SourceRole, Translator, string_after,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ impl Translator for OpenCodeRun {
     }
 
     #[inline]
-    fn is_bulk(line: &[u8]) -> bool {
+    fn is_bulk(line: &[u8], _: &mut EarlierUsage) -> bool {
         let name = line.strip_prefix(br#"{"type":""#).unwrap_or_default();
         name.starts_with(b"text\"")
             || name.starts_with(b"tool_use\"")
@@ -92,12 +94,16 @@ fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
 }
 
 fn skim(line: &[u8]) -> Option<Decoded<SessionEvent>> {
+    static IN_TOOL: LazyLock<[Word; 2]> =
+        LazyLock::new(|| [r#""task""#, r#""partID""#].map(Word::new));
+    static IN_TEXT: LazyLock<[Word; 2]> =
+        LazyLock::new(|| [r#""synthetic""#, r#"_text-0""#].map(Word::new));
     // Key order varies, so look through the whole line for the one word that would matter.
     let words = match string_after(line, r#"{"type":""#)?.0 {
-        b"tool_use" => [r#""task""#, r#""partID""#],
-        b"text" => [r#""synthetic""#, r#"_text-0""#],
+        b"tool_use" => &*IN_TOOL,
+        b"text" => &*IN_TEXT,
         b"reasoning" => return Some(Decoded::Ignored),
         _ => return None,
     };
-    words.iter().all(|word| !Word::new(word).is_in(line)).then_some(Decoded::Ignored)
+    words.iter().all(|word| !word.is_in(line)).then_some(Decoded::Ignored)
 }

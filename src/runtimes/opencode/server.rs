@@ -1,5 +1,7 @@
 //! The event streams of `opencode serve`.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
 use super::fold::Sessions;
@@ -7,7 +9,9 @@ use super::part::{self, SessionEvent, Update};
 use super::{STEP_MARKERS, server_v2};
 use crate::json::{Value, Word};
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
+use crate::runtimes::{
+    Decoded, EarlierUsage, Emitter, FormatSpec, Remarked, SourceRole, Translator,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenCodeServer(Sessions);
@@ -30,8 +34,9 @@ impl Translator for OpenCodeServer {
     }
 
     #[inline]
-    fn is_bulk(line: &[u8]) -> bool {
-        !Word::new("step-finish").is_in(line)
+    fn is_bulk(line: &[u8], _: &mut EarlierUsage) -> bool {
+        static FINISH: LazyLock<Word> = LazyLock::new(|| Word::new("step-finish"));
+        !FINISH.is_in(line)
     }
 
     fn remarks(event: Value<'_>, out: &mut Remarked) {

@@ -7,7 +7,9 @@ use self::decode::Notification;
 pub(crate) use self::fold::CodexAppServer;
 use crate::json::Value;
 use crate::model::Code;
-use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, Reports, SourceRole, Translator};
+use crate::runtimes::{
+    Decoded, EarlierUsage, Emitter, FormatSpec, Marker, Reports, SourceRole, Translator,
+};
 
 impl Translator for CodexAppServer {
     const SPEC: FormatSpec = FormatSpec {
@@ -28,7 +30,7 @@ impl Translator for CodexAppServer {
     }
 
     #[inline]
-    fn is_bulk(line: &[u8]) -> bool {
+    fn is_bulk(line: &[u8], _: &mut EarlierUsage) -> bool {
         !line.starts_with(br#"{"method":"thread/tokenUsage"#)
     }
 

@@ -7,7 +7,9 @@ use self::decode::ExecEvent;
 pub(crate) use self::fold::CodexExec;
 use crate::json::Value;
 use crate::model::{Code, Version};
-use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, Reports, SourceRole, Translator};
+use crate::runtimes::{
+    Decoded, EarlierUsage, Emitter, FormatSpec, Marker, Reports, SourceRole, Translator,
+};
 
 impl Translator for CodexExec {
     const SPEC: FormatSpec = FormatSpec {
@@ -30,7 +32,7 @@ impl Translator for CodexExec {
     }
 
     #[inline]
-    fn is_bulk(line: &[u8]) -> bool {
+    fn is_bulk(line: &[u8], _: &mut EarlierUsage) -> bool {
         line.starts_with(br#"{"type":"item."#)
     }
 

@@ -11,7 +11,9 @@ use self::decode::RolloutEvent;
 pub(crate) use self::fold::CodexRollout;
 use crate::json::Value;
 use crate::model::{Code, Remark};
-use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, Remarked, SourceRole, Translator};
+use crate::runtimes::{
+    Decoded, EarlierUsage, Emitter, FormatSpec, Marker, Remarked, SourceRole, Translator,
+};
 
 impl Translator for CodexRollout {
     const SPEC: FormatSpec = FormatSpec {
@@ -32,8 +34,8 @@ impl Translator for CodexRollout {
     }
 
     #[inline]
-    fn is_bulk(line: &[u8]) -> bool {
-        skim::is_bulk(line)
+    fn is_bulk(line: &[u8], earlier: &mut EarlierUsage) -> bool {
+        skim::is_bulk(line, earlier)
     }
 
     #[inline]

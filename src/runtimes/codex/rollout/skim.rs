@@ -8,7 +8,7 @@ use super::decode::{self, Payload, RolloutEvent, plain_event_msg, plain_response
 use super::skim_usage;
 use crate::model::Time;
 use crate::runtimes::codex::shared;
-use crate::runtimes::{Decoded, string_after};
+use crate::runtimes::{Decoded, EarlierUsage, string_after};
 
 static MODEL: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#","model":""#));
 static TURN: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""turn_id""#));
@@ -23,14 +23,18 @@ fn time(line: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((time, rest))
 }
 
-/// Every line but those with usage.
+/// Every line but those with new usage.
 #[inline]
-pub(super) fn is_bulk(line: &[u8]) -> bool {
-    time(line).is_some_and(|(_, rest)| {
-        !rest.starts_with(br#","type":"token_"#)
-            && !rest.starts_with(br#","type":"event_msg","payload":{"type":"token_"#)
-            && !rest.starts_with(br#","type":"event_msg","payload":{"type":"raw_"#)
-    })
+pub(super) fn is_bulk(line: &[u8], earlier: &mut EarlierUsage) -> bool {
+    let Some((_, rest)) = time(line) else { return false };
+    if let Some(rest) = rest.strip_prefix(br#","type":"event_msg","payload":{"type":"token_"#) {
+        let counter = rest.strip_prefix(br#"count","info":{"total_token_usage":{"input_tokens":"#);
+        let Some(&counter) = counter.and_then(<[u8]>::first_chunk) else { return false };
+        return earlier.had_id || std::mem::replace(&mut earlier.counter, counter) == counter;
+    }
+    let is_record = rest.starts_with(br#","type":"token_"#);
+    earlier.had_id |= is_record;
+    !is_record && !rest.starts_with(br#","type":"event_msg","payload":{"type":"raw_"#)
 }
 
 #[inline]
@@ -97,5 +101,30 @@ fn event_msg((name, rest): (&[u8], &[u8])) -> Option<Decoded<RolloutEvent>> {
                 .then_some(Decoded::Ignored)
         }
         _ => plain_event_msg(name),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_counter_is_parsed_only_if_it_may_report_a_request() {
+        let counter = |input: u32| {
+            format!(
+                r#""event_msg","payload":{{"type":"token_count","info":{{"total_token_usage":{{"input_tokens":{input},"output_tokens":1"#
+            )
+        };
+        let mut earlier = super::EarlierUsage::default();
+        for (rest, is_bulk) in [
+            (counter(10), false),
+            (r#""response_item""#.into(), true),
+            (counter(10), true),
+            (counter(20), false),
+            (r#""token_usage_record""#.into(), false),
+            (counter(30), true),
+            (r#""event_msg","payload":{"type":"raw_response_completed""#.into(), false),
+        ] {
+            let line = format!(r#"{{"timestamp":"0","type":{rest}"#);
+            assert_eq!(super::is_bulk(line.as_bytes(), &mut earlier), is_bulk, "{line}");
+        }
     }
 }
