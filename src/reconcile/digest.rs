@@ -12,7 +12,6 @@ pub(super) type Hash = [u8; 32];
 const VERSION: &str = "truetally-digest-1";
 
 /// The digest of one thread, as its entries come.
-#[derive(Default)]
 pub(super) struct ThreadDigest {
     hashes: Vec<Hash>,
     /// One entry's bytes. A hasher takes much longer over them piece by piece.
@@ -20,6 +19,10 @@ pub(super) struct ThreadDigest {
 }
 
 impl ThreadDigest {
+    pub(super) fn new() -> Self {
+        Self { hashes: Vec::new(), record: Vec::with_capacity(256) }
+    }
+
     /// Passes over an entry that the digest does not cover.
     pub(super) fn add(&mut self, entry: &Entry<'_>) {
         match (entry.kind, entry.evidence) {

@@ -171,7 +171,7 @@ impl State {
 
     fn add_up(&self, thread: &Thread, with_digest: bool) -> Settled {
         let mut settled = Settled::default();
-        let (mut issues, mut digest) = (BTreeMap::new(), ThreadDigest::default());
+        let (mut issues, mut digest) = (BTreeMap::new(), with_digest.then(ThreadDigest::new));
         self.derive(thread, &mut |entry| {
             if !self.filter.admits(entry) {
                 return settled.tally.leave_out(entry);
@@ -189,12 +189,12 @@ impl State {
                 }
                 _ => {}
             }
-            if with_digest {
+            if let Some(digest) = &mut digest {
                 digest.add(entry);
             }
         });
         settled.issues = issues.into_values().collect();
-        settled.digest = with_digest.then(|| digest.finish());
+        settled.digest = digest.map(ThreadDigest::finish);
         settled
     }
 
