@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
@@ -15,6 +15,15 @@ use crate::common::{corpus, files};
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn eventually(is_so: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < PATIENCE, "it never happened");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
 
 /// The binary, with `home` as its home and working folder.
 pub fn command(home: &Path, words: &[&str]) -> Command {

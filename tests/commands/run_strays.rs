@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::common::{self, codes, corpus};
-use crate::live::{FUTURE, Rollout, command, exec_end, exec_start};
+use crate::live::{FUTURE, Rollout, command, eventually, exec_end, exec_start};
 use crate::run::{RUN, finish, print, start, summary};
 
 const NO_BUDGET: u64 = 1 << 40;
@@ -150,21 +150,28 @@ fn a_wrappers_stray_line_and_one_more_do_not_pass_for_the_agent() {
     }
 }
 
+/// What the ledger shows of attempt 1, which is null until the run has first written to it.
+fn charged(home: &Path) -> Value {
+    let shown = command(home, &["ledger", "show", "--json", "--attempt", "1"]).output().unwrap();
+    serde_json::from_slice(&shown.stdout).unwrap_or_default()
+}
+
 #[test]
 fn an_agent_that_was_taken_for_a_tool_counts_in_full_once_it_goes_on() {
     let (home, [real, other, ..]) = (tempdir().unwrap(), streams());
     let home = home.path();
     let (total, _) = counted(home, "cat", &real, NO_BUDGET);
     let (real, other): (Vec<_>, Vec<_>) = (real.lines().collect(), other.lines().collect());
-    let recorded = || common::json(&command(home, &["ledger", "show", "--json"]).output().unwrap());
-    let mut run = start(home, &["--ledger"], &["cat"]);
+    let mut run = start(home, &["--ledger", "--attempt", "1"], &["cat"]);
     let (last, most) = real.split_last().unwrap();
     for (lines, has_usage) in [(&[&other[..1], most].concat()[..], true), (&other[2..4], false)] {
         print(&mut run, &(lines.join("\n") + "\n"));
-        assert!((0..6000).any(|_| recorded()["usage"]["totalTokens"].is_u64() == has_usage));
+        eventually(|| {
+            charged(home)["usage"].get("totalTokens").map(Value::is_u64) == Some(has_usage)
+        });
     }
     print(&mut run, &format!("{last}\n"));
-    for summary in [finish(run, home), recorded()] {
+    for summary in [finish(run, home), charged(home)] {
         assert_eq!(summary["usage"]["totalTokens"], total);
     }
 }
@@ -184,21 +191,20 @@ fn a_tools_stream_that_was_counted_is_taken_back_with_its_rollout() {
     let home = home.path();
     let (total, _) = counted(home, "cat", &real, NO_BUDGET);
     let (first, rest) = real.split_at(real.find('\n').unwrap() + 1);
-    let recorded = |words: &[&str]| common::json(&command(home, words).output().unwrap());
-    let charged = || recorded(&["ledger", "show", "--json", "--attempt", "1"]);
     let mut run = start(home, &["--ledger", "--attempt", "1"], &["cat"]);
     print(&mut run, first);
     Rollout::new("tool", None, FUTURE).begin(FUTURE).spend(700).complete().write(home);
     print(&mut run, &(exec_start("tool") + &exec_end(700)));
     // The ledger gets the rollout, which alone counts requests, once it is taken for the run's.
     let has_rollout = |shown: Value| shown["usage"]["totalTokens"] == 700 && shown["requests"] == 1;
-    assert!((0..6000).any(|_| has_rollout(charged())));
+    eventually(|| has_rollout(charged(home)));
     print(&mut run, rest);
-    for summary in [finish(run, home), charged()] {
+    for summary in [finish(run, home), charged(home)] {
         assert_eq!(summary["usage"]["totalTokens"], total);
         assert_eq!(codes(&summary), ["unfinished-turn", "mixed-interfaces"]);
     }
-    let runs = recorded(&["ledger", "runs", "--json"]).to_string();
+    let runs = command(home, &["ledger", "runs", "--json"]).output().unwrap();
+    let runs = common::json(&runs).to_string();
     assert!(runs.contains("ses_") && !runs.contains("tool"), "{runs}");
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use tempfile::tempdir;
 
 use crate::common::json;
 use crate::ledger_support::step;
-use crate::live::{FUTURE, Rollout, Running, command, exec_start};
+use crate::live::{FUTURE, Rollout, Running, command, eventually, exec_start};
 
 /// A run of `sh -c SCRIPT` that has begun. Its stderr goes to the file `stderr`.
 fn start(home: &Path, flags: &[&str], script: &str) -> Running {
@@ -40,15 +40,6 @@ fn runs(home: &Path, member: &str) -> Value {
 
 fn stderr(home: &Path) -> String {
     fs::read_to_string(home.join("stderr")).unwrap()
-}
-
-#[track_caller]
-fn eventually(is_so: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !is_so() {
-        assert!(start.elapsed() < Duration::from_secs(30), "it never happened");
-        thread::sleep(Duration::from_millis(20));
-    }
 }
 
 fn lock(home: &Path) -> rusqlite::Connection {
