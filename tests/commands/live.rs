@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn eventually(is_so: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_so() {
-        assert!(start.elapsed() < PATIENCE, "it never happened");
+        assert!(start.elapsed() < Duration::from_secs(30), "it never happened");
         thread::sleep(Duration::from_millis(20));
     }
 }

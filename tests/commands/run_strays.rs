@@ -150,9 +150,9 @@ fn a_wrappers_stray_line_and_one_more_do_not_pass_for_the_agent() {
     }
 }
 
-/// What the ledger shows of attempt 1, which is null until the run has first written to it.
-fn charged(home: &Path) -> Value {
-    let shown = command(home, &["ledger", "show", "--json", "--attempt", "1"]).output().unwrap();
+/// What the ledger shows, which is null until the run has first written to it.
+fn recorded(home: &Path, flags: &[&str]) -> Value {
+    let shown = command(home, &["ledger", "show", "--json"]).args(flags).output().unwrap();
     serde_json::from_slice(&shown.stdout).unwrap_or_default()
 }
 
@@ -162,16 +162,16 @@ fn an_agent_that_was_taken_for_a_tool_counts_in_full_once_it_goes_on() {
     let home = home.path();
     let (total, _) = counted(home, "cat", &real, NO_BUDGET);
     let (real, other): (Vec<_>, Vec<_>) = (real.lines().collect(), other.lines().collect());
-    let mut run = start(home, &["--ledger", "--attempt", "1"], &["cat"]);
+    let mut run = start(home, &["--ledger"], &["cat"]);
     let (last, most) = real.split_last().unwrap();
     for (lines, has_usage) in [(&[&other[..1], most].concat()[..], true), (&other[2..4], false)] {
         print(&mut run, &(lines.join("\n") + "\n"));
         eventually(|| {
-            charged(home)["usage"].get("totalTokens").map(Value::is_u64) == Some(has_usage)
+            recorded(home, &[])["usage"].get("totalTokens").map(Value::is_u64) == Some(has_usage)
         });
     }
     print(&mut run, &format!("{last}\n"));
-    for summary in [finish(run, home), charged(home)] {
+    for summary in [finish(run, home), recorded(home, &[])] {
         assert_eq!(summary["usage"]["totalTokens"], total);
     }
 }
@@ -191,15 +191,16 @@ fn a_tools_stream_that_was_counted_is_taken_back_with_its_rollout() {
     let home = home.path();
     let (total, _) = counted(home, "cat", &real, NO_BUDGET);
     let (first, rest) = real.split_at(real.find('\n').unwrap() + 1);
+    let charged = || recorded(home, &["--attempt", "1"]);
     let mut run = start(home, &["--ledger", "--attempt", "1"], &["cat"]);
     print(&mut run, first);
     Rollout::new("tool", None, FUTURE).begin(FUTURE).spend(700).complete().write(home);
     print(&mut run, &(exec_start("tool") + &exec_end(700)));
     // The ledger gets the rollout, which alone counts requests, once it is taken for the run's.
     let has_rollout = |shown: Value| shown["usage"]["totalTokens"] == 700 && shown["requests"] == 1;
-    eventually(|| has_rollout(charged(home)));
+    eventually(|| has_rollout(charged()));
     print(&mut run, rest);
-    for summary in [finish(run, home), charged(home)] {
+    for summary in [finish(run, home), charged()] {
         assert_eq!(summary["usage"]["totalTokens"], total);
         assert_eq!(codes(&summary), ["unfinished-turn", "mixed-interfaces"]);
     }
