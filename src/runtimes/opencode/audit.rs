@@ -3,7 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::part::SessionTotal;
+use super::event::SessionTotal;
 use crate::model::{Code, Covers, Fact, Fingerprint, Gap, Id, Time, Total, Until, Usage};
 use crate::runtimes::Emitter;
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::event::SessionEvent;
 use super::fold::Sessions;
-use super::part::{self, SessionEvent};
-use super::{MESSAGE_MARKERS, response};
+use super::{MESSAGE_MARKERS, info, part, response};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
@@ -33,7 +33,7 @@ impl Translator for OpenCodeExport {
         if id.id_str().is_none() || !messages.is_array() {
             return None;
         }
-        let mut session = part::session(info, true);
+        let mut session = info::session(info, true);
         session.is_v2 = info.get("location").exists()
             || messages.elements().any(|message| message.get("type").exists());
         // Only their times tell a fork's copies from its own messages.
@@ -42,7 +42,7 @@ impl Translator for OpenCodeExport {
         for message in messages.elements() {
             let [info, parts] = message.pick(["info", "parts"]);
             if info.is_object() && parts.is_array() {
-                events.extend(part::message(info).map(Decoded::Event));
+                events.extend(info::message(info).map(Decoded::Event));
                 events
                     .extend(parts.elements().map(|body| part::typed_part(body, id, Value::ABSENT)));
             } else {

@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::audit::{self, Audit, Originals};
-use super::part::{self, SessionEvent, Update};
+use super::event::{self, SessionEvent, Update};
 use super::response::Response;
 use crate::model::{
     About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, Outcome, Request, Role, Time, Total,
@@ -126,7 +126,7 @@ impl Sessions {
     }
 
     /// An export repeats its session before each message, which begins no new audit.
-    fn begin_audit(&mut self, session: &part::Session, is_v2: bool, out: &mut Emitter) {
+    fn begin_audit(&mut self, session: &event::Session, is_v2: bool, out: &mut Emitter) {
         let is_same = |audit: &Audit| {
             (&audit.session, audit.is_v2) == (&out.thread.id, is_v2)
                 && session.total.is_some_and(|total| total.usage == audit.total.usage)
@@ -158,7 +158,7 @@ impl Session {
         let is_stdout = out.scope.is_stream();
         match kind {
             Update::Session(session) => {
-                let part::Session { parent, version, project, .. } = *session;
+                let event::Session { parent, version, project, .. } = *session;
                 self.created = time.or(self.created);
                 out.about(About { recorded: true, version, parent, project, ..About::default() });
             }
@@ -296,7 +296,7 @@ impl Session {
             content,
         } = response;
         let key = Fingerprint::of(&id);
-        let info = part::Message {
+        let info = event::Message {
             prompt: self.prompt,
             model,
             provider,
@@ -330,7 +330,7 @@ impl Session {
         &mut self,
         key: Fingerprint,
         time: Option<Time>,
-        info: Option<&part::Message>,
+        info: Option<&event::Message>,
         out: &mut Emitter,
     ) -> &mut Current {
         self.unanswered = None;

@@ -1,8 +1,10 @@
 //! OpenCode. `docs/formats.md` says what each of its formats shows.
 
 mod audit;
+mod event;
 mod export;
 mod fold;
+mod info;
 mod part;
 mod remarks;
 mod response;

@@ -1,6 +1,7 @@
 //! The messages of OpenCode 2, which are the same in its store and its exports.
 
-use super::part::{self, SessionEvent, Update, millis};
+use super::event::{self, SessionEvent, Update, millis};
+use super::part;
 use super::tokens::Counts;
 use crate::json::Value;
 use crate::model::{Fingerprint, Id, Item, Outcome, Time, Usage};
@@ -31,7 +32,7 @@ impl Response {
         let outcome = match (error.get("type").str(), finish.str()) {
             (Some(kind), _) if is_stopped(kind) => Outcome::Interrupted,
             (Some(_), _) | (None, Some("error")) => Outcome::Failed,
-            (None, Some(reason)) => part::outcome(reason),
+            (None, Some(reason)) => event::outcome(reason),
             (None, None) => Outcome::Running,
         };
         Self {

@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::STEP_MARKERS;
+use super::event::{SessionEvent, Update, millis};
 use super::fold::Sessions;
-use super::part::{SessionEvent, Update, millis, part};
+use super::part::part;
 use crate::json::{Value, Word};
 use crate::model::Code;
 use crate::runtimes::{

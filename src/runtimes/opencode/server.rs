@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::event::{SessionEvent, Update};
 use super::fold::Sessions;
-use super::part::{self, SessionEvent, Update};
-use super::{STEP_MARKERS, server_v2};
+use super::{STEP_MARKERS, info, part, server_v2};
 use crate::json::{Value, Word};
 use crate::model::Code;
 use crate::runtimes::{
@@ -78,9 +78,9 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
     let known = match name {
         "message.part.updated" => return Some(part::typed_part(body, session, time)),
         "message.updated" => {
-            return Some(part::message(info).map_or(Decoded::Ignored, Decoded::Event));
+            return Some(info::message(info).map_or(Decoded::Ignored, Decoded::Event));
         }
-        "session.created" | "session.updated" => part::session(info, false),
+        "session.created" | "session.updated" => info::session(info, false),
         "session.idle" => SessionEvent::new(session.id(), None, Update::Idle(None)),
         // `sync` repeats another event of the same stream.
         "catalog.updated"

@@ -1,6 +1,7 @@
 //! The event stream of OpenCode 2's server, whose events have their body in `data`.
 
-use super::part::{self, SessionEvent, Update, millis};
+use super::event::{SessionEvent, Update, millis};
+use super::info;
 use super::response::{Response, ending};
 use super::tokens::Counts;
 use crate::json::Value;
@@ -32,7 +33,7 @@ pub(super) fn decode(name: &str, event: Value<'_>) -> Decoded<SessionEvent> {
             }
         }
         "session.created" | "session.forked" => {
-            let SessionEvent { mut kind, .. } = part::session(data, false);
+            let SessionEvent { mut kind, .. } = info::session(data, false);
             if let Update::Session(session) = &mut kind {
                 // A fork's `parentID` is its origin, for which it does not work.
                 session.parent.take_if(|_| name == "session.forked");

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::MESSAGE_MARKERS;
+use super::event::SessionEvent;
 use super::fold::Sessions;
-use super::part::{self, SessionEvent};
+use super::{MESSAGE_MARKERS, info, part};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{
@@ -42,8 +42,8 @@ impl Translator for OpenCodeStorage {
         id.id_str()?;
         Some(match (session.exists(), message.exists()) {
             (_, true) => part::typed_part(event, session, Value::ABSENT),
-            (true, false) => part::message(event).map_or(Decoded::Ignored, Decoded::Event),
-            (false, false) => Decoded::Event(part::session(event, true)),
+            (true, false) => info::message(event).map_or(Decoded::Ignored, Decoded::Event),
+            (false, false) => Decoded::Event(info::session(event, true)),
         })
     }
 

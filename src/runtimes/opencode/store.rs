@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::event::SessionEvent;
 use super::fold::Sessions;
-use super::part::{self, SessionEvent};
-use super::{MESSAGE_MARKERS, response, schema, server};
+use super::{MESSAGE_MARKERS, info, response, schema, server};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Container, Decoded, Emitter, FormatSpec, Remarked, SourceRole, Translator};
@@ -28,8 +28,8 @@ impl Translator for OpenCodeStore {
     fn decode(event: Value<'_>) -> Option<Decoded<SessionEvent>> {
         let [name, row] = event.pick(["type", "row"]);
         Some(match name.str()? {
-            "session" => Decoded::Event(part::session(row, true)),
-            "session_v2" => Decoded::Event(part::session(row, true).of_v2()),
+            "session" => Decoded::Event(info::session(row, true)),
+            "session_v2" => Decoded::Event(info::session(row, true).of_v2()),
             "session_message" => response::message(row, row.get("sessionID").id()),
             _ => return server::decode(event),
         })
