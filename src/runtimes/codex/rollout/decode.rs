@@ -86,24 +86,27 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<RolloutEvent>> {
     let timed =
         |kind| Decoded::Event(RolloutEvent { time: timestamp.str().and_then(Time::parse), kind });
     let name = name.str()?;
+    let unknown = |inner| Decoded::unknown(&[name, "/", inner], event);
     Some(match name {
-        "response_item" | "event_msg" => {
-            let inner = payload.get("type").str()?;
-            let known = if name == "event_msg" {
-                event_msg(inner, payload, timed)
-            } else {
-                response_item(inner, payload)
-            };
-            known.unwrap_or_else(|| Decoded::unknown(&[name, "/", inner], event))
+        "response_item" => {
+            let [inner, members @ ..] = payload.pick(["type", "role", "name", "output"]);
+            let inner = inner.str()?;
+            response_item(inner, payload, members).unwrap_or_else(|| unknown(inner))
+        }
+        "event_msg" => {
+            let [inner, members @ ..] = payload.pick(["type", "info", "status", "exit_code"]);
+            let inner = inner.str()?;
+            event_msg(inner, payload, members, timed).unwrap_or_else(|| unknown(inner))
         }
         "session_meta" => session(payload).map_or(Decoded::MALFORMED, timed),
         "token_usage_record" => {
-            let [usage, thread, model] = payload.pick(["usage", "thread_id", "model"]);
+            let [usage, thread, model, response] =
+                payload.pick(["usage", "thread_id", "model", "response_id"]);
             let read = thread.repeated_id().zip(shared::checked_usage(usage, SNAKE_CASE, TOTAL));
             let Some((thread, (usage, has_drifted))) = read else {
                 return Some(Decoded::BAD_USAGE);
             };
-            let record = record(payload, usage, Some(thread), model);
+            let record = record(response, usage, Some(thread), model);
             record.map_or(Decoded::BAD_USAGE, timed).drifted_if(has_drifted)
         }
         "turn_context" => {
@@ -144,34 +147,34 @@ fn session(payload: Value<'_>) -> Option<Payload> {
 }
 
 fn record(
-    payload: Value<'_>,
+    response: Value<'_>,
     usage: Usage,
     thread: Option<Id>,
     model: Value<'_>,
 ) -> Option<Payload> {
-    let response = payload.get("response_id").id_str()?.into();
+    let response = response.id_str()?.into();
     Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.repeated_id() })))
 }
 
+/// The members of the common types come picked, since each pick is a pass over all the keys.
 fn event_msg(
     name: &str,
     payload: Value<'_>,
+    [info, status, exit_code]: [Value<'_>; 3],
     timed: impl Fn(Payload) -> Decoded<RolloutEvent>,
 ) -> Option<Decoded<RolloutEvent>> {
     let turn = || payload.get("turn_id").id();
     Some(match name {
-        "token_count" => match payload.get("info") {
-            info if info.is_nothing() => timed(Payload::Count(None)),
-            info => {
-                let counts = info.pick(["total_token_usage", "last_token_usage"]);
-                match Snapshot::read(counts, SNAKE_CASE, TOTAL) {
-                    Some((snapshot, has_drifted)) => {
-                        timed(Payload::Count(Some(snapshot))).drifted_if(has_drifted)
-                    }
-                    None => Decoded::BAD_USAGE,
+        "token_count" if info.is_nothing() => timed(Payload::Count(None)),
+        "token_count" => {
+            let counts = info.pick(["total_token_usage", "last_token_usage"]);
+            match Snapshot::read(counts, SNAKE_CASE, TOTAL) {
+                Some((snapshot, has_drifted)) => {
+                    timed(Payload::Count(Some(snapshot))).drifted_if(has_drifted)
                 }
+                None => Decoded::BAD_USAGE,
             }
-        },
+        }
         "task_started" | "turn_started" => {
             timed(Payload::TurnStarted(turn(), payload.get("started_at").integer()))
         }
@@ -193,13 +196,17 @@ fn event_msg(
             usage if usage.is_nothing() => Decoded::Ignored,
             usage => nested_usage(usage, SNAKE_CASE)
                 .and_then(|usage| {
-                    record(payload, usage, None, payload.get("guardian").get("model"))
+                    record(
+                        payload.get("response_id"),
+                        usage,
+                        None,
+                        payload.get("guardian").get("model"),
+                    )
                 })
                 .map_or(Decoded::BAD_USAGE, timed),
         },
         "item_completed" => untimed(Payload::Item(shared::ended_item(payload.get("item")))),
         "exec_command_end" => {
-            let [status, exit_code] = payload.pick(["status", "exit_code"]);
             let item = Item::new("command", status.str(), exit_code.integer());
             untimed(Payload::Item(EndedItem { item, children: Box::default() }))
         }
@@ -231,16 +238,20 @@ pub(super) fn plain_event_msg(name: &[u8]) -> Option<Decoded<RolloutEvent>> {
     }
 }
 
-fn response_item(name: &str, payload: Value<'_>) -> Option<Decoded<RolloutEvent>> {
+fn response_item(
+    name: &str,
+    payload: Value<'_>,
+    [role, tool, answer]: [Value<'_>; 3],
+) -> Option<Decoded<RolloutEvent>> {
     let call = || payload.get("call_id").id_str().map(Fingerprint::of);
     Some(match name {
-        "message" => message(payload.get("role").str().unwrap_or_default().as_bytes()),
-        "function_call" if payload.get("name").str() == Some("spawn_agent") => {
+        "message" => message(role.str().unwrap_or_default().as_bytes()),
+        "function_call" if tool.str() == Some("spawn_agent") => {
             untimed(call().map_or(Payload::Output, Payload::Spawn))
         }
         "function_call" => untimed(Payload::Output),
         "function_call_output" => {
-            let (answer, opening) = (payload.get("output"), r#"{"agent_id":""#);
+            let opening = r#"{"agent_id":""#;
             let answer = answer.starts_with(opening).then(|| answer.str()).flatten();
             let child = answer.and_then(|answer| string_after(answer.as_bytes(), opening));
             untimed(Payload::ToolOutput(
