@@ -104,6 +104,9 @@ fn a_budget_stops_all_its_runs_even_while_the_ledger_is_locked_and_starts_no_mor
     drop(lock);
     assert_eq!([first, second, idle].map(|run| run.end().0), [124; 3]);
     assert!(stderr(home).contains("the budget b is spent: 120 of 100 tokens"));
+    // The lock may have put off the stranger's commit, which is certain only once it has ended.
+    drop(stranger.child.stdin.take());
+    assert_eq!(stranger.end().0, 0);
     assert_eq!(runs(home, "/stoppedBy"), json!(["budget", "budget", "budget", null]));
     assert_eq!(ledger(home, &["show"])["usage"]["totalTokens"], 210);
 
