@@ -94,6 +94,13 @@ impl Running {
         (self.child.wait().unwrap().code().unwrap(), last.parse().unwrap_or_default())
     }
 
+    /// Closes its stdin, and expects it to end well by itself.
+    #[track_caller]
+    pub fn finish(mut self) {
+        drop(self.child.stdin.take());
+        assert_eq!(self.end().0, 0);
+    }
+
     pub fn interrupt(self) -> (i32, Value) {
         self.signal(Signal::SIGINT);
         self.end()

@@ -32,9 +32,8 @@ pub fn summary(home: &Path) -> Value {
 }
 
 /// Lets the agent end by itself, and returns the summary.
-pub fn finish(mut run: Running, home: &Path) -> Value {
-    drop(run.child.stdin.take());
-    assert_eq!(run.end().0, 0);
+pub fn finish(run: Running, home: &Path) -> Value {
+    run.finish();
     summary(home)
 }
 

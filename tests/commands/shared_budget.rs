@@ -1,6 +1,5 @@
 //! Many runs on one ledger: their budget, their outcomes, and what outlives them.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tempfile::tempdir;
 use crate::common::json;
 use crate::ledger_support::step;
 use crate::live::{FUTURE, Rollout, Running, command, eventually, exec_start};
+use crate::run::print;
 
 /// A run of `sh -c SCRIPT` that has begun. Its stderr goes to the file `stderr`.
 fn start(home: &Path, flags: &[&str], script: &str) -> Running {
@@ -21,11 +21,6 @@ fn start(home: &Path, flags: &[&str], script: &str) -> Running {
     let run = Running::start(run.stdin(Stdio::piped()).stderr(stderr));
     assert_eq!(run.line(), "begun");
     run
-}
-
-fn print(run: &mut Running, text: &str) {
-    run.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
-    text.lines().for_each(|line| assert_eq!(run.line(), line));
 }
 
 fn ledger(home: &Path, words: &[&str]) -> Value {
@@ -105,8 +100,7 @@ fn a_budget_stops_all_its_runs_even_while_the_ledger_is_locked_and_starts_no_mor
     assert_eq!([first, second, idle].map(|run| run.end().0), [124; 3]);
     assert!(stderr(home).contains("the budget b is spent: 120 of 100 tokens"));
     // The lock may have put off the stranger's commit, which is certain only once it has ended.
-    drop(stranger.child.stdin.take());
-    assert_eq!(stranger.end().0, 0);
+    stranger.finish();
     assert_eq!(runs(home, "/stoppedBy"), json!(["budget", "budget", "budget", null]));
     assert_eq!(ledger(home, &["show"])["usage"]["totalTokens"], 210);
 
