@@ -12,6 +12,10 @@ from datetime import date, timedelta
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+STREAMS = {
+    "codex-app-server": "codex/**/app-server-*.jsonl",
+    "opencode-server": "opencode/**/*.sse",
+}
 
 
 def cached(folder: Path, make: Callable[[], int | None]) -> Path:
@@ -36,12 +40,16 @@ def size(folder: Path) -> int:
     return sum(path.stat().st_size for path in captures(folder))
 
 
-def generated(work: Path, kind: str, megabytes: int) -> Path:
-    folder = work / f"{kind}-{megabytes}"
+def recorded(pattern: str) -> list[Path]:
+    return sorted(ROOT.glob(f"corpus/{pattern}"))
+
+
+def generated(work: Path, kind: str, megabytes: int, seed: int = 1) -> Path:
+    folder = work / (f"{kind}-{megabytes}" if seed == 1 else f"{kind}-{megabytes}-seed-{seed}")
 
     def make() -> None:
         script = ROOT / "benches/make_archive.py"
-        options = ["--format", kind, "--megabytes", str(megabytes)]
+        options = ["--format", kind, "--megabytes", str(megabytes), "--seed", str(seed)]
         subprocess.run([sys.executable, script, folder, *options], check=True)
 
     return cached(folder, make)

@@ -29,15 +29,11 @@ def workloads(work: Path) -> Iterator[Workload]:
         yield f"{kind} --skim", files, ["--skim"]
     yield "claude-transcript", archives.captures(archives.transcripts(work, 10)), []
     yield "claude 2.0, many runs", archives.captures(archives.claude_runs(work, 300)), []
-    for kind, pattern in (
-        ("codex-app-server", "codex/**/app-server-*.jsonl"),
-        ("opencode-server", "opencode/**/*.sse"),
-        ("opencode-store", "opencode/**/opencode.db"),
-    ):
-        files = sorted(archives.ROOT.glob(f"corpus/{pattern}"))
+    for kind, pattern in archives.STREAMS.items():
+        files = archives.recorded(pattern)
         yield kind, files, []
-        if kind != "opencode-store":
-            yield f"{kind}, long", [archives.long_stream(work, kind, files, 10)], []
+        yield f"{kind}, long", [archives.long_stream(work, kind, files, 10)], []
+    yield "opencode-store", archives.recorded("opencode/**/opencode.db"), []
     step = '{{"type":"step_finish","part":{{"id":"{:060}","tokens":{{"total":1}}}}}}\n'
     for name, text in (
         ("blank lines", "\n" * 2_000_000),
