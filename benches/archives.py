@@ -45,7 +45,7 @@ def recorded(pattern: str) -> list[Path]:
 
 
 def generated(work: Path, kind: str, megabytes: int, seed: int = 1) -> Path:
-    folder = work / (f"{kind}-{megabytes}" if seed == 1 else f"{kind}-{megabytes}-seed-{seed}")
+    folder = work / f"{kind}-{megabytes}-seed-{seed}"
 
     def make() -> None:
         script = ROOT / "benches/make_archive.py"

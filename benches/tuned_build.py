@@ -17,7 +17,8 @@ from pathlib import Path
 
 import archives
 
-# Not the benchmarks' seed, so that the build has never seen the files that it is timed on.
+# Not the benchmarks' seed, so that the rollouts and OpenCode runs that they time are new to the
+# build. Its transcripts and small files are the first of theirs, so timing those would flatter it.
 SEED = 2
 
 
@@ -67,6 +68,7 @@ def inputs(work: Path) -> Iterator[Path]:
 
 
 def summaries(binary: Path, path: Path) -> list[str]:
+    """The first cached run fills the cache, and the second reads from it."""
     with tempfile.TemporaryDirectory() as cache:
         cached = ["--by", "day,model", "--cache", cache]
         ways: list[list[str]] = [[], ["--skim"], cached, cached]
