@@ -42,6 +42,9 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "embed")]
 pub mod embed;
 #[cfg(feature = "follow")]

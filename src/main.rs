@@ -1,9 +1,7 @@
-//! The `truetally` command: files, threads and terminals around the library's core.
+//! The `truetally` command. All of its code is in the library's `cli` module.
 
 #![forbid(unsafe_code)]
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    truetally::cli::main()
 }

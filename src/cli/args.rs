@@ -9,10 +9,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
-use truetally::read::{self, Cache, Reader, Search};
-use truetally::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
 
 use super::progress::Spinner;
+use crate::read::{self, Cache, Reader, Search};
+use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
 
 /// Below this, the head of a long line could not show its kind.
 const MIN_EVENT_BYTES: i64 = 256;
@@ -118,13 +118,14 @@ pub struct EventSize {
 
 impl Reading {
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.format = self.format;
-        options.pointer.clone_from(&self.pointer);
-        options.max_event_bytes = self.event_size.max_event_bytes as usize;
-        options.strict = self.strict;
-        options.skim = self.skim;
-        options
+        Options {
+            format: self.format,
+            pointer: self.pointer.clone(),
+            max_event_bytes: self.event_size.max_event_bytes as usize,
+            strict: self.strict,
+            skim: self.skim,
+            ..Options::default()
+        }
     }
 
     /// A reader for `search`. This user's own folders are cached by default.
@@ -146,12 +147,8 @@ impl Reading {
 
     /// What is declared about every capture. Its path is still to be filled in.
     pub fn origin(&self, binding: Binding) -> Origin {
-        let mut origin = Origin::default();
-        origin.binding = Arc::new(binding);
-        origin.basis = self.basis;
-        origin.on_reset = self.on_reset;
-        origin.keep_going = self.keep_going;
-        origin
+        let Self { basis, on_reset, keep_going, .. } = *self;
+        Origin { binding: Arc::new(binding), basis, on_reset, keep_going, ..Origin::default() }
     }
 }
 

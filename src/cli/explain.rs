@@ -1,10 +1,10 @@
 //! `truetally explain`.
 
 use anyhow::Result;
-use truetally::report::{Explanation, headline};
 
 use super::args::Captures;
 use super::{output, sum};
+use crate::report::{Explanation, headline};
 
 /// List every usage observation with its file, line and verdict
 ///
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long)]
     gaps: bool,
     /// Print JSON Lines
-    #[arg(long, alias = "jsonl")]
+    #[arg(long)]
     json: bool,
     /// Exit with 0 even if usage is missing or a turn failed
     #[arg(long)]

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use truetally::gate::{GateError, GateReport, Limits, Metric, Outcome, Percent, Saved, Side};
-use truetally::read::{self, DistinctFiles};
-use truetally::report::text::{count, plain};
 
 use super::args::{Bindings, Reading};
 use super::{output, report, status};
+use crate::gate::{GateError, GateReport, Limits, Metric, Outcome, Percent, Saved, Side};
+use crate::read::{self, DistinctFiles};
+use crate::report::text::{count, plain};
 
 /// Fail when a suite of agent tasks uses more tokens than its baseline or its budget
 ///

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
-use truetally::ledger::{self, Ledger};
-use truetally::report::text::{count, json_line};
-use truetally::report::{TimeWindow, When};
-use truetally::{Binding, Label};
 
 use super::args::{self, Bindings, Inputs, Reading};
 use super::{complain, output, report, status};
+use crate::ledger::{self, Ledger};
+use crate::report::text::{count, json_line};
+use crate::report::{TimeWindow, When};
+use crate::{Binding, Label};
 
 /// Keep a record that outlives the logs and counts nothing twice
 #[derive(Debug, clap::Args)]

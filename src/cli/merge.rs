@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use truetally::read::{self, state_file};
-use truetally::{Origin, State};
 
 use super::{report, scan};
+use crate::read::{self, state_file};
+use crate::{Origin, State};
 
 /// clap makes no group of flags that have others nested in them.
 const REPORT_FLAGS: [&str; 12] = [

@@ -26,7 +26,8 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use truetally::report::text;
+
+use crate::report::text;
 
 /// The exit statuses that scripts rely on.
 mod status {
@@ -75,6 +76,7 @@ enum Command {
     Man(man::Args),
 }
 
+/// Runs the command that the arguments of this process name, and returns its exit status.
 pub fn main() -> ExitCode {
     let Cli { command, caching } = parse();
     let result = command.map_or_else(|| overview::recent_days(&caching), dispatch);

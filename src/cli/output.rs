@@ -3,9 +3,10 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use truetally::report::Terminal;
-pub use truetally::report::by_thread;
-pub use truetally::report::text::json_line;
+
+use crate::report::Terminal;
+pub use crate::report::by_thread;
+pub use crate::report::text::json_line;
 
 /// Runs `write` on stdout. A reader that has gone away, as `head` does, is no error.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -20,8 +21,6 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
 pub fn terminal() -> Terminal {
     let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let measured = || Some(console::Term::stdout().size_checked()?.1.into());
-    let mut terminal = Terminal::default();
-    terminal.width = stated.filter(|&width| width > 0).or_else(measured);
-    terminal.colour = console::colors_enabled();
-    terminal
+    let width = stated.filter(|&width| width > 0).or_else(measured);
+    Terminal { width, colour: console::colors_enabled() }
 }

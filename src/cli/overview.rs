@@ -4,14 +4,14 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use truetally::Options;
-use truetally::read::{self, Cache, Reader, Search};
-use truetally::report::{Overview, When, text};
 
 use super::args::Caching;
 use super::progress::Spinner;
 use super::report::Selection;
 use super::{output, status};
+use crate::Options;
+use crate::read::{self, Cache, Reader, Search};
+use crate::report::{Overview, When, text};
 
 /// Print today's tokens, estimated cost and rate limits in one short line
 ///

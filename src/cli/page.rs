@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use truetally::ledger::Ledger;
-use truetally::read::{self, DistinctFiles, Location};
-use truetally::report::{Page, headline};
 
 use super::args::Captures;
 use super::report::Selection;
 use super::{output, sum};
+use crate::ledger::Ledger;
+use crate::read::{self, DistinctFiles, Location};
+use crate::report::{Page, headline};
 
 /// Write one web page with charts of tokens and cost, the sessions, and the gaps
 ///

@@ -4,7 +4,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
-use truetally::read::Progress;
+
+use crate::read::Progress;
 
 /// A read that ends sooner than this shows nothing.
 const PATIENCE: Duration = Duration::from_millis(400);

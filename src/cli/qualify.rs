@@ -1,10 +1,10 @@
 //! `truetally qualify`.
 
 use anyhow::Result;
-use truetally::qualify::{Outcome, Qualification};
 
 use super::args::Captures;
 use super::{output, status};
+use crate::qualify::{Outcome, Qualification};
 
 /// Check the captures of one runtime version against truetally's mappings
 ///

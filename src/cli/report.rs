@@ -9,10 +9,10 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
-use truetally::report::{self, Alias, Key, Only, Prices, Query, Sort, TimeWindow, When};
-use truetally::{Filter, State, gate};
 
 use super::{output, sum};
+use crate::report::{self, Alias, Key, Only, Prices, Query, Sort, TimeWindow, When};
+use crate::{Filter, State, gate};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "report")]
@@ -123,7 +123,7 @@ pub fn prices(file: Option<&Path>, built_in: bool) -> Result<Option<Prices>> {
     let Some(path) = file.or(default.as_deref()) else {
         return Ok(built_in.then(Prices::built_in));
     };
-    let read = || -> Result<_> { Ok(Prices::from_json(truetally::read::text(File::open(path)?))?) };
+    let read = || -> Result<_> { Ok(Prices::from_json(crate::read::text(File::open(path)?))?) };
     let prices = read().with_context(|| format!("prices {}", path.display()))?;
     Ok(Some(if built_in { prices.or(Prices::built_in()) } else { prices }))
 }
@@ -135,12 +135,11 @@ impl Terms {
             (None, Some(name)) => Some(report::parse_zone(&name).context("TRUETALLY_TIMEZONE")?),
             (None, None) => window.iter().any(Option::is_some).then(TimeZone::system),
         };
-        let mut query = Query::default();
-        query.window = match zone {
+        let window = match zone {
             Some(zone) => TimeWindow::new(window[0], window[1], zone, jiff::Timestamp::now())?,
             None => TimeWindow::all_in_system_zone(),
         };
-        query.model.clone_from(&self.model);
+        let mut query = Query { window, model: self.model.clone(), ..Query::default() };
         query.prices = prices(self.prices.as_deref(), built_in_prices)?.map(Into::into);
         query.aliases.clone_from(&self.alias);
         let aliases = variable("TRUETALLY_ALIASES").unwrap_or_default();

@@ -1,12 +1,12 @@
 //! `truetally scan`.
 
 use anyhow::{Result, ensure};
-use truetally::read::state_file;
-use truetally::{OnReset, State};
 
 use super::args::Captures;
 use super::sending::Sending;
 use super::{output, status};
+use crate::read::state_file;
+use crate::{OnReset, State};
 
 /// Reduce captures to a small, content-free state on stdout, for `merge` to add up
 ///

@@ -1,12 +1,12 @@
 //! The flags with which `scan` and `export` choose what leaves this machine.
 
 use anyhow::{Result, anyhow};
-use truetally::State;
-use truetally::read::Reader;
-use truetally::report::{Query, Redaction};
 
 use super::complain;
 use super::report::Selection;
+use crate::State;
+use crate::read::Reader;
+use crate::report::{Query, Redaction};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("prices", |prices| prices.hide(true)))]

@@ -2,9 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use truetally::steps::{Envelope, Steps, StepsError};
-
 use super::status;
+use crate::steps::{Envelope, Steps, StepsError};
 
 /// Count the OpenCode steps in a {"events_json": "..."} envelope on stdin
 ///

@@ -1,10 +1,10 @@
 //! `truetally sum`.
 
 use anyhow::Result;
-use truetally::Summary;
 
 use super::args::Captures;
 use super::{report, status};
+use crate::Summary;
 
 /// Add up the tokens in files, folders or stdin, and say what is missing
 ///

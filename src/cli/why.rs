@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use truetally::read::{self, Search};
-use truetally::report::Session;
-use truetally::{Binding, Origin};
 
 use super::args::Reading;
 use super::report::Terms;
 use super::{output, status};
+use crate::read::{self, Search};
+use crate::report::Session;
+use crate::{Binding, Origin};
 
 /// Explain where a session's tokens went, from its counts alone
 ///

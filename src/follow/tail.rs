@@ -395,6 +395,9 @@ mod tests {
 
         let mut whole = Capture::new(Origin::default(), &options);
         whole.feed(text.as_bytes()).unwrap();
-        assert_eq!(facts.finish().summary().unwrap().usage, whole.summary().unwrap().usage);
+        assert_eq!(
+            facts.finish().summary().unwrap().usage,
+            whole.ending().unwrap().summary().unwrap().usage
+        );
     }
 }

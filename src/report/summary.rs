@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::capture::Capture;
 use crate::model::{Binding, Error, Tokens};
 use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
 use crate::runtimes::{Format, Limit, Runtime, SourceRole};
@@ -103,19 +102,6 @@ impl From<&Source> for SourceSummary {
             noise: source.noise,
             oversized: source.oversized,
         }
-    }
-}
-
-impl Capture {
-    /// The summary of the whole lines so far, less whatever was [taken](Self::take).
-    ///
-    /// It copies the facts. To follow a long capture, merge [`take`](Self::take) into a state.
-    ///
-    /// # Errors
-    ///
-    /// As for [`finish`](Self::finish).
-    pub fn summary(&self) -> Result<Summary, Error> {
-        self.ending()?.summary()
     }
 }
 

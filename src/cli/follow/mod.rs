@@ -9,17 +9,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use truetally::follow::{Budget, Feed, Follower, GroupTotals, Metric, Settings, Totals};
-use truetally::metrics::{Address, Collector, Metrics, Outlets};
-use truetally::report::text::{count, json_line};
-use truetally::report::{Key, Query, Report, write_summary};
-use truetally::{Options, Origin, State, gate, read};
 
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
 use super::args::{Bindings, Reading};
 use super::report::{KeyParser, Selection};
 use super::{complain, ledger, output, status, sum};
+use crate::follow::{Budget, Feed, Follower, GroupTotals, Metric, Settings, Totals};
+use crate::metrics::{Address, Collector, Metrics, Outlets};
+use crate::report::text::{count, json_line};
+use crate::report::{Key, Query, Report, write_summary};
+use crate::{Options, Origin, State, gate, read};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use console::{Term, measure_text_width, style, truncate_str};
-use truetally::follow::{Budget, Follower};
-use truetally::report::text::{count, location, name, number};
-use truetally::{Error, Issue, Tally};
+
+use crate::follow::{Budget, Follower};
+use crate::report::text::{count, location, name, number};
+use crate::{Error, Issue, Tally};
 
 /// Drawing passes over every thread, so a burst of changes is drawn only this often.
 const FRAME: Duration = Duration::from_millis(100);
@@ -220,7 +221,7 @@ fn keep_end(text: &str, width: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use truetally::{Capture, Options, Origin};
+    use crate::{Capture, Options, Origin};
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use truetally::follow::Waker;
+use crate::follow::Waker;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {

@@ -5,11 +5,10 @@ mod supervise;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use truetally::follow::SharedBudget;
-
 pub use self::supervise::run;
 use super::args::{Bindings, EventSize};
 use super::follow::Live;
+use crate::follow::SharedBudget;
 
 /// Run an agent, pass its output through, and add up what this run spent
 ///

@@ -8,14 +8,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use truetally::follow::{Budget, Error, Exit, Run};
-use truetally::read::{self, DistinctFiles};
-use truetally::report::headline;
-use truetally::report::text::{json_line, location, plain};
-use truetally::{Options, Origin, Summary};
 
 use super::Args;
 use crate::cli::status;
+use crate::follow::{Budget, Error, Exit, Run};
+use crate::read::{self, DistinctFiles};
+use crate::report::headline;
+use crate::report::text::{json_line, location, plain};
+use crate::{Options, Origin, Summary};
 
 /// The statuses of `timeout` and of shells.
 const OVER_BUDGET: u8 = 124;

@@ -78,7 +78,7 @@ impl Bench {
         let mut capture = Capture::new(Origin::new("run.jsonl"), &Options::default());
         capture.feed(bytes).unwrap();
         let result = |summary: Summary| (summary.usage, summary.turns, summary.digest);
-        assert_eq!(result(self.summary()), result(capture.summary().unwrap()));
+        assert_eq!(result(self.summary()), result(capture.ending().unwrap().summary().unwrap()));
         assert_eq!(self.ledger.read(CaptureRow::all).unwrap().len(), 1);
     }
 }
