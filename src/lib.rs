@@ -69,7 +69,7 @@ pub mod report;
 mod runtimes;
 pub mod steps;
 
-pub use crate::capture::{Buffers, Capture, Options, Segment};
+pub use crate::capture::{Capture, Options};
 pub use crate::json::MAX_EVENT_BYTES;
 pub use crate::model::{
     Basis, Binding, Code, Error, Item, Label, LabelError, MAX_TOKENS, OnReset, Origin, Remarks,

@@ -3,15 +3,16 @@
 //! This is the one policy for bad lines, whichever command is reading.
 
 use std::collections::BTreeMap;
+use std::mem::swap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Options;
-use super::line::{Line, LineKind};
-use super::rival::{Rival, Standing};
+use super::line::{Line, LineKind, Trust};
+use super::options::Options;
+use super::rival::{Led, Rival, Standing, has_begun};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
-use crate::reconcile::{Source, State};
+use crate::reconcile::{Filter, Source, State};
 use crate::runtimes::{
     AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, Runtime, SourceRole, Statement,
     ThreadKey,
@@ -42,7 +43,7 @@ pub(super) struct Judge {
     pub(super) translator: Option<AnyTranslator>,
     pass_over_bad_lines: bool,
     strict: bool,
-    guard_against_bombs: bool,
+    pub(super) guard_against_bombs: bool,
     /// The format, if the lines are the rows of a database. One with no rows has lost nothing.
     pub(super) database: Option<Format>,
     /// How many lines of each kind were damaged, and the identity of the last gap for them.
@@ -315,11 +316,25 @@ impl Judge {
         }
     }
 
+    /// Ends the capture, and returns its facts. Every way of finishing or previewing a capture
+    /// comes through here. `reach_threads` are the threads that record how far it was read.
+    pub(super) fn end(
+        mut self,
+        reach_threads: Vec<ThreadKey>,
+        filter: &Filter,
+    ) -> Result<State, Error> {
+        self.state_reach(reach_threads);
+        self.close()?;
+        Ok(with_source(self.state, self.source, filter))
+    }
+
     /// States how far the capture was read, which closes the torn last line of an earlier reading.
-    pub(super) fn state_reach(&mut self, threads: Vec<ThreadKey>) {
+    fn state_reach(&mut self, threads: Vec<ThreadKey>) {
         let is_export =
             self.source.format.is_some_and(|format| format.spec().role == SourceRole::Export);
-        let Some(capture) = self.opening.filter(|_| !is_export) else { return };
+        let Some(capture) = self.opening.filter(|_| !is_export && !threads.is_empty()) else {
+            return;
+        };
         let reaches = [(capture, self.source.events + self.source.noise)].into();
         self.out.about(About { reaches, ..About::default() });
         let Some((_, place, Statement::Fact(fact))) = self.out.stated.pop() else { return };
@@ -329,7 +344,7 @@ impl Judge {
     }
 
     /// States what the end of the capture shows.
-    pub(super) fn close(&mut self) -> Result<(), Error> {
+    fn close(&mut self) -> Result<(), Error> {
         self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
         self.close_rivals();
         let source = &self.source;
@@ -353,4 +368,99 @@ impl Judge {
         }
         Ok(())
     }
+}
+
+// These methods choose between formats that compete for one stream. `rival.rs` describes the rules.
+impl Judge {
+    pub(super) fn trust(&self) -> Trust {
+        match self.standing {
+            Standing::Unproven if self.is_expected() => Trust::Runtime,
+            Standing::Unproven => Trust::None,
+            Standing::Begun | Standing::Settled => Trust::Contested,
+        }
+    }
+
+    fn is_expected(&self) -> bool {
+        self.source.format.is_some_and(|format| Some(format.runtime()) == self.expected)
+    }
+
+    /// If `line` shows the capture to be of another format, makes it an ordinary line of that
+    /// format, and returns the format.
+    pub(super) fn contest(&mut self, line: &mut Line) -> Option<Format> {
+        let LineKind::OtherFormat(format, ref mut event) = line.kind else { return None };
+        let event = *event.take()?;
+        let (own, translator) = self.source.format.as_mut().zip(self.translator.as_mut())?;
+        let is_open = self.standing == Standing::Begun;
+        if is_open && self.rivals.iter().all(|rival| rival.format != format) {
+            self.rivals.push(Rival::new(format, self.out.clone()));
+        }
+        let mut rivals = self.rivals.iter_mut();
+        let rival = rivals.find(|rival| rival.format == format && (is_open || rival.has_led()))?;
+        if rival.standing == Standing::Unproven {
+            if let Decoded::Event(event) = event {
+                rival.hear(event, line.number);
+            }
+            return None;
+        }
+        swap(own, &mut rival.format);
+        swap(translator, &mut rival.translator);
+        swap(&mut self.out, &mut rival.out);
+        swap(&mut self.standing, &mut rival.standing);
+        rival.led = if rival.led == Led::First { Led::Second } else { Led::First };
+        (self.is_back, self.ousted) = (true, None);
+        self.take_stated();
+        line.kind = LineKind::Event(event);
+        Some(format)
+    }
+
+    /// Whether the events to come may still change which format counts.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.standing != Standing::Settled || !self.rivals.is_empty()
+    }
+
+    /// Notes that a known event has come, before it is folded.
+    pub(super) fn note_event(&mut self) {
+        if self.standing == Standing::Begun {
+            self.standing = Standing::Settled;
+        }
+        if self.standing == Standing::Settled {
+            self.rivals.retain(Rival::has_led);
+        }
+        if !std::mem::take(&mut self.is_back) {
+            self.oust();
+        }
+    }
+
+    /// Notes what the event that was just folded has shown.
+    pub(super) fn note_work(&mut self) {
+        let translator = self.translator.as_ref().filter(|_| self.standing == Standing::Unproven);
+        if translator.is_some_and(|translator| has_begun(translator, &self.out)) {
+            self.standing = if self.is_expected() { Standing::Settled } else { Standing::Begun };
+        } else if self.out.has_stated_usage() {
+            self.oust();
+        }
+    }
+
+    /// Ousts the second format, if the capture is being read as its first again.
+    fn oust(&mut self) {
+        let second = self.rivals.iter().find(|rival| rival.led == Led::Second);
+        self.ousted = self.ousted.or(second.map(|rival| (rival.format, self.out.line)));
+    }
+
+    /// States what the end of the capture shows for a rival that counts.
+    pub(super) fn close_rivals(&mut self) {
+        for rival in self.rivals.iter_mut().filter(|it| it.has_led() && self.ousted.is_none()) {
+            rival.translator.close(&mut rival.out);
+            self.out.stated.append(&mut rival.out.stated);
+        }
+        self.take_stated();
+    }
+}
+
+/// Makes `state` the state of the finished capture `source`.
+pub(super) fn with_source(mut state: State, source: Source, filter: &Filter) -> State {
+    state.add_source(source);
+    state.set_filter(filter.clone());
+    state.compact();
+    state
 }

@@ -1,6 +1,7 @@
 //! Says what one line is: an event, noise or damage.
 
-use super::{Options, markers};
+use super::markers;
+use super::options::Options;
 use crate::json::head::{self, HEAD_BYTES};
 use crate::json::{PADDING, Parser, Shortener, Validator, Value, is_blank};
 use crate::model::Remarks;

@@ -11,14 +11,21 @@ mod options;
 mod pause;
 mod rival;
 mod scanner;
+#[cfg(feature = "read")]
+mod segment;
 mod spread;
 
 use self::judge::Judge;
 use self::line::Line;
 pub use self::options::Options;
-pub use self::scanner::Buffers;
+#[cfg(feature = "follow")]
+pub(crate) use self::scanner::LentSpare;
 use self::scanner::Scanner;
-use crate::model::{Code, Error, Origin};
+#[cfg(feature = "read")]
+pub(crate) use self::{scanner::Buffers, segment::Segment};
+#[cfg(feature = "read")]
+use crate::model::Code;
+use crate::model::{Error, Origin};
 use crate::reconcile::{Filter, Source, State};
 use crate::runtimes::Format;
 
@@ -45,16 +52,27 @@ impl Capture {
         Self { scanner, judge, options, filter: Filter::default(), failure: None }
     }
 
-    /// Like [`new`](Self::new), in the memory that [`finish_into`](Self::finish_into) gave back.
-    pub fn reusing(mut buffers: Buffers, origin: Origin, options: &Options) -> Self {
-        let mut capture = Self::new(origin, options);
-        capture.scanner.swap_buffers(&mut buffers);
-        capture
+    /// Exchanges the capture's memory with `buffers`, so that one allocation serves many files.
+    /// Call this before the first byte or after [`end_input`](Self::end_input).
+    #[cfg(feature = "read")]
+    pub(crate) fn swap_buffers(&mut self, buffers: &mut Buffers) {
+        self.scanner.swap_buffers(buffers);
+    }
+
+    /// Turns on [`Options::guard_against_bombs`], for input that has proved to be compressed.
+    #[cfg(feature = "read")]
+    pub(crate) fn guard_against_bombs(&mut self) {
+        self.judge.guard_against_bombs = true;
+    }
+
+    #[cfg(feature = "read")]
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
     }
 
     /// Adds the capture up under `filter`, so that a state with the same filter need not do it again.
-    #[must_use]
-    pub fn with_filter(self, filter: Filter) -> Self {
+    #[cfg(feature = "read")]
+    pub(crate) fn with_filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
     }
 
@@ -97,6 +115,20 @@ impl Capture {
         })
     }
 
+    /// Lends out the room of [`spare`](Self::spare), so that another thread can wait for a pipe to
+    /// fill it. In the meantime the capture can be queried or ended, but not fed.
+    #[cfg(feature = "follow")]
+    pub(crate) fn lend_spare(&mut self) -> LentSpare {
+        self.scanner.lend_spare()
+    }
+
+    /// Takes `spare` back, and [commits](Self::commit) its first `count` bytes.
+    #[cfg(feature = "follow")]
+    pub(crate) fn commit_lent(&mut self, spare: LentSpare, count: usize) -> Result<(), Error> {
+        self.scanner.take_back_spare(Some(spare));
+        self.commit(count)
+    }
+
     /// The format, once it is declared or an event has shown it.
     pub fn format(&self) -> Option<Format> {
         self.scanner.format()
@@ -108,12 +140,22 @@ impl Capture {
     }
 
     /// Gives the next line this number, for a source whose records have numbers of their own.
-    pub fn number_next_line(&mut self, number: u64) {
+    #[cfg(feature = "read")]
+    pub(crate) fn number_next_line(&mut self, number: u64) {
         self.scanner.lines = number.saturating_sub(1);
     }
 
+    /// Says that the next bytes start another file of this capture, as after a log rotation. The
+    /// file's first line is cited as `first_line`, and it may have a byte-order mark.
+    #[cfg(feature = "read")]
+    pub(crate) fn begin_file(&mut self, first_line: u64) {
+        self.number_next_line(first_line);
+        self.scanner.expect_byte_order_mark();
+    }
+
     /// Reports that the input broke off here, as a damaged compressed file does.
-    pub fn mark_incomplete(&mut self) {
+    #[cfg(feature = "read")]
+    pub(crate) fn mark_incomplete(&mut self) {
         self.judge.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
     }
 
@@ -164,22 +206,34 @@ impl Capture {
         state
     }
 
+    /// Like [`take`](Self::take), but gives nothing before the first event. Until then the input
+    /// may prove to be no capture, and must not be listed as a source.
+    #[cfg(feature = "follow")]
+    pub(crate) fn take_if_recognised(&mut self) -> Option<State> {
+        (self.source().events > 0).then(|| self.take())
+    }
+
     /// What [`finish`](Self::finish) would return if the capture ended with its last whole line.
     ///
     /// # Errors
     ///
     /// As for [`finish`](Self::finish).
     pub fn ending(&self) -> Result<State, Error> {
-        self.failure.clone().map_or_else(|| settled(close(self.judge.clone(), &self.filter)?), Err)
+        self.failure.clone().map_or(Ok(()), Err)?;
+        settled(self.judge.clone().end(Vec::new(), &self.filter)?)
     }
 
-    /// The same, with the gap of a last line or value that is only half there.
+    /// The [`ending`](Self::ending), plus a `malformed-line` gap if a line or a value is only half
+    /// written.
     #[cfg(feature = "embed")]
-    pub(crate) fn torn_ending(&self) -> Result<State, Error> {
+    pub(crate) fn ending_with_torn_line(&self) -> Result<State, Error> {
+        if !(self.scanner.is_in_line || self.scanner.is_in_value()) {
+            return self.ending();
+        }
         let mut judge = self.judge.clone();
         judge.is_at_end = true;
         judge.add_damage(Code::MalformedLine, Some(self.scanner.lines + 1));
-        close(judge, &self.filter)
+        judge.end(Vec::new(), &self.filter)
     }
 
     /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.
@@ -188,16 +242,7 @@ impl Capture {
     ///
     /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum overflows.
     pub fn finish(self) -> Result<State, Error> {
-        self.finish_into(&mut Buffers::default())
-    }
-
-    /// Like [`finish`](Self::finish), and leaves the capture's memory in `buffers`.
-    ///
-    /// # Errors
-    ///
-    /// As for [`finish`](Self::finish).
-    pub fn finish_into(self, buffers: &mut Buffers) -> Result<State, Error> {
-        settled(self.into_facts(buffers)?)
+        settled(self.into_facts()?)
     }
 
     /// Takes in a last line that has no newline. Nothing may be fed after it.
@@ -209,26 +254,27 @@ impl Capture {
         })
     }
 
-    /// Like [`finish_into`](Self::finish_into), with the facts not added up yet.
-    pub(crate) fn into_facts(mut self, buffers: &mut Buffers) -> Result<State, Error> {
+    /// The first half of [`finish`](Self::finish), which does not add the facts up. The cache
+    /// restores stored sums in between.
+    pub(crate) fn into_facts(mut self) -> Result<State, Error> {
         self.end_input()?;
-        if self.options.states_reach {
-            self.judge.state_reach(self.judge.state.thread_keys());
-        }
-        self.scanner.swap_buffers(buffers);
-        close(self.judge, &self.filter)
+        let threads =
+            if self.options.states_reach { self.judge.state.thread_keys() } else { Vec::new() };
+        self.judge.end(threads, &self.filter)
     }
 
     /// A decoder for a later run of whole lines, which may work on another thread.
     ///
     /// There is none until the format is known, or while an array or an indented value is open.
-    pub fn segment(&self) -> Option<Segment> {
-        Some(Segment { scanner: self.scanner.fork(&self.options)?, lines: Vec::new() })
+    #[cfg(feature = "read")]
+    pub(crate) fn segment(&self) -> Option<Segment> {
+        self.scanner.fork(&self.options).map(Segment::new)
     }
 
     /// Whether an array or an indented value is open. The next lines must then be fed to the capture
     /// itself, since a [segment](Self::segment) would not understand them.
-    pub fn is_in_value(&self) -> bool {
+    #[cfg(feature = "read")]
+    pub(crate) fn is_in_value(&self) -> bool {
         self.scanner.is_in_value()
     }
 
@@ -241,7 +287,8 @@ impl Capture {
     /// # Panics
     ///
     /// If the capture or the segment ends in the middle of a line.
-    pub fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
+    #[cfg(feature = "read")]
+    pub(crate) fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
         self.guarded(|capture| {
             // Blank lines at the start wait until it is known what ends a line.
             capture.scanner.knows_line_ends = true;
@@ -290,51 +337,8 @@ impl Capture {
     }
 }
 
-fn close(mut judge: Judge, filter: &Filter) -> Result<State, Error> {
-    judge.close()?;
-    Ok(conclude(judge.state, judge.source, filter))
-}
-
-fn conclude(mut state: State, source: Source, filter: &Filter) -> State {
-    state.add_source(source);
-    state.set_filter(filter.clone());
-    state.compact();
-    state
-}
-
 fn settled(mut state: State) -> Result<State, Error> {
     state.settle(true).map(|()| state)
-}
-
-/// A run of whole lines that is decoded apart from its [`Capture`]. Appending empties it for reuse.
-#[derive(Debug)]
-pub struct Segment {
-    scanner: Scanner,
-    lines: Vec<Line>,
-}
-
-impl Segment {
-    /// Room for the next bytes.
-    pub fn spare(&mut self) -> &mut [u8] {
-        self.scanner.spare()
-    }
-
-    /// Decodes the first `count` bytes of [`spare`](Self::spare). Returns how many decoded lines
-    /// the segment now holds, so that the caller can bound its memory.
-    ///
-    /// # Panics
-    ///
-    /// If `count` is more than there was room for.
-    pub fn commit(&mut self, count: usize) -> usize {
-        self.scanner.commit(count);
-        self.lines.extend(std::iter::from_fn(|| self.scanner.next_line()));
-        self.lines.len()
-    }
-
-    /// Whether the bytes so far end with a whole line, and leave no value open.
-    pub fn ends_between_lines(&mut self) -> bool {
-        self.scanner.is_between_lines() && !self.scanner.is_in_value()
-    }
 }
 
 impl State {
@@ -344,5 +348,47 @@ impl State {
         judge.add_damage(error.code, error.line);
         judge.state.add_source(judge.source);
         judge.state
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP: &str = r#"{"type":"step_finish","part":{"id":"a","tokens":{"total":7}}}"#;
+
+    fn summary(capture: Capture) -> crate::Summary {
+        capture.finish().unwrap().summary().unwrap()
+    }
+
+    fn fed(text: &str, chunk: usize, max_event_bytes: usize) -> Capture {
+        let options = Options { max_event_bytes, ..Options::default() };
+        let mut capture = Capture::new(Origin::new("a"), &options);
+        text.as_bytes().chunks(chunk).for_each(|bytes| capture.feed(bytes).unwrap());
+        capture
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_no_part_of_the_first_line_however_it_is_cut() {
+        let expected = summary(fed(STEP, 100, STEP.len()));
+        for chunk in 1..=5 {
+            assert_eq!(summary(fed(&format!("\u{feff}{STEP}"), chunk, STEP.len())), expected);
+        }
+    }
+
+    #[cfg(feature = "follow")]
+    #[test]
+    fn a_capture_whose_room_is_on_loan_keeps_its_unfinished_line() {
+        let text = format!("\u{feff}{STEP}");
+        for chunk in [1, 2, 7, 100] {
+            let mut capture = fed("", 1, STEP.len());
+            for bytes in text.as_bytes().chunks(chunk) {
+                let mut spare = capture.lend_spare();
+                spare.room()[..bytes.len()].copy_from_slice(bytes);
+                capture.commit_lent(spare, bytes.len()).unwrap();
+            }
+            let _never_returned = capture.lend_spare();
+            assert_eq!(summary(capture), summary(fed(STEP, 100, STEP.len())));
+        }
     }
 }

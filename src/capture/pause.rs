@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::judge::Judge;
+use super::judge::{Judge, with_source};
 use super::scanner::Bookmark;
 use super::{Capture, Options};
 use crate::model::Origin;
@@ -44,15 +44,14 @@ impl Capture {
 
     fn packed_ending(&mut self) -> Option<(AsJson<Source>, Packed<'static>)> {
         let facts = std::mem::take(&mut self.judge.state);
-        let mut ending = self.judge.clone();
+        let ending = self.judge.clone();
         self.judge.state = facts;
         // `follow` states no reach, but `sum` may be the one to read this.
-        if self.options.states_reach || ending.database.is_none() {
-            ending.state_reach(self.judge.state.thread_keys());
-        }
-        ending.close().ok()?;
-        let source = Source { origin: Arc::default(), ..ending.source };
-        Some((AsJson(source), Packed::of(&ending.state)))
+        let states_reach = self.options.states_reach || ending.database.is_none();
+        let threads = if states_reach { self.judge.state.thread_keys() } else { Vec::new() };
+        let ending = ending.end(threads, &Filter::default()).ok()?;
+        let source = Source { origin: Arc::default(), ..ending.sources().next()?.clone() };
+        Some((AsJson(source), Packed::of(&ending)))
     }
 
     /// Makes a new capture go on from where one was `paused` by this same build, under the same
@@ -74,6 +73,6 @@ impl Capture {
         let ((AsJson(source), ending), origin) = (ending?, Arc::new(origin));
         let mut state = State::new();
         [facts, ending].into_iter().try_for_each(|facts| facts.unpack(&origin, &mut state))?;
-        Some(super::conclude(state, Source { origin, ..source }, filter))
+        Some(with_source(state, Source { origin, ..source }, filter))
     }
 }

@@ -1,11 +1,12 @@
 //! Bytes to decoded lines.
 
+#[cfg(feature = "read")]
 use bytes::BytesMut;
 
-use super::Options;
 use super::line::{Decoder, Line, LineKind, LongLine, Trust, object_start};
-use super::spread::{DATA, Spread, opens_array, unindented};
-use crate::json::{Frame, OVERLAP, Parser, Splitter, Validator};
+use super::options::Options;
+use super::spread::{BYTE_ORDER_MARK, DATA, Spread, opens_array, unindented};
+use crate::json::{Frame, OVERLAP, Splitter};
 use crate::runtimes::Format;
 
 /// What a stream of server-sent events starts with.
@@ -14,13 +15,30 @@ const SSE_FIELDS: [&[u8]; 5] = [DATA, b"event:", b"id:", b"retry:", b":"];
 /// One of those comes within this many bytes, after any white space.
 const TELLING_BYTES: usize = 256;
 
-/// The memory in which lines are split and parsed. A worker that reads many captures can hand it
-/// from one to the next, with [`Capture::reusing`](crate::Capture::reusing).
+/// The memory in which lines are split and parsed. A worker that reads many captures hands it from
+/// one to the next.
+#[cfg(feature = "read")]
 #[derive(Debug, Default)]
-pub struct Buffers {
+pub(crate) struct Buffers {
     lines: BytesMut,
-    parser: Parser,
-    validator: Validator,
+    parser: crate::json::Parser,
+    validator: crate::json::Validator,
+}
+
+/// The unused end of the splitter's buffer, on loan to a thread that reads a pipe into it.
+#[cfg(feature = "follow")]
+#[derive(Debug)]
+pub(crate) struct LentSpare {
+    bytes: BytesMut,
+    /// How many of `bytes` may be filled. The parser needs the rest as padding.
+    room: usize,
+}
+
+#[cfg(feature = "follow")]
+impl LentSpare {
+    pub(crate) fn room(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.room]
+    }
 }
 
 /// How a line that is over the bound is being read.
@@ -42,6 +60,15 @@ pub(super) struct Scanner {
     /// The first bytes have shown whether these are server-sent events.
     pub(super) knows_line_ends: bool,
     is_closed: bool,
+    /// At the start of a file, this many bytes may still prove to be a byte-order mark. They wait
+    /// at the front of the splitter's spare room. This is `None` once the start has been checked.
+    possible_mark: Option<usize>,
+    /// The last byte that was committed was no newline.
+    #[cfg(feature = "embed")]
+    pub(super) is_in_line: bool,
+    /// While the spare room is on loan, this is the front of the buffer, with the unfinished line.
+    #[cfg(feature = "follow")]
+    kept_front: Option<BytesMut>,
     /// A copy of a `data:` line, since parsing spends the line and the next one may continue it.
     data: Vec<u8>,
     /// How many lines have ended.
@@ -55,6 +82,7 @@ pub(super) struct Bookmark {
     lines: u64,
     format: Option<Format>,
     trust: Trust,
+    possible_mark: Option<usize>,
     knows_line_ends: bool,
     splits_at_returns: bool,
     after_return: bool,
@@ -68,6 +96,7 @@ impl Scanner {
             lines: self.lines,
             format: self.decoder.format,
             trust: self.decoder.trust,
+            possible_mark: self.possible_mark,
             knows_line_ends: self.knows_line_ends,
             splits_at_returns: self.splitter.splits_at_returns,
             after_return: self.splitter.after_return,
@@ -75,14 +104,45 @@ impl Scanner {
     }
 
     pub(super) fn go_to(&mut self, bookmark: Bookmark) {
-        Bookmark {
-            lines: self.lines,
-            format: self.decoder.format,
-            trust: self.decoder.trust,
-            knows_line_ends: self.knows_line_ends,
-            splits_at_returns: self.splitter.splits_at_returns,
-            after_return: self.splitter.after_return,
-        } = bookmark;
+        self.lines = bookmark.lines;
+        self.decoder.format = bookmark.format;
+        self.decoder.trust = bookmark.trust;
+        self.possible_mark = bookmark.possible_mark;
+        self.knows_line_ends = bookmark.knows_line_ends;
+        self.splitter.splits_at_returns = bookmark.splits_at_returns;
+        self.splitter.after_return = bookmark.after_return;
+    }
+
+    /// Checks the next bytes for a byte-order mark, unless they continue a line.
+    pub(super) fn expect_byte_order_mark(&mut self) {
+        if self.is_between_lines() {
+            self.possible_mark = Some(0);
+        }
+    }
+}
+
+#[cfg(feature = "follow")]
+impl Scanner {
+    /// Splits the spare room off the splitter's buffer. No byte is copied.
+    pub(super) fn lend_spare(&mut self) -> LentSpare {
+        // Asking for the room also moves the unfinished line to the front of the buffer.
+        let room = self.spare().len();
+        let front_len = self.splitter.pending().len() + self.possible_mark.unwrap_or(0);
+        let mut front = BytesMut::new();
+        self.splitter.swap_buffer(&mut front);
+        let bytes = front.split_off(front_len);
+        self.kept_front = Some(front);
+        LentSpare { bytes, room }
+    }
+
+    /// Joins the buffer again after a loan. `spare` is `None` if the capture ends while its reader
+    /// still waits for the pipe, as after Ctrl-C.
+    pub(super) fn take_back_spare(&mut self, spare: Option<LentSpare>) {
+        let Some(mut buffer) = self.kept_front.take() else { return };
+        let unfinished = buffer.len() - self.possible_mark.unwrap_or(0);
+        buffer.unsplit(spare.map_or_else(|| BytesMut::zeroed(crate::json::PADDING), |it| it.bytes));
+        self.splitter.swap_buffer(&mut buffer);
+        self.splitter.commit(unfinished);
     }
 }
 
@@ -95,20 +155,28 @@ impl Scanner {
             long_line: None,
             knows_line_ends: false,
             is_closed: false,
+            possible_mark: Some(0),
+            #[cfg(feature = "embed")]
+            is_in_line: false,
+            #[cfg(feature = "follow")]
+            kept_front: None,
             data: Vec::new(),
             lines: 0,
         }
     }
 
     /// A scanner for later lines of the same capture, once those can be decoded on their own.
+    #[cfg(feature = "read")]
     pub(super) fn fork(&self, options: &Options) -> Option<Self> {
-        let format = self.format().filter(|_| !self.spread.is_open())?;
-        let mut scanner = Self { knows_line_ends: true, ..Self::new(options) };
+        let format =
+            self.format().filter(|_| self.possible_mark.is_none() && !self.spread.is_open())?;
+        let mut scanner = Self { possible_mark: None, knows_line_ends: true, ..Self::new(options) };
         scanner.decoder.format = Some(format);
         scanner.splitter.splits_at_returns = self.splitter.splits_at_returns;
         Some(scanner)
     }
 
+    #[cfg(feature = "read")]
     pub(super) fn swap_buffers(&mut self, buffers: &mut Buffers) {
         self.splitter.swap_buffer(&mut buffers.lines);
         std::mem::swap(&mut self.decoder.parser, &mut buffers.parser);
@@ -130,22 +198,29 @@ impl Scanner {
         matches!(self.long_line, Some(Long::Head(_))) || self.spread.is_oversized()
     }
 
+    #[cfg(feature = "read")]
     pub(super) fn is_between_lines(&mut self) -> bool {
-        self.splitter.pending().is_empty()
+        self.splitter.pending().is_empty() && self.possible_mark.unwrap_or(0) == 0
     }
 
     /// Whether a value or an array goes on in the next line.
+    #[cfg(feature = "read")]
     pub(super) fn is_in_value(&self) -> bool {
         self.spread.is_open()
     }
 
     pub(super) fn spare(&mut self) -> &mut [u8] {
-        self.splitter.spare()
+        &mut self.splitter.spare()[self.possible_mark.unwrap_or(0)..]
     }
 
     /// Takes in `count` bytes of the spare room.
     pub(super) fn commit(&mut self, count: usize) {
+        let count = self.strip_byte_order_mark(count);
         self.splitter.commit(count);
+        #[cfg(feature = "embed")]
+        if let Some(&last) = self.splitter.pending().last() {
+            self.is_in_line = last != b'\n';
+        }
         if !self.knows_line_ends {
             let pending = self.splitter.pending();
             let start = unindented(&pending[..pending.len().min(TELLING_BYTES)]);
@@ -158,6 +233,23 @@ impl Scanner {
         }
     }
 
+    /// Removes a byte-order mark from the start of a file, even if it comes a byte at a time. No
+    /// reader of a capture does this itself. `count` bytes were just written to the spare room, and
+    /// the result is how many bytes are ready for the splitter.
+    fn strip_byte_order_mark(&mut self, count: usize) -> usize {
+        let Some(waiting) = self.possible_mark.take() else { return count };
+        let start = &mut self.splitter.spare()[..waiting + count];
+        if start.starts_with(BYTE_ORDER_MARK) {
+            start.copy_within(BYTE_ORDER_MARK.len().., 0);
+            return start.len() - BYTE_ORDER_MARK.len();
+        }
+        if BYTE_ORDER_MARK.starts_with(start) {
+            self.possible_mark = Some(start.len());
+            return 0;
+        }
+        start.len()
+    }
+
     /// Gives up whatever value is open.
     #[cfg(feature = "read")]
     pub(super) fn end_value(&mut self) {
@@ -166,6 +258,10 @@ impl Scanner {
 
     /// Ends the input.
     pub(super) fn close(&mut self) {
+        #[cfg(feature = "follow")]
+        self.take_back_spare(None);
+        // Half of a byte-order mark is ordinary input.
+        self.splitter.commit(self.possible_mark.take().unwrap_or(0));
         self.splitter.close();
         self.is_closed = true;
     }

@@ -14,6 +14,9 @@ use crate::json::condense::{Condenser, Guide, Stop};
 /// The field in which server-sent events have their JSON.
 pub(super) const DATA: &[u8] = b"data:";
 
+/// The character U+FEFF in UTF-8.
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 #[derive(Debug)]
 pub(super) struct Spread {
     condenser: Condenser,
@@ -37,9 +40,10 @@ pub(super) fn opens_array(text: &[u8]) -> bool {
     matches!(&start, b"[\0\0" | b"[]\0" | b"[{\0" | b"[{\"" | b"[[{")
 }
 
-/// `line` without white space or a byte-order mark before it.
+/// Returns `line` without its indentation. The character U+FEFF counts as indentation, since `cat`
+/// leaves one in the middle when it joins two files that Windows wrote.
 pub(super) fn unindented(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii_start()
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
 }
 
 impl Spread {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Cancel, Error, Request, catching, lock, to_json};
 use crate::follow::Totals;
-use crate::read::open::UTF8_MARK;
+use crate::read::driver::feed;
 use crate::read::{self, state_file};
 use crate::{Capture, Filter, OnReset, Options, Origin, State};
 
@@ -52,9 +52,7 @@ struct Counted {
 
 struct OpenSource {
     capture: Capture,
-    /// What is left of a byte-order mark, while nothing else has come.
-    mark: &'static [u8],
-    is_in_line: bool,
+
     has_failed: bool,
 }
 
@@ -207,11 +205,8 @@ impl Reconciler {
 
 impl OpenSource {
     fn new(origin: Origin, options: &Options) -> Self {
-        // These bytes cannot be read again, so where errors are set aside, each costs only its line.
-        let pass_over_bad_lines = origin.keep_going;
-        let options = Options { pass_over_bad_lines, states_reach: true, ..options.clone() };
-        let capture = Capture::new(origin, &options);
-        Self { capture, mark: UTF8_MARK, is_in_line: false, has_failed: false }
+        let options = Options { states_reach: true, ..options.clone() };
+        Self { capture: feed::start_stream(origin, &options), has_failed: false }
     }
 
     fn origin(&self) -> Origin {
@@ -219,16 +214,12 @@ impl OpenSource {
     }
 
     fn feed(&mut self, bytes: &[u8], state: &mut State) -> Result<(), crate::Error> {
-        let marked = self.mark.iter().zip(bytes).take_while(|(mark, byte)| mark == byte).count();
-        let bytes = &bytes[marked..];
-        self.mark = if bytes.is_empty() { &self.mark[marked..] } else { &[] };
-        self.is_in_line = bytes.last().map_or(self.is_in_line, |&last| last != b'\n');
         let fed = self.capture.feed(bytes);
         if self.has_failed {
             return fed;
         }
-        if self.capture.source().events > 0 {
-            state.merge(self.capture.take());
+        if let Some(facts) = self.capture.take_if_recognised() {
+            state.merge(facts);
         }
         fed.inspect_err(|error| {
             self.has_failed = true;
@@ -238,11 +229,10 @@ impl OpenSource {
 
     /// The facts that depend on its ending here. Those of a source that failed are counted already.
     fn ending(&self) -> Option<State> {
-        let ending = match self.is_in_line || self.capture.is_in_value() {
-            _ if self.has_failed => return None,
-            true => self.capture.torn_ending(),
-            false => self.capture.ending(),
-        };
+        if self.has_failed {
+            return None;
+        }
+        let ending = self.capture.ending_with_torn_line();
         Some(ending.unwrap_or_else(|error| State::set_aside(self.origin(), &error)))
     }
 }

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::journal::Recorder;
 use super::own_run::OwnRun;
+use super::recorder::Recorder;
 use crate::read::names;
 use crate::read::policy::HugeCaptures;
 use crate::{Error, Filter, Format, Origin, Runtime, State};

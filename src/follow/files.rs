@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::Settings;
 use super::facts::Facts;
+use super::settings::Settings;
 use super::stores::Stores;
 use super::tail::Tail;
-use crate::read::checkpoint::{Change, Checkpoint, Edges, Stamp};
+use crate::read::driver::feed::unreadable;
+use crate::read::identity::{Change, Edges, Proof, Stamp};
 use crate::read::own_files::OwnFile;
 use crate::read::policy::triage;
 use crate::read::{self, Cache, Input, Location, Reader, names, store};
@@ -138,7 +139,7 @@ impl Files {
     fn report(&self, others: &[Input], facts: &mut Facts) -> Result<(), Error> {
         for Input { location, origin, .. } in others {
             if let Location::Unreadable(reason) = location {
-                let error = read::policy::unreadable(origin, reason);
+                let error = unreadable(origin, reason);
                 if !origin.keep_going && Path::new(&origin.path).symlink_metadata().is_ok() {
                     return Err(error);
                 }

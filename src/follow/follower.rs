@@ -7,17 +7,21 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::budget::Budget;
+use super::error::Error;
 use super::facts::Facts;
 use super::files::Files;
-use super::journal::{Recorder, without_task};
+use super::journal::without_task;
 use super::observer::Observed;
-use super::stream::{self, Message, Stream};
+use super::recorder::Recorder;
+use super::settings::Settings;
+use super::stream::{Message, Relay, Stream};
+use super::totals::Totals;
 use super::watch::Watch;
-use super::{Error, Settings};
 use crate::ledger::Ledger;
-use crate::read::policy::{self, unreadable};
-use crate::read::{self, Reader, open};
-use crate::{Filter, Origin, State, Summary, Time};
+use crate::read::driver::feed::unreadable;
+use crate::read::{self, Reader, open, policy};
+use crate::{Filter, Origin, Runtime, State, Summary, Time};
 
 /// A fast stream waits once this many of its chunks are unread, which bounds memory.
 const QUEUED_MESSAGES: usize = 256;
@@ -39,13 +43,13 @@ pub struct Follower {
     pub(super) facts: Facts,
     pub(super) files: Files,
     pub(super) watch: Watch,
-    pub(super) streams: Vec<Stream>,
+    streams: Vec<Stream>,
     settings: Settings,
     scope: Scope,
     /// What to cite if there is no capture at all.
     first_path: String,
     inbox: Receiver<Message>,
-    pub(super) sender: SyncSender<Message>,
+    sender: SyncSender<Message>,
     last_input: Instant,
     observed: Option<Observed>,
 }
@@ -116,14 +120,13 @@ impl Follower {
         }
         let mut follower = Self::new(&files, Scope::Whole, settings.clone())?;
         for path in pipes {
-            let (number, sender) =
-                (follower.add_stream(&path.to_string_lossy()), follower.sender.clone());
+            let relay = follower.add_stream(&path.to_string_lossy(), None);
             thread::spawn(move || {
                 let text = open::file_or_stdin(&path).and_then(open::Opened::into_text);
                 if text.as_ref().is_ok_and(|text| text.is_compressed) {
-                    let _ = sender.send(Message::Compressed(number));
+                    relay.guard_against_bombs();
                 }
-                stream::relay(text, number, &sender);
+                relay.run(text);
             });
         }
         Ok(follower)
@@ -190,11 +193,17 @@ impl Follower {
         Waker(self.sender.clone())
     }
 
-    /// Adds a stream called `name`, and returns the number that its messages must carry.
-    pub(super) fn add_stream(&mut self, name: &str) -> usize {
+    /// Adds a stream called `name`, and returns the relay with which another thread feeds it.
+    /// `writer` is the runtime that writes the stream, if that is known.
+    pub(super) fn add_stream(&mut self, name: &str, writer: Option<Runtime>) -> Relay {
         let origin = Origin { path: name.to_owned(), ..self.settings.template.clone() };
-        self.streams.push(Stream::new(origin, &self.settings.options, &mut self.facts));
-        self.streams.len() - 1
+        let mut stream = Stream::new(origin, &self.settings.options, &mut self.facts);
+        if let Some(runtime) = writer {
+            stream.expect(runtime);
+        }
+        let relay = stream.relay(self.streams.len(), self.sender.clone());
+        self.streams.push(stream);
+        relay
     }
 
     /// Waits at most `patience` for something to happen, and takes in whatever has.
@@ -217,10 +226,9 @@ impl Follower {
             match message {
                 Message::Wake => {}
                 Message::Notice(error) => self.facts.notices.push(*error),
-                Message::Compressed(stream) => self.streams[stream].guard_against_bombs(),
-                Message::Bytes(stream, bytes) => {
-                    has_input = true;
-                    self.streams[stream].feed(&bytes, &mut self.facts)?;
+                Message::Input => has_input = true,
+                Message::Refused(stream, error) => {
+                    self.streams[stream].fail(*error, &mut self.facts)?
                 }
                 Message::End(stream, end) => self.streams[stream].end(end, &mut self.facts)?,
             }
@@ -257,6 +265,30 @@ impl Follower {
             self.last_input = Instant::now();
         }
         Ok(has_input)
+    }
+
+    /// What has been counted so far. Its cost does not depend on how much that is.
+    ///
+    /// # Errors
+    ///
+    /// If the captures conflict or their sum overflows.
+    pub fn totals(&mut self) -> Result<Totals, crate::Error> {
+        let unreported = self.running().map(str::to_owned).collect();
+        Totals::of(self.state(), unreported)
+    }
+
+    /// Whether `budget` is passed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`totals`](Self::totals) and [`step`](Self::step).
+    pub fn is_over(&mut self, budget: &Budget) -> Result<bool, crate::Error> {
+        let tally = self.state().tally()?;
+        if budget.is_passed(&tally.tokens()) && tally.may_include_earlier_usage() {
+            // A resumed stream reports its whole thread, and may be ahead of the record that says so.
+            self.catch_up()?;
+        }
+        Ok(budget.is_passed(&self.state().tally()?.tokens()))
     }
 
     /// Everything so far. A turn that has not ended is running, and is no gap.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::facts::Facts;
 use super::journal::Journal;
 use crate::read::Input;
-use crate::read::checkpoint::Stamp;
+use crate::read::identity::Stamp;
 use crate::read::policy::triage;
 use crate::read::store::{self, Choice, Cursor};
 use crate::{Error, Filter, Options};

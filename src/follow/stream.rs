@@ -1,158 +1,217 @@
 //! A capture that arrives through a pipe, and so can be read only once.
+//!
+//! A pipe blocks its reader, so each one has a thread of its own. That thread holds a [`Relay`], and
+//! reads straight into the capture's buffer. The follower's thread holds the [`Stream`], and takes
+//! the facts out whenever a [`Message`] says that more has come.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use super::facts::Facts;
 use super::journal::{Journal, Withdrawn};
-use crate::read::policy::{self, Stop};
+use crate::read::driver::feed::{self, SharedCapture, Stop};
+use crate::read::policy;
 use crate::{Capture, Error, Format, Options, Origin, Runtime};
 
-/// What a pipe holds.
-const CHUNK_BYTES: usize = 64 << 10;
+/// The size of a pipe's buffer on Linux, and so the most that one read usually returns.
+const PIPE_BYTES: usize = 64 << 10;
 
-/// What other threads tell the follower. A stream is known by its number.
+/// What other threads tell the follower. A stream is named by its index in the follower's list.
 #[derive(Debug)]
 pub enum Message {
-    /// There is something to look at, for the follower or for its caller.
+    /// The follower or its caller has something to check, such as a changed file or a signal.
     Wake,
-    /// A fault that does not stop the counting.
-    Notice(Box<super::Error>),
-    /// The stream's bytes, none of which has come yet, are being unpacked.
-    Compressed(usize),
-    Bytes(usize, Vec<u8>),
+    /// A fault has occurred that does not stop the counting.
+    Notice(Box<super::error::Error>),
+    /// Some stream has had another chunk.
+    Input,
+    /// This stream's capture has refused its input, and takes no more.
+    Refused(usize, Box<Error>),
+    /// This stream's pipe has closed, or could not be read.
     End(usize, io::Result<()>),
 }
 
-/// Sends `text` as stream `number`, until it or the follower ends.
-pub fn relay(text: io::Result<impl Read>, number: usize, follower: &SyncSender<Message>) {
-    let end = text.and_then(|mut text| {
-        let mut chunk = vec![0; CHUNK_BYTES];
-        loop {
-            match text.read(&mut chunk) {
-                Ok(0) => return Ok(()),
-                Ok(count) => {
-                    if follower.send(Message::Bytes(number, chunk[..count].to_vec())).is_err() {
-                        return Ok(());
-                    }
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-    });
-    // A follower that has finished needs no notice.
-    let _ = follower.send(Message::End(number, end));
+/// What both threads update together with the capture.
+struct Progress {
+    journal: Journal,
+    /// A line has ended since the facts were last taken.
+    has_new_lines: bool,
 }
 
+/// The side of a stream that reads the pipe.
+#[derive(Clone)]
+pub struct Relay {
+    shared: Arc<SharedCapture<Progress>>,
+    index: usize,
+    follower: SyncSender<Message>,
+}
+
+impl Relay {
+    /// Sends `message` to the follower, and waits if its queue is full. Returns `false` if the
+    /// follower has finished.
+    pub fn send(&self, message: Message) -> bool {
+        self.follower.send(message).is_ok()
+    }
+
+    /// Limits the memory of a stream that is compressed. Call this before [`run`](Self::run).
+    pub fn guard_against_bombs(&self) {
+        if let (Some(capture), _) = &mut *self.shared.lock() {
+            capture.guard_against_bombs();
+        }
+    }
+
+    /// Feeds the capture from `pipe`, until the pipe closes or the follower finishes.
+    pub fn run(&self, pipe: io::Result<impl Read>) {
+        let result = pipe.and_then(|mut pipe| match self.feed(&mut pipe) {
+            Ok(()) => Ok(()),
+            Err(Stop::Io(error)) => Err(error),
+            Err(Stop::Capture(error)) => {
+                self.send(Message::Refused(self.index, Box::new(error)));
+                self.drain(&mut pipe)
+            }
+        });
+        self.send(Message::End(self.index, result));
+    }
+
+    fn feed(&self, pipe: &mut impl Read) -> Result<(), Stop> {
+        let note = |progress: &mut Progress, bytes: &[u8]| {
+            progress.journal.saw(bytes);
+            progress.has_new_lines |= bytes.contains(&b'\n');
+        };
+        while self.shared.feed_chunk(pipe, note)? && self.send(Message::Input) {}
+        Ok(())
+    }
+
+    /// Reads and drops the rest of `pipe`, so that an agent is not blocked by a capture that failed.
+    fn drain(&self, pipe: &mut impl Read) -> io::Result<()> {
+        let mut chunk = vec![0; PIPE_BYTES];
+        while feed::read_chunk(pipe, &mut chunk)? > 0 && self.send(Message::Input) {}
+        Ok(())
+    }
+}
+
+/// The side of a stream that counts its facts.
 pub struct Stream {
     origin: Origin,
-    options: Options,
-    /// `None` after an error.
-    capture: Option<Capture>,
-    journal: Journal,
-    /// What the capture last said that it had ousted, and the facts that a run took back for that.
+    /// The capture in here is `None` once it has failed or was finished.
+    shared: Arc<SharedCapture<Progress>>,
+    /// The format that the capture last took for a tool's output, and the line where it did so.
     ousted: Option<(Format, u64)>,
+    /// The facts of that format, which a supervised run has taken out of its count.
     withdrawn: Option<Withdrawn>,
-    has_new_lines: bool,
+    /// The thread of the turn that was running when the facts were last taken.
+    running: Option<String>,
     has_ended: bool,
 }
 
 impl Stream {
     pub fn new(origin: Origin, options: &Options, facts: &mut Facts) -> Self {
-        // A pipe cannot be read again, so where errors are set aside, each costs only its line.
-        let options = Options { pass_over_bad_lines: origin.keep_going, ..options.clone() };
+        let capture = feed::start_stream(origin.clone(), options);
         facts.claim_capture(&origin);
-        let journal = Journal::begin(None, &origin, &options, facts);
-        let capture = Some(Capture::new(origin.clone(), &options));
-        Self {
-            origin,
-            options,
-            capture,
-            journal,
-            ousted: None,
-            withdrawn: None,
-            has_new_lines: false,
-            has_ended: false,
-        }
+        let journal = Journal::begin(None, &origin, options, facts);
+        let shared =
+            Arc::new(SharedCapture::new(capture, Progress { journal, has_new_lines: false }));
+        Self { origin, shared, ousted: None, withdrawn: None, running: None, has_ended: false }
     }
 
-    /// Call this before the first bytes.
-    pub fn guard_against_bombs(&mut self) {
-        self.options.guard_against_bombs = true;
-        self.capture = Some(Capture::new(self.origin.clone(), &self.options));
+    /// The other side of this stream, which has this `index` in the list of the `follower`.
+    pub fn relay(&self, index: usize, follower: SyncSender<Message>) -> Relay {
+        Relay { shared: self.shared.clone(), index, follower }
     }
 
-    /// Says that `runtime` itself writes the stream.
+    /// Says that `runtime` itself writes the stream, with no wrapper script around it.
     pub fn expect(&mut self, runtime: Runtime) {
-        self.capture.iter_mut().for_each(|capture| capture.expect(runtime));
+        if let (Some(capture), _) = &mut *self.shared.lock() {
+            capture.expect(runtime);
+        }
     }
 
-    pub fn feed(&mut self, bytes: &[u8], facts: &mut Facts) -> Result<(), Error> {
-        let Some(capture) = &mut self.capture else { return Ok(()) };
-        self.journal.saw(bytes);
-        self.has_new_lines |= bytes.contains(&b'\n');
-        capture.feed(bytes).or_else(|error| self.fail(error, facts))
-    }
-
-    /// Counts what the lines since the last call have shown.
+    /// Adds the facts of the lines that have come since the last call to `facts`.
     pub fn hand_over(&mut self, facts: &mut Facts) {
-        let Some(capture) = &mut self.capture else { return };
-        if std::mem::take(&mut self.has_new_lines) && capture.source().events > 0 {
-            self.journal.hand_over(capture, None, facts);
-            let ousted = capture.ousted().filter(|_| facts.is_one_run());
-            if ousted != std::mem::replace(&mut self.ousted, ousted) {
-                let (journal, origin) = (&mut self.journal, &self.origin);
-                self.withdrawn.take().into_iter().for_each(|it| journal.restore(origin, it, facts));
-                self.withdrawn = ousted.map(|(format, _)| journal.withdraw(origin, format, facts));
-            }
-            if let Some((format, thread)) = capture.format().zip(capture.running()) {
-                facts.claim_thread(format.runtime(), thread);
-            }
+        let shared = self.shared.clone();
+        if let (Some(capture), progress) = &mut *shared.lock()
+            && std::mem::take(&mut progress.has_new_lines)
+        {
+            self.count(capture, &mut progress.journal, facts);
         }
     }
 
+    fn count(&mut self, capture: &mut Capture, journal: &mut Journal, facts: &mut Facts) {
+        journal.hand_over(capture, None, facts);
+        // A supervised run must not be charged for another agent's stream that a tool printed.
+        let ousted = capture.ousted().filter(|_| facts.is_one_run());
+        if ousted != self.ousted {
+            self.ousted = ousted;
+            if let Some(withdrawn) = self.withdrawn.take() {
+                journal.restore(&self.origin, withdrawn, facts);
+            }
+            self.withdrawn =
+                ousted.map(|(format, _)| journal.withdraw(&self.origin, format, facts));
+        }
+        self.running = capture.running().map(str::to_owned);
+        if let Some((format, thread)) = capture.format().zip(capture.running()) {
+            facts.claim_thread(format.runtime(), thread);
+        }
+    }
+
+    /// Commits the facts that the ledger lacks.
     pub fn commit(&mut self, facts: &mut Facts) {
-        self.capture.iter().for_each(|capture| self.journal.commit(capture, facts));
-    }
-
-    pub fn end(&mut self, end: io::Result<()>, facts: &mut Facts) -> Result<(), Error> {
-        self.has_ended = true;
-        let Some(capture) = &mut self.capture else { return Ok(()) };
-        policy::end_of_text(capture, end.map_err(Stop::Io), &self.options)
-            .or_else(|error| self.fail(error, facts))
-    }
-
-    pub fn finish(&mut self, facts: &mut Facts) -> Result<(), Error> {
-        // A last line with no newline may still oust a format.
-        if facts.is_one_run() && self.capture.as_mut().is_some_and(|it| it.end_input().is_ok()) {
-            self.has_new_lines = true;
-            self.hand_over(facts);
+        if let (Some(capture), progress) = &mut *self.shared.lock() {
+            progress.journal.commit(capture, facts);
         }
-        let Some(capture) = self.capture.take() else { return Ok(()) };
-        // An empty stream is no gap where the run's own records were found without it.
+    }
+
+    /// Notes that the pipe has closed with this `result`.
+    pub fn end(&mut self, result: io::Result<()>, facts: &mut Facts) -> Result<(), Error> {
+        self.has_ended = true;
+        let checked = match &mut *self.shared.lock() {
+            (Some(capture), _) => feed::check_end(capture, result.map_err(Stop::Io)),
+            (None, _) => Ok(()),
+        };
+        checked.or_else(|error| self.fail(error, facts))
+    }
+
+    /// Ends the capture, even if the pipe is still open.
+    pub fn finish(&mut self, facts: &mut Facts) -> Result<(), Error> {
+        let Some((mut capture, mut journal)) = self.take_capture() else { return Ok(()) };
+        // A last line with no newline may still show that a format was a tool's output.
+        if facts.is_one_run() && capture.end_input().is_ok() {
+            self.count(&mut capture, &mut journal, facts);
+        }
+        // An empty stream is no gap if the run's own records were found without it.
         if capture.source().events == 0 && facts.has_own_threads() {
             return Ok(());
         }
-        match capture.finish() {
-            Ok(last) => std::mem::take(&mut self.journal).end(&self.origin, last, facts),
-            Err(error) => self.fail(error, facts)?,
+        let last = capture.finish().or_else(|error| {
+            let gap = policy::set_aside(&self.origin, error.clone())?;
+            facts.note_fault(&error);
+            Ok(gap)
+        })?;
+        journal.end(&self.origin, last, facts);
+        Ok(())
+    }
+
+    /// Ends the capture with a gap for `error`, or returns `error` if it may not be set aside.
+    pub fn fail(&mut self, error: Error, facts: &mut Facts) -> Result<(), Error> {
+        let gap = policy::set_aside(&self.origin, error.clone())?;
+        self.hand_over(facts);
+        self.running = None;
+        facts.note_fault(&error);
+        if let Some((_, journal)) = self.take_capture() {
+            journal.end(&self.origin, gap, facts);
         }
         Ok(())
     }
 
-    /// Ends the capture with the gap that `error` leaves, if it may be set aside.
-    fn fail(&mut self, error: Error, facts: &mut Facts) -> Result<(), Error> {
-        let gap = policy::set_aside(&self.origin, error.clone())?;
-        self.hand_over(facts);
-        self.capture = None;
-        facts.note_fault(&error);
-        std::mem::take(&mut self.journal).end(&self.origin, gap, facts);
-        Ok(())
+    fn take_capture(&mut self) -> Option<(Capture, Journal)> {
+        let (capture, progress) = &mut *self.shared.lock();
+        Some((capture.take()?, std::mem::take(&mut progress.journal)))
     }
 
+    /// The thread of a turn that has started and is in no state yet.
     pub fn running(&self) -> Option<&str> {
-        self.capture.as_ref()?.running()
+        self.running.as_deref()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Follows whatever text is at one path, through appends, rotations and rewrites.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
@@ -9,11 +10,12 @@ use serde::de::IgnoredAny;
 use super::facts::Facts;
 use super::journal::Journal;
 use crate::read::cache::Cached;
-use crate::read::checkpoint::{Checkpoint, Edges};
-use crate::read::open::{self, UTF8_MARK};
-use crate::read::policy::{self, Stop, triage, unreadable};
-use crate::read::{Cache, Reader, pump};
-use crate::{Capture, Error, Options, Origin, State};
+use crate::read::driver::Driver;
+use crate::read::driver::feed::{self, Stop};
+use crate::read::identity::{Edges, Proof};
+use crate::read::policy::triage;
+use crate::read::{Cache, encoding, open};
+use crate::{Capture, Error, Filter, Options, Origin, State};
 
 /// A long file's facts go to the ledger's recording in pieces, so that none takes much memory.
 const RECORDED_PIECE_BYTES: u64 = 4 << 20;
@@ -38,24 +40,18 @@ pub struct Tail {
 enum Reading {
     NotBegun,
     /// Unless it is paused the file stays open, so that its last lines can be read after a move.
-    Live(Option<Plain>, Box<Capture>),
+    Live(Option<File>, Box<Capture>),
     /// What is to be added if the text ends here. If it goes on, it is read again from its start.
     Parked(Box<Result<State, Error>>),
 }
 
 /// What a file's first bytes show. A writer may add to them at once, so they are read only once.
 enum Found {
-    Plain(Plain),
+    /// The file is plain UTF-8, the only kind that can be read on from the middle.
+    Plain(File),
     TooShort,
     /// Compressed, or UTF-16.
     Encoded,
-}
-
-/// A file of plain UTF-8, the only kind that can be read on from the middle.
-struct Plain {
-    file: File,
-    /// The length of its byte-order mark.
-    start: u64,
 }
 
 /// What the end of a text adds: a last line without a newline, a torn one, an unfinished turn.
@@ -71,20 +67,13 @@ impl Found {
         const TELLING_BYTES: usize = 4;
         let mut file = File::open(path)?;
         let magic = open::magic(&mut file)?;
-        let start = if magic.starts_with(UTF8_MARK) { UTF8_MARK.len() } else { 0 };
-        Ok(if magic.len() < start + TELLING_BYTES {
+        Ok(if magic.len() < TELLING_BYTES {
             Self::TooShort
         } else if open::is_plain(&magic) {
-            Self::Plain(Plain { file, start: start as u64 })
+            Self::Plain(file)
         } else {
             Self::Encoded
         })
-    }
-}
-
-impl Plain {
-    fn rewind(&self) -> io::Result<&File> {
-        (&self.file).seek(SeekFrom::Start(self.start)).map(|_| &self.file)
     }
 }
 
@@ -139,8 +128,7 @@ impl Tail {
         let error = match self.try_read(path, Found::at(path), options, facts, last) {
             Ok(()) => return Ok(()),
             Err(Stop::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(Stop::Io(error)) => unreadable(&self.origin, &error),
-            Err(Stop::Capture(error)) => error,
+            Err(stop) => stop.into_error(&self.origin),
         };
         // The gap waits for the end, since the file may yet be replaced by a sound one.
         let gap = triage(Err(error.clone()), &self.origin, self.walked)?;
@@ -164,7 +152,7 @@ impl Tail {
         let first_line = match &present {
             Ok(Found::Plain(plain))
                 if matches!(self.reading, Reading::Live(..))
-                    && !self.edges.is_at(&plain.file, plain.start) =>
+                    && !self.edges.change_in(plain).is_in_place() =>
             {
                 first_line(plain, options, last)?
             }
@@ -176,30 +164,28 @@ impl Tail {
             return if self.is_short { Ok(()) } else { self.read_whole(path, options, facts) };
         };
         if let Reading::Live(open, capture) = &mut self.reading {
-            if self.edges.is_at(&plain.file, plain.start) {
+            if self.edges.change_in(&plain).is_in_place() {
                 *open = Some(plain);
                 return self.read_on(facts);
             }
             let Some(line) = first_line else { return Ok(()) };
             if !self.edges.starts_like(&line) && fits(&line, capture, options) {
                 // The file was rotated or truncated, and the same capture goes on in the new text.
-                let is_whole = serde_json::from_slice::<IgnoredAny>(&line).is_ok();
-                if is_whole && line.starts_with(b"{") && !self.edges.ends_between_lines() {
+                if is_whole_object(&line) && !self.edges.ends_between_lines() {
                     capture.feed(b"\n")?;
                 }
                 // The ledger knows a moved stream by its bytes, so each has an entry of its own.
                 if self.edges.ends_between_lines() && opens_invocation(&line, options) {
                     self.journal = Journal::begin(Some(path), &self.origin, options, facts);
-                    self.journal.saw_file(path, plain.start)?;
                 }
-                capture.number_next_line(1);
+                capture.begin_file(1);
                 *open = Some(plain);
                 self.former.push(std::mem::take(&mut self.edges));
                 return self.read_on(facts);
             }
         }
         self.begin(path, options, facts);
-        self.journal.saw_file(path, plain.start)?;
+
         let capture = self.catch_up(path, &plain, options, facts);
         let capture = capture.unwrap_or_else(|| Capture::new(self.origin.clone(), options));
         self.reading = Reading::Live(Some(plain), Box::new(capture));
@@ -210,19 +196,17 @@ impl Tail {
     fn catch_up(
         &mut self,
         path: &Path,
-        plain: &Plain,
+        plain: &File,
         options: &Options,
         facts: &mut Facts,
     ) -> Option<Capture> {
-        let cache = self.cache.clone().filter(|_| plain.start == 0 && !self.journal.is_recording());
-        let reader = Reader::new(options.clone()).with_cache(cache);
-        let cached = Cached::new(&reader, path, &self.origin)?;
+        let cache = self.cache.as_ref().filter(|_| !self.journal.is_recording());
+        let driver = Driver { options, filter: &Filter::default(), progress: &() };
+        let cached = Cached::new(cache, driver, path, &self.origin)?;
         let (mut capture, len) =
-            cached.catch_up(&plain.file, Capture::new(self.origin.clone(), options))?;
-        self.edges = Edges::of(&plain.file, len).ok()?;
-        if capture.source().events > 0 {
-            self.journal.hand_over(&mut capture, None, facts);
-        }
+            cached.catch_up(plain, Capture::new(self.origin.clone(), options))?;
+        self.edges = Edges::of(plain, len).ok()?;
+        self.journal.hand_over(&mut capture, None, facts);
         Some(capture)
     }
 
@@ -235,25 +219,26 @@ impl Tail {
     /// Reads the open file to its end, unless what was read from it is no longer there.
     fn read_on(&mut self, facts: &mut Facts) -> Result<(), Stop> {
         let Reading::Live(Some(plain), capture) = &mut self.reading else { return Ok(()) };
-        if !self.edges.is_at(&plain.file, plain.start) {
+        if !self.edges.change_in(plain).is_in_place() {
             return Ok(());
         }
         let piece = if self.journal.is_recording() { RECORDED_PIECE_BYTES } else { u64::MAX };
         let (start, mut kept) = (self.edges.len(), None::<State>);
         loop {
             let before = self.edges.len();
-            let text = self.edges.extend_from(self.journal.watch((&plain.file).take(piece)));
-            pump(capture, text, &|_| {})?;
+            feed::from_reader(capture, (&*plain).take(piece), |bytes| {
+                self.journal.saw(bytes);
+                self.edges.extend(bytes);
+            })?;
             if self.edges.len() - before < piece {
                 break;
             }
-            if capture.source().events > 0 {
-                let batch = capture.take();
+            if let Some(batch) = capture.take_if_recognised() {
                 self.journal.keep(&batch);
                 kept.get_or_insert_default().merge(batch);
             }
         }
-        if self.edges.len() > start && capture.source().events > 0 {
+        if self.edges.len() > start {
             self.journal.hand_over(capture, kept, facts);
         }
         Ok(())
@@ -267,20 +252,20 @@ impl Tail {
         facts: &mut Facts,
     ) -> Result<(), Stop> {
         let text = open::file(path)?.into_text()?;
-        let options = &text.options(options);
+
         self.begin(path, options, facts);
-        self.journal.saw_file(path, u64::MAX)?;
+        self.journal.saw_file(path)?;
         let mut capture = Capture::new(self.origin.clone(), options);
-        let ended = pump(&mut capture, self.edges.extend_from(text), &|_| {});
+        if text.is_compressed {
+            capture.guard_against_bombs();
+        }
+        let ended = feed::from_reader(&mut capture, text, |bytes| self.edges.extend(bytes));
         if let Err(Stop::Capture(error)) = ended {
             return Err(error.into());
         }
-        if capture.source().events > 0 {
-            self.journal.hand_over(&mut capture, None, facts);
-        }
+        self.journal.hand_over(&mut capture, None, facts);
         // The compressor may only be halfway through, so damage too waits for the end.
-        let outcome =
-            policy::end_of_text(&mut capture, ended, options).and_then(|()| capture.finish());
+        let outcome = feed::check_end(&mut capture, ended).and_then(|()| capture.finish());
         self.reading = Reading::Parked(Box::new(outcome));
         Ok(())
     }
@@ -348,10 +333,16 @@ impl Tail {
 }
 
 /// The first line of `plain`, once it is whole or no more of it can matter.
-fn first_line(plain: &Plain, options: &Options, last: bool) -> io::Result<Option<Vec<u8>>> {
+fn first_line(mut plain: &File, options: &Options, last: bool) -> io::Result<Option<Vec<u8>>> {
     let (mut line, most) = (Vec::new(), options.max_event_bytes);
-    BufReader::new(plain.rewind()?).take(most as u64).read_until(b'\n', &mut line)?;
+    plain.rewind()?;
+    BufReader::new(plain).take(most as u64).read_until(b'\n', &mut line)?;
     Ok((last || line.ends_with(b"\n") || line.len() == most).then_some(line))
+}
+
+/// Whether `line` is one whole JSON object, and so cannot be the rest of a torn line.
+fn is_whole_object(line: &[u8]) -> bool {
+    serde_json::from_reader::<_, HashMap<String, IgnoredAny>>(encoding::text(line)).is_ok()
 }
 
 /// Whether `line` may come next in `capture`: it is no event of some other format.
@@ -371,7 +362,6 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::Filter;
 
     #[test]
     fn a_rotated_file_that_is_filled_just_after_it_was_found_empty_goes_on() {

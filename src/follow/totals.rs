@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::{Budget, Follower};
 use crate::{Error, State, Turns, UsageSummary};
 
 /// The fields of a [`Summary`](crate::Summary) that cost nothing to keep up to date.
@@ -41,31 +40,5 @@ impl Totals {
             turns,
             may_include_earlier_usage: tally.may_include_earlier_usage(),
         })
-    }
-}
-
-impl Follower {
-    /// What has been counted so far. Its cost does not depend on how much that is.
-    ///
-    /// # Errors
-    ///
-    /// If the captures conflict or their sum overflows.
-    pub fn totals(&mut self) -> Result<Totals, Error> {
-        let unreported = self.running().map(str::to_owned).collect();
-        Totals::of(self.state(), unreported)
-    }
-
-    /// Whether `budget` is passed.
-    ///
-    /// # Errors
-    ///
-    /// As for [`totals`](Self::totals) and [`step`](Self::step).
-    pub fn is_over(&mut self, budget: &Budget) -> Result<bool, Error> {
-        let tally = self.state().tally()?;
-        if budget.is_passed(&tally.tokens()) && tally.may_include_earlier_usage() {
-            // A resumed stream reports its whole thread, and may be ahead of the record that says so.
-            self.catch_up()?;
-        }
-        Ok(budget.is_passed(&self.state().tally()?.tokens()))
     }
 }

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::error::{Failure, Result, damaged, unknown_content};
-use super::method::Method;
-use super::records::{RecordRow, checksum};
-use crate::read::checkpoint::Extent;
-use crate::read::store;
-use crate::{Origin, Source, State};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params};
 use serde::{Deserialize, Serialize};
+
+use super::error::{Failure, Result, damaged, unknown_content};
+use super::method::Method;
+use super::records::{RecordRow, checksum};
+use crate::read::identity::Extent;
+use crate::read::store;
+use crate::{Binding, Origin, Source, State};
 
 /// What was read, how and when. Its serialized form is stored of the ledger's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,7 +22,7 @@ pub struct Provenance {
     pub extent: Extent,
     pub method: Method,
     pub status: Status,
-    /// The file's [stamp](crate::read::checkpoint::Stamp) from before it was read.
+    /// The file's [stamp](crate::read::identity::Stamp) from before it was read.
     pub stamp: Option<String>,
     pub imported_at: Timestamp,
     /// How many rows of `record` it has.
@@ -127,6 +128,12 @@ impl CaptureRow {
             self.id,
         ))?;
         Ok(())
+    }
+
+    /// Gives the capture another `binding`, and saves the row.
+    pub fn rebind(&mut self, database: &Connection, binding: Binding) -> Result<()> {
+        Arc::make_mut(&mut self.about.source.origin).binding = Arc::new(binding);
+        self.update(database)
     }
 
     fn columns(&self) -> Result<(&str, i64, [u8; 32], String)> {

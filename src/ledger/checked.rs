@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Result;
 use super::moved::ThreadIndex;
-use crate::read::checkpoint::Stamp;
+use crate::read::identity::Stamp;
 
 /// A smaller ledger is checked in a few milliseconds.
 const LARGE_BYTES: u64 = 1_000_000;

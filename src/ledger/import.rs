@@ -1,66 +1,24 @@
 //! Adds many captures to a ledger, reading on all cores while it writes.
 
 use std::collections::HashSet;
-use std::fmt;
 
 use rayon::prelude::*;
-use serde::Serialize;
 
+use super::conflict;
 use super::error::{Error, Result};
+use super::file::Ledger;
 use super::input::{Finding, Job};
+use super::receipt::Receipt;
 use super::records::stated_tokens;
 use super::write::Outcome;
-use super::{Conflict, Ledger, relabel};
 use crate::read::policy::HUGE_TOTAL;
 use crate::read::{Cache, Input, Reader};
-use crate::report::text::{count, number, plain};
 
 /// A commit waits for the disk, so captures share one. A crash costs at most one batch's work.
 const MIN_BATCH: usize = 64;
 
 /// Each commit rewrites much of the index, so a larger archive gets larger batches, not more.
 const MAX_BATCHES: usize = 64;
-
-/// What became of the inputs of an import.
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Receipt {
-    schema_version: u32,
-    /// Captures that the ledger did not have.
-    pub added: u64,
-    /// Captures that have grown or moved, or that an earlier release had read.
-    pub updated: u64,
-    /// Captures that the ledger had as they are.
-    pub unchanged: u64,
-    /// Files in a folder that are no captures.
-    pub skipped: u64,
-    /// Why each capture that could be set aside was refused.
-    pub refused: Vec<crate::Error>,
-    /// Captures that the ledger has under another task, attempt or value of a label.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conflicts: Vec<Conflict>,
-    /// Captures that it had so, and now has under the new binding.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub relabelled: u64,
-    #[serde(skip)]
-    relabels: bool,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
-}
-
-impl Receipt {
-    pub(super) fn new() -> Self {
-        Self { schema_version: 1, ..Self::default() }
-    }
-
-    /// Whether every capture is in the ledger as it was declared.
-    pub fn is_whole(&self) -> bool {
-        self.refused.is_empty() && self.conflicts.iter().all(|conflict| conflict.is_imported)
-    }
-}
 
 /// Findings, each with whether the import goes on if it is refused.
 type Batch = Vec<(Finding, bool)>;
@@ -87,7 +45,9 @@ impl Ledger {
         inputs: Vec<Input>,
         reader: &Reader,
     ) -> Result<Receipt, Error> {
-        self.import_into(Receipt { relabels: true, ..Receipt::new() }, inputs, reader)
+        let mut receipt = Receipt::new();
+        receipt.relabels = true;
+        self.import_into(receipt, inputs, reader)
     }
 
     fn import_into(
@@ -167,7 +127,9 @@ impl Ledger {
                 if !writer.admits(&incoming.about, keep_going, receipt.relabels, receipt)? {
                     continue;
                 }
-                receipt.conflicts.extend(relabel::stated_rival(writer.database(), &incoming)?);
+                let rival =
+                    conflict::stated_rival(writer.database(), &incoming.about, &incoming.records)?;
+                receipt.conflicts.extend(rival);
                 match (writer.store(*incoming)?, set_aside) {
                     (Outcome::Refused(error), _) if !keep_going => return Err(error.into()),
                     (Outcome::Refused(error), _) | (_, Some(error)) => receipt.refused.push(error),
@@ -188,28 +150,4 @@ fn distinct_jobs(inputs: Vec<Input>) -> Vec<Job> {
     let mut seen = HashSet::new();
     jobs.retain(|job| seen.insert(job.identity()));
     jobs
-}
-
-/// One line of counts, and one for each refusal.
-impl fmt::Display for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (updated, unchanged) = (number(self.updated), number(self.unchanged));
-        let added = count(self.added, "capture");
-        write!(f, "{added} added, {updated} updated, {unchanged} unchanged")?;
-        if !self.refused.is_empty() {
-            write!(f, ", {} refused", number(self.refused.len() as u64))?;
-        }
-        if self.relabelled > 0 {
-            write!(f, ", {} relabelled", number(self.relabelled))?;
-        }
-        if !self.conflicts.is_empty() {
-            write!(f, ", {} in conflict", number(self.conflicts.len() as u64))?;
-        }
-        if self.skipped > 0 {
-            write!(f, "; {} skipped", count(self.skipped, "other file"))?;
-        }
-        write!(f, ".")?;
-        self.conflicts.iter().try_for_each(|conflict| write!(f, "\n  {conflict}"))?;
-        self.refused.iter().try_for_each(|error| write!(f, "\n  {}", plain(&error.to_string())))
-    }
 }

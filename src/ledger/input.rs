@@ -12,9 +12,10 @@ use super::method::Method;
 use super::records::Encoded;
 use super::write::{self, Bytes, Incoming};
 use crate::read::cache::Cached;
-use crate::read::checkpoint::{Hasher, Stamp, Tap};
+use crate::read::driver::feed::unreadable;
+use crate::read::identity::{Hasher, Stamp, Tap};
 use crate::read::open::{self, Opened};
-use crate::read::policy::{triage, unreadable};
+use crate::read::policy::triage;
 use crate::read::{Input, Location, Reader, store};
 use crate::{Error, Options, Origin, State};
 
@@ -145,7 +146,8 @@ impl Job {
                 return Ok(reader.read_one(&self.input).map(|state| as_store(state, path)));
             }
             (Some(path), _) => {
-                let cached = Cached::new(reader, path, &self.input.origin);
+                let cached =
+                    Cached::new(reader.cache.as_ref(), reader.driver(), path, &self.input.origin);
                 let resumed = cached.filter(|_| self.renews.is_none());
                 if let Some((state, whole)) =
                     resumed.and_then(|file| file.read_and_hash(&self.known_lengths))
@@ -164,7 +166,7 @@ impl Job {
         };
         let mut tap = Tap::new(source, std::mem::take(hasher));
         let opened = open::bytes(tap.clone()).map(Opened::Text);
-        let result = reader.read_opened(opened, &self.input.origin);
+        let result = reader.driver().read(opened, &self.input.origin);
         if self.file.is_some() {
             // A decoder stops at damage, and the hash is to be that of the whole file.
             io::copy(&mut tap, &mut io::sink())?;

@@ -12,7 +12,7 @@ use super::method::Method;
 use super::records::{Encoded, restored};
 use super::write::{self, Bytes, Incoming, Outcome, Writer};
 use super::{Ledger, input};
-use crate::read::checkpoint::Hasher;
+use crate::read::identity::Hasher;
 use crate::{Options, Origin, Source, State};
 
 /// How many records are joined at a time when a capture ends. Each append has left a small one.
@@ -87,7 +87,7 @@ impl Recording {
             (Some(conflict), _) => self.fault = Some(conflict.clone()),
             (None, Ok(records)) => self.records.extend(records),
             (None, Err(error)) => {
-                self.fault = Some(crate::read::policy::unreadable(&self.origin, &error));
+                self.fault = Some(crate::read::driver::feed::unreadable(&self.origin, &error));
             }
         }
     }

@@ -11,7 +11,7 @@ use super::records::{self, Encoded};
 use super::write::{Bytes, Incoming, Outcome};
 use super::{Ledger, Receipt};
 use crate::Binding;
-use crate::read::checkpoint::Extent;
+use crate::read::identity::Extent;
 
 impl Ledger {
     /// Adds the captures and runs of `other`, each with what `declared` states in place of its own.

@@ -22,6 +22,7 @@
 
 mod captures;
 mod checked;
+mod conflict;
 mod error;
 mod file;
 mod forget;
@@ -32,6 +33,7 @@ pub(crate) mod live;
 mod merge;
 mod method;
 mod moved;
+mod receipt;
 mod records;
 mod relabel;
 pub(crate) mod runs;
@@ -39,10 +41,10 @@ mod show;
 mod verify;
 mod write;
 
+pub use self::conflict::Conflict;
 pub use self::error::{Error, Problem};
 pub use self::file::Ledger;
 pub use self::forget::{Forget, Forgotten};
-pub use self::import::Receipt;
-pub use self::relabel::Conflict;
+pub use self::receipt::Receipt;
 pub use self::runs::{RunRecord, RunStatus, Runs, Spent, StopReason};
 pub use self::verify::Verification;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::Result;
 use super::records::Encoded;
-use crate::read::checkpoint::{self, Change, Checkpoint};
+use crate::read::identity::{Change, Prefixes, Proof};
 use crate::read::names;
 
 /// The captures by binding and thread, which narrows the search. It is no part of the ledger's file,
@@ -71,10 +71,9 @@ pub fn continued_by(
         is_distinctive(old) && new.method.covers(&old.method) && has_left(old)
     });
     if !candidates.is_empty() {
-        let lengths: Vec<_> = candidates.iter().map(|row| row.about.extent.bytes).collect();
-        // If the file has been replaced or deleted since it was read, nothing is known.
-        let starts = checkpoint::starts(file, &new.extent, &lengths).unwrap_or_default();
-        candidates.retain(|row| starts.contains(&row.about.extent));
+        let extents: Vec<_> = candidates.iter().map(|row| &row.about.extent).collect();
+        let moved = Prefixes::moved_into(file, &new.extent, &extents);
+        candidates.retain(|row| moved.contains(&row.about.extent));
     }
     candidates
 }

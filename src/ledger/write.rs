@@ -12,11 +12,12 @@ use rusqlite::Connection;
 
 use super::captures::{self, CaptureRow, Provenance, Status};
 use super::checked::data_version;
+use super::conflict::{self, Conflict};
 use super::error::{Result, damaged};
 use super::moved::{self, ThreadIndex};
+use super::receipt::Receipt;
 use super::records::{self, Encoded, RecordRow, restored, stated_tokens};
-use super::{Conflict, Receipt, relabel};
-use crate::read::checkpoint::{self, Extent};
+use crate::read::identity::{Extent, Prefixes};
 use crate::{Binding, MAX_TOKENS, Origin};
 
 /// A capture that was read, and is not stored yet.
@@ -127,7 +128,7 @@ impl<'a> Writer<'a> {
         relabels: bool,
         receipt: &mut Receipt,
     ) -> Result<bool> {
-        let mut rivals = relabel::rivals(self.database, new, walked && !relabels)?;
+        let mut rivals = conflict::rivals(self.database, new, walked && !relabels)?;
         if relabels {
             for row in &mut rivals {
                 row.rebind(self.database, Binding::clone(&new.origin().binding))?;
@@ -316,31 +317,20 @@ fn blame(about: &Provenance, error: crate::Error) -> crate::Error {
     crate::Error::new(error.code, path, None).because(detail)
 }
 
-/// Extents that are known to be the start of the same bytes as `about`'s. Some may be longer.
-fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Vec<Extent> {
-    let own = &about.extent;
-    let mut lengths: Vec<_> = stored.iter().map(|row| row.about.extent.bytes).collect();
-    let Bytes { mut prefixes, file } = bytes;
-    let is_noted =
-        |len: &u64| *len == own.bytes || prefixes.iter().any(|noted| noted.bytes == *len);
-    match file {
-        None => prefixes,
-        Some(_) if about.is_store() => vec![own.clone()],
-        Some(_) if lengths.iter().all(is_noted) => {
-            prefixes.push(own.clone());
-            prefixes
-        }
-        Some(path) => {
-            lengths.push(own.bytes);
-            // If the file has been replaced or deleted since it was read, nothing is known.
-            let found = checkpoint::prefixes(&path, &lengths).ok();
-            found.filter(|found| found.contains(own)).unwrap_or_else(|| vec![own.clone()])
-        }
+/// The prefixes with which the new reading `about` can be compared to the `stored` ones.
+fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Prefixes {
+    let whole = &about.extent;
+    let lengths: Vec<_> = stored.iter().map(|row| row.about.extent.bytes).collect();
+    match bytes.file {
+        None => Prefixes::noted(whole, bytes.prefixes),
+        // A store is rewritten in place, so its prefixes mean nothing.
+        Some(_) if about.is_store() => Prefixes::noted(whole, vec![whole.clone()]),
+        Some(path) => Prefixes::of_file(&path, whole, bytes.prefixes, &lengths),
     }
 }
 
 /// Whether `old` has all that `new` could add.
-fn holds(old: &Provenance, new: &Provenance, prefixes: &[Extent]) -> bool {
+fn holds(old: &Provenance, new: &Provenance, prefixes: &Prefixes) -> bool {
     if old.status == Status::SetAside || new.status == Status::SetAside {
         return false;
     }
@@ -349,19 +339,19 @@ fn holds(old: &Provenance, new: &Provenance, prefixes: &[Extent]) -> bool {
     }
     let same = old.extent == new.extent && old.status == Status::Whole;
     // Another process read further, or this one is catching up after a crash.
-    let ahead = old.extent.bytes > new.extent.bytes && prefixes.contains(&old.extent);
+    let ahead = prefixes.is_behind(&old.extent);
     (same || ahead) && old.method.makes_needless(&new.method)
 }
 
 /// Whether `new` is a later reading of the capture `old`.
-fn replaces(new: &Provenance, old: &Provenance, prefixes: &[Extent]) -> bool {
+fn replaces(new: &Provenance, old: &Provenance, prefixes: &Prefixes) -> bool {
     match (old.status, new.status) {
         (Status::SetAside, _) => true,
         (_, Status::SetAside) => false,
         _ if new.is_store() => old.is_store(),
         _ => {
             let same = old.extent == new.extent && old.status == Status::Whole;
-            let behind = old.extent.bytes <= new.extent.bytes && prefixes.contains(&old.extent);
+            let behind = prefixes.change_since(&old.extent).is_in_place();
             (same || behind) && new.method.covers(&old.method)
         }
     }

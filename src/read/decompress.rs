@@ -25,6 +25,17 @@ impl Damaged {
     }
 }
 
+/// A zstd file that needs more memory than we allow. The message includes its own remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("Its zstd window is over 128 MiB. Unpack it with `zstd -d --long=31`")]
+pub struct WindowTooLong;
+
+impl WindowTooLong {
+    pub fn is_cause_of(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
+}
+
 /// Whether bytes that start with `magic` are compressed.
 pub fn is_compressed(magic: &[u8]) -> bool {
     is_zstd(magic) || magic.starts_with(&[0x1f, 0x8b])
@@ -66,9 +77,7 @@ struct Zstd<R> {
 
 impl<R: Read> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let too_long = || {
-            io::Error::other("Its zstd window is over 128 MiB. Unpack it with `zstd -d --long=31`")
-        };
+        let too_long = || io::Error::other(WindowTooLong);
         // zstd reports its errors only as text. Those about the window speak of memory.
         let count = self.decoder.read(buffer).map_err(|error| {
             if error.to_string().contains("memory") { too_long() } else { Damaged::wrap(error) }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::{local, names, open, store};
+use super::open::is_stdin;
+use super::{encoding, local, names, store};
 use crate::{Code, Error, Origin};
 
 /// One capture to read.
@@ -128,11 +129,6 @@ impl Input {
     }
 }
 
-/// Whether `path` is `-`.
-pub fn is_stdin(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
 /// The file at `path`, or the captures under it in order of name, each with a copy of `template`.
 ///
 /// Each link is followed once, however many ways lead to it.
@@ -212,7 +208,7 @@ pub fn listed_paths(list: &Path) -> io::Result<Vec<PathBuf>> {
     let source: Box<dyn Read> =
         if is_stdin(list) { Box::new(io::stdin()) } else { Box::new(fs::File::open(list)?) };
     let mut text = Vec::new();
-    open::text(source).read_to_end(&mut text)?;
+    encoding::text(source).read_to_end(&mut text)?;
     let separator = if text.contains(&0) { 0 } else { b'\n' };
     let names =
         text.split(|&byte| byte == separator).map(|name| name.strip_suffix(b"\r").unwrap_or(name));

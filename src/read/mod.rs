@@ -19,13 +19,15 @@
 //! still count.
 
 pub(crate) mod cache;
+mod decompress;
+pub(crate) mod driver;
+pub(crate) mod encoding;
+pub(crate) mod find;
 #[cfg_attr(
     not(feature = "follow"),
     allow(dead_code, unused_imports, reason = "following uses it all")
 )]
-pub(crate) mod checkpoint;
-mod decompress;
-pub(crate) mod find;
+pub(crate) mod identity;
 mod local;
 mod merger;
 pub(crate) mod names;
@@ -33,9 +35,10 @@ pub(crate) mod open;
 mod outputs;
 pub(crate) mod own_files;
 pub(crate) mod policy;
+mod progress;
 mod reader;
-mod segments;
 mod since;
+mod slice;
 pub mod state_file;
 #[cfg_attr(
     not(feature = "follow"),
@@ -44,13 +47,14 @@ pub mod state_file;
 pub(crate) mod store;
 
 pub use self::cache::Cache;
-pub use self::find::{Input, Location, Search, find, is_stdin, listed_paths};
+pub use self::encoding::text;
+pub use self::find::{Input, Location, Search, find, listed_paths};
 pub use self::local::local_paths;
 pub use self::names::has_capture_name;
-pub use self::open::text;
+pub use self::open::is_stdin;
 #[cfg(feature = "ledger")]
 pub(crate) use self::outputs::new_draft;
 pub use self::outputs::{DistinctFiles, SameFile, check_writable, replace_file};
 pub use self::policy::require_capture;
-pub(crate) use self::reader::pump;
-pub use self::reader::{Progress, Reader};
+pub use self::progress::Progress;
+pub use self::reader::Reader;

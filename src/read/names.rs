@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::driver::feed;
 use super::own_files::OwnFile;
 use super::{open, store};
 use crate::runtimes::{Format, Runtime};
@@ -11,6 +12,9 @@ use crate::{Capture, Options, Origin};
 /// A document shows its format with its first message, and a stream with one of its first lines.
 const MAX_SNIFFED_BYTES: u64 = 16 << 20;
 const MAX_SNIFFED_LINES: u64 = 16;
+
+/// The format is checked after each chunk of this size.
+const SNIFFED_CHUNK_BYTES: u64 = 64 << 10;
 
 const CAPTURE_SUFFIXES: [&str; 3] = [".jsonl", ".ndjson", ".sse"];
 
@@ -46,15 +50,14 @@ pub(crate) fn is_document(path: &Path) -> bool {
         return false;
     }
     let Ok(text) = open::file(path).and_then(open::Opened::into_text) else { return true };
-    let (mut text, mut capture) =
-        (text.take(MAX_SNIFFED_BYTES), Capture::new(Origin::default(), &Options::default()));
+    let mut text = text.take(MAX_SNIFFED_BYTES);
+    let mut capture = Capture::new(Origin::default(), &Options::default());
     while capture.format().is_none() && capture.source().noise < MAX_SNIFFED_LINES {
-        match text.read(capture.spare()) {
-            Ok(count @ 1..) if capture.commit(count).is_ok() => {}
-            _ => {
-                let _ = capture.feed(b"\n");
-                break;
-            }
+        let mut chunk = (&mut text).take(SNIFFED_CHUNK_BYTES);
+        if feed::from_reader(&mut capture, &mut chunk, |_| {}).is_err() || chunk.limit() > 0 {
+            // The file has ended or failed, and its last line may lack a newline.
+            let _ = capture.feed(b"\n");
+            break;
         }
     }
     capture.format().is_some()

@@ -4,10 +4,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
-use super::{decompress, is_stdin, store};
-use crate::Options;
+use super::{decompress, encoding, store};
 
 /// From this size on, it pays to decode one file on several threads.
 pub const LARGE_BYTES: u64 = 16 << 20;
@@ -39,18 +36,15 @@ pub struct Text {
     pub is_compressed: bool,
 }
 
-impl Text {
-    /// `options`, as they apply to this text.
-    pub fn options(&self, options: &Options) -> Options {
-        let guard_against_bombs = options.guard_against_bombs || self.is_compressed;
-        Options { guard_against_bombs, ..options.clone() }
-    }
-}
-
 impl Read for Text {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.bytes.read(buffer)
     }
+}
+
+/// Whether `path` is `-`.
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
 }
 
 /// Opens the file at `path`, or stdin for `-`.
@@ -72,7 +66,7 @@ pub fn file(path: &Path) -> io::Result<Opened> {
     let len = file.metadata()?.len();
     match magic.as_slice() {
         magic if store::has_store_magic(magic) => Ok(Opened::Store(path.to_owned())),
-        magic if len >= LARGE_BYTES && is_plain(magic) && !magic.starts_with(UTF8_MARK) => {
+        magic if len >= LARGE_BYTES && is_plain(magic) => {
             file.rewind()?;
             Ok(Opened::Large(file, len))
         }
@@ -80,18 +74,11 @@ pub fn file(path: &Path) -> io::Result<Opened> {
     }
 }
 
-/// The byte-order mark of UTF-8.
-pub const UTF8_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// Whether a file that starts with `magic` needs no decoding, beyond a [`UTF8_MARK`].
+/// Whether a file that starts with `magic` is UTF-8 text as it lies on disk.
 pub fn is_plain(magic: &[u8]) -> bool {
-    let is_utf16 = matches!(magic, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-    !(is_utf16 || decompress::is_compressed(magic) || store::has_store_magic(magic))
-}
-
-/// Strips a byte-order mark, and transcodes UTF-16. Plain UTF-8 passes through without a copy.
-pub fn text<R: Read>(bytes: R) -> impl Read + use<R> {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+    !(encoding::is_utf16(magic)
+        || decompress::is_compressed(magic)
+        || store::has_store_magic(magic))
 }
 
 /// The first bytes of `source`, which tell what kind of file it is.
@@ -105,9 +92,9 @@ fn stream(magic: Vec<u8>, rest: impl Read + Send + 'static) -> io::Result<Text> 
     let is_compressed = decompress::is_compressed(&magic);
     let bytes = Cursor::new(magic.clone()).chain(rest);
     let bytes: Box<dyn Read + Send> = if is_compressed {
-        Box::new(text(decompress::reader(&magic, bytes)?))
+        Box::new(encoding::to_utf8(decompress::reader(&magic, bytes)?))
     } else {
-        Box::new(text(bytes))
+        Box::new(encoding::to_utf8(bytes))
     };
     Ok(Text { bytes, is_compressed })
 }

@@ -1,6 +1,6 @@
 //! Writing files without losing any.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -94,12 +94,12 @@ pub struct SameFile {
 ///
 /// Add the inputs first. Devices and pipes may be shared.
 #[derive(Debug, Default)]
-pub struct DistinctFiles(Vec<(String, FileId)>);
+pub struct DistinctFiles(Vec<(String, FileIdentity)>);
 
 impl DistinctFiles {
     /// Notes a file that is read, under the `name` by which the user knows it, such as its flag.
     pub fn input(&mut self, name: &str, path: &Path) {
-        self.0.extend(FileId::of_path(path).map(|file| (name.to_owned(), file)));
+        self.0.extend(FileIdentity::of_path(path).map(|file| (name.to_owned(), file)));
     }
 
     /// Notes the files to which stdin, stdout and stderr are redirected.
@@ -107,12 +107,15 @@ impl DistinctFiles {
         #[cfg(unix)]
         {
             use std::os::fd::AsFd;
+            use std::os::unix::fs::MetadataExt;
             let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
             let streams = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
             for (name, stream) in ["stdin", "stdout", "stderr"].into_iter().zip(streams) {
                 let file = stream.try_clone_to_owned().and_then(|own| File::from(own).metadata());
-                let file = file.ok().and_then(|file| FileId::of_existing(&file, Path::new(name)));
-                self.0.extend(file.map(|file| (name.to_owned(), file)));
+                if let Some(file) = file.ok().filter(|file| file.is_file()) {
+                    let id = file_id::FileId::new_inode(file.dev(), file.ino());
+                    self.0.push((name.to_owned(), FileIdentity::Existing(id)));
+                }
             }
         }
     }
@@ -123,7 +126,7 @@ impl DistinctFiles {
     ///
     /// If it is one of the files that were noted before.
     pub fn output(&mut self, name: &str, path: &Path) -> Result<(), SameFile> {
-        let Some(file) = FileId::of_path(path) else { return Ok(()) };
+        let Some(file) = FileIdentity::of_path(path) else { return Ok(()) };
         if let Some((other, _)) = self.0.iter().find(|(_, other)| *other == file) {
             return Err(SameFile { output: name.to_owned(), other: other.clone() });
         }
@@ -134,28 +137,18 @@ impl DistinctFiles {
 
 /// Tells regular files apart, however they are named.
 #[derive(Debug, PartialEq)]
-enum FileId {
-    #[cfg(unix)]
-    Inode(u64, u64),
-    Path(PathBuf),
+enum FileIdentity {
+    Existing(file_id::FileId),
+    /// The file is yet to be made, at this real path.
+    Planned(PathBuf),
 }
 
-impl FileId {
+impl FileIdentity {
     fn of_path(path: &Path) -> Option<Self> {
         match path.metadata() {
-            Ok(file) => Self::of_existing(&file, path),
-            Err(_) => target(path).ok().map(Self::Path),
+            Ok(file) if file.is_file() => file_id::get_file_id(path).ok().map(Self::Existing),
+            Ok(_) => None,
+            Err(_) => target(path).ok().map(Self::Planned),
         }
-    }
-
-    #[cfg(unix)]
-    fn of_existing(file: &Metadata, _: &Path) -> Option<Self> {
-        use std::os::unix::fs::MetadataExt;
-        file.is_file().then(|| Self::Inode(file.dev(), file.ino()))
-    }
-
-    #[cfg(not(unix))]
-    fn of_existing(file: &Metadata, path: &Path) -> Option<Self> {
-        path.canonicalize().ok().filter(|_| file.is_file()).map(Self::Path)
     }
 }

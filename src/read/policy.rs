@@ -2,42 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::{fmt, io};
 
-use super::decompress::Damaged;
 use super::names;
-use crate::{Capture, Code, Error, Options, Origin, Source, State};
+use crate::{Code, Error, Origin, Source, State};
 
 /// No real capture comes near this many tokens, and it takes 8,192 that stay below it to overflow.
 pub const HUGE_TOTAL: u64 = 1 << 40;
-
-/// Why reading stopped early.
-#[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Capture(#[from] Error),
-}
-
-/// Decides whether `capture` can be finished after its reading `ended` like this.
-///
-/// Compressed data that breaks off keeps what came before it, with a gap.
-pub fn end_of_text(
-    capture: &mut Capture,
-    ended: Result<(), Stop>,
-    options: &Options,
-) -> Result<(), Error> {
-    match ended {
-        Ok(()) => Ok(()),
-        Err(Stop::Io(error)) if Damaged::is_cause_of(&error) && !options.strict => {
-            capture.mark_incomplete();
-            Ok(())
-        }
-        Err(Stop::Io(error)) => Err(unreadable(&capture.source().origin, &error)),
-        Err(Stop::Capture(error)) => Err(error),
-    }
-}
 
 /// Skips a file in a folder that is no capture, or sets a bad one aside, where that is allowed.
 pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
@@ -101,11 +71,4 @@ pub fn require_capture(state: &mut State, template: &Origin, path: &str) {
         let origin = Origin { path: path.to_owned(), ..template.clone() };
         state.merge(State::set_aside(origin, &Error::new(Code::EmptyCapture, path, None)));
     }
-}
-
-/// A `reason` with a second sentence brings its own remedy.
-pub fn unreadable(origin: &Origin, reason: &dyn fmt::Display) -> Error {
-    let detail = format!("{reason}.");
-    let error = Error::new(Code::UnreadableInput, &origin.path, None);
-    Error { has_remedy: detail.contains(". "), ..error.because(detail) }
 }

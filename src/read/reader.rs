@@ -1,41 +1,22 @@
 //! Reads many captures side by side, into one state.
 
-use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::num::NonZeroUsize;
-use std::ops::Range;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rayon::prelude::*;
 
 use super::cache::{Cache, Cached};
+use super::driver::Driver;
+use super::driver::feed::unreadable;
+use super::find::{Input, Location, Search};
 use super::merger::Merger;
 use super::open::{self, Opened};
-use super::own_files::OwnFile;
-use super::policy::{self, Stop, unreadable};
-use super::segments::Slice;
-use super::{Input, Location, Search, segments, since, store};
-use crate::{Buffers, Capture, Code, Error, Filter, Options, Origin, State};
-
-thread_local! {
-    static BUFFERS: RefCell<Buffers> = RefCell::default();
-}
-
-/// Hears how a long read is getting on. Any worker thread may call it.
-pub trait Progress: Send + Sync {
-    /// This many files are about to be read.
-    fn begin(&self, _files: usize) {}
-    /// This many more bytes were read.
-    fn add_bytes(&self, _count: usize) {}
-    /// One more file was read.
-    fn add_file(&self) {}
-    /// The read is over.
-    fn end(&self) {}
-}
-
-impl Progress for () {}
+use super::progress::Progress;
+use super::{policy, since};
+use crate::{Code, Error, Filter, Options, State};
 
 /// Reads captures into states, on all cores.
 #[derive(Clone)]
@@ -95,12 +76,20 @@ impl Reader {
     pub fn read(&self, search: &Search) -> Result<State, Error> {
         // A worker lists the inputs, so that their memory serves its facts as they are read.
         let inputs = self.install(|| search.inputs(self.options.strict))?;
-        let (recent, old) = self.install(|| since::split(inputs, self));
+        let read_unfiltered = |input: &Input| {
+            Self::new(self.options.clone()).with_cache(self.cache.clone()).read_one(input).ok()
+        };
+        let window = since::Window {
+            since: self.filter.since,
+            options: &self.options,
+            read_unfiltered: &read_unfiltered,
+        };
+        let (recent, old) = self.install(|| since::split(inputs, window));
         let mut state = self.read_all(recent)?;
         if old.is_empty() {
             policy::require_capture(&mut state, &search.template, &search.first_path());
         } else {
-            since::read_needed(old, self, &mut state)?;
+            since::read_needed(old, &self.options, &mut state, |inputs| self.read_all(inputs))?;
         }
         Ok(state)
     }
@@ -143,7 +132,8 @@ impl Reader {
     /// The state of one input, before any error is set aside.
     pub(crate) fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
         if let Location::File(path) = location
-            && let Some(state) = Cached::new(self, path, origin).and_then(Cached::read)
+            && let Some(state) =
+                Cached::new(self.cache.as_ref(), self.driver(), path, origin).and_then(Cached::read)
         {
             return Ok(state);
         }
@@ -156,63 +146,11 @@ impl Reader {
                 return Err(Error::new(Code::UnrecognisedFormat, &origin.path, None));
             }
         };
-        self.read_opened(opened, origin)
+        self.driver().read(opened, origin)
     }
 
-    pub(crate) fn read_opened(
-        &self,
-        opened: io::Result<Opened>,
-        origin: &Origin,
-    ) -> Result<State, Error> {
-        self.read_capture(opened, origin).map_err(OwnFile::advise)
-    }
-
-    fn read_capture(&self, opened: io::Result<Opened>, origin: &Origin) -> Result<State, Error> {
-        let capture = self.feed(opened, origin)?;
-        with_buffers(|buffers| capture.finish_into(buffers))
-    }
-
-    /// A capture that has been fed all of what was `opened`.
-    pub(super) fn feed(
-        &self,
-        opened: io::Result<Opened>,
-        origin: &Origin,
-    ) -> Result<Capture, Error> {
-        let (ended, mut capture) = match opened.map_err(|error| unreadable(origin, &error))? {
-            Opened::Store(path) => return store::read(&path, origin, &self.options, &self.filter),
-            Opened::Large(file, len) if rayon::current_num_threads() > 1 => {
-                let mut capture = self.start(origin, &self.options);
-                (self.feed_range(&file, 0..len, &mut capture), capture)
-            }
-            opened => {
-                let text = opened.into_text().map_err(|error| unreadable(origin, &error))?;
-                let mut capture = self.start(origin, &text.options(&self.options));
-                (pump(&mut capture, text, &|count| self.progress.add_bytes(count)), capture)
-            }
-        };
-        policy::end_of_text(&mut capture, ended, &self.options)?;
-        Ok(capture)
-    }
-
-    /// A new capture of text, whose last line may be half written.
-    pub(super) fn start(&self, origin: &Origin, options: &Options) -> Capture {
-        let options = Options { states_reach: true, ..options.clone() };
-        Capture::reusing(BUFFERS.take(), origin.clone(), &options).with_filter(self.filter.clone())
-    }
-
-    /// Feeds `capture` a `range` of a plain file. A large one must start with a line.
-    pub(super) fn feed_range(
-        &self,
-        file: &File,
-        range: Range<u64>,
-        capture: &mut Capture,
-    ) -> Result<(), Stop> {
-        let on_bytes = |count| self.progress.add_bytes(count);
-        if range.end - range.start >= open::LARGE_BYTES && rayon::current_num_threads() > 1 {
-            segments::read(file, range, capture, &on_bytes)
-        } else {
-            pump(capture, Slice { file, range }, &on_bytes)
-        }
+    pub(crate) fn driver(&self) -> Driver<'_> {
+        Driver { options: &self.options, filter: &self.filter, progress: &*self.progress }
     }
 }
 
@@ -225,28 +163,4 @@ fn shrinking(mut inputs: Vec<Input>) -> impl Iterator<Item = Input> {
         }
         inputs.pop()
     })
-}
-
-/// Lends `work` the buffers of this thread, for a capture to leave its own in.
-pub(super) fn with_buffers<T>(work: impl FnOnce(&mut Buffers) -> T) -> T {
-    BUFFERS.with_borrow_mut(work)
-}
-
-/// Reads `text` to its end, straight into the capture's own buffer.
-pub(crate) fn pump(
-    capture: &mut Capture,
-    mut text: impl Read,
-    on_bytes: &dyn Fn(usize),
-) -> Result<(), Stop> {
-    loop {
-        match text.read(capture.spare()) {
-            Ok(0) => return Ok(()),
-            Ok(count) => {
-                capture.commit(count)?;
-                on_bytes(count);
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
 }

@@ -13,9 +13,11 @@ use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
 
-use super::checkpoint::Stamp;
+use super::driver::feed;
+use super::find::{Input, Location};
+use super::identity::Stamp;
 use super::open::{self, Opened};
-use super::{Input, Location, Reader, names, pump, store};
+use super::{names, store};
 use crate::runtimes::{Reports, SourceRole};
 use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time};
 
@@ -43,12 +45,21 @@ enum Age {
     SaidToBeOld,
 }
 
+/// The start of the window, with the means to read a file whose times do not settle its age.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    pub since: Option<Time>,
+    pub options: &'a Options,
+    /// Reads a whole input, with the events before the window too.
+    pub read_unfiltered: &'a (dyn Fn(&Input) -> Option<State> + Sync),
+}
+
 /// Returns the inputs that must be read, and the others.
-pub fn split(inputs: Vec<Input>, reader: &Reader) -> (Vec<Input>, Vec<Old>) {
-    let Some(limit) = reader.filter.since.and_then(system_time) else {
+pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<Old>) {
+    let Some(limit) = window.since.and_then(system_time) else {
         return (inputs, Vec::new());
     };
-    let ages: Vec<_> = inputs.par_iter().map(|input| age(input, limit, reader)).collect();
+    let ages: Vec<_> = inputs.par_iter().map(|input| age(input, limit, window)).collect();
     // One file that is new by its modification time shows that the times were not all set back.
     let is_dated_recent = |input: &Input| {
         let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
@@ -80,7 +91,7 @@ fn is_possible(time: SystemTime) -> bool {
     time > SystemTime::UNIX_EPOCH + START_OF_2024
 }
 
-fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
+fn age(input: &Input, limit: SystemTime, window: Window<'_>) -> Age {
     // What `--after` names is old by nature, and is always needed.
     let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
         return Age::Recent;
@@ -94,24 +105,21 @@ fn age(input: &Input, limit: SystemTime, reader: &Reader) -> Age {
     }
     // The file was put here or touched within the window, as a restored backup is. Its modification
     // time may be anything, so its events decide.
-    let whole = || {
-        let reader = Reader::new(reader.options.clone()).with_cache(reader.cache.clone());
-        latest_time(reader.read_one(input).ok()?)
-    };
-    match latest_time_at_end(path, &reader.options).or_else(whole) {
-        Some(time) if Some(time) >= reader.filter.since => Age::Recent,
+    let whole = || latest_time((window.read_unfiltered)(input)?);
+    match latest_time_at_end(path, window.options).or_else(whole) {
+        Some(time) if Some(time) >= window.since => Age::Recent,
         Some(_) => Age::Old,
-        None => age_by_thread(path, stamps[0].modified, reader),
+        None => age_by_thread(path, stamps[0].modified, window),
     }
 }
 
 /// The id of a Codex thread says when it began. A stream of it is no older, but may be newer.
-fn age_by_thread(path: &Path, modified: SystemTime, reader: &Reader) -> Age {
-    let threads = Head::of(path, &reader.options).map(|head| head.threads).unwrap_or_default();
+fn age_by_thread(path: &Path, modified: SystemTime, window: Window<'_>) -> Age {
+    let threads = Head::of(path, window.options).map(|head| head.threads).unwrap_or_default();
     let began = threads.iter().filter_map(|thread| Time::in_uuid(thread)).max();
     let is_before_file = |began| system_time(began).is_some_and(|began| began <= modified);
     match began {
-        Some(_) if began >= reader.filter.since => Age::Recent,
+        Some(_) if began >= window.since => Age::Recent,
         Some(began) if is_before_file(began) => Age::LikelyOld,
         _ => Age::SaidToBeOld,
     }
@@ -129,7 +137,7 @@ fn latest_time_at_end(path: &Path, options: &Options) -> Option<Time> {
     text.skip_until(b'\n').ok()?;
     let mut capture =
         Capture::new(Origin::default(), &Options { format: Some(format), ..options.clone() });
-    pump(&mut capture, text, &|_| {}).ok()?;
+    feed::from_reader(&mut capture, text, |_| {}).ok()?;
     latest_time(capture.finish().ok()?)
 }
 
@@ -140,9 +148,14 @@ fn latest_time(mut state: State) -> Option<Time> {
 }
 
 /// Merges into `state` those of the `old` files on which its entries depend.
-pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Result<(), Error> {
+pub fn read_needed(
+    mut old: Vec<Old>,
+    options: &Options,
+    state: &mut State,
+    read_all: impl Fn(Vec<Input>) -> Result<State, Error>,
+) -> Result<(), Error> {
     let is_capture = |old: &Old| {
-        old.head(&reader.options).is_some() || names::is_document(old.input.origin.path.as_ref())
+        old.head(options).is_some() || names::is_document(old.input.origin.path.as_ref())
     };
     let is_in_doubt = |old: &Old| old.age != Age::Old && is_capture(old);
     state.trusts_file_times = old.iter().any(is_in_doubt);
@@ -153,9 +166,8 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
             return Ok(());
         }
         let mut take = |is_needed: fn(&Needs, &Head) -> bool| -> Vec<Input> {
-            let is_needed = |old: &mut Old| {
-                old.head(&reader.options).is_some_and(|head| is_needed(&needs, head))
-            };
+            let is_needed =
+                |old: &mut Old| old.head(options).is_some_and(|head| is_needed(&needs, head));
             old.extract_if(.., is_needed).map(Old::into_history).collect()
         };
         // A record settles its thread, and the thread's earlier streams then add nothing.
@@ -166,7 +178,7 @@ pub fn read_needed(mut old: Vec<Old>, reader: &Reader, state: &mut State) -> Res
         if needed.is_empty() {
             return Ok(());
         }
-        state.merge(reader.read_all(needed)?);
+        state.merge(read_all(needed)?);
     }
 }
 
@@ -260,7 +272,7 @@ impl Head {
         };
         let mut capture = Capture::new(Origin::default(), options);
         // Whatever came before a fault still tells what the file is.
-        let _ = pump(&mut capture, text.take(HEAD_BYTES), &|_| {});
+        let _ = feed::from_reader(&mut capture, text.take(HEAD_BYTES), |_| {});
         let mut threads = Vec::from_iter(capture.running().map(str::to_owned));
         threads.extend(capture.take().records().map(|(_, record)| record.thread().to_owned()));
         Some(Self { format: capture.format()?, threads, folders })

@@ -26,8 +26,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use super::find::{FollowedLinks, is_stdin};
-use super::open::{self, Opened};
+use super::encoding;
+use super::find::FollowedLinks;
+use super::open::{self, Opened, is_stdin};
 use super::own_files::OwnFile;
 use crate::report::text::json_line;
 use crate::{Origin, Record, Source, State};
@@ -156,8 +157,8 @@ impl Body {
     }
 }
 
-fn hex(hasher: Sha256) -> String {
-    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+fn hex_digest(hasher: Sha256) -> String {
+    hex::encode(hasher.finalize())
 }
 
 /// The lines of the file for `state`, each with its newline.
@@ -176,7 +177,7 @@ pub fn encode(state: &mut State) -> Result<Vec<Vec<u8>>, Error> {
     let mut lines = threads.chain(sources).map(Body::encode).collect::<Result<Vec<_>, _>>()?;
     // Threads come in the order in which the workers finished.
     lines.sort_unstable();
-    let sha256 = hex(lines.iter().fold(Sha256::new(), Digest::chain_update));
+    let sha256 = hex_digest(lines.iter().fold(Sha256::new(), Digest::chain_update));
     lines.push(Body::End { sha256 }.encode()?);
     Ok(lines)
 }
@@ -207,7 +208,7 @@ pub fn decode(text: impl Read, state: &mut State) -> Result<(), Error> {
             Some(Body::Thread { origin, record }) => state.restore(&origin, record),
             Some(Body::Source(source)) => state.add_source(source),
             Some(Body::End { sha256 }) => {
-                if sha256 != hex(std::mem::take(&mut hasher)) {
+                if sha256 != hex_digest(std::mem::take(&mut hasher)) {
                     return Err(Error::Changed(number));
                 }
                 first_unknown.map_or(Ok(()), |line| Err(Error::UnknownContent(line)))?;
@@ -247,7 +248,7 @@ fn read_file(path: &Path, state: &mut State) -> Result<(), Error> {
     }
     match open::file_or_stdin(path)? {
         Opened::Store(_) => Err(Error::Store),
-        opened => decode(opened.into_text()?, state),
+        opened => decode(encoding::text(opened.into_text()?), state),
     }
 }
 

@@ -223,7 +223,7 @@ fn every_recording_gives_the_same_report_from_the_cache() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn an_unchanged_file_is_not_read_and_a_grown_one_only_in_part() {
+fn an_unchanged_file_is_not_read_and_a_grown_one_only_once() {
     let commands = [
         "sum in --cache cache",
         "ledger import in --ledger ledger.db",
@@ -236,7 +236,45 @@ fn an_unchanged_file_is_not_read_and_a_grown_one_only_in_part() {
         assert!(home.bytes_read(words) > start.len() as u64, "{words}");
         assert!(home.bytes_read(words) < 300_000, "{words}");
         append(&home.path("in/a.jsonl"), &end);
-        assert!(home.bytes_read(words) < 1_400_000, "{words}");
+        // The old bytes are checked, and a ledger does not read them a second time for its hash.
+        assert!(home.bytes_read(words) < start.len() as u64 + 1_000_000, "{words}");
+    }
+}
+
+#[test]
+fn an_edit_of_the_same_length_is_seen_anywhere_in_a_file_that_also_grew() {
+    use crate::ledger_support::step;
+
+    // The larger file is decoded in segments, whose checksums must combine.
+    for megabytes in [2, 18] {
+        let home = Home::new();
+        let (path, noise) = (home.path("in/a.jsonl"), padded(b"", megabytes));
+        let (early, late) = noise.split_at(noise.len() / 20 / megabytes * 7);
+        let write = |total, blank_lines: &[u8]| {
+            let [first, edited] = [step("s", "a", 10), step("s", "b", total)];
+            fs::write(
+                &path,
+                [first.as_bytes(), early, edited.as_bytes(), late, blank_lines].concat(),
+            )
+            .unwrap();
+            let_stamps_settle();
+        };
+        let total = || {
+            json(&home.output("sum --json in --jobs 2 --cache cache"))["usage"]["totalTokens"]
+                .clone()
+        };
+        write(100, b"");
+        assert_eq!(total(), 110);
+        write(900, b"\n");
+        assert_eq!(total(), 910);
+
+        // A checksum that did not match the unedited bytes would cost a second pass over them.
+        #[cfg(target_os = "linux")]
+        for _ in 0..2 {
+            append(&path, b"\n");
+            let read = home.bytes_read("sum --json in --jobs 2 --cache cache");
+            assert!(read < noise.len() as u64 + 500_000, "{read}");
+        }
     }
 }
 

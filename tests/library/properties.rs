@@ -123,24 +123,6 @@ proptest! {
     }
 
     #[test]
-    fn lines_decoded_apart_give_the_same_summary(capture: Index, split: Index) {
-        let text: &[u8] = capture.get::<&[u8]>(&CAPTURES);
-        let lines = lines(text);
-        let (head, tail) = lines.split_at(split.index(lines.len()));
-        let mut capture = Capture::new(Origin::new("a"), &Options::default());
-        capture.feed(&head.concat()).unwrap();
-        let Some(mut segment) = capture.segment() else { return Ok(()) };
-        for lines in tail.chunks(3) {
-            for chunk in lines.concat().chunks(1) {
-                segment.spare()[..chunk.len()].copy_from_slice(chunk);
-                segment.commit(chunk.len());
-            }
-            capture.append(&mut segment).unwrap();
-        }
-        prop_assert_eq!(capture.finish().unwrap().summary(), read("a", text).summary());
-    }
-
-    #[test]
     fn order_grouping_and_repeats_change_nothing(scenario: Index, seed: u64) {
         let states = named(&SCENARIOS[scenario.index(SCENARIOS.len())]);
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Outcome;
 use crate::follow::{Error, Follower, SharedBudget};
 use crate::ledger::runs::log::RunLog;
 use crate::ledger::{self, Ledger, Problem, Spent, StopReason};
@@ -82,13 +81,17 @@ impl Account {
         }
     }
 
-    /// Records the end. There is no `outcome` if the agent could not be started.
-    pub fn close(&mut self, outcome: Option<&Outcome>, was_signalled: bool) -> Option<Error> {
+    /// Records the end of the run. All three values are `None` if the agent could not be started.
+    pub fn close(
+        &mut self,
+        exit_code: Option<i32>,
+        signal: Option<String>,
+        stopped_by: Option<StopReason>,
+    ) -> Option<Error> {
         let run = &mut self.log.record;
-        if let Some(outcome) = outcome {
-            (run.exit_code, run.signal) = outcome.exit.code_and_signal();
-            run.stopped_by = outcome.stopped_by.or(was_signalled.then_some(StopReason::Signal));
-        }
+        run.exit_code = exit_code;
+        run.signal = signal;
+        run.stopped_by = stopped_by;
         let ended = self.ledger.wait_for_locks(true).and_then(|()| self.log.end(&mut self.ledger));
         self.first_failure(ended)
     }

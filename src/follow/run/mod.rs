@@ -1,7 +1,12 @@
 //! One run of an agent, from its start to its summary.
 
 mod account;
+mod exit;
+mod launch;
 mod output;
+#[cfg_attr(unix, path = "unix/pipe.rs")]
+#[cfg_attr(windows, path = "windows/pipe.rs")]
+mod pipe;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
@@ -15,14 +20,15 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use self::account::Account;
+pub use self::exit::Exit;
+use self::exit::GRACE;
+use self::launch::Launch;
 use self::system::Agent;
 use super::follower::Scope;
 use super::{Budget, Error, Follower, Settings, SharedBudget};
 use crate::ledger::StopReason;
 use crate::{Code, Runtime, Summary, read};
 
-/// How long an interrupted agent has to record its last request and end.
-const GRACE: Duration = Duration::from_secs(5);
 /// Nothing announces that a process group is empty.
 const GROUP_CHECK: Duration = Duration::from_millis(20);
 
@@ -62,18 +68,6 @@ pub struct Run {
     pub forwards_signals: bool,
 }
 
-/// How an agent's own process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Exit {
-    /// With this status.
-    Code(i32),
-    /// By the signal with this number.
-    Signal(i32),
-    /// The system would not say.
-    Unknown,
-}
-
 /// How a run ended, and what it spent.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -110,20 +104,19 @@ struct Ending {
     earlier_runs: Option<NonZeroUsize>,
 }
 
-impl Exit {
-    fn code_and_signal(self) -> (Option<i32>, Option<String>) {
-        match self {
-            Self::Code(code) => (Some(code), None),
-            Self::Signal(number) => (None, Some(system::signal_name(number))),
-            Self::Unknown => (None, None),
-        }
+/// The exit code of a process, or the name of the signal that ended it.
+fn code_and_signal(exit: Exit) -> (Option<i32>, Option<String>) {
+    match exit {
+        Exit::Code(code) => (Some(code), None),
+        Exit::Signal(number) => (None, Some(system::signal_name(number))),
+        Exit::Unknown => (None, None),
     }
 }
 
 impl Outcome {
     /// The summary together with how the agent ended, if there is a summary.
     pub fn report(&self) -> Option<RunReport<'_>> {
-        let (exit_code, signal) = self.exit.code_and_signal();
+        let (exit_code, signal) = code_and_signal(self.exit);
         let earlier_runs = NonZeroUsize::new(self.earlier_runs);
         let run = Ending { exit_code, signal, stopped_by: self.stopped_by, earlier_runs };
         Some(RunReport { summary: self.summary.as_ref().ok()?, run })
@@ -159,8 +152,8 @@ impl Run {
         (self.settings.options.pass_over_bad_lines, self.settings.options.strict) = (true, false);
         let mut follower =
             Follower::new(&read::local_paths(), Scope::OwnRun, self.settings.clone())?;
-        let stream = follower.add_stream(self.capture.as_ref().map_or("stdout", |(_, name)| name));
-        self.runtime().inspect(|&runtime| follower.streams[stream].expect(runtime));
+        let (capture, name) = self.capture.take().unzip();
+        let relay = follower.add_stream(name.as_deref().unwrap_or("stdout"), self.runtime());
         // Neither the agent's output nor its budget may depend on another process.
         follower.facts.wait_for_ledger(false);
         if self.has_budget() {
@@ -171,9 +164,17 @@ impl Run {
         if earlier_runs > 0 {
             notice(Error::AttemptReused(earlier_runs));
         }
-        let agent = Agent::start(&mut self, stream, follower.sender.clone(), &mut notice);
-        let agent = agent.map_err(|reason| {
-            account.iter_mut().filter_map(|it| it.close(None, false)).for_each(&mut notice);
+        let launch = Launch {
+            program: &self.program,
+            arguments: &self.arguments,
+            forwards_signals: self.forwards_signals,
+            relay,
+            capture,
+        };
+        let agent = Agent::start(launch, &mut notice).map_err(|reason| {
+            if let Some(failure) = account.as_mut().and_then(|it| it.close(None, None, None)) {
+                notice(failure);
+            }
             Error::NotStarted { program: self.program.to_string_lossy().into_owned(), reason }
         })?;
 
@@ -202,11 +203,14 @@ impl Run {
         let is_over_budget = stopped_by.is_some()
             || shared_excess.is_some()
             || summary.as_ref().is_ok_and(|it| self.budget.is_passed(&it.usage.tokens));
-        let outcome =
-            Outcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary };
-        let close = |account: &mut Account| account.close(Some(&outcome), agent.was_told_to_stop());
-        account.iter_mut().filter_map(close).for_each(notice);
-        Ok(outcome)
+        if let Some(account) = &mut account {
+            let (code, signal) = code_and_signal(exit);
+            let reason = stopped_by.or(agent.was_told_to_stop().then_some(StopReason::Signal));
+            if let Some(failure) = account.close(code, signal, reason) {
+                notice(failure);
+            }
+        }
+        Ok(Outcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary })
     }
 
     fn has_budget(&self) -> bool {

@@ -3,16 +3,16 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::process::ChildStdout;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::system::{self, Pipe};
-use super::{Exit, Run};
+use super::exit::Fate;
+use super::pipe::{self, Pipe};
 use crate::follow::Error;
-use crate::follow::stream::{self, Message};
+use crate::follow::stream::{Message, Relay};
 
 /// A process that the agent left behind may keep its stdout open for ever. Once the agent has
 /// ended, this much silence ends the stream.
@@ -25,29 +25,16 @@ const PIPE_BYTES: usize = 1 << 20;
 /// given up.
 const STALL: Duration = Duration::from_secs(1);
 
-/// What the threads around an agent know about its end.
-#[derive(Default)]
-pub struct Fate {
-    pub exit: OnceLock<Exit>,
-    /// A signal or the budget has asked for the run to end.
-    pub is_told_to_stop: AtomicBool,
-}
-
-/// Makes the agent's `pipe` the follower's stream `number`, with copies to `stdout` and to the run's
-/// capture.
-pub fn relay(
+/// Starts a thread that feeds the agent's `pipe` to `relay`, and copies it to `stdout` and `capture`.
+pub fn start(
     pipe: Option<ChildStdout>,
     stdout: File,
-    run: &mut Run,
-    fate: &Arc<Fate>,
-    number: usize,
-    follower: SyncSender<Message>,
+    capture: Option<File>,
+    fate: Arc<Fate>,
+    relay: Relay,
 ) {
-    let capture = run.capture.take().map(|(file, _)| file);
-    let output =
-        pipe.map(|pipe| Output::new(pipe.into(), stdout, capture, fate.clone(), follower.clone()));
-    let output = output.ok_or(io::ErrorKind::BrokenPipe.into());
-    thread::spawn(move || stream::relay(output, number, &follower));
+    let output = pipe.map(|pipe| Output::new(pipe.into(), stdout, capture, fate, relay.clone()));
+    thread::spawn(move || relay.run(output.ok_or(io::ErrorKind::BrokenPipe.into())));
 }
 
 struct Output {
@@ -55,11 +42,9 @@ struct Output {
     stdout: Option<Passage>,
     capture: Option<File>,
     fate: Arc<Fate>,
-    follower: SyncSender<Message>,
+    relay: Relay,
     /// When the agent was found to have ended, and how many bytes have come since.
     since_exit: Option<(Instant, usize)>,
-    /// Nothing but bytes of byte-order marks has come yet.
-    is_at_start: bool,
 }
 
 /// A thread that writes to our stdout. A write cannot be interrupted, but the thread can be left.
@@ -75,14 +60,14 @@ impl Output {
         mut stdout: File,
         capture: Option<File>,
         fate: Arc<Fate>,
-        follower: SyncSender<Message>,
+        relay: Relay,
     ) -> Self {
         let ((chunks, inbox), (done, written)) = (mpsc::channel::<Vec<u8>>(), mpsc::channel());
         thread::spawn(move || {
             inbox.iter().try_for_each(|chunk| done.send(write_all(&mut stdout, &chunk)))
         });
         let stdout = Some(Passage { chunks, written, is_busy: false });
-        Self { pipe, stdout, capture, fate, follower, since_exit: None, is_at_start: true }
+        Self { pipe, stdout, capture, fate, relay, since_exit: None }
     }
 
     /// Waits until the last chunk has been passed on, so that a slow reader slows the agent.
@@ -105,8 +90,7 @@ impl Output {
     /// A copy that fails is given up, and the agent goes on.
     fn report(&self, target: &'static str, reason: io::Error) {
         if reason.kind() != io::ErrorKind::BrokenPipe {
-            let _ =
-                self.follower.send(Message::Notice(Box::new(Error::CopyFailed { target, reason })));
+            self.relay.send(Message::Notice(Box::new(Error::CopyFailed { target, reason })));
         }
     }
 
@@ -128,8 +112,12 @@ impl Output {
             }
         }
     }
+}
 
-    fn read_and_copy(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+/// The text is always taken for UTF-8. If the bytes FF FE could make it UTF-16, as they do in a
+/// file, a tool that printed them first would hide every event from the budget.
+impl Read for Output {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.wait_for_reader();
         let count = if self.has_more() { self.pipe.read(buffer)? } else { 0 };
         if let Some((_, bytes)) = &mut self.since_exit {
@@ -148,25 +136,6 @@ impl Output {
     }
 }
 
-/// The text is always taken for UTF-8. If the bytes FF FE could make it UTF-16, as they do in a
-/// file, a tool that printed them first would hide every event from the budget.
-impl Read for Output {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.read_and_copy(buffer)?;
-            if !self.is_at_start || count == 0 {
-                return Ok(count);
-            }
-            let is_of_mark = |byte: &u8| matches!(byte, 0xef | 0xbb | 0xbf | 0xfe | 0xff);
-            if let Some(start) = buffer[..count].iter().position(|byte| !is_of_mark(byte)) {
-                buffer.copy_within(start..count, 0);
-                self.is_at_start = false;
-                return Ok(count - start);
-            }
-        }
-    }
-}
-
 fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match file.write(bytes) {
@@ -174,7 +143,7 @@ fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             // Node and Bun make a pipe non-blocking for everyone who shares it.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                system::wait_for_room(file, SILENCE);
+                pipe::wait_for_room(file, SILENCE);
             }
             Err(error) => return Err(error),
         }

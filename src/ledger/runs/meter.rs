@@ -7,7 +7,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use super::{RunRecord, RunStatus, Spent};
+use super::record::{RunRecord, RunStatus, Spent};
 use crate::model::Fingerprint;
 
 /// Two counts. Readings are only appended, so a reader never sees half of one.

@@ -3,108 +3,16 @@
 #[cfg(feature = "follow")]
 pub(crate) mod log;
 mod meter;
+mod record;
 mod render;
 
-use std::collections::BTreeSet;
-
-use jiff::Timestamp;
-use rusqlite::{Connection, Params};
-use serde::{Deserialize, Serialize};
+use rusqlite::Connection;
 
 use self::meter::Meters;
+pub use self::record::{RunRecord, RunStatus, Spent, StopReason};
 pub use self::render::Runs;
-use super::error::{Error, Result, damaged, unknown_content};
-use super::records::checksum;
-use super::{Ledger, file};
-use crate::{Binding, Tokens};
-
-/// One run of an agent. Its serialized form is part of the ledger's format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct RunRecord {
-    /// Tells it from every other run, in any ledger.
-    pub id: String,
-    /// How it stands.
-    pub status: RunStatus,
-    /// The work that it was for.
-    pub binding: Binding,
-    /// The name of the budget that it shares.
-    pub budget: Option<String>,
-    /// When it began.
-    pub started_at: Timestamp,
-    /// When it ended, unless it is running or dead.
-    pub ended_at: Option<Timestamp>,
-    /// The agent's exit status, if it had one.
-    pub exit_code: Option<i32>,
-    /// The signal that ended the agent, such as `SIGINT`.
-    pub signal: Option<String>,
-    /// Why the agent was told to end.
-    pub stopped_by: Option<StopReason>,
-    /// What it spent, if anything was measured.
-    pub spent: Option<Spent>,
-    /// The threads that it worked in.
-    pub threads: BTreeSet<String>,
-}
-
-/// How a run stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum RunStatus {
-    /// Its supervisor is alive.
-    Running,
-    /// Its supervisor is gone, and recorded no end.
-    Dead,
-    /// A budget or a signal ended it.
-    Stopped,
-    /// The agent could not be started, or ended by itself with a status other than 0.
-    Failed,
-    /// The agent ended by itself with status 0, which says nothing about its work.
-    Done,
-}
-
-/// Why an agent was told to end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum StopReason {
-    /// It passed its own budget.
-    MaxTokens,
-    /// The runs of a shared budget passed it together.
-    Budget,
-    /// Its supervisor was sent a signal.
-    Signal,
-}
-
-/// The two figures that a budget can count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Spent {
-    /// Input plus output.
-    pub total_tokens: u64,
-    /// The same without cached input. Where the cached part is unknown, all of it counts.
-    pub uncached_tokens: u64,
-}
-
-impl Spent {
-    /// The figures of `tokens`, if they have a total.
-    pub fn of(tokens: &Tokens) -> Option<Self> {
-        let total_tokens = tokens.total_tokens?;
-        let uncached_tokens = tokens.uncached_tokens().unwrap_or(total_tokens);
-        Some(Self { total_tokens, uncached_tokens })
-    }
-}
-
-impl std::iter::Sum for Spent {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| Self {
-            total_tokens: sum.total_tokens.saturating_add(part.total_tokens),
-            uncached_tokens: sum.uncached_tokens.saturating_add(part.uncached_tokens),
-        })
-    }
-}
+use super::error::{Error, Result};
+use super::file::Ledger;
 
 impl Ledger {
     /// Every run that was recorded here, oldest first.
@@ -120,51 +28,6 @@ impl Ledger {
             runs.iter_mut().for_each(|run| meters.bring_up_to_date(run));
             Ok(Runs::new(runs))
         })
-    }
-}
-
-impl RunRecord {
-    pub(super) fn all(database: &Connection) -> Result<Vec<Self>> {
-        Self::select(database, "", [])
-    }
-
-    fn select(database: &Connection, only: &str, params: impl Params) -> Result<Vec<Self>> {
-        if file::format(database)? < Some(2) {
-            return Ok(Vec::new());
-        }
-        let query = format!("SELECT id, checksum, about FROM run {only}");
-        let mut query = database.prepare_cached(&query)?;
-        let rows = query.query_map(params, |row| row.try_into())?;
-        let decode = |row: rusqlite::Result<(String, Vec<u8>, String)>| {
-            let (id, sum, about) = row?;
-            if sum != checksum(about.as_bytes()) {
-                return Err(damaged(format!("run {id} fails its checksum")));
-            }
-            serde_json::from_str::<Self>(&about).map_err(|_| unknown_content())
-        };
-        let mut runs = rows.map(decode).collect::<Result<Vec<_>>>()?;
-        runs.sort_by_key(|run| run.started_at);
-        Ok(runs)
-    }
-
-    pub(super) fn save(&self, database: &Connection) -> Result<()> {
-        let about = serde_json::to_string(self).map_err(std::io::Error::from)?;
-        let row = (&self.id, &self.budget, checksum(about.as_bytes()), &about);
-        database.prepare_cached("INSERT OR REPLACE INTO run VALUES (?, ?, ?, ?)")?.execute(row)?;
-        Ok(())
-    }
-
-    pub(super) fn delete(&self, database: &Connection) -> Result<()> {
-        database.prepare_cached("DELETE FROM run WHERE id = ?")?.execute([&self.id])?;
-        Ok(())
-    }
-
-    /// The task and attempt that it adds to, if it names an attempt and its agent was started.
-    fn attempt(&self) -> Option<(Option<&str>, &str)> {
-        let never_began = self.status == RunStatus::Failed
-            && (self.exit_code, &self.signal, self.spent) == (None, &None, None);
-        let attempt = self.binding.attempt_id.as_deref().filter(|_| !never_began)?;
-        Some((self.binding.task_id.as_deref(), attempt))
     }
 }
 

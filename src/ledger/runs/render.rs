@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{RunRecord, Spent};
+use super::record::{RunRecord, Spent};
 use crate::report::inert;
 use crate::report::text::{count, name, number};
 

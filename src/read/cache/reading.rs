@@ -6,18 +6,20 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Cache, Entry, Key};
+use super::Cache;
+use super::database::Key;
+use super::entry::Entry;
+use crate::read::driver::{self, Driver};
 #[cfg(feature = "ledger")]
-use crate::read::checkpoint::Hasher;
-use crate::read::checkpoint::{Sample, Stamp};
-use crate::read::open::{self, Opened, UTF8_MARK};
-use crate::read::segments::Slice;
-use crate::read::{Reader, reader};
+use crate::read::identity::Hasher;
+use crate::read::identity::{Checksum, Snapshot, Stamp};
+use crate::read::open::{self, Opened};
+use crate::read::slice::Slice;
 use crate::reconcile::Sums;
 use crate::{Capture, OnReset, Origin, State};
 
-/// A smaller file that has changed is read again from its start. That costs little more than
-/// checking a sample would, and can miss nothing.
+/// A smaller file that has changed is read again from its start. Parsing it takes
+/// about a millisecond, so a checksum would save little.
 const RESUMED_BYTES: u64 = 1_000_000;
 
 /// How far from the end of a file its last whole line is looked for.
@@ -29,7 +31,7 @@ const LONGEST_COMMIT: Duration = Duration::from_secs(2);
 /// One file, with what the cache has of it.
 pub struct Cached<'a> {
     cache: &'a Cache,
-    reader: &'a Reader,
+    driver: Driver<'a>,
     origin: &'a Origin,
     path: &'a Path,
     key: Key,
@@ -44,13 +46,18 @@ struct Progress {
 }
 
 impl<'a> Cached<'a> {
-    /// `None` if `reader` has no cache, or asks for what is not cached.
-    pub fn new(reader: &'a Reader, path: &'a Path, origin: &'a Origin) -> Option<Self> {
-        let cache = reader.cache.as_ref().filter(|_| reader.options.allow_pausing())?;
+    /// Returns `None` if there is no `cache`, or if the options ask for details that it never holds.
+    pub fn new(
+        cache: Option<&'a Cache>,
+        driver: Driver<'a>,
+        path: &'a Path,
+        origin: &'a Origin,
+    ) -> Option<Self> {
+        let cache = cache.filter(|_| driver.options.allow_pausing())?;
         // A new file in a folder moves the place of all that follow it, which seldom matters.
         let order = if origin.on_reset == OnReset::NewEpoch { origin.order } else { 0 };
-        let key = Key::new(path, (&reader.options, Origin { order, ..origin.clone() }))?;
-        Some(Self { cache, reader, origin, path, key })
+        let key = Key::new(path, (driver.options, Origin { order, ..origin.clone() }))?;
+        Some(Self { cache, driver, origin, path, key })
     }
 
     /// The state of the whole capture. One that has an error is left to be read once more.
@@ -59,10 +66,11 @@ impl<'a> Cached<'a> {
         let stamps = Stamp::of_one_capture(self.path)?;
         let mut known = self.cache.get(&self.key);
         let is_whole = |entry: &mut Entry| {
-            entry.is_current(&stamps) && entry.offset.is_none_or(|offset| offset == stamps[0].len)
+            entry.snapshot.is_current(&stamps)
+                && entry.offset.is_none_or(|offset| offset == stamps[0].len)
         };
         if let Some(entry) = known.take_if(is_whole) {
-            let (origin, filter) = (self.origin.clone(), &self.reader.filter);
+            let (origin, filter) = (self.origin.clone(), self.driver.filter);
             let state = Capture::facts_of_paused(&entry.paused, origin, filter)?;
             return self.keep(state, entry, true);
         }
@@ -79,8 +87,9 @@ impl<'a> Cached<'a> {
         let is_settled = stamps
             .iter()
             .all(|stamp| stamp.is_settled() && (!is_store || stamp.is_older_than(LONGEST_COMMIT)));
-        let capture = self.reader.feed(opened, self.origin).ok()?;
-        let entry = Entry { stamps, is_settled, ..Entry::default() };
+        let capture = self.driver.feed(opened, self.origin).ok()?;
+        let snapshot = Snapshot { stamps, is_settled, checksum: None };
+        let entry = Entry { snapshot, ..Entry::default() };
         self.finish(Progress { capture, entry, is_stored: false })
     }
 
@@ -91,10 +100,13 @@ impl<'a> Cached<'a> {
         Stamp::of(self.path).filter(|stamp| stamp.len >= RESUMED_BYTES)?;
         let file = File::open(self.path).ok().filter(is_plain)?;
         let mut progress = self.read_plain(&file, self.cache.get(&self.key))?;
-        let (sample, Entry { stamps, hash, .. }) = (progress.entry.sample?, &mut progress.entry);
-        let (hasher, state) = Hasher::go_on(hash.as_ref(), marks, &file, sample.len).ok()?;
+        let Entry { snapshot, hash, .. } = &mut progress.entry;
+        let (checksum, stamp) = (snapshot.checksum?, snapshot.stamps[0]);
+        // The next import trusts the saved hash only as far as it can verify the checksum.
+        let (hasher, state) =
+            Hasher::go_on(hash.as_ref(), marks, &file, checksum.len, stamp.len).ok()?;
         // The facts and the hash come from two passes, which must have seen the same bytes.
-        if Stamp::of_file(&file)? != stamps[0] && !sample.is_in(&file) {
+        if Stamp::of_file(&file)? != stamp && !checksum.matches(&file) {
             return None;
         }
         progress.is_stored &= hash.replace(state).is_some();
@@ -113,9 +125,9 @@ impl<'a> Cached<'a> {
     }
 
     fn read_plain(&self, file: &File, known: Option<Entry>) -> Option<Progress> {
-        let capture = self.reader.start(self.origin, &self.reader.options);
+        let capture = self.driver.start(self.origin);
         let (mut progress, rest) = self.read_lines(file, known, capture)?;
-        self.reader.feed_range(file, rest, &mut progress.capture).ok()?;
+        self.driver.feed_range(file, rest, &mut progress.capture, None).ok()?;
         Some(progress)
     }
 
@@ -131,24 +143,27 @@ impl<'a> Cached<'a> {
         let (len, is_settled) = (stamp.len, stamp.is_settled());
         let known = known.filter(|entry| {
             entry.offset.is_some()
-                && entry.goes_on_in(file, &stamp)
+                && entry.snapshot.change_in(file, &stamp).is_in_place()
                 && capture.resume(&entry.paused).is_some()
         });
         let known = known.unwrap_or_default();
         let start = known.offset.unwrap_or(0);
-        if known.is_current(&[stamp]) {
+        if known.snapshot.is_current(&[stamp]) {
             return Some((Progress { capture, entry: known, is_stored: true }, start..len));
         }
-        // It is taken first, so that an edit during the reading shows the next time.
-        let sample = (len >= RESUMED_BYTES).then(|| Sample::of(file, len)).transpose().ok()?;
-        let end = sample.and_then(|_| last_line_end(file, start..len)).unwrap_or(len);
-        self.reader.feed_range(file, start..end, &mut capture).ok()?;
+        let is_worth_resuming = len >= RESUMED_BYTES;
+        let line_end = is_worth_resuming.then(|| last_line_end(file, start..len)).flatten();
+        let end = line_end.unwrap_or(len);
+        // The checksum is taken as the bytes are parsed, so it costs no pass of its own.
+        let before = known.snapshot.checksum.unwrap_or_default();
+        let mut hasher =
+            is_worth_resuming.then(|| crc32fast::Hasher::new_with_initial(before.crc32));
+        self.driver.feed_range(file, start..end, &mut capture, hasher.as_mut()).ok()?;
+        let checksum = hasher.map(|hasher| Checksum { len: end, crc32: hasher.finalize() });
         let paused = capture.pause();
         let entry = Entry {
-            stamps: vec![stamp],
-            is_settled,
+            snapshot: Snapshot { stamps: vec![stamp], is_settled, checksum },
             offset: paused.is_some().then_some(end),
-            sample,
             hash: known.hash,
             paused: paused.unwrap_or_default(),
             ..Entry::default()
@@ -158,11 +173,11 @@ impl<'a> Cached<'a> {
 
     /// Ends a capture that has been fed all its input, and keeps its entry.
     fn finish(self, Progress { mut capture, mut entry, is_stored }: Progress) -> Option<State> {
+        driver::end_input(&mut capture).ok()?;
         if entry.paused.is_empty() {
-            capture.end_input().ok()?;
             entry.paused = capture.pause().unwrap_or_default();
         }
-        let state = reader::with_buffers(|buffers| capture.into_facts(buffers)).ok()?;
+        let state = capture.into_facts().ok()?;
         self.keep(state, entry, is_stored)
     }
 
@@ -173,8 +188,7 @@ impl<'a> Cached<'a> {
         if !(is_stored && had_sums) {
             entry.sums = Sums::of(&state);
             let is_news = !is_stored || !entry.sums.is_empty();
-            let can_be_known_again = entry.is_settled || entry.sample.is_some();
-            if is_news && can_be_known_again && !entry.paused.is_empty() {
+            if is_news && entry.snapshot.can_be_checked() && !entry.paused.is_empty() {
                 self.cache.put(self.key, &entry);
             }
         }
@@ -184,9 +198,9 @@ impl<'a> Cached<'a> {
 
 /// Whether the bytes of `file` are its text, one for one.
 fn is_plain(mut file: &File) -> bool {
-    let is_plain = |magic: Vec<u8>| open::is_plain(&magic) && !magic.starts_with(UTF8_MARK);
     // An empty file may be a store that is being made, or a file of /proc that only says so.
-    file.metadata().is_ok_and(|found| found.len() > 0) && open::magic(&mut file).is_ok_and(is_plain)
+    file.metadata().is_ok_and(|found| found.len() > 0)
+        && open::magic(&mut file).is_ok_and(|magic| open::is_plain(&magic))
 }
 
 /// The offset just past the last newline in `range`, or its start if it is short and has none.

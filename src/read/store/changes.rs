@@ -7,11 +7,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
-use super::Choice;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::choice::Choice;
 use super::sqlite::{Access, Layout, Stop, feed_sessions, with_snapshot};
 use crate::runtimes::Schema;
 use crate::{Capture, Error, Origin};
-use rusqlite::{Connection, OptionalExtension};
 
 /// How many of a table's last rows are remembered. A revert deletes rows and SQLite then reuses
 /// their `rowid`s, so one number would not do.

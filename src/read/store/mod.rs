@@ -4,21 +4,21 @@
 //! SQLite, or one file.
 
 mod changes;
+mod choice;
 mod sqlite;
 mod tree;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::choice::Choice;
+use self::sqlite::{DATABASE, SIDE_FILES};
 pub use self::sqlite::{has_irregular_side_file, side_file};
 use self::tree::Folder;
-use crate::runtimes::{Container, Database, Tree};
+use crate::runtimes::{Container, Tree};
 use crate::{Capture, Error, Filter, Format, Options, Origin, State};
-
-/// What SQLite adds to a database's name for the files that it keeps beside it.
-const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
 /// Whether the file or folder at `path` is a store, going by what it holds.
 pub fn is_store(path: &Path) -> bool {
@@ -89,17 +89,6 @@ pub fn format(path: &Path) -> Format {
     tree(path).map_or(DATABASE.0, |(format, _)| format)
 }
 
-/// The format that is a database.
-const DATABASE: (Format, &Database) = {
-    let mut at = 0;
-    loop {
-        if let Container::Database(spec) = Format::ALL[at].spec().container {
-            break (Format::ALL[at], spec);
-        }
-        at += 1;
-    }
-};
-
 fn trees() -> impl Iterator<Item = (Format, &'static Tree)> {
     Format::ALL.iter().filter_map(|&format| match format.spec().container {
         Container::Tree(spec) => Some((format, spec)),
@@ -131,17 +120,6 @@ pub fn read(
     let mut capture = start();
     tree.feed_all(&mut capture)?;
     Ok(capture)
-}
-
-/// Which sessions to look at.
-#[derive(Clone, Copy)]
-pub enum Choice<'a> {
-    /// Those that are new or have grown, and those that changed last.
-    Recent,
-    /// Those that are new or have grown, and all that were ever read.
-    Known,
-    /// These, and their sub-agents at any depth.
-    Families(&'a BTreeSet<String>),
 }
 
 /// How far a store has been read.

@@ -8,11 +8,25 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Capture, Code, Error, Origin};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row, ToSql};
 
-use crate::read::policy::unreadable;
-use crate::runtimes::{Database, Schema};
+use crate::read::driver::feed::unreadable;
+use crate::runtimes::{Container, Database, Schema};
+use crate::{Capture, Code, Error, Format, Origin};
+
+/// What SQLite adds to a database's name for the files that it keeps beside it.
+pub const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
+
+/// The format that is a database.
+pub const DATABASE: (Format, &Database) = {
+    let mut at = 0;
+    loop {
+        if let Container::Database(spec) = Format::ALL[at].spec().container {
+            break (Format::ALL[at], spec);
+        }
+        at += 1;
+    }
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Stop {
@@ -35,10 +49,8 @@ impl Stop {
                 Error::new(Code::UnrecognisedFormat, &origin.path, None).because(self.to_string())
             }
             Self::Database(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-                unreadable(
-                    origin,
-                    &"Another process keeps it locked. Try again when that has ended",
-                )
+                let reason = "Another process keeps it locked. Try again when that has ended";
+                Error { has_remedy: true, ..unreadable(origin, &reason) }
             }
             Self::Database(error) => {
                 // SQLite's own message may quote the schema.
@@ -88,7 +100,7 @@ pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
 pub fn has_irregular_side_file(path: &Path) -> bool {
     let is_irregular =
         |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
-    super::SIDE_FILES.into_iter().any(is_irregular)
+    SIDE_FILES.into_iter().any(is_irregular)
 }
 
 /// How to open the database without writing anything, even in a read-only folder.
@@ -163,7 +175,7 @@ pub struct Layout {
 
 impl Layout {
     fn of(snapshot: &Connection) -> rusqlite::Result<Option<Self>> {
-        let (_, spec) = super::DATABASE;
+        let (_, spec) = DATABASE;
         let mut schemas = Vec::new();
         for schema in spec.schemas {
             let mut tables = schema.tables.iter().map(|table| snapshot.table_exists(None, *table));

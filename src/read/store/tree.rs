@@ -8,9 +8,9 @@ use std::time::SystemTime;
 
 use walkdir::WalkDir;
 
-use super::Choice;
-use crate::read::policy::{Stop, unreadable};
-use crate::read::{open, reader};
+use super::choice::Choice;
+use crate::read::driver::feed::{self, Stop};
+use crate::read::encoding;
 use crate::runtimes::Tree;
 use crate::{Capture, Error, MAX_EVENT_BYTES};
 
@@ -64,7 +64,8 @@ fn holds_counts(folder: &Path) -> bool {
         WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
     files.filter_map(|entry| File::open(entry.path()).ok()).any(|file| {
         let mut text = Vec::new();
-        let is_read = open::text(file).take(MAX_EVENT_BYTES as u64).read_to_end(&mut text).is_ok();
+        let is_read =
+            encoding::to_utf8(file).take(MAX_EVENT_BYTES as u64).read_to_end(&mut text).is_ok();
         is_read && memchr::memmem::find(&text, b"okens\":").is_some()
     })
 }
@@ -118,7 +119,7 @@ impl Folder<'_> {
     pub fn feed_all(self, capture: &mut Capture) -> Result<(), Error> {
         let mut work = || -> Result<(), Stop> {
             let files = self.files()?;
-            feed(&files, capture)?;
+            feed_files(&files, capture)?;
             // Usage whose session or message is gone cannot be placed, and may be a fork's copy.
             let reached: HashSet<_> = files.iter().filter_map(|file| file.parent()).collect();
             for level in &self.spec.levels[1..] {
@@ -136,26 +137,19 @@ impl Folder<'_> {
             }
             Ok(())
         };
-        work().map_err(|stop| explain(stop, capture))
-    }
-}
-
-fn explain(stop: Stop, capture: &Capture) -> Error {
-    match stop {
-        Stop::Capture(error) => error,
-        Stop::Io(error) => unreadable(&capture.source().origin, &error),
+        work().map_err(|stop| stop.into_error(&capture.source().origin))
     }
 }
 
 /// The line that a report cites is the number of a file in this order.
-fn feed(files: &[PathBuf], capture: &mut Capture) -> Result<(), Stop> {
+fn feed_files(files: &[PathBuf], capture: &mut Capture) -> Result<(), Stop> {
     for (number, file) in (1..).zip(files) {
         let file = File::open(file)?;
-        capture.number_next_line(number);
+        capture.begin_file(number);
         if file.metadata()?.len() == 0 {
             capture.mark_incomplete();
         }
-        reader::pump(capture, open::text(file), &|_| {})?;
+        feed::from_reader(capture, encoding::to_utf8(file), |_| {})?;
         capture.end_file()?;
     }
     Ok(())
@@ -192,7 +186,8 @@ impl Cursor {
         choice: Choice<'_>,
         capture: &mut Capture,
     ) -> Result<(), Error> {
-        self.try_advance(tree, choice, capture).map_err(|stop| explain(stop, capture))
+        self.try_advance(tree, choice, capture)
+            .map_err(|stop| stop.into_error(&capture.source().origin))
     }
 
     fn try_advance(
@@ -223,7 +218,7 @@ impl Cursor {
             if is_torn || known.is_some_and(|(_, known)| *known == all) {
                 continue;
             }
-            feed(&files, capture)?;
+            feed_files(&files, capture)?;
             self.recent.retain(|other| *other != session);
             self.recent.push(session.clone());
             self.recent.drain(..self.recent.len().saturating_sub(RECENT_SESSIONS));

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use nix::unistd::Pid;
 
-use crate::follow::run::GRACE;
+use crate::follow::run::exit::GRACE;
 
 /// `$1` is the mark in the agent's environment, and `$2` the seconds of grace.
 const SCRIPT: &str = r#"

@@ -3,7 +3,7 @@
 //! Each of these has a thread of its own, so none of them waits for counting.
 
 mod guard;
-mod pipe;
+
 mod strays;
 
 use std::fs::File;
@@ -14,7 +14,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::SyncSender;
+
 use std::thread;
 
 use nix::errno::Errno;
@@ -25,10 +25,11 @@ use signal_hook::consts::signal::*;
 use signal_hook::iterator::{Handle, Signals};
 
 use self::guard::Guard;
-pub use self::pipe::{Pipe, wait_for_room};
+
 use self::strays::Strays;
-use super::output::{self, Fate};
-use super::{Exit, Run};
+use super::exit::{Exit, Fate};
+use super::launch::Launch;
+use super::output;
 use crate::follow::Error;
 use crate::follow::stream::Message;
 
@@ -50,26 +51,21 @@ impl Drop for Agent {
 }
 
 impl Agent {
-    /// Starts the run's program, whose stdout becomes the follower's stream `number`.
-    pub fn start(
-        run: &mut Run,
-        number: usize,
-        follower: SyncSender<Message>,
-        notice: &mut impl FnMut(Error),
-    ) -> io::Result<Self> {
+    /// Starts the agent, and the threads that handle its signals, its end and its stdout.
+    pub fn start(launch: Launch<'_>, notice: &mut impl FnMut(Error)) -> io::Result<Self> {
         let is_forwarded =
-            |&signal: &i32| run.forwards_signals && (signal != SIGHUP || !ignores_hangups());
+            |&signal: &i32| launch.forwards_signals && (signal != SIGHUP || !ignores_hangups());
         // SIGCHLD is caught too: if it were left ignored, the exit status would be discarded.
         let mut signals =
             Signals::new(FORWARDED.into_iter().filter(is_forwarded).chain([SIGCHLD]))?;
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let mark = format!("TRUETALLY_RUN_{:016X}", RandomState::new().hash_one(()));
-        let are_adopted = run.forwards_signals && strays::adopt_orphans();
+        let are_adopted = launch.forwards_signals && strays::adopt_orphans();
         let mut guard = Guard::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
-        let mut command = Command::new(&run.program);
+        let mut command = Command::new(launch.program);
         command.env(&mark, "1");
         let mut child =
-            command.args(&run.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
+            command.args(launch.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().cast_signed());
         if let Some(Err(reason)) = guard.as_mut().map(|guard| guard.watch(group)) {
             notice(Error::Unguarded(reason));
@@ -91,12 +87,12 @@ impl Agent {
                 Signal::try_from(signal).into_iter().for_each(|signal| send(group, signal));
             }
         });
-        let (pipe, fate, sender) = (child.stdout.take(), agent.fate.clone(), follower.clone());
+        let (pipe, fate, sender) = (child.stdout.take(), agent.fate.clone(), launch.relay.clone());
         thread::spawn(move || {
             fate.exit.get_or_init(|| wait(group, child));
-            let _ = sender.send(Message::Wake);
+            sender.send(Message::Wake);
         });
-        output::relay(pipe, stdout, run, &agent.fate, number, follower);
+        output::start(pipe, stdout, launch.capture, agent.fate.clone(), launch.relay);
         Ok(agent)
     }
 

@@ -3,8 +3,6 @@
 //! The system ends them all when the job's last handle closes, so none outlives the run, even if
 //! this process is killed.
 
-mod pipe;
-
 use std::any::Any;
 use std::fs::File;
 use std::io;
@@ -12,14 +10,14 @@ use std::os::windows::io::AsHandle;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc;
 use std::thread;
 
 use process_wrap::std::{CommandWrap, JobObject, JobObjectChild, JobObjectHandle, KillOnDrop};
 
-pub use self::pipe::{Pipe, wait_for_room};
-use super::output::{self, Fate};
-use super::{Exit, GRACE, Run};
+use super::exit::{Exit, Fate, GRACE};
+use super::launch::Launch;
+use super::output;
 use crate::follow::Error;
 use crate::follow::stream::Message;
 
@@ -32,23 +30,18 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Starts the run's program, whose stdout becomes the follower's stream `number`.
-    pub fn start(
-        run: &mut Run,
-        number: usize,
-        follower: SyncSender<Message>,
-        _notice: &mut impl FnMut(Error),
-    ) -> io::Result<Self> {
+    /// Starts the agent, and the threads that handle its signals, its end and its stdout.
+    pub fn start(launch: Launch<'_>, _notice: &mut impl FnMut(Error)) -> io::Result<Self> {
         let (sender, presses) = mpsc::channel();
-        if run.forwards_signals {
+        if launch.forwards_signals {
             ctrlc::set_handler(move || _ = sender.send(())).map_err(io::Error::other)?;
         }
         let stdout = File::from(io::stdout().as_handle().try_clone_to_owned()?);
         // npm installs an agent as a `.cmd` file, and `Command` looks only for `.exe`.
-        let program = which::which(&run.program)
+        let program = which::which(launch.program)
             .map_err(|_| io::Error::new(io::ErrorKind::NotFound, "no such program was found"))?;
         let mut command = CommandWrap::with_new(program, |command| {
-            command.args(&run.arguments).stdout(Stdio::piped());
+            command.args(launch.arguments).stdout(Stdio::piped());
         });
         let mut child = command.wrap(KillOnDrop).wrap(JobObject).spawn()?;
         let in_job = (&*child as &dyn Any).downcast_ref::<JobObjectChild>();
@@ -64,14 +57,15 @@ impl Agent {
                 job.upgrade().map(|job| job.terminate(ENDED));
             }
         });
-        let (pipe, fate, sender) = (child.stdout().take(), agent.fate.clone(), follower.clone());
+        let (pipe, fate, sender) =
+            (child.stdout().take(), agent.fate.clone(), launch.relay.clone());
         thread::spawn(move || {
             // The wrapper's own `wait` would wait for the whole job.
             let code = child.inner_mut().wait().ok().and_then(|status| status.code());
             fate.exit.get_or_init(|| code.map_or(Exit::Unknown, Exit::Code));
-            let _ = sender.send(Message::Wake);
+            sender.send(Message::Wake);
         });
-        output::relay(pipe, stdout, run, &agent.fate, number, follower);
+        output::start(pipe, stdout, launch.capture, agent.fate.clone(), launch.relay);
         Ok(agent)
     }
 

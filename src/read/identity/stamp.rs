@@ -61,10 +61,6 @@ impl Stamp {
         store::text_format_by_name(path).map(|_| vec![own]).or_else(|| Self::of_capture(path))
     }
 
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        (self.inode, self.created) == (other.inode, other.created)
-    }
-
     /// Whether any further write would give another stamp. File times move in ticks, so a file
     /// that has only just changed could change again and keep its stamp.
     pub fn is_settled(&self) -> bool {

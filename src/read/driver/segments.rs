@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::{Capture, Segment};
 use rayon::ScopeFifo;
 
-use super::policy::Stop;
-use super::pump;
+use super::feed::{self, Stop};
+use crate::Capture;
+use crate::capture::Segment;
+use crate::read::progress::Progress;
+use crate::read::slice::Slice;
 
 /// Segments are this long, and shorter where the lines are so short that one would have too many.
 const MAX_SEGMENT_BYTES: u64 = 1 << 20;
@@ -24,8 +26,14 @@ const SEGMENTS_PER_THREAD: usize = 4;
 /// A segment with more lines than this is read in line instead, so that memory stays bounded.
 const MAX_SEGMENT_LINES: usize = 16 * 1024;
 
-/// A range of the file, and its lines if they have been decoded.
-type Part = (Range<u64>, Option<Segment>);
+/// A run of whole lines in the file.
+struct Part {
+    range: Range<u64>,
+    /// The segment that holds the decoded lines. Without one, the capture reads the range itself.
+    segment: Option<Segment>,
+    /// The checksum of the bytes that went into `segment`, if the caller wants one.
+    checksum: Option<crc32fast::Hasher>,
+}
 
 /// How long the next segment should be. Each one that is decoded corrects it.
 struct Stride(AtomicU64);
@@ -42,25 +50,25 @@ impl Stride {
     }
 }
 
-/// Reads `range` into `capture`, which must be between lines.
+/// Reads `range` into `capture`, which must be between lines, and adds its bytes to `checksum`.
 pub fn read(
     file: &File,
-    Range { start, end: len }: Range<u64>,
+    range: Range<u64>,
     capture: &mut Capture,
-    on_bytes: &(dyn Fn(usize) + Sync),
+    checksum: Option<&mut crc32fast::Hasher>,
+    progress: &dyn Progress,
 ) -> Result<(), Stop> {
-    let (decoded, spares) = Default::default();
-    let stride = &Stride(MIN_SEGMENT_BYTES.into());
     let queue = Queue {
         file,
-        stride,
+        stride: &Stride(MIN_SEGMENT_BYTES.into()),
         capture,
-        on_bytes,
-        len,
-        open: start..start,
+        checksum,
+        progress,
+        len: range.end,
+        open: range.start..range.start,
         count: 0,
-        decoded,
-        spares,
+        decoded: BTreeMap::new(),
+        spares: Vec::new(),
     };
     let shared = Mutex::new(Ok(queue));
     rayon::scope_fifo(|scope| advance(scope, &shared, None));
@@ -77,10 +85,10 @@ fn advance<'s>(
     let Ok(mut state) = shared.lock() else { return };
     let Ok(queue) = &mut *state else { return };
     let (file, stride) = (queue.file, queue.stride);
-    let start = |(range, segment): Part| {
+    let start = |mut part: Part| {
         scope.spawn_fifo(move |scope| {
-            let segment = segment.and_then(|segment| decode(file, range.clone(), segment, stride));
-            advance(scope, shared, Some((range, segment)));
+            part.segment = decode(file, &mut part, stride);
+            advance(scope, shared, Some(part));
         });
     };
     if let Err(stop) = queue.fold(part).and_then(|()| queue.hand_out(start)) {
@@ -92,7 +100,8 @@ struct Queue<'a> {
     file: &'a File,
     stride: &'a Stride,
     capture: &'a mut Capture,
-    on_bytes: &'a (dyn Fn(usize) + Sync),
+    checksum: Option<&'a mut crc32fast::Hasher>,
+    progress: &'a dyn Progress,
     len: u64,
     /// The bytes that were handed out and are not folded yet.
     open: Range<u64>,
@@ -105,15 +114,20 @@ struct Queue<'a> {
 
 impl Queue<'_> {
     fn fold(&mut self, part: Option<Part>) -> Result<(), Stop> {
-        self.decoded.extend(part.map(|part| (part.0.start, part)));
-        while let Some((range, segment)) = self.decoded.remove(&self.open.start) {
-            (self.open.start, self.count) = (range.end, self.count - 1);
+        self.decoded.extend(part.map(|part| (part.range.start, part)));
+        while let Some(Part { range, segment, checksum }) = self.decoded.remove(&self.open.start) {
+            self.open.start = range.end;
+            self.count -= 1;
             if let Some(mut segment) = segment.filter(|_| !self.capture.is_in_value()) {
                 self.capture.append(&mut segment)?;
-                (self.on_bytes)((range.end - range.start) as usize);
+                if let (Some(whole), Some(part)) = (&mut self.checksum, checksum) {
+                    whole.combine(&part);
+                }
+                self.progress.add_bytes((range.end - range.start) as usize);
                 self.spares.push(segment);
             } else {
-                pump(self.capture, Slice { file: self.file, range }, self.on_bytes)?;
+                let slice = Slice { file: self.file, range };
+                feed::from_file(self.capture, slice, self.checksum.as_deref_mut(), self.progress)?;
             }
         }
         Ok(())
@@ -128,29 +142,31 @@ impl Queue<'_> {
                 break;
             }
             let end = line_end(self.file, self.open.end + self.stride.get(), self.len)?;
-            start((self.open.end..end, segment));
-            (self.open.end, self.count) = (end, self.count + 1);
+            let checksum = self.checksum.is_some().then(crc32fast::Hasher::new);
+            start(Part { range: self.open.end..end, segment, checksum });
+            self.open.end = end;
+            self.count += 1;
         }
         Ok(())
     }
 }
 
 /// `None` leaves the range to be read in line, which reports any error in its turn.
-fn decode(
-    file: &File,
-    range: Range<u64>,
-    mut segment: Segment,
-    stride: &Stride,
-) -> Option<Segment> {
-    let (start, mut slice) = (range.start, Slice { file, range });
+fn decode(file: &File, part: &mut Part, stride: &Stride) -> Option<Segment> {
+    let mut segment = part.segment.take()?;
+    let mut slice = Slice { file, range: part.range.clone() };
     loop {
-        let count = slice.read(segment.spare()).ok()?;
+        let spare = segment.spare();
+        let count = slice.read(spare).ok()?;
         if count == 0 {
             return segment.ends_between_lines().then_some(segment);
         }
+        if let Some(checksum) = &mut part.checksum {
+            checksum.update(&spare[..count]);
+        }
         let lines = segment.commit(count);
         if lines > MAX_SEGMENT_LINES || slice.range.is_empty() {
-            stride.learn(slice.range.start - start, lines);
+            stride.learn(slice.range.start - part.range.start, lines);
         }
         if lines > MAX_SEGMENT_LINES {
             return None;
@@ -170,34 +186,4 @@ fn line_end(file: &File, from: u64, len: u64) -> io::Result<u64> {
         }
     }
     Ok(len)
-}
-
-/// Reads a range of a file without a cursor that threads would share.
-pub struct Slice<'a> {
-    pub file: &'a File,
-    pub range: Range<u64>,
-}
-
-impl Read for Slice<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = usize::try_from(self.range.end - self.range.start).unwrap_or(usize::MAX);
-        let wanted = left.min(buffer.len());
-        #[cfg(unix)]
-        let count = std::os::unix::fs::FileExt::read_at(
-            self.file,
-            &mut buffer[..wanted],
-            self.range.start,
-        )?;
-        #[cfg(windows)]
-        let count = std::os::windows::fs::FileExt::seek_read(
-            self.file,
-            &mut buffer[..wanted],
-            self.range.start,
-        )?;
-        if count == 0 && wanted > 0 {
-            return Err(io::Error::other("the file shrank while it was read"));
-        }
-        self.range.start += count as u64;
-        Ok(count)
-    }
 }

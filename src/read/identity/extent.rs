@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha256};
 
-use super::Checkpoint;
+use super::change::{Change, Proof};
 use crate::read::open;
-use crate::read::segments::Slice;
+use crate::read::slice::Slice;
 
 /// The first `bytes` of a capture, as they lie on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,11 +21,58 @@ pub struct Extent {
     pub sha256: String,
 }
 
-impl Checkpoint for Extent {
-    fn is_followed_in(&self, path: &Path) -> io::Result<Option<bool>> {
-        let len = path.metadata()?.len();
-        let is_there = len >= self.bytes && prefixes(path, &[self.bytes])?.contains(self);
-        Ok(is_there.then_some(len > self.bytes))
+impl Proof for Extent {
+    fn compare(&self, path: &Path) -> io::Result<Change<'static>> {
+        let is_prefix = || prefixes(path, &[self.bytes]).is_ok_and(|found| found.contains(self));
+        Ok(Change::between(self.bytes, path.metadata()?.len(), is_prefix))
+    }
+}
+
+/// The known prefixes of the file or stream that a new reading came from. With them, a ledger
+/// compares that reading with any number of stored ones after one pass over the bytes.
+pub struct Prefixes {
+    /// The length of the new reading. A prefix may be longer, if the file has grown since.
+    len: u64,
+    known: Vec<Extent>,
+}
+
+impl Prefixes {
+    /// The prefixes that were `noted` while the bytes of `whole` were read. A stream has no others,
+    /// since it cannot be read again.
+    pub fn noted(whole: &Extent, noted: Vec<Extent>) -> Self {
+        Self { len: whole.bytes, known: noted }
+    }
+
+    /// The prefixes at `lengths` of the file at `path`, from which `whole` was read. The file is
+    /// hashed again only if some length was not `noted` during that reading.
+    pub fn of_file(path: &Path, whole: &Extent, mut noted: Vec<Extent>, lengths: &[u64]) -> Self {
+        noted.push(whole.clone());
+        if lengths.iter().all(|&len| noted.iter().any(|prefix| prefix.bytes == len)) {
+            return Self::noted(whole, noted);
+        }
+        // If the file has been replaced or deleted since it was read, only `whole` is known.
+        let found = prefixes(path, &[lengths, &[whole.bytes]].concat()).ok();
+        let found = found.filter(|found| found.contains(whole));
+        Self::noted(whole, found.unwrap_or_else(|| vec![whole.clone()]))
+    }
+
+    /// Those of the stored readings `old` that the file at `path` starts with, either as it lies on
+    /// disk or once it is decompressed. There are none if the file no longer starts with `whole`.
+    pub fn moved_into(path: &Path, whole: &Extent, old: &[&Extent]) -> Vec<Extent> {
+        let lengths: Vec<_> = old.iter().map(|extent| extent.bytes).collect();
+        let mut found = raw_and_text_prefixes(path, whole, &lengths).unwrap_or_default();
+        found.retain(|prefix| old.contains(&prefix));
+        found
+    }
+
+    /// Says what has become of the stored reading `old` in the new reading.
+    pub fn change_since(&self, old: &Extent) -> Change<'static> {
+        Change::between(old.bytes, self.len, || self.known.contains(old))
+    }
+
+    /// Whether the stored reading `old` went further into the same bytes than the new one.
+    pub fn is_behind(&self, old: &Extent) -> bool {
+        old.bytes > self.len && self.known.contains(old)
     }
 }
 
@@ -47,12 +94,14 @@ pub struct HashState {
 }
 
 impl Hasher {
-    /// Hashes the first `len` bytes of `file`, `from` where an earlier hash of it stopped. The
-    /// `marks` before that are passed over.
+    /// Hashes the first `len` bytes of `file`, starting `from` the state of an earlier hash. `marks`
+    /// that lie before that state are passed over. Also returns a state for the next time, which
+    /// covers at most `resumable_len` bytes.
     pub fn go_on(
         from: Option<&HashState>,
         marks: &[u64],
         file: &File,
+        resumable_len: u64,
         len: u64,
     ) -> io::Result<(Self, HashState)> {
         const BLOCK_BYTES: u64 = 64;
@@ -66,7 +115,7 @@ impl Hasher {
             let slice = Slice { file, range: hasher.bytes..end };
             io::copy(&mut io::BufReader::with_capacity(64 * 1024, slice), hasher)
         };
-        hash_to(&mut hasher, len - len % BLOCK_BYTES)?;
+        hash_to(&mut hasher, resumable_len - resumable_len % BLOCK_BYTES)?;
         let state = HashState { bytes: hasher.bytes, sha256: hasher.sha256.serialize().to_vec() };
         hash_to(&mut hasher, len)?;
         Ok((hasher, state))
@@ -99,11 +148,7 @@ impl Hasher {
 
     /// All the bytes so far.
     pub fn extent(&self) -> Extent {
-        let sha256 = self.sha256.clone().finalize();
-        Extent {
-            bytes: self.bytes,
-            sha256: sha256.iter().map(|byte| format!("{byte:02x}")).collect(),
-        }
+        Extent { bytes: self.bytes, sha256: hex::encode(self.sha256.clone().finalize()) }
     }
 
     /// The bytes up to each mark that was reached.
@@ -124,7 +169,7 @@ impl Write for Hasher {
 }
 
 /// What the file at `path` now starts with, at each of `lengths` that it has.
-pub fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
+fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let mut hasher = Hasher::with_marks(lengths.iter().copied());
     let longest = lengths.iter().copied().max().unwrap_or(0);
     io::copy(&mut File::open(path)?.take(longest), &mut hasher)?;
@@ -133,7 +178,7 @@ pub fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
 
 /// What `whole` starts with at each of `lengths`, both as it lies on disk and as text. There is
 /// nothing if the file at `path` no longer has it.
-pub fn starts(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
+fn raw_and_text_prefixes(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let hasher = || Hasher::with_marks(lengths.iter().copied());
     let (mut tap, mut text) = (Tap::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
     let decoded = open::bytes(tap.clone())?;

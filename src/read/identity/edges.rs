@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use super::Checkpoint;
+use super::change::{Change, Proof};
 use crate::read::open::{self, Opened};
-use crate::read::segments::Slice;
+use crate::read::slice::Slice;
 
 /// Enough to take in a time or an id at either end.
 const EDGE_BYTES: usize = 256;
@@ -47,17 +47,24 @@ impl Edges {
         self.len >= other.len && self.starts_like(&other.head)
     }
 
-    /// Whether `file` has this text from `start` on. If so, it is left at the end of that.
-    pub fn is_at(&self, mut file: &File, start: u64) -> bool {
+    /// Says what has become of this text in the plain `file`. If the text is still there, the
+    /// file's cursor is left at its end, ready for reading on.
+    pub fn change_in(&self, mut file: &File) -> Change<'static> {
+        let len = file.metadata().map_or(0, |found| found.len());
         let mut has = |offset, bytes| {
-            file.seek(SeekFrom::Start(start + offset)).is_ok() && comes_next(&mut file, bytes)
+            file.seek(SeekFrom::Start(offset)).is_ok() && comes_next(&mut file, bytes)
         };
-        has(0, &self.head) && has(self.tail_offset(), &self.tail)
+        // A network mount may cache an old length, so only the bytes can show that the text is gone.
+        let len = len.max(self.len);
+        Change::between(self.len, len, || has(0, &self.head) && has(self.tail_offset(), &self.tail))
     }
 
-    /// A reader that moves the last edge past whatever is read from `text`.
-    pub fn extend_from<R: Read>(&mut self, text: R) -> impl Read {
-        Extending { edges: self, text }
+    /// Adds the next `bytes` of the text.
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.len += bytes.len() as u64;
+        self.head.extend(bytes.iter().take(EDGE_BYTES - self.head.len()));
+        self.tail.extend(&bytes[bytes.len().saturating_sub(EDGE_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(EDGE_BYTES));
     }
 
     fn tail_offset(&self) -> u64 {
@@ -66,40 +73,24 @@ impl Edges {
 }
 
 /// The file may have been compressed or encoded in any way.
-impl Checkpoint for Edges {
-    fn is_followed_in(&self, path: &Path) -> io::Result<Option<bool>> {
-        let has_more = |text: &mut dyn Read| text.read(&mut [0]).is_ok_and(|count| count > 0);
+impl Proof for Edges {
+    fn compare(&self, path: &Path) -> io::Result<Change<'static>> {
         let mut text = match open::file(path)? {
-            Opened::Large(mut file, _) => {
-                return Ok(self.is_at(&file, 0).then(|| has_more(&mut file)));
-            }
+            Opened::Large(file, _) => return Ok(self.change_in(&file)),
             opened => opened.into_text()?,
         };
         // UTF-16 that was cut within a character ended in a stand-in for it.
         let tail = self.tail.strip_suffix("\u{fffd}".as_bytes()).unwrap_or(&self.tail);
         io::copy(&mut (&mut text).take(self.tail_offset()), &mut io::sink())?;
-        Ok(comes_next(&mut text, tail).then(|| has_more(&mut text)))
+        if !comes_next(&mut text, tail) {
+            return Ok(Change::Replaced);
+        }
+        let has_more = text.read(&mut [0]).is_ok_and(|count| count > 0);
+        Ok(if has_more { Change::Grown } else { Change::Same })
     }
 }
 
 fn comes_next(text: &mut impl Read, expected: &[u8]) -> bool {
     let found = &mut [0; EDGE_BYTES][..expected.len()];
     text.read_exact(found).is_ok() && found == expected
-}
-
-struct Extending<'a, R> {
-    edges: &'a mut Edges,
-    text: R,
-}
-
-impl<R: Read> Read for Extending<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.text.read(buffer)?;
-        let (Edges { len, head, tail }, bytes) = (&mut *self.edges, &buffer[..count]);
-        *len += count as u64;
-        head.extend(bytes.iter().take(EDGE_BYTES - head.len()));
-        tail.extend(&bytes[count.saturating_sub(EDGE_BYTES)..]);
-        tail.drain(..tail.len().saturating_sub(EDGE_BYTES));
-        Ok(count)
-    }
 }

@@ -1,0 +1,68 @@
+//! What can go wrong while following.
+
+use std::io;
+
+use super::budget::SharedBudget;
+use crate::ledger;
+use crate::report::text::count;
+
+/// A fault. It is an error where it ends the work, and a notice where counting goes on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A capture is bad, or cannot be read.
+    #[error(transparent)]
+    Capture(#[from] crate::Error),
+    /// The ledger cannot be used at all.
+    #[error(transparent)]
+    Ledger(#[from] ledger::Error),
+    /// A write to the ledger failed while counting went on.
+    #[error("the ledger is missing some of this: {0}")]
+    NotRecorded(ledger::Error),
+    /// A push of metrics failed while counting went on.
+    #[error("cannot push metrics: {0}")]
+    NotExported(String),
+    /// The agent could not be started.
+    #[error("cannot start {program}: {reason}")]
+    NotStarted {
+        /// The first word of its command.
+        program: String,
+        /// What the system said.
+        reason: io::Error,
+    },
+    /// The agent was not started, because its shared budget has nothing left.
+    #[error("not started: {}", budget.complaint(*spent))]
+    BudgetSpent {
+        /// The budget.
+        budget: SharedBudget,
+        /// What its runs have spent.
+        spent: u64,
+    },
+    /// The agent was not started, because a shared budget is kept in a ledger and there is none.
+    #[error("a shared budget needs a ledger")]
+    NoLedger,
+    /// The ledger has this many earlier runs under the same task and attempt.
+    #[error(
+        "the ledger has {} under this attempt already, and adds this one to it. \
+         Give each run its own --attempt.",
+        count(*.0 as u64, "run")
+    )]
+    AttemptReused(usize),
+    /// The process that would stop the agent after this one's death could not be started.
+    #[error("if this process is killed, the agent will go on: cannot start /bin/sh: {0}")]
+    Unguarded(io::Error),
+    /// This many of the agent's processes had left its group when the budget was passed.
+    #[error("processes that had left the agent's group, and are stopped too: {0}")]
+    StraysStopped(usize),
+    /// This many processes outside the agent's group are alive at the end of a run with a budget.
+    #[error("processes that left the agent's group, and go on with no budget: {0}")]
+    StraysLeft(usize),
+    /// A copy of the agent's output was given up.
+    #[error("cannot write to {target}, so it is cut short: {reason}")]
+    CopyFailed {
+        /// `stdout` or `the capture`.
+        target: &'static str,
+        /// What the system said.
+        reason: io::Error,
+    },
+}

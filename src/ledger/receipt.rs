@@ -1,0 +1,73 @@
+//! What an import or a merge reports.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::conflict::Conflict;
+use crate::report::text::{count, number, plain};
+
+/// What became of the inputs of an import.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Receipt {
+    schema_version: u32,
+    /// Captures that the ledger did not have.
+    pub added: u64,
+    /// Captures that have grown or moved, or that an earlier release had read.
+    pub updated: u64,
+    /// Captures that the ledger had as they are.
+    pub unchanged: u64,
+    /// Files in a folder that are no captures.
+    pub skipped: u64,
+    /// Why each capture that could be set aside was refused.
+    pub refused: Vec<crate::Error>,
+    /// Captures that the ledger has under another task, attempt or value of a label.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
+    /// Captures that it had so, and now has under the new binding.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub relabelled: u64,
+    #[serde(skip)]
+    pub(super) relabels: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Receipt {
+    pub(super) fn new() -> Self {
+        Self { schema_version: 1, ..Self::default() }
+    }
+
+    /// Whether every capture is in the ledger as it was declared.
+    pub fn is_whole(&self) -> bool {
+        self.refused.is_empty() && self.conflicts.iter().all(|conflict| conflict.is_imported)
+    }
+}
+
+/// One line of counts, and one for each refusal.
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (updated, unchanged) = (number(self.updated), number(self.unchanged));
+        let added = count(self.added, "capture");
+        write!(f, "{added} added, {updated} updated, {unchanged} unchanged")?;
+        if !self.refused.is_empty() {
+            write!(f, ", {} refused", number(self.refused.len() as u64))?;
+        }
+        if self.relabelled > 0 {
+            write!(f, ", {} relabelled", number(self.relabelled))?;
+        }
+        if !self.conflicts.is_empty() {
+            write!(f, ", {} in conflict", number(self.conflicts.len() as u64))?;
+        }
+        if self.skipped > 0 {
+            write!(f, "; {} skipped", count(self.skipped, "other file"))?;
+        }
+        write!(f, ".")?;
+        self.conflicts.iter().try_for_each(|conflict| write!(f, "\n  {conflict}"))?;
+        self.refused.iter().try_for_each(|error| write!(f, "\n  {}", plain(&error.to_string())))
+    }
+}
