@@ -10,7 +10,8 @@ SRC = Path(__file__).resolve().parent.parent / "src"
 
 # A layer imports only from those before it, so there can be no cycle between layers.
 PURE = ["model", "json", "runtimes", "reconcile", "capture", "steps", "report"]
-LAYERS = [*PURE, "read", "ledger", "follow", "metrics", "gate", "qualify", "embed", "cli"]
+FEATURES = ["read", "ledger", "follow", "metrics", "gate", "qualify"]
+LAYERS = [*PURE, *FEATURES, "request", "embed", "cli"]
 
 MAX_CLI_LINES = 3500
 NOT_IN_CLI = re.compile(r"\b(?:rusqlite|notify|rayon|walkdir)::")

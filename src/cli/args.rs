@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
 
 use super::progress::Spinner;
-use crate::read::{self, Cache, Reader, Search};
-use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin, State};
-
-/// Below this, the head of a long line could not show its kind.
-const MIN_EVENT_BYTES: i64 = 256;
+use crate::read::{self, Cache, Reader};
+use crate::request::{
+    CacheChoice, InputSpec, MIN_EVENT_BYTES, QuerySpec, ReadingSpec, Request, RequestSpec,
+    is_json_pointer,
+};
+use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset};
 
 /// Which captures to read.
 #[derive(Debug, Default, clap::Args)]
@@ -35,25 +35,23 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// With nothing named, it is of stdin, or of the user's own folders if that is a terminal.
-    pub fn search(&self, template: Origin) -> Result<Search> {
-        let mut search = Search::new(&self.paths);
-        (search.after, search.local, search.template) = (self.after.clone(), self.local, template);
-        if let Some(list) = &self.files_from {
-            ensure!(
-                !(read::is_stdin(list) && self.paths.iter().any(|path| read::is_stdin(path))),
-                "stdin cannot be both the list and a capture"
-            );
-            let listed = read::listed_paths(list);
-            search
-                .paths
-                .extend(listed.with_context(|| format!("unreadable-input: {}", list.display()))?);
-            search.template.path = list.display().to_string();
-        } else if self.paths.is_empty() && !self.local {
-            search.local = io::stdin().is_terminal();
-            search.paths.extend((!search.local).then(|| "-".into()));
+    /// If no input is named, the captures are on stdin, or in the user's own folders if stdin is
+    /// a terminal.
+    pub fn spec(&self) -> InputSpec {
+        let mut spec = InputSpec {
+            paths: self.paths.clone(),
+            files_from: self.files_from.clone(),
+            local: self.local,
+            after: self.after.clone(),
+        };
+        if self.paths.is_empty() && self.files_from.is_none() && !self.local {
+            if io::stdin().is_terminal() {
+                spec.local = true;
+            } else {
+                spec.paths.push("-".into());
+            }
         }
-        Ok(search)
+        spec
     }
 }
 
@@ -102,9 +100,8 @@ pub struct Caching {
 }
 
 impl Caching {
-    /// The cache that the flags name, or else the `default` unless they ask for none.
-    pub fn or(&self, default: impl FnOnce() -> Option<Cache>) -> Option<Cache> {
-        self.cache.as_deref().map(Cache::in_folder).or_else(|| (!self.no_cache).then(default)?)
+    pub fn choice(&self) -> CacheChoice {
+        CacheChoice::new(self.cache.clone(), self.no_cache)
     }
 }
 
@@ -112,44 +109,40 @@ impl Caching {
 pub struct EventSize {
     /// The most bytes of one event to hold; of a longer one only the head is read
     #[arg(long, value_name = "N", default_value_t = MAX_EVENT_BYTES as u32)]
-    #[arg(value_parser = clap::value_parser!(u32).range(MIN_EVENT_BYTES..))]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(MIN_EVENT_BYTES)..))]
     pub max_event_bytes: u32,
 }
 
 impl Reading {
-    pub fn options(&self) -> Options {
-        Options {
+    pub fn spec(&self) -> ReadingSpec {
+        ReadingSpec {
             format: self.format,
             pointer: self.pointer.clone(),
-            max_event_bytes: self.event_size.max_event_bytes as usize,
+            max_event_bytes: Some(self.event_size.max_event_bytes),
+            basis: self.basis,
+            on_reset: self.on_reset,
             strict: self.strict,
+            keep_going: self.keep_going,
             skim: self.skim,
-            ..Options::default()
+            jobs: self.jobs,
+            cache: self.caching.choice(),
         }
     }
+}
 
-    /// A reader for `search`. This user's own folders are cached by default.
-    pub fn reader_for(&self, search: &Search) -> Result<Reader> {
-        Ok(self.reader()?.with_cache(self.caching.or(|| search.local.then(Cache::of_user)?)))
-    }
+/// The reader of a command, which shows its progress if stderr is a terminal.
+pub fn reader(request: &Request, cache: Option<Cache>) -> Result<Reader> {
+    let reader = quiet_reader(request, cache)?;
+    Ok(if io::stderr().is_terminal() { reader.with_progress(Spinner::default()) } else { reader })
+}
 
-    pub fn reader(&self) -> Result<Reader> {
-        let reader = Reader::new(self.options()).with_threads(self.jobs)?;
-        // The threads stay. Under Wine, a process whose threads end just as it does may be killed.
-        std::mem::forget(reader.clone());
-        let reader = reader.with_cache(self.caching.or(|| None));
-        Ok(if io::stderr().is_terminal() {
-            reader.with_progress(Spinner::default())
-        } else {
-            reader
-        })
-    }
-
-    /// What is declared about every capture. Its path is still to be filled in.
-    pub fn origin(&self, binding: Binding) -> Origin {
-        let Self { basis, on_reset, keep_going, .. } = *self;
-        Origin { binding: Arc::new(binding), basis, on_reset, keep_going, ..Origin::default() }
-    }
+/// The reader of a command that never shows its progress.
+pub fn quiet_reader(request: &Request, cache: Option<Cache>) -> Result<Reader> {
+    let reader = request.reader(cache)?;
+    // A leaked clone keeps the threads alive. Under Wine, a process may be killed if its threads
+    // end at the moment when it does.
+    std::mem::forget(reader.clone());
+    Ok(reader)
 }
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
@@ -158,10 +151,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 }
 
 fn pointer(text: &str) -> Result<String> {
-    ensure!(
-        text.is_empty() || text.starts_with('/'),
-        "a JSON Pointer starts with a slash, as in /msg"
-    );
+    ensure!(is_json_pointer(text), "a JSON Pointer starts with a slash, as in /msg");
     Ok(text.to_owned())
 }
 
@@ -238,21 +228,15 @@ pub struct Captures {
 }
 
 impl Captures {
-    pub fn search(&self) -> Result<Search> {
-        self.inputs.search(self.reading.origin(self.bindings.resolve()?))
-    }
-
-    /// The search, and a reader for it.
-    pub fn prepare(&self) -> Result<(Search, Reader)> {
-        let search = self.search()?;
-        let reader = self.reading.reader_for(&search)?;
-        Ok((search, reader))
-    }
-
-    /// Finds and reads the captures. `adjust` may ask for more than the flags do.
-    pub fn read(&self, adjust: impl FnOnce(&mut Reader)) -> Result<State> {
-        let (search, mut reader) = self.prepare()?;
-        adjust(&mut reader);
-        Ok(reader.read(&search)?)
+    /// The request that asks `query` of these captures.
+    pub fn request(&self, query: QuerySpec) -> Result<Request> {
+        let spec = RequestSpec {
+            inputs: self.inputs.spec(),
+            reading: self.reading.spec(),
+            binding: self.bindings.resolve()?,
+            query,
+            ..RequestSpec::default()
+        };
+        Ok(spec.check()?)
     }
 }

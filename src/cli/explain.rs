@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::args::Captures;
-use super::{output, sum};
+use super::args::{self, Captures};
+use super::{output, status};
 use crate::report::{Explanation, headline};
+use crate::request::QuerySpec;
 
 /// List every usage observation with its file, line and verdict
 ///
@@ -26,12 +27,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut state = args.captures.read(|reader| reader.options.audit = !args.gaps)?;
-    let (summary, mut explanation) = (state.summary()?, Explanation::default());
-    (explanation.gaps, explanation.json) = (args.gaps, args.json);
+    let mut request = args.captures.request(QuerySpec::default())?;
+    request.options.audit = !args.gaps;
+    let mut state = request.read(args::reader(&request, request.cache())?)?;
+    let summary = state.summary()?;
+    let explanation = Explanation { gaps: args.gaps, json: args.json };
     output::to_stdout(|out| {
         explanation.write(&mut state, out)?;
         if args.json { Ok(()) } else { writeln!(out, "\n{}", headline(&summary)) }
     })?;
-    Ok(sum::exit_status(&summary, args.allow_partial))
+    Ok(status::of_summary(&summary, args.allow_partial))
 }

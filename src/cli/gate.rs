@@ -5,13 +5,14 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::args::{Bindings, Reading};
-use super::{output, report, status};
+use super::args::{self, Bindings, Reading};
+use super::report::one_of;
+use super::{output, status};
 use crate::gate::{GateError, GateReport, Limits, Metric, Outcome, Percent, Saved, Side};
 use crate::read::{self, DistinctFiles};
 use crate::report::text::{count, plain};
+use crate::request::{Environment, RequestSpec, load_prices};
 
 /// Fail when a suite of agent tasks uses more tokens than its baseline or its budget
 ///
@@ -30,7 +31,8 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
     /// What to compare, separated by commas; --max-tokens counts the first that is not cost
-    #[arg(long, default_value = "total", value_delimiter = ',', value_parser = metric_parser())]
+    #[arg(long, default_value = "total", value_delimiter = ',')]
+    #[arg(value_parser = one_of(Metric::ALL, Metric::name))]
     metric: Vec<Metric>,
     /// Fail if any task rises by more than this, and beyond what noise explains
     #[arg(long, value_name = "PERCENT")]
@@ -81,12 +83,6 @@ pub struct Args {
     runtime_version: Vec<String>,
 }
 
-fn metric_parser() -> impl TypedValueParser<Value = Metric> {
-    PossibleValuesParser::new(Metric::ALL.iter().map(|metric| metric.name())).try_map(|name| {
-        Metric::ALL.iter().copied().find(|metric| metric.name() == name).ok_or("no such metric")
-    })
-}
-
 type Render = fn(&GateReport, &mut dyn Write) -> io::Result<()>;
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -117,15 +113,19 @@ pub fn run(args: &Args) -> Result<u8> {
 
 impl Args {
     fn limits(&self) -> Result<Limits> {
-        let mut limits = Limits::default();
-        limits.metrics.clone_from(&self.metric);
-        (limits.max_increase, limits.max_task_increase) =
-            (self.max_increase, self.max_task_increase);
-        (limits.max_tokens, limits.max_blocked) = (self.max_tokens, self.max_blocked);
-        (limits.min_attempts, limits.each) = (self.min_attempts, self.each);
-        limits.model.clone_from(&self.model);
-        let built_in = self.prices.is_none() && self.metric.contains(&Metric::Cost);
-        limits.prices = report::prices(self.prices.as_deref(), built_in)?.map(Into::into);
+        let with_built_in = self.prices.is_none() && self.metric.contains(&Metric::Cost);
+        let mut limits = Limits {
+            metrics: self.metric.clone(),
+            max_increase: self.max_increase,
+            max_task_increase: self.max_task_increase,
+            max_tokens: self.max_tokens,
+            max_blocked: self.max_blocked,
+            min_attempts: self.min_attempts,
+            each: self.each,
+            prices: load_prices(self.prices.as_deref(), with_built_in, &Environment::of_process())?,
+            model: self.model.clone(),
+            ..Limits::default()
+        };
         if let Some(path) = &self.limits {
             limits.read_tasks(path).map_err(|error| match error {
                 GateError::BadLimits { line, .. } => {
@@ -179,9 +179,11 @@ impl Args {
     fn read(&self, role: &str, path: &Path, may_be_empty: bool) -> Result<Side> {
         let runtime_version = self.runtime_version.clone();
         let binding = Bindings { runtime_version, ..Bindings::default() }.resolve()?;
+        let spec = RequestSpec { reading: self.reading.spec(), binding, ..RequestSpec::default() };
+        let request = spec.check()?;
+        let reader = args::reader(&request, request.cache())?;
         let name = || format!("{role} {}", path.display());
-        let side = Side::read(path, &self.reading.reader()?, &self.reading.origin(binding));
-        let side = side.with_context(name)?;
+        let side = Side::read(path, &reader, &request.search.template).with_context(name)?;
         ensure!(may_be_empty || !side.is_empty(), "{}: no entry holds a capture", name());
         Ok(side)
     }

@@ -11,6 +11,7 @@ use super::{complain, output, report, status};
 use crate::ledger::{self, Ledger};
 use crate::report::text::{count, json_line};
 use crate::report::{TimeWindow, When};
+use crate::request::RequestSpec;
 use crate::{Binding, Label};
 
 /// Keep a record that outlives the logs and counts nothing twice
@@ -212,22 +213,29 @@ pub fn default_path() -> Result<PathBuf> {
 fn import(args: &Import, path: &Path) -> Result<u8> {
     let (paths, files_from) = (args.paths.clone(), args.files_from.clone());
     let inputs = Inputs { paths, files_from, local: args.local, after: Vec::new() };
-    let search = inputs.search(args.reading.origin(args.bindings.resolve()?))?;
-    let inputs = search.inputs(args.reading.strict)?;
+    let spec = RequestSpec {
+        inputs: inputs.spec(),
+        reading: args.reading.spec(),
+        binding: args.bindings.resolve()?,
+        ..RequestSpec::default()
+    };
+    let request = spec.check()?;
+    let inputs = request.search.inputs(args.reading.strict)?;
     let import = if args.relabel { Ledger::import_and_relabel } else { Ledger::import };
     let mut ledger = Ledger::open(path)?;
-    let reader =
-        args.reading.reader()?.with_cache(args.reading.caching.or(|| Some(ledger.cache())));
+    let reader = args::reader(&request, request.cache_or(|| Some(ledger.cache())))?;
     let receipt = import(&mut ledger, inputs, &reader)?;
     print(&receipt, args.json)?;
     Ok(if receipt.is_whole() { status::OK } else { status::PARTIAL })
 }
 
 fn binding(task: &Option<String>, attempt: &Option<String>, labels: &[Label]) -> Binding {
-    let mut binding = Binding::default();
-    (binding.task_id, binding.attempt_id) = (task.clone(), attempt.clone());
-    binding.labels = args::labels(labels);
-    binding
+    Binding {
+        task_id: task.clone(),
+        attempt_id: attempt.clone(),
+        labels: args::labels(labels),
+        ..Binding::default()
+    }
 }
 
 fn merge(args: &Merge, path: &Path) -> Result<u8> {
@@ -263,12 +271,13 @@ fn forget(args: &Forget, path: &Path) -> Result<u8> {
 }
 
 fn show(args: &Show, path: &Path) -> Result<u8> {
-    let mut filter = args.report.filter()?;
+    let request = args.report.request()?;
+    let mut filter = request.query.window.filter();
     filter.task.clone_from(&args.task);
     filter.attempt.clone_from(&args.attempt);
     filter.thread.clone_from(&args.thread);
     let mut ledger = Ledger::open_existing(path)?;
-    let status = args.report.print(&mut ledger.state(filter)?)?;
+    let status = args.report.print(request, &mut ledger.state(filter)?)?;
     for reused in runs_of(&mut ledger, &args.task, &args.attempt)?.reused_attempts() {
         complain(&anyhow!("{reused} `truetally ledger runs` shows each."));
     }

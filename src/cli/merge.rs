@@ -43,8 +43,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    let request = args.report.request()?;
     let mut state = State::new();
-    state.set_filter(args.report.filter()?);
+    state.set_filter(request.query.window.filter());
     ensure!(
         !(args.paths.iter().any(|path| read::is_stdin(path)) && io::stdin().is_terminal()),
         "unreadable-input: -: Name a state, or pipe one in."
@@ -55,5 +56,5 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let first = args.paths.first().map(|path| path.to_string_lossy()).unwrap_or_default();
     read::require_capture(&mut state, &Origin::default(), &first);
-    args.report.print(&mut state)
+    args.report.print(request, &mut state)
 }

@@ -18,6 +18,7 @@ mod report;
 mod run;
 mod scan;
 mod sending;
+mod status;
 mod steps;
 mod sum;
 mod why;
@@ -28,18 +29,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::report::text;
-
-/// The exit statuses that scripts rely on.
-mod status {
-    /// The result is whole, or the gate passed.
-    pub const OK: u8 = 0;
-    /// A gate, a budget or a check failed.
-    pub const FAILED: u8 = 1;
-    /// There is no result.
-    pub const ERROR: u8 = 2;
-    /// There is a result, with something missing.
-    pub const PARTIAL: u8 = 3;
-}
 
 /// Exact token totals from the streams and logs of coding agents, with what is missing
 #[derive(Debug, Parser)]

@@ -5,8 +5,6 @@ use std::io::{self, BufWriter, Write};
 use anyhow::{Context, Result};
 
 use crate::report::Terminal;
-pub use crate::report::by_thread;
-pub use crate::report::text::json_line;
 
 /// Runs `write` on stdout. A reader that has gone away, as `head` does, is no error.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

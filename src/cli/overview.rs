@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::args::Caching;
-use super::progress::Spinner;
+use super::args::{self, Caching};
 use super::report::Selection;
 use super::{output, status};
-use crate::Options;
-use crate::read::{self, Cache, Reader, Search};
+use crate::read::{self, Cache, Reader};
 use crate::report::{Overview, When, text};
+use crate::request::{InputSpec, QuerySpec, ReadingSpec, Request, RequestSpec};
 
 /// Print today's tokens, estimated cost and rate limits in one short line
 ///
@@ -25,35 +24,37 @@ pub struct Args {
     caching: Caching,
 }
 
-/// `None` if this user has no captures at all.
-fn overview(selection: &Selection, days: u16, mut reader: Reader) -> Result<Option<Overview>> {
+/// The overview of the last `days` days, unless `selection` has another start. It is `None` if this
+/// user has no captures at all.
+fn overview(
+    selection: &Selection,
+    caching: &Caching,
+    days: u16,
+    new_reader: fn(&Request, Option<Cache>) -> Result<Reader>,
+) -> Result<Option<Overview>> {
     let since = selection.since.clone().unwrap_or(When::DaysAgo(days - 1));
-    let mut query = selection.terms.query([Some(&since), selection.until.as_ref()], true)?;
-    query.only.clone_from(&selection.only);
-    Overview::prepare(&mut reader.options);
-    reader.filter = query.window.filter();
-    // A place that cannot be looked at may hold captures, and reading it says so.
-    let is_bare = |path: &PathBuf| match path.read_dir() {
+    let spec = RequestSpec {
+        inputs: InputSpec { local: true, ..InputSpec::default() },
+        reading: ReadingSpec { cache: caching.choice(), ..ReadingSpec::default() },
+        query: QuerySpec { since: Some(since), cost: true, ..selection.spec() },
+        ..RequestSpec::default()
+    };
+    let mut request = spec.check()?;
+    Overview::prepare(&mut request.options);
+    // A folder that cannot be listed may hold captures, so it is read and reported as a gap.
+    let is_empty = |path: &PathBuf| match path.read_dir() {
         Ok(mut entries) => entries.next().is_none(),
         Err(error) => error.kind() == ErrorKind::NotFound,
     };
-    if read::local_paths().iter().all(is_bare) {
+    if read::local_paths().iter().all(is_empty) {
         return Ok(None);
     }
-    let mut state = reader.read(&Search::local())?;
-    Ok(Some(Overview::new(&mut state, &query, jiff::Timestamp::now())?))
-}
-
-fn reader(caching: &Caching) -> Reader {
-    Reader::new(Options::default()).with_cache(caching.or(Cache::of_user))
+    let mut state = request.read(new_reader(&request, request.cache())?)?;
+    Ok(Some(Overview::new(&mut state, &request.query, jiff::Timestamp::now())?))
 }
 
 pub fn recent_days(caching: &Caching) -> Result<u8> {
-    let mut reader = reader(caching);
-    if console::user_attended_stderr() {
-        reader = reader.with_progress(Spinner::default());
-    }
-    let overview = overview(&Selection::default(), 7, reader)?;
+    let overview = overview(&Selection::default(), caching, 7, args::reader)?;
     output::to_stdout(|out| match overview {
         Some(overview) if overview.is_empty() => {
             writeln!(
@@ -77,7 +78,7 @@ pub fn recent_days(caching: &Caching) -> Result<u8> {
 }
 
 pub fn status_line(args: &Args) -> Result<u8> {
-    let overview = overview(&args.selection, 1, reader(&args.caching))?;
+    let overview = overview(&args.selection, &args.caching, 1, args::quiet_reader)?;
     let line = overview.map_or("no agent history".into(), |overview| overview.status_line());
     output::to_stdout(|out| writeln!(out, "{line}"))?;
     Ok(status::OK)

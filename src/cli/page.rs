@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::args::Captures;
+use super::args::{self, Captures};
 use super::report::Selection;
-use super::{output, sum};
+use super::{output, status};
 use crate::ledger::Ledger;
 use crate::read::{self, DistinctFiles, Location};
 use crate::report::{Page, headline};
+use crate::request::{QuerySpec, RequestSpec};
 
 /// Write one web page with charts of tokens and cost, the sessions, and the gaps
 ///
@@ -33,8 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let query = args.selection.query(true)?;
-    let mut filter = query.window.filter();
+    let query = QuerySpec { cost: true, ..args.selection.spec() };
     let mut files = DistinctFiles::default();
     files.standard_streams();
     for (flag, path) in [
@@ -42,25 +42,28 @@ pub fn run(args: &Args) -> Result<u8> {
         ("--files-from", &args.captures.inputs.files_from),
         ("--binding", &args.captures.bindings.binding),
     ] {
-        path.iter().for_each(|path| files.input(flag, path));
+        if let Some(path) = path {
+            files.input(flag, path);
+        }
     }
-    let mut state = if let Some(path) = &args.ledger {
+    let page = if let Some(path) = &args.ledger {
+        let query = RequestSpec { query, ..RequestSpec::default() }.check()?.query;
         files.input("--ledger", path);
+        let mut filter = query.window.filter();
         filter.task.clone_from(&args.captures.bindings.task);
         filter.attempt.clone_from(&args.captures.bindings.attempt);
-        Ledger::open_existing(path)?.state(filter)?
+        Page::new(&mut Ledger::open_existing(path)?.state(filter)?, &query)?
     } else {
-        let (search, mut reader) = args.captures.prepare()?;
-        for input in search.inputs(false)? {
+        let mut request = args.captures.request(query)?;
+        Page::prepare(&mut request.options);
+        for input in request.search.inputs(false)? {
             if let Location::File(path) = &input.location {
                 files.input("a capture", path);
             }
         }
-        reader.filter = filter;
-        Page::prepare(&mut reader.options);
-        reader.read(&search)?
+        let mut state = request.read(args::reader(&request, request.cache())?)?;
+        Page::new(&mut state, &request.query)?
     };
-    let page = Page::new(&mut state, &query)?;
     if read::is_stdin(&args.html) {
         output::to_stdout(|out| page.write_html(out))?;
     } else {
@@ -69,5 +72,5 @@ pub fn run(args: &Args) -> Result<u8> {
         written.with_context(|| format!("cannot write {}", args.html.display()))?;
         output::to_stdout(|out| writeln!(out, "{}", headline(&page.report.summary)))?;
     }
-    Ok(sum::exit_status(&page.report.summary, args.allow_partial))
+    Ok(status::of_summary(&page.report.summary, args.allow_partial))
 }

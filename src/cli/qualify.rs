@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 
-use super::args::Captures;
+use super::args::{self, Captures};
 use super::{output, status};
 use crate::qualify::{Outcome, Qualification};
+use crate::report::text::json_line;
+use crate::request::QuerySpec;
 
 /// Check the captures of one runtime version against truetally's mappings
 ///
@@ -24,10 +26,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let result = Qualification::of(&args.captures.search()?, args.captures.reading.reader()?)?;
-    output::to_stdout(|out| {
-        if args.json { output::json_line(out, &result) } else { result.write_table(out) }
-    })?;
+    let request = args.captures.request(QuerySpec::default())?;
+    let reader = args::reader(&request, request.cache_or(|| None))?;
+    let result = Qualification::of(&request.search, reader)?;
+    output::to_stdout(
+        |out| {
+            if args.json { json_line(out, &result) } else { result.write_table(out) }
+        },
+    )?;
     Ok(match result.state {
         Outcome::Passed => status::OK,
         Outcome::Failed => status::FAILED,

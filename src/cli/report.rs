@@ -1,18 +1,17 @@
 //! How `sum`, `merge` and `ledger show` print a state.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 
-use super::{output, sum};
-use crate::report::{self, Alias, Key, Only, Prices, Query, Sort, TimeWindow, When};
-use crate::{Filter, State, gate};
+use super::{output, status};
+use crate::State;
+use crate::report::{self, Alias, Key, Only, Sort, When};
+use crate::request::{Environment, QuerySpec, Request, RequestSpec};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "report")]
@@ -42,10 +41,6 @@ pub struct Args {
     cost: bool,
     #[command(flatten)]
     selection: Selection,
-    /// It is worked out once, so that `7d` means one moment, and before any capture is read, so
-    /// that a bad price file costs no wait.
-    #[arg(skip)]
-    query: OnceLock<Box<Query>>,
 }
 
 /// Which usage a report is about.
@@ -103,7 +98,8 @@ impl TypedValueParser for KeyParser {
     }
 }
 
-fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
+/// A parser that accepts the `name` of any of `all`, and lists those names in the help.
+pub fn one_of<T>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T>
 where
     T: Copy + Send + Sync,
 {
@@ -111,91 +107,51 @@ where
         .try_map(move |text| all.iter().copied().find(|&one| name(one) == text).ok_or("unknown"))
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(|value| value.to_string_lossy().into())
-}
-
-/// The prices that a command estimates with, if any. With `built_in`, those fill in for the file.
-pub fn prices(file: Option<&Path>, built_in: bool) -> Result<Option<Prices>> {
-    let default = variable("TRUETALLY_PRICES").filter(|_| built_in).map(PathBuf::from);
-    let Some(path) = file.or(default.as_deref()) else {
-        return Ok(built_in.then(Prices::built_in));
-    };
-    let read = || -> Result<_> { Ok(Prices::from_json(crate::read::text(File::open(path)?))?) };
-    let prices = read().with_context(|| format!("prices {}", path.display()))?;
-    Ok(Some(if built_in { prices.or(Prices::built_in()) } else { prices }))
-}
-
 impl Terms {
-    pub fn query(&self, window: [Option<&When>; 2], built_in_prices: bool) -> Result<Query> {
-        let zone = match (&self.timezone, variable("TRUETALLY_TIMEZONE")) {
-            (Some(zone), _) => Some(zone.clone()),
-            (None, Some(name)) => Some(report::parse_zone(&name).context("TRUETALLY_TIMEZONE")?),
-            (None, None) => window.iter().any(Option::is_some).then(TimeZone::system),
-        };
-        let window = match zone {
-            Some(zone) => TimeWindow::new(window[0], window[1], zone, jiff::Timestamp::now())?,
-            None => TimeWindow::all_in_system_zone(),
-        };
-        let mut query = Query { window, model: self.model.clone(), ..Query::default() };
-        query.prices = prices(self.prices.as_deref(), built_in_prices)?.map(Into::into);
-        query.aliases.clone_from(&self.alias);
-        let aliases = variable("TRUETALLY_ALIASES").unwrap_or_default();
-        for alias in aliases.split([';', '\n']).filter(|alias| !alias.trim().is_empty()) {
-            query.aliases.push(alias.parse().context("TRUETALLY_ALIASES")?);
+    pub fn spec(&self) -> QuerySpec {
+        QuerySpec {
+            timezone: self.timezone.clone(),
+            prices: self.prices.clone(),
+            model: self.model.clone(),
+            aliases: self.alias.clone(),
+            environment: Environment::of_process(),
+            ..QuerySpec::default()
         }
-        Ok(query)
     }
 }
 
 impl Selection {
-    pub fn query(&self, built_in_prices: bool) -> Result<Query> {
-        let window = [self.since.as_ref(), self.until.as_ref()];
-        let mut query = self.terms.query(window, built_in_prices)?;
-        query.only.clone_from(&self.only);
-        Ok(query)
+    pub fn spec(&self) -> QuerySpec {
+        QuerySpec {
+            since: self.since.clone(),
+            until: self.until.clone(),
+            only: self.only.clone(),
+            ..self.terms.spec()
+        }
     }
 }
 
 impl Args {
-    /// The filter that a state needs before it is printed.
-    pub fn filter(&self) -> Result<Filter> {
-        Ok(self.query()?.window.filter())
+    pub fn spec(&self) -> QuerySpec {
+        let Self { sort, top, cost, .. } = *self;
+        QuerySpec { by: self.by.clone(), sort, top, cost, ..self.selection.spec() }
     }
 
-    /// Prints the report, and returns the exit status.
-    pub fn print(&self, state: &mut State) -> Result<u8> {
-        self.print_suites(state, &[], 1)
+    /// The request of a command whose state comes from a ledger or a state file, and not from
+    /// captures.
+    pub fn request(&self) -> Result<Request> {
+        Ok(RequestSpec { query: self.spec(), ..RequestSpec::default() }.check()?)
     }
 
-    /// The same on `jobs` threads, and `--by task` reads each of `folders` as the gate does.
-    pub fn print_suites(&self, state: &mut State, folders: &[PathBuf], jobs: usize) -> Result<u8> {
-        let mut query = self.query()?.clone();
-        query.jobs = jobs;
-        if self.by.contains(&Key::Task) {
-            query.labels.extend(folders.iter().flat_map(|folder| gate::labels(folder, state)));
-        }
-        let report = query.run(state)?;
+    /// Prints the answer to the request's query, and returns the exit status.
+    pub fn print(&self, mut request: Request, state: &mut State) -> Result<u8> {
+        request.query.is_for_people = !self.json && !self.csv;
+        let report = request.report(state)?;
         output::to_stdout(|out| match (self.json, self.csv) {
             (true, _) => report.write_json(out),
             (_, true) => report.write_csv(out),
             _ => report.write_text(out, output::terminal()),
         })?;
-        Ok(sum::exit_status(&report.summary, self.allow_partial))
-    }
-
-    pub fn query(&self) -> Result<&Query> {
-        if let Some(query) = self.query.get() {
-            return Ok(query);
-        }
-        let sorts_by_cost = self.sort == Some(Sort::Cost) && self.selection.terms.prices.is_none();
-        let mut query = self.selection.query(self.cost || sorts_by_cost)?;
-        query.by.clone_from(&self.by);
-        query.top = self.top.map(Into::into);
-        query.sort = self.sort.or(self.top.map(|_| Sort::Tokens)).unwrap_or_default();
-        query.is_for_people = !self.json && !self.csv;
-        Ok(self.query.get_or_init(|| query.into()))
+        Ok(status::of_summary(&report.summary, self.allow_partial))
     }
 }

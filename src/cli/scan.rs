@@ -29,9 +29,9 @@ pub fn run(args: &Args) -> Result<u8> {
          Use `truetally sum`, or add the rollouts."
     );
     // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
-    let (search, reader) = args.captures.prepare()?;
-    let inputs = search.inputs(reading.strict)?;
-    print(&mut args.sending.state(reader, |reader| Ok(reader.read_all(inputs)?))?)
+    let request = args.captures.request(args.sending.spec())?;
+    let inputs = request.search.inputs(reading.strict)?;
+    print(&mut args.sending.state(&request, |reader| Ok(reader.read_all(inputs)?))?)
 }
 
 /// If the state has a fatal error, nothing is written.

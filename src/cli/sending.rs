@@ -2,11 +2,12 @@
 
 use anyhow::{Result, anyhow};
 
-use super::complain;
 use super::report::Selection;
+use super::{args, complain};
 use crate::State;
 use crate::read::Reader;
-use crate::report::{Query, Redaction};
+use crate::report::Redaction;
+use crate::request::{QuerySpec, Request};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("prices", |prices| prices.hide(true)))]
@@ -22,14 +23,20 @@ pub struct Sending {
 }
 
 impl Sending {
-    /// What is to be sent of the state that `read` gives.
+    pub fn spec(&self) -> QuerySpec {
+        self.selection.spec()
+    }
+
+    /// Reads the request's captures with `read`, and keeps only what these flags let leave.
     pub fn state(
         &self,
-        mut reader: Reader,
+        request: &Request,
         read: impl FnOnce(&Reader) -> Result<State>,
     ) -> Result<State> {
-        let query: Query = self.selection.query(false)?;
-        (reader.filter, reader.options.projects) = (query.window.filter(), true);
+        let query = &request.query;
+        let mut reader = args::reader(request, request.cache())?;
+        reader.filter = query.window.filter();
+        reader.options.projects = true;
         let mut state = read(&reader)?;
         if query.is_narrow() {
             for caveat in query.run(&mut state)?.caveats() {
@@ -37,8 +44,6 @@ impl Sending {
             }
             state = state.narrowed()?;
         }
-        let mut redaction = Redaction::default();
-        (redaction.paths, redaction.projects) = (self.no_paths, self.no_projects);
-        Ok(state.redacted(redaction)?)
+        Ok(state.redacted(Redaction { paths: self.no_paths, projects: self.no_projects })?)
     }
 }

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use super::args::Captures;
-use super::{report, status};
-use crate::Summary;
+use super::args::{self, Captures};
+use super::report;
 
 /// Add up the tokens in files, folders or stdin, and say what is missing
 ///
@@ -21,17 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (query, mut jobs) = (args.report.query()?, 1);
-    let mut state = args.captures.read(|reader| {
-        (reader.filter, jobs) = (query.window.filter(), reader.threads());
-        query.prepare(&mut reader.options);
-    })?;
-    let status = args.report.print_suites(&mut state, &args.captures.inputs.paths, jobs);
+    let mut request = args.captures.request(args.report.spec())?.for_report();
+    let reader = args::reader(&request, request.cache())?;
+    request.query.jobs = reader.threads();
+    let mut state = request.read(reader)?;
+    let status = args.report.print(request, &mut state);
     // The process is about to end, and freeing an archive's facts one by one takes time.
     std::mem::forget(state);
     status
-}
-
-pub fn exit_status(summary: &Summary, allow_partial: bool) -> u8 {
-    if summary.ok || allow_partial { status::OK } else { status::PARTIAL }
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::args::Reading;
+use super::args::{self, Reading};
 use super::report::Terms;
 use super::{output, status};
-use crate::read::{self, Search};
+use crate::read;
 use crate::report::Session;
-use crate::{Binding, Origin};
+use crate::request::{InputSpec, QuerySpec, RequestSpec};
 
 /// Explain where a session's tokens went, from its counts alone
 ///
@@ -37,25 +37,31 @@ fn is_path(target: &Path) -> bool {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let (paths, ids): (Vec<_>, Vec<_>) = args.targets.iter().partition(|target| is_path(target));
+    let (paths, ids): (Vec<_>, Vec<_>) =
+        args.targets.iter().cloned().partition(|target| is_path(target));
     ensure!(ids.len() < 2, "name at most one session; neither of these is a file: {ids:?}");
-    let query = args.terms.query([None, None], true)?;
-    let template: Origin = args.reading.origin(Binding::default());
-    let mut search = Search::new(paths);
-    (search.local, search.template) = (search.paths.is_empty(), template);
-    let mut reader = args.reading.reader_for(&search)?;
-    // A whole history is read at full speed, and then only the session's files in detail.
+    let spec = RequestSpec {
+        inputs: InputSpec { local: paths.is_empty(), paths, ..InputSpec::default() },
+        reading: args.reading.spec(),
+        query: QuerySpec { cost: true, ..args.terms.spec() },
+        ..RequestSpec::default()
+    };
+    let request = spec.check()?;
+    let search = &request.search;
+    let mut reader = args::reader(&request, request.cache())?;
+    reader.options.projects = true;
+    // The user's whole history is read at full speed, and then only the session's files in detail.
     let mut detailed = reader.clone();
-    (detailed.options.remarks.activity, detailed.options.remarks.costs) = (true, true);
-    (reader.options.projects, detailed.options.projects) = (true, true);
-    let mut state = if search.local { &reader } else { &detailed }.read(&search)?;
+    detailed.options.remarks.activity = true;
+    detailed.options.remarks.costs = true;
+    let mut state = if search.local { &reader } else { &detailed }.read(search)?;
     let session = Session::find(&mut state, ids.first().map(|id| id.to_string_lossy()).as_deref())?;
     if search.local {
         let mut inputs = search.inputs(false)?;
         inputs.retain(|input| session.paths.contains(&input.origin.path));
         state.merge(detailed.read_all(inputs)?);
     }
-    let why = session.why(&mut state, &query)?;
+    let why = session.why(&mut state, &request.query)?;
     output::to_stdout(|out| {
         if args.json { why.write_json(out) } else { why.write_text(out, output::terminal()) }
     })?;

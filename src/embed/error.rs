@@ -5,7 +5,9 @@ use std::fmt::Display;
 use serde::Serialize;
 
 use crate::read::state_file;
+use crate::report::WindowError;
 use crate::report::text::plain;
+use crate::request::RequestError;
 use crate::steps::StepsError;
 use crate::{Code, follow};
 
@@ -47,6 +49,25 @@ impl From<crate::Error> for Error {
     fn from(error: crate::Error) -> Self {
         let message = plain(&error.to_string()).to_string();
         Self { code: error.code.name().into(), message, path: Some(error.path), line: error.line }
+    }
+}
+
+impl From<RequestError> for Error {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Invalid { option, reason } => Self::invalid_option(option, reason),
+            RequestError::Window(WindowError::Since(why)) => Self::invalid_option("since", why),
+            RequestError::Window(WindowError::Until(why)) => Self::invalid_option("until", why),
+            RequestError::Window(_) => Self::invalid_option("since", "it must come before until"),
+            RequestError::Prices { path, source } => {
+                Self::invalid_option(format_args!("prices: {}", path.display()), source)
+            }
+            RequestError::Threads(why) => Self::invalid_option("jobs", why),
+            // The bindings read no variables and take no list of paths.
+            RequestError::Variable { .. }
+            | RequestError::List { .. }
+            | RequestError::StdinUsedTwice => Self::internal(error),
+        }
     }
 }
 

@@ -1,21 +1,20 @@
 //! A follower that is asked for one change at a time, as an iterator is.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::{Cancel, Error, Request, lock, to_json};
-use crate::follow::{Feed, Follower, GroupTotals, Settings, Totals};
+use super::{Cancel, Error, lock, options, report_json, to_json};
 use crate::read::Reader;
+use crate::request::{FollowLoop, Request};
 
 /// How soon a wait notices that it was stopped or cancelled.
-const CHECK: Duration = Duration::from_millis(100);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// These choose among finished usage, and a live total has no such choice.
-const REFUSED: [&str; 6] = ["after", "since", "until", "only", "sort", "top"];
+/// These options choose among finished usage, so they do not apply to a live total.
+const REFUSED_OPTIONS: [&str; 6] = ["after", "since", "until", "only", "sort", "top"];
 
 /// Counts files and folders while they grow. Its clones share one follower.
 ///
@@ -32,32 +31,16 @@ const REFUSED: [&str; 6] = ["after", "since", "until", "only", "sort", "top"];
 /// ```
 #[derive(Clone)]
 pub struct Following {
+    request: Arc<Request>,
     is_stopped: Arc<AtomicBool>,
     stage: Arc<Mutex<Stage>>,
 }
 
 enum Stage {
-    Live(Box<Live>),
-    /// With the summary.
+    /// The reader only lends its threads to the loop. They end when the following does.
+    Live(Box<FollowLoop>, Box<Reader>),
+    /// The following has ended with this summary or error.
     Finished(Result<String, Error>),
-}
-
-struct Live {
-    follower: Follower,
-    request: Request,
-    paths: Vec<PathBuf>,
-    /// Only its threads are used.
-    threads: Reader,
-    feed: Feed,
-    shown: Option<Totals>,
-}
-
-#[derive(Serialize)]
-struct Change {
-    #[serde(flatten)]
-    totals: Totals,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    groups: Option<Vec<GroupTotals>>,
 }
 
 impl Following {
@@ -68,27 +51,14 @@ impl Following {
     ///
     /// If an option is invalid, or a capture that may not be set aside is missing or bad.
     pub fn start(paths: Vec<PathBuf>, options: &str) -> Result<Self, Error> {
-        let request = Request::parse(options, &REFUSED)?;
-        if request.search.local != paths.is_empty() {
+        let request = Arc::new(options::parse(paths, options, &REFUSED_OPTIONS)?);
+        if request.search.local != request.search.paths.is_empty() {
             return Err(Error::invalid_option("local", "give either this or some paths"));
         }
-        let settings = Settings {
-            options: request.options.clone(),
-            template: request.search.template.clone(),
-            poll: request.poll,
-            cache: request.cache(),
-            ..Settings::default()
-        };
-        let threads = request.reader(&Cancel::default())?;
-        let follower = threads.install(|| match paths.as_slice() {
-            [] => Follower::local(&settings),
-            paths => Follower::start(paths, &settings),
-        })?;
-        let live = Live { follower, request, paths, threads, feed: Feed::default(), shown: None };
-        Ok(Self {
-            is_stopped: Arc::default(),
-            stage: Arc::new(Mutex::new(Stage::Live(live.into()))),
-        })
+        let threads = request.reader(None)?;
+        let live = threads.install(|| FollowLoop::start(request.clone(), None))?;
+        let stage = Arc::new(Mutex::new(Stage::Live(live.into(), threads.into())));
+        Ok(Self { request, is_stopped: Arc::default(), stage })
     }
 
     /// Waits for the next line of `truetally follow --json`. The first comes at once. There is
@@ -99,20 +69,32 @@ impl Following {
     /// If a capture that may not be set aside is bad, which ends the following, or on `cancel`.
     pub fn next(&self, cancel: &Cancel) -> Result<Option<String>, Error> {
         let stage = &mut *lock(&self.stage)?;
-        let Stage::Live(live) = stage else { return Ok(None) };
-        while !self.is_stopped.load(Ordering::Relaxed) {
-            cancel.check()?;
-            match live.threads.clone().install(|| live.advance()) {
-                Ok(Advance::Changed(change)) => return to_json(&change).map(Some),
-                Ok(Advance::Waited) => {}
-                Ok(Advance::Ended) => self.stop(),
-                Err(error) => {
-                    *stage = Stage::Finished(Err(error.clone()));
-                    return Err(error);
-                }
+        let Stage::Live(live, threads) = stage else { return Ok(None) };
+        let wait_for_change = |live: &mut FollowLoop| -> Result<_, Error> {
+            if self.is_stopped.load(Ordering::Relaxed) {
+                return Ok(ControlFlow::Break(Ok(None)));
+            }
+            if let Err(cancelled) = cancel.check() {
+                return Ok(ControlFlow::Break(Err(cancelled)));
+            }
+            // The notices are dropped, because each is also a gap that the summary names.
+            live.follower.notices();
+            Ok(match live.take_change()? {
+                Some(change) => ControlFlow::Break(to_json(&change).map(Some)),
+                None => ControlFlow::Continue(STOP_CHECK_INTERVAL),
+            })
+        };
+        match threads.install(|| live.run(wait_for_change)) {
+            Ok(Some(result)) => result,
+            Ok(None) => {
+                self.stop();
+                Ok(None)
+            }
+            Err(error) => {
+                *stage = Stage::Finished(Err(error.clone()));
+                Err(error)
             }
         }
-        Ok(None)
     }
 
     /// Ends the wait of [`next`](Self::next), now or later. Any thread may call it.
@@ -129,47 +111,19 @@ impl Following {
         self.stop();
         let stage = &mut *lock(&self.stage)?;
         let summary = match std::mem::replace(stage, Stage::Finished(Ok(String::new()))) {
-            Stage::Live(live) => live.threads.clone().install(|| live.finish()),
+            Stage::Live(live, threads) => threads.install(|| self.summarize(*live)),
             Stage::Finished(summary) => summary,
         };
         *stage = Stage::Finished(summary.clone());
         summary
     }
-}
 
-enum Advance {
-    Changed(Box<Change>),
-    Waited,
-    Ended,
-}
-
-impl Live {
-    fn advance(&mut self) -> Result<Advance, Error> {
-        // Each of these faults is a gap too, which the summary names.
-        self.follower.notices();
-        let totals = self.follower.totals()?;
-        if self.shown.replace(totals) != Some(totals) {
-            let is_split = !self.request.query.by.is_empty();
-            let report = is_split.then(|| self.request.report(self.follower.state(), &self.paths));
-            let groups = report.transpose()?.map(|report| self.feed.changes(&report));
-            return Ok(Advance::Changed(Box::new(Change { totals, groups })));
-        }
-        let left = self.request.idle_exit.map(|limit| limit.saturating_sub(self.follower.idle()));
-        if self.follower.streams_ended()
-            || left == Some(Duration::ZERO) && !self.follower.catch_up()?
-        {
-            return Ok(Advance::Ended);
-        }
-        self.follower.step(left.map_or(CHECK, |left| left.min(CHECK)))?;
-        Ok(Advance::Waited)
-    }
-
-    fn finish(self) -> Result<String, Error> {
-        let mut finished = self.follower.finish()?;
+    fn summarize(&self, live: FollowLoop) -> Result<String, Error> {
+        let mut finished = live.finish()?;
         if finished.state.tally()?.tokens().total_tokens.is_none() {
-            // Only this knows whether a time in which nothing happened is a true zero.
+            // Only the follower knows whether a time in which nothing happened is a true zero.
             return to_json(&finished.summary()?);
         }
-        self.request.summary(&mut finished.state, &self.paths)
+        report_json(&self.request, &mut finished.state)
     }
 }

@@ -19,8 +19,8 @@
 mod error;
 mod following;
 mod job;
+mod options;
 mod reconciler;
-mod request;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
@@ -30,9 +30,12 @@ use serde::Serialize;
 
 pub use self::error::Error;
 pub use self::following::Following;
+use self::job::Unwinder;
 pub use self::job::{Cancel, Job, catching};
 pub use self::reconciler::Reconciler;
-use self::request::Request;
+use crate::State;
+use crate::read::Reader;
+use crate::request::Request;
 use crate::steps::Envelope;
 
 /// What `truetally sum --json` prints for these `paths` and `options`.
@@ -41,13 +44,10 @@ use crate::steps::Envelope;
 ///
 /// If an option is invalid, the command would exit with 2, or the work is cancelled.
 pub fn sum(paths: Vec<PathBuf>, options: &str, cancel: &Cancel) -> Result<String, Error> {
-    let request = Request::parse(options, &["poll", "idleExit"])?;
-    let mut search = request.search.clone();
-    search.paths = paths;
-    let mut reader = request.reader(cancel)?;
-    reader.filter = request.query.window.filter();
-    let mut state = catching(|| Ok(reader.read(&search)?))?;
-    let summary = request.summary(&mut state, &search.paths);
+    let request = options::parse(paths, options, &["poll", "idleExit"])?;
+    let reader = cancellable_reader(&request, cancel)?;
+    let mut state = catching(|| Ok(request.read(reader)?))?;
+    let summary = report_json(&request, &mut state);
     // Freeing an archive's facts takes time that the caller need not wait for.
     let _ = thread::Builder::new().spawn(move || drop(state));
     summary
@@ -62,6 +62,17 @@ pub fn steps(bytes: &[u8]) -> Result<String, Error> {
     let mut envelope = Envelope::default();
     envelope.feed(bytes)?;
     to_json(&envelope.finish()?)
+}
+
+fn cancellable_reader(request: &Request, cancel: &Cancel) -> Result<Reader, Error> {
+    Ok(request.reader(request.cache())?.with_progress(Unwinder(cancel.clone())))
+}
+
+/// The answer to the request's query, as `truetally sum --json` prints it.
+fn report_json(request: &Request, state: &mut State) -> Result<String, Error> {
+    let mut json = Vec::new();
+    request.report(state)?.write_json(&mut json).map_err(Error::internal)?;
+    String::from_utf8(json).map_err(Error::internal)
 }
 
 fn to_json(value: &impl Serialize) -> Result<String, Error> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Cancel, Error, Request, catching, lock, to_json};
+use super::{Cancel, Error, Request, cancellable_reader, catching, lock, report_json, to_json};
 use crate::follow::Totals;
 use crate::read::driver::feed;
 use crate::read::{self, state_file};
@@ -63,7 +63,8 @@ impl Reconciler {
     ///
     /// If an option is invalid.
     pub fn new(options: &str) -> Result<Self, Error> {
-        let request = Request::parse(options, &["local", "after", "poll", "idleExit"])?;
+        let request =
+            super::options::parse(Vec::new(), options, &["local", "after", "poll", "idleExit"])?;
         let mut state = State::new();
         state.set_filter(Filter { live: true, ..request.query.window.filter() });
         let counted = Arc::new(Mutex::new(Counted { state, ..Counted::default() }));
@@ -116,7 +117,8 @@ impl Reconciler {
     ///
     /// As for [`sum`](super::sum). Nothing is added then.
     pub fn read(&self, paths: Vec<PathBuf>, cancel: &Cancel) -> Result<(), Error> {
-        let (mut search, reader) = (self.request.search.clone(), self.request.reader(cancel)?);
+        let (mut search, reader) =
+            (self.request.search.clone(), cancellable_reader(&self.request, cancel)?);
         search.paths = paths;
         let mut inputs = search.inputs(reader.options.strict)?;
         for input in &mut inputs {
@@ -162,7 +164,7 @@ impl Reconciler {
     pub fn summary(&self) -> Result<String, Error> {
         let mut state = self.snapshot(self.request.query.window.filter())?;
         read::require_capture(&mut state, self.template(), NO_SOURCE);
-        self.request.summary(&mut state, &[])
+        report_json(&self.request, &mut state)
     }
 
     /// What `truetally scan` would write if every source ended here.

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::read::{self, store};
-use crate::report::Label;
+use crate::report::TaskAttempt;
 use crate::runtimes::{Files, SourceRole};
 use crate::{Runtime, Source, State};
 
@@ -47,7 +47,8 @@ fn is_runtime_record(name: &Path) -> bool {
 
 /// The task and attempt of each capture of `state` that lies under `folder`, as the gate would
 /// read them. A runtime's own folder, and the folder of a single run, hold no tasks.
-pub fn labels(folder: &Path, state: &State) -> HashMap<String, Label> {
+#[cfg_attr(not(any(feature = "cli", feature = "embed")), allow(dead_code))]
+pub fn attempts_by_path(folder: &Path, state: &State) -> HashMap<String, TaskAttempt> {
     let tasks = sort(folder, state.sources(), |source| &source.origin.path);
     let is_date = |name: &&OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let above_dates = folder.iter().rfind(|name| !is_date(name)).map(Path::new);
@@ -58,17 +59,18 @@ pub fn labels(folder: &Path, state: &State) -> HashMap<String, Label> {
     if !folder.is_dir() || entries.any(is_runtime_record) {
         return HashMap::new();
     }
-    let mut labels = HashMap::new();
+    let mut by_path = HashMap::new();
     for (task, attempts) in tasks {
         let task = folder.join(task);
         for (attempt, sources) in attempts {
             let is_only = attempt.as_os_str().is_empty();
             let attempt = if is_only { "1".into() } else { entry_name(&task.join(attempt)) };
-            let label = Label { task: entry_name(&task), attempt };
-            labels.extend(sources.iter().map(|source| (source.origin.path.clone(), label.clone())));
+            let place = TaskAttempt { task: entry_name(&task), attempt };
+            by_path
+                .extend(sources.iter().map(|source| (source.origin.path.clone(), place.clone())));
         }
     }
-    labels
+    by_path
 }
 
 /// Only a capture's extensions go, so `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.

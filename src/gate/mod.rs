@@ -53,7 +53,8 @@ mod words;
 
 pub use self::baseline::Saved;
 pub use self::error::GateError;
-pub use self::layout::labels;
+#[cfg(any(feature = "cli", feature = "embed"))]
+pub(crate) use self::layout::attempts_by_path;
 pub use self::limits::{Limits, Percent, TaskLimits};
 pub use self::metric::Metric;
 pub use self::side::Side;

@@ -149,7 +149,7 @@ impl Grouping<'_> {
     /// The value of a key that is no time.
     fn name<'a>(&'a self, key: Key, charge: &Charge<'a>) -> Option<&'a str> {
         let Charge { entry, model, project, .. } = *charge;
-        let label = || self.query.labels.get(entry.path).filter(|_| entry.task.is_none());
+        let label = || self.query.attempts_by_path.get(entry.path).filter(|_| entry.task.is_none());
         match key {
             Key::Day | Key::Week | Key::Month | Key::Hour => None,
             Key::Model => model,

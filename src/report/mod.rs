@@ -4,8 +4,6 @@
 //! it, and its `Report` writes itself as a table, JSON or CSV. Nothing here opens a file.
 
 #[cfg(feature = "report")]
-mod by_thread;
-#[cfg(feature = "report")]
 mod csv;
 #[cfg(feature = "report")]
 mod explain;
@@ -54,11 +52,10 @@ mod why;
 #[cfg(feature = "report")]
 mod window;
 
-#[cfg(feature = "gate")]
-pub(crate) use self::prices::context_size;
+#[cfg(feature = "ledger")]
+pub(crate) use self::{csv::inert, projects::is_project};
 #[cfg(feature = "report")]
 pub use self::{
-    by_thread::by_thread,
     explain::Explanation,
     group::Group,
     key::{Key, KeyError, LabelKey},
@@ -68,7 +65,7 @@ pub use self::{
     page::Page,
     prices::{Estimate, Prices, PricesError},
     projects::{Alias, AliasError},
-    query::{Label, Query, Report},
+    query::{Query, Report},
     recorded::RecordedCost,
     restate::Redaction,
     table::Terminal,
@@ -76,5 +73,5 @@ pub use self::{
     why::{Session, Why, WhyError},
     window::{TimeWindow, When, WindowError, parse_zone},
 };
-#[cfg(feature = "ledger")]
-pub(crate) use self::{csv::inert, projects::is_project};
+#[cfg(feature = "gate")]
+pub(crate) use self::{prices::context_size, query::TaskAttempt};

@@ -54,7 +54,7 @@ pub struct Query {
     /// The prices for an estimate.
     pub prices: Option<Arc<Prices>>,
     /// By a capture's path, the task and attempt to show if its usage is charged to no task.
-    pub labels: HashMap<String, Label>,
+    pub(crate) attempts_by_path: HashMap<String, TaskAttempt>,
     /// Conditions on the usage. Of several with one key any may hold, and every key must.
     pub only: Vec<Only>,
     /// The names of projects that cannot be inferred.
@@ -71,7 +71,7 @@ pub struct Query {
 
 /// The task and attempt that a capture's place in a folder stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Label {
+pub(crate) struct TaskAttempt {
     /// The task's name.
     pub task: String,
     /// The attempt's name.

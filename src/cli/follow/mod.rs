@@ -4,6 +4,7 @@ mod screen;
 mod stop;
 
 use std::io::{self, IsTerminal, Write};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +14,16 @@ use anyhow::{Context, Result, anyhow};
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
 use super::args::{Bindings, Reading};
-use super::report::{KeyParser, Selection};
-use super::{complain, ledger, output, status, sum};
-use crate::follow::{Budget, Feed, Follower, GroupTotals, Metric, Settings, Totals};
+use super::report::KeyParser;
+use super::{complain, ledger, output, status};
+use crate::follow::{Budget, Finished, Metric, Observer};
 use crate::metrics::{Address, Collector, Metrics, Outlets};
+use crate::read;
 use crate::report::text::{count, json_line};
-use crate::report::{Key, Query, Report, write_summary};
-use crate::{Options, Origin, State, gate, read};
+use crate::report::{Key, write_summary};
+use crate::request::{
+    Change, Environment, FollowLoop, InputSpec, LiveOptions, QuerySpec, Request, RequestSpec,
+};
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///
@@ -81,32 +85,44 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn budget(&self) -> Budget {
-        Budget::new(self.max_tokens, self.metric)
+    pub fn options(&self) -> Result<LiveOptions> {
+        let ledger = self.ledger.clone().map(|path| path.map_or_else(ledger::default_path, Ok));
+        Ok(LiveOptions {
+            poll: self.poll,
+            idle_exit: None,
+            budget: Budget::new(self.max_tokens, self.metric),
+            ledger: ledger.transpose()?,
+        })
     }
 
-    pub fn settings(
-        &self,
-        template: Origin,
-        options: Options,
-        listen: Option<Address>,
-    ) -> Result<Settings> {
-        let mut settings = Settings::default();
-        (settings.template, settings.options, settings.poll) = (template, options, self.poll);
-        let ledger = self.ledger.clone().map(|path| path.map_or_else(ledger::default_path, Ok));
-        settings.ledger = ledger.transpose()?;
-        if listen.is_some() || self.otlp.is_some() {
-            let mut outlets = Outlets::default();
-            (outlets.listen, outlets.push) =
-                (listen, self.otlp.clone().map(Option::unwrap_or_default));
-            let metrics = Metrics::start(&outlets)?;
-            metrics
-                .address()
-                .iter()
-                .for_each(|at| complain(&anyhow!("serving http://{at}/metrics")));
-            settings.observer = Some(Arc::new(metrics));
+    /// Starts to serve metrics on `listen` and to push them for `--otlp`, if either is wanted.
+    pub fn start_metrics(&self, listen: Option<Address>) -> Result<Option<Arc<dyn Observer>>> {
+        let push = self.otlp.clone().map(Option::unwrap_or_default);
+        if listen.is_none() && push.is_none() {
+            return Ok(None);
         }
-        Ok(settings)
+        let metrics = Metrics::start(&Outlets { listen, push })?;
+        if let Some(address) = metrics.address() {
+            complain(&anyhow!("serving http://{address}/metrics"));
+        }
+        Ok(Some(Arc::new(metrics)))
+    }
+}
+
+impl Args {
+    fn request(&self) -> Result<Request> {
+        let local = self.local || self.paths.is_empty() && !stdin_is_piped();
+        let is_stdin = !local && self.paths.is_empty();
+        let paths = if is_stdin { vec!["-".into()] } else { self.paths.clone() };
+        let environment = Environment::of_process();
+        let spec = RequestSpec {
+            inputs: InputSpec { paths, local, ..InputSpec::default() },
+            reading: self.reading.spec(),
+            binding: self.bindings.resolve()?,
+            query: QuerySpec { by: self.by.clone(), environment, ..QuerySpec::default() },
+            live: LiveOptions { idle_exit: self.idle_exit, ..self.live.options()? },
+        };
+        Ok(spec.check()?.for_report())
     }
 }
 
@@ -116,55 +132,85 @@ fn seconds(text: &str) -> Result<Duration> {
 
 pub fn run(args: &Args) -> Result<u8> {
     let signals = stop::Signals::catch()?;
-    let (mut query, mut feed) = (Selection::default().query(false)?, Feed::default());
-    query.by.clone_from(&args.by);
-    let (mut follower, budget) = (start(args, &query)?, args.live.budget());
-    let stop = Stop::new(follower.waker());
-    signals.tell(stop.clone());
+    let request = Arc::new(args.request()?);
+    let observer = args.live.start_metrics(args.metrics)?;
+    if request.search.local {
+        warn_if_no_logs();
+    }
+    let mut live = FollowLoop::start(request.clone(), observer)?;
+    let stop = Stop::new(live.follower.waker());
+    signals.forward_to(stop.clone());
+    if show_changes(args, &mut live, &request.live.budget, &stop)? == Some(Reason::OutputClosed) {
+        return Ok(status::OK);
+    }
+    print_summary(args, &request, live.finish()?)
+}
+
+fn warn_if_no_logs() {
+    let paths = read::local_paths();
+    if !paths.iter().any(|path| path.exists()) {
+        let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        let paths = paths.join(", ");
+        complain(&anyhow!("nothing at {paths} yet. Does the agent keep its logs elsewhere?"));
+    }
+}
+
+/// Shows each change until the request is over, or until there is another reason to stop, which
+/// it returns.
+fn show_changes(
+    args: &Args,
+    live: &mut FollowLoop,
+    budget: &Budget,
+    stop: &Stop,
+) -> Result<Option<Reason>> {
     let has_screen =
         !args.json && args.by.is_empty() && io::stdout().is_terminal() && !console::is_dumb();
     let mut screen = has_screen.then(Screen::new);
-    let mut shown = None;
-    loop {
-        for notice in follower.notices() {
-            screen.iter_mut().for_each(Screen::clear);
+    live.run(|live| {
+        for notice in live.follower.notices() {
+            if let Some(screen) = &mut screen {
+                screen.clear();
+            }
             complain(&notice.into());
         }
-        let totals = follower.totals()?;
-        let is_new = shown.replace(totals) != Some(totals);
-        let written = match &mut screen {
-            Some(screen) => screen.update(&mut follower, &budget),
-            None if is_new && !args.by.is_empty() => {
-                let groups = feed.changes(&split(args, &query, follower.state())?);
-                print_groups(&totals, &groups, args.json)
-            }
-            None if is_new => print(&totals, args.json),
-            None => Ok(()),
+        let written = match (&mut screen, live.take_change()?) {
+            (Some(screen), _) => screen.update(&mut live.follower, budget),
+            (None, Some(change)) => print_change(&change, args.json),
+            (None, None) => Ok(()),
         };
-        match written {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(status::OK),
-            written => written.context("cannot write to stdout")?,
+        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return Ok(ControlFlow::Break(Reason::OutputClosed));
         }
-        let left = args.idle_exit.map(|limit| limit.saturating_sub(follower.idle()));
-        if stop.reason() == Some(Reason::OutputClosed) {
-            return Ok(status::OK);
-        }
-        if stop.reason().is_some()
-            || follower.streams_ended()
-            || follower.is_over(&budget)?
-            || left == Some(Duration::ZERO) && !follower.catch_up()?
-        {
-            break;
-        }
-        let waits = [left, screen.as_ref().map(Screen::patience)];
-        follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX))?;
+        written.context("cannot write to stdout")?;
+        Ok(match stop.reason() {
+            Some(reason) => ControlFlow::Break(reason),
+            None => ControlFlow::Continue(screen.as_ref().map_or(Duration::MAX, Screen::timeout)),
+        })
+    })
+}
+
+fn print_change(change: &Change, json: bool) -> io::Result<()> {
+    let mut text = Vec::new();
+    if json {
+        json_line(&mut text, change)?;
+    } else if let Some(groups) = &change.groups {
+        groups.iter().try_for_each(|group| writeln!(text, "{group}"))?;
+    } else if let Some(total) = change.totals.usage.tokens.total_tokens {
+        let running = count(change.totals.turns.unfinished, "turn");
+        writeln!(text, "{} so far, {running} running", count(total, "token"))?;
     }
-    drop(screen);
-    let mut finished = follower.finish()?;
-    finished.notices.drain(..).for_each(|notice| complain(&notice.into()));
+    let mut out = io::stdout().lock();
+    out.write_all(&text)?;
+    out.flush()
+}
+
+/// Prints the final summary, split into groups for `--by`, and returns the exit status.
+fn print_summary(args: &Args, request: &Request, mut finished: Finished) -> Result<u8> {
+    for notice in finished.notices.drain(..) {
+        complain(&notice.into());
+    }
     let summary = finished.summary()?;
-    let report =
-        (!args.by.is_empty()).then(|| split(args, &query, &mut finished.state)).transpose()?;
+    let report = (!args.by.is_empty()).then(|| request.report(&mut finished.state)).transpose()?;
     output::to_stdout(|out| {
         match (report.filter(|report| !report.groups.is_empty()), args.json) {
             (Some(report), true) => report.write_json(out),
@@ -173,72 +219,14 @@ pub fn run(args: &Args) -> Result<u8> {
             (None, false) => write_summary(out, &summary),
         }
     })?;
-    Ok(match budget.complaint(&summary.usage.tokens) {
+    Ok(match request.live.budget.complaint(&summary.usage.tokens) {
         Some(complaint) => {
             complain(&anyhow!(complaint));
             status::FAILED
         }
         None if !finished.is_recorded => status::ERROR,
-        None => sum::exit_status(&summary, args.allow_partial),
+        None => status::of_summary(&summary, args.allow_partial),
     })
-}
-
-/// `--by task` reads each folder as the gate does.
-fn split(args: &Args, query: &Query, state: &mut State) -> Result<Report> {
-    let mut query = query.clone();
-    if args.by.contains(&Key::Task) {
-        query.labels.extend(args.paths.iter().flat_map(|folder| gate::labels(folder, state)));
-    }
-    Ok(query.run(state)?)
-}
-
-fn print_groups(totals: &Totals, groups: &[GroupTotals], json: bool) -> io::Result<()> {
-    #[derive(serde::Serialize)]
-    struct Change<'a> {
-        #[serde(flatten)]
-        totals: &'a Totals,
-        groups: &'a [GroupTotals],
-    }
-    let mut out = io::stdout().lock();
-    if json {
-        json_line(&mut out, &Change { totals, groups })?;
-    } else {
-        groups.iter().try_for_each(|group| writeln!(out, "{group}"))?;
-    }
-    out.flush()
-}
-
-fn start(args: &Args, query: &Query) -> Result<Follower> {
-    let template = args.reading.origin(args.bindings.resolve()?);
-    let mut settings = args.live.settings(template, args.reading.options(), args.metrics)?;
-    query.prepare(&mut settings.options);
-    let is_local = args.local || args.paths.is_empty() && !stdin_is_piped();
-    settings.cache = args.reading.caching.or(|| is_local.then(read::Cache::of_user)?);
-    if is_local {
-        let paths = read::local_paths();
-        if !paths.iter().any(|path| path.exists()) {
-            let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-            complain(&anyhow!(
-                "nothing at {} yet. Does the agent keep its logs elsewhere?",
-                places.join(", ")
-            ));
-        }
-        return Ok(Follower::local(&settings)?);
-    }
-    let stdin = [PathBuf::from("-")];
-    Ok(Follower::start(if args.paths.is_empty() { &stdin } else { &args.paths }, &settings)?)
-}
-
-fn print(totals: &Totals, json: bool) -> io::Result<()> {
-    let mut line = Vec::new();
-    if json {
-        json_line(&mut line, totals)?;
-    } else if let Some(total) = totals.usage.tokens.total_tokens {
-        let running = count(totals.turns.unfinished, "turn");
-        writeln!(line, "{} so far, {running} running", count(total, "token"))?;
-    }
-    let mut out = io::stdout().lock();
-    out.write_all(&line).and_then(|()| out.flush())
 }
 
 /// A service's stdin is the null device, and it too means the local folders.

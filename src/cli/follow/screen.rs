@@ -56,7 +56,7 @@ impl Screen {
     }
 
     /// How long the next update may wait. The rate moves, and the terminal may be resized.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         if self.is_stale { FRAME } else { Duration::from_secs(1) }
     }
 

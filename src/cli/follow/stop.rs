@@ -53,7 +53,7 @@ impl Signals {
         Ok(Self(signals, was_told))
     }
 
-    pub fn tell(self, stop: Stop) {
+    pub fn forward_to(self, stop: Stop) {
         use std::os::fd::AsFd;
         use std::sync::atomic::Ordering;
         use std::thread;
@@ -90,7 +90,7 @@ impl Signals {
         Ok(Self(presses))
     }
 
-    pub fn tell(self, stop: Stop) {
+    pub fn forward_to(self, stop: Stop) {
         std::thread::spawn(move || {
             if self.0.recv().is_ok() {
                 stop.request(Reason::Signal);

@@ -10,12 +10,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::Args;
+use crate::Summary;
 use crate::cli::status;
 use crate::follow::{Budget, Error, Exit, Run};
 use crate::read::{self, DistinctFiles};
 use crate::report::headline;
 use crate::report::text::{json_line, location, plain};
-use crate::{Options, Origin, Summary};
+use crate::request::{ReadingSpec, RequestSpec};
 
 /// The statuses of `timeout` and of shells.
 const OVER_BUDGET: u8 = 124;
@@ -43,12 +44,21 @@ pub fn run(args: &Args) -> Result<u8> {
 /// Tries every output before the agent starts to spend. Also returns the summary's path.
 fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let (program, arguments) = args.command.split_first().context("no command")?;
-    let (mut run, mut options) = (Run::new(program, arguments), Options::default());
-    options.max_event_bytes = args.event_size.max_event_bytes as usize;
-    run.settings = args.live.settings(Origin::default(), options, None)?;
-    (run.budget, run.forwards_signals) = (args.live.budget(), true);
+    let max_event_bytes = Some(args.event_size.max_event_bytes);
+    let spec = RequestSpec {
+        reading: ReadingSpec { max_event_bytes, ..ReadingSpec::default() },
+        live: args.live.options()?,
+        ..RequestSpec::default()
+    };
+    let request = spec.check()?;
+    let mut run = Run::new(program, arguments);
+    run.settings = request.follow_settings(args.live.start_metrics(None)?);
+    run.budget = request.live.budget;
+    run.forwards_signals = true;
     run.shared_budget.clone_from(&args.budget);
-    run.shared_budget.iter_mut().for_each(|shared| shared.metric = run.budget.metric);
+    if let Some(shared) = &mut run.shared_budget {
+        shared.metric = run.budget.metric;
+    }
 
     let mut files = DistinctFiles::default();
     files.standard_streams();
