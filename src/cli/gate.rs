@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::args::{self, Bindings, Reading};
 use super::report::one_of;
 use super::{output, status};
-use crate::gate::{GateError, GateReport, Limits, Metric, Outcome, Percent, Saved, Side};
+use crate::gate::{GateError, GateOutcome, GateReport, Limits, Metric, Percent, Saved, Side};
 use crate::read::{self, DistinctFiles};
 use crate::report::text::{count, plain};
 use crate::request::{Environment, RequestSpec, load_prices};
@@ -105,8 +105,8 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     output::to_stdout(|out| printed(&report, out))?;
     Ok(match report.outcome() {
-        Outcome::Passed => status::OK,
-        Outcome::Failed => status::FAILED,
+        GateOutcome::Passed => status::OK,
+        GateOutcome::Failed => status::FAILED,
         _ => status::PARTIAL,
     })
 }

@@ -15,10 +15,15 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
     }
 }
 
-/// The width and colours of stdout. `COLUMNS` overrides the width.
+/// The width and colours of stdout. The width is unknown unless stdout is a terminal.
+pub fn measured_terminal() -> Terminal {
+    let width = console::Term::stdout().size_checked().map(|(_, width)| width.into());
+    Terminal { width, colour: console::colors_enabled() }
+}
+
+/// The same as [`measured_terminal`], but the variable `COLUMNS` overrides the width.
 pub fn terminal() -> Terminal {
     let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
-    let measured = || Some(console::Term::stdout().size_checked()?.1.into());
-    let width = stated.filter(|&width| width > 0).or_else(measured);
-    Terminal { width, colour: console::colors_enabled() }
+    let measured = measured_terminal();
+    Terminal { width: stated.filter(|&width| width > 0).or(measured.width), ..measured }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::args::{self, Captures};
 use super::{output, status};
-use crate::qualify::{Outcome, Qualification};
+use crate::qualify::{CheckOutcome, Qualification};
 use crate::report::text::json_line;
 use crate::request::QuerySpec;
 
@@ -29,14 +29,16 @@ pub fn run(args: &Args) -> Result<u8> {
     let request = args.captures.request(QuerySpec::default())?;
     let reader = args::reader(&request, request.cache_or(|| None))?;
     let result = Qualification::of(&request.search, reader)?;
-    output::to_stdout(
-        |out| {
-            if args.json { json_line(out, &result) } else { result.write_table(out) }
-        },
-    )?;
+    output::to_stdout(|out| {
+        if args.json {
+            json_line(out, &result)
+        } else {
+            result.write_text(out, output::measured_terminal())
+        }
+    })?;
     Ok(match result.state {
-        Outcome::Passed => status::OK,
-        Outcome::Failed => status::FAILED,
-        Outcome::NotRun | Outcome::Blocked => status::PARTIAL,
+        CheckOutcome::Passed => status::OK,
+        CheckOutcome::Failed => status::FAILED,
+        CheckOutcome::NotRun | CheckOutcome::Blocked => status::PARTIAL,
     })
 }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::circumstances::{BothSides, SUITE_CACHE_POINTS, TASK_CACHE_POINTS};
-use super::stats::{CONFIDENCE, Comparison, MAX_ATTEMPTS};
+use super::comparison::{CONFIDENCE, Comparison};
+use super::outcome::GateOutcome;
+use super::stats::MAX_ATTEMPTS;
 use super::suite::{GateReport, MetricReport};
-use super::task::{Outcome, Rise, Task};
+use super::task::{Rise, Task};
 use super::words::{self, Quote, list};
 use crate::report::text::count;
 
@@ -48,7 +50,7 @@ impl GateReport {
 
     fn about_tasks(&self, report: &MetricReport, quote: Quote) -> Vec<String> {
         let names = |wanted: &dyn Fn(&Task) -> bool| report.names(wanted, quote);
-        let is_advice = |task: &Task| task.outcome == Outcome::Failed && !task.fails_suite;
+        let is_advice = |task: &Task| task.outcome == GateOutcome::Failed && !task.fails_suite;
         let is_clear = |task: &Task| task.rise == Some(Rise::BeyondNoise);
         let mut findings = Vec::new();
         findings.extend(names(&|task| task.fails_suite).map(|tasks| {
@@ -63,7 +65,7 @@ impl GateReport {
         findings.extend(names(&|task| is_advice(task) && !is_clear(task)).map(|tasks| {
             format!("Marked failed for being over the limit, which alone does not fail the suite: {tasks}.")
         }));
-        findings.extend(names(&|task| task.outcome == Outcome::Blocked && !task.left_out).map(
+        findings.extend(names(&|task| task.outcome == GateOutcome::Blocked && !task.left_out).map(
             |tasks| {
                 format!("The gate cannot tell a rise from noise without more attempts: {tasks}.")
             },
@@ -99,9 +101,9 @@ impl GateReport {
             if before.starts_with('$') { "at list prices".into() } else { format!("{noun}s") };
         let totals = format!("from {before} to {after} {unit} ({change})");
         let place = match outcome {
-            Outcome::Passed => "within",
-            Outcome::Failed => "over",
-            Outcome::Blocked | Outcome::NotRun => "on both sides of",
+            GateOutcome::Passed => "within",
+            GateOutcome::Failed => "over",
+            GateOutcome::Blocked | GateOutcome::NotRun => "on both sides of",
         };
         let Some([low, high]) = comparison.interval else {
             return vec![format!(
@@ -115,7 +117,7 @@ impl GateReport {
             count(comparison.tasks as u64, "task"),
             comparison.change,
         )];
-        if outcome == Outcome::Blocked && report.outcome != Outcome::Failed {
+        if outcome == GateOutcome::Blocked && report.outcome != GateOutcome::Failed {
             findings.push(match report.attempts_needed {
                 Some(needed) => format!(
                     "The gate cannot tell. About {needed} attempts at every task, on each side, would settle it."
@@ -126,7 +128,7 @@ impl GateReport {
                 ),
             });
         }
-        findings.push(if report.outcome == Outcome::Passed && limit.is_exceeded_by(change) {
+        findings.push(if report.outcome == GateOutcome::Passed && limit.is_exceeded_by(change) {
             format!(
                 "The total went {totals}, which is more than the limit, though tasks weigh alike \
                  in the verdict. Give the largest tasks limits of their own with --limits."

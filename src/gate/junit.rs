@@ -5,8 +5,9 @@
 use std::io::{self, Write};
 
 use super::metric::Metric;
+use super::outcome::GateOutcome;
 use super::suite::GateReport;
-use super::task::{Outcome, Task};
+use super::task::Task;
 use super::words::FIGURES;
 use crate::report::text::plain;
 
@@ -19,32 +20,35 @@ struct Case<'a> {
     details: Vec<String>,
 }
 
-pub fn write(out: &mut dyn Write, report: &GateReport) -> io::Result<()> {
-    let tasks = report
-        .metrics()
-        .flat_map(|part| part.tasks.iter().map(|task| task_case(report, task, part.metric)));
-    let cases: Vec<_> = [suite_case(report)].into_iter().chain(tasks).collect();
-    let [failures, errors, skipped] = ["failure", "error", "skipped"]
-        .map(|outcome| cases.iter().filter(|case| case.outcome == Some(outcome)).count());
-    writeln!(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>")?;
-    writeln!(
-        out,
-        "  <testsuite name=\"truetally gate\" tests=\"{}\" failures=\"{failures}\" \
+impl GateReport {
+    /// Writes the report as JUnit XML.
+    pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
+        let tasks = self
+            .metrics()
+            .flat_map(|part| part.tasks.iter().map(|task| task_case(self, task, part.metric)));
+        let cases: Vec<_> = [suite_case(self)].into_iter().chain(tasks).collect();
+        let [failures, errors, skipped] = ["failure", "error", "skipped"]
+            .map(|outcome| cases.iter().filter(|case| case.outcome == Some(outcome)).count());
+        writeln!(out, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>")?;
+        writeln!(
+            out,
+            "  <testsuite name=\"truetally gate\" tests=\"{}\" failures=\"{failures}\" \
          errors=\"{errors}\" skipped=\"{skipped}\">",
-        cases.len(),
-    )?;
-    for Case { class, name, outcome, message, details } in cases {
-        writeln!(out, r#"    <testcase classname="{class}" name="{}">"#, escaped(name))?;
-        let lines: Vec<_> =
-            [&message].into_iter().chain(&details).map(|line| escaped(line)).collect();
-        let (message, body) = (&lines[0], lines.join("\n"));
-        if let Some(outcome) = outcome {
-            // GitLab shows the body, not the message.
-            writeln!(out, r#"      <{outcome} message="{message}">{body}</{outcome}>"#)?;
+            cases.len(),
+        )?;
+        for Case { class, name, outcome, message, details } in cases {
+            writeln!(out, r#"    <testcase classname="{class}" name="{}">"#, escaped(name))?;
+            let lines: Vec<_> =
+                [&message].into_iter().chain(&details).map(|line| escaped(line)).collect();
+            let (message, body) = (&lines[0], lines.join("\n"));
+            if let Some(outcome) = outcome {
+                // GitLab shows the body, not the message.
+                writeln!(out, r#"      <{outcome} message="{message}">{body}</{outcome}>"#)?;
+            }
+            writeln!(out, "      <system-out>{body}</system-out>\n    </testcase>")?;
         }
-        writeln!(out, "      <system-out>{body}</system-out>\n    </testcase>")?;
+        writeln!(out, "  </testsuite>\n</testsuites>")
     }
-    writeln!(out, "  </testsuite>\n</testsuites>")
 }
 
 fn suite_case(report: &GateReport) -> Case<'static> {
@@ -52,9 +56,9 @@ fn suite_case(report: &GateReport) -> Case<'static> {
         class: "truetally.gate".into(),
         name: "suite",
         outcome: match report.outcome() {
-            Outcome::Passed => None,
-            Outcome::Failed => Some("failure"),
-            Outcome::Blocked | Outcome::NotRun => Some("error"),
+            GateOutcome::Passed => None,
+            GateOutcome::Failed => Some("failure"),
+            GateOutcome::Blocked | GateOutcome::NotRun => Some("error"),
         },
         message: report.headline(),
         details: report.findings(plain),

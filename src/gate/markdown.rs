@@ -6,24 +6,27 @@ use super::suite::GateReport;
 use super::words::FIGURES;
 use crate::report::text::plain;
 
-pub fn write(out: &mut dyn Write, report: &GateReport) -> io::Result<()> {
-    writeln!(out, "### {}\n", report.headline())?;
-    report.findings(code).iter().try_for_each(|finding| writeln!(out, "- {finding}"))?;
-    for part in report.metrics() {
-        report.heading(part).iter().try_for_each(|heading| writeln!(out, "\n#### {heading}"))?;
-        writeln!(out, "\n| Task | State | {} | Reason |", FIGURES.join(" | "))?;
-        writeln!(out, "|---|---|{}---|", "--:|".repeat(FIGURES.len()))?;
-        for task in &part.tasks {
-            let reason = task.reason.iter().map(|reason| format!("{reason}."));
-            let reason: Vec<_> = reason.chain(report.notes(task, part.metric, code)).collect();
-            // A table is cut into cells before code spans are read.
-            let [name, reason] =
-                [code(&task.name), reason.join(" ")].map(|cell| cell.replace('|', "\\|"));
-            let figures = task.figures(part.metric).join(" | ");
-            writeln!(out, "| {name} | {} | {figures} | {reason} |", task.outcome)?;
+impl GateReport {
+    /// Writes the report for a pull request or a job summary, in GitHub's Markdown.
+    pub fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "### {}\n", self.headline())?;
+        self.findings(code).iter().try_for_each(|finding| writeln!(out, "- {finding}"))?;
+        for part in self.metrics() {
+            self.heading(part).iter().try_for_each(|heading| writeln!(out, "\n#### {heading}"))?;
+            writeln!(out, "\n| Task | State | {} | Reason |", FIGURES.join(" | "))?;
+            writeln!(out, "|---|---|{}---|", "--:|".repeat(FIGURES.len()))?;
+            for task in &part.tasks {
+                let reason = task.reason.iter().map(|reason| format!("{reason}."));
+                let reason: Vec<_> = reason.chain(self.notes(task, part.metric, code)).collect();
+                // A table is cut into cells before code spans are read.
+                let [name, reason] =
+                    [code(&task.name), reason.join(" ")].map(|cell| cell.replace('|', "\\|"));
+                let figures = task.figures(part.metric).join(" | ");
+                writeln!(out, "| {name} | {} | {figures} | {reason} |", task.outcome)?;
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// `text` as a code span, the one place where GitHub makes no links, mentions or emoji of it.

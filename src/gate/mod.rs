@@ -2,10 +2,10 @@
 //!
 //! - A [`Side`] is a suite's attempts, from a folder of runs or from a saved baseline.
 //! - [`Limits`] say what is compared, and how far it may rise.
-//! - A [`GateReport`] has the [`Outcome`], and writes itself as a table, JSON, Markdown or JUnit.
+//! - A [`GateReport`] has the [`GateOutcome`], and writes itself as a table, JSON, Markdown or JUnit.
 //!
 //! ```
-//! use truetally::gate::{GateReport, Limits, Outcome, Side};
+//! use truetally::gate::{GateReport, Limits, GateOutcome, Side};
 //! use truetally::read::Reader;
 //! use truetally::{Options, Origin};
 //!
@@ -19,11 +19,11 @@
 //!
 //! let mut limits = Limits::default();
 //! limits.max_task_increase = Some("10%".parse()?);
-//! assert_eq!(GateReport::new(Some(&side), &side, &limits).outcome(), Outcome::Passed);
+//! assert_eq!(GateReport::new(Some(&side), &side, &limits).outcome(), GateOutcome::Passed);
 //!
 //! limits.max_tokens = Some(1000);
 //! let report = GateReport::new(Some(&side), &side, &limits);
-//! assert_eq!(report.outcome(), Outcome::Failed);
+//! assert_eq!(report.outcome(), GateOutcome::Failed);
 //! report.write_markdown(&mut std::io::stdout())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -32,6 +32,7 @@ mod attempt;
 mod baseline;
 mod causes;
 mod circumstances;
+mod comparison;
 mod error;
 mod findings;
 mod junit;
@@ -42,6 +43,7 @@ mod measure;
 mod metric;
 mod noise;
 mod notes;
+mod outcome;
 mod side;
 #[cfg(test)]
 mod simulation;
@@ -51,12 +53,11 @@ mod table;
 mod task;
 mod words;
 
-pub use self::baseline::Saved;
 pub use self::error::GateError;
 #[cfg(any(feature = "cli", feature = "embed"))]
 pub(crate) use self::layout::attempts_by_path;
 pub use self::limits::{Limits, Percent, TaskLimits};
 pub use self::metric::Metric;
-pub use self::side::Side;
+pub use self::outcome::GateOutcome;
+pub use self::side::{Saved, Side};
 pub use self::suite::GateReport;
-pub use self::task::Outcome;

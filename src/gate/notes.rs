@@ -3,8 +3,9 @@
 use super::circumstances::TASK_CACHE_POINTS;
 use super::measure::{PartialAttempt, Remedy, Role};
 use super::metric::Metric;
+use super::outcome::GateOutcome;
 use super::suite::GateReport;
-use super::task::{Outcome, Rise, Task};
+use super::task::{Rise, Task};
 use super::words::{self, Quote};
 
 impl GateReport {
@@ -16,12 +17,14 @@ impl GateReport {
             Some(needed) => {
                 notes.push(format!("About {needed} attempts on each side would settle it."))
             }
-            None if task.rise == Some(Rise::NoiseUnknown) && task.outcome == Outcome::Blocked => {
+            None if task.rise == Some(Rise::NoiseUnknown)
+                && task.outcome == GateOutcome::Blocked =>
+            {
                 notes.push("3 attempts on each side would show its noise.".into());
             }
             None => {}
         }
-        if task.outcome == Outcome::NotRun {
+        if task.outcome == GateOutcome::NotRun {
             notes.push(
                 match task.baseline {
                     Some(_) => {
@@ -59,7 +62,7 @@ impl GateReport {
         let fell = task.change.is_some_and(|change| limit.is_exceeded_by(change.reversed()));
         let is_clear = task.interval.is_none_or(|[_, high]| high.0 < 1.0);
         task.rise.is_some()
-            || task.outcome == Outcome::Failed
+            || task.outcome == GateOutcome::Failed
             || fell && is_clear
             || task.has_collapsed()
     }
@@ -104,12 +107,5 @@ impl GateReport {
             None => "Run the task again, and save it with --save and --update.".into(),
         };
         format!("Attempt {place}: {missing}. {next}")
-    }
-}
-
-impl Task {
-    /// Whether it fell by half or more, as it does when an agent gives up.
-    pub fn has_collapsed(&self) -> bool {
-        self.pair.is_some() && self.change.is_some_and(|change| change.0 <= 0.5)
     }
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::attempt::Attempt;
+use super::baseline::{self, Baseline};
 use super::error::GateError;
-use super::{baseline, layout};
+use super::layout;
 use crate::read::{self, Input, Reader};
 use crate::{Code, Origin};
 
@@ -22,11 +23,54 @@ pub struct Side {
     pub(super) captures: Vec<PathBuf>,
 }
 
+/// What became of the tasks that a baseline file held and the saved side lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Saved {
+    /// They are no longer in the file.
+    pub removed: Vec<String>,
+    /// They are in the file as they were.
+    pub kept: Vec<String>,
+}
+
 impl Side {
     /// Reads a folder of tasks, or a file that [`save`](Self::save) wrote. Each attempt is
     /// reconciled on its own, with what `template` declares.
     pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Self, GateError> {
-        if path.is_dir() { read_folder(path, reader, template) } else { baseline::read(path) }
+        if path.is_dir() {
+            return read_folder(path, reader, template);
+        }
+        let Baseline { tasks, skipped } = baseline::read(path)?;
+        Ok(Self { tasks, skipped, path: path.to_owned(), captures: Vec::new() })
+    }
+
+    /// Replaces the file at `path` with a baseline of this side, whole or not at all.
+    pub fn save(&self, path: &Path) -> Result<Saved, GateError> {
+        // Only a regular file is read, since reading a pipe would wait for ever.
+        let old = path.is_file().then(|| baseline::read(path).ok()).flatten().unwrap_or_default();
+        baseline::save(
+            path,
+            &Baseline { tasks: self.tasks.clone(), skipped: self.skipped.clone() },
+        )?;
+        Ok(Saved { removed: self.tasks_only_in(&old), ..Saved::default() })
+    }
+
+    /// Replaces this side's tasks in the baseline at `path`, and keeps the file's other tasks. The
+    /// file is made if there is none.
+    pub fn update(&self, path: &Path) -> Result<Saved, GateError> {
+        let mut all = if path.is_file() { baseline::read(path)? } else { Baseline::default() };
+        let kept = self.tasks_only_in(&all);
+        all.skipped
+            .retain(|entry| !self.tasks.contains_key(entry.split('/').next().unwrap_or(entry)));
+        all.tasks.extend(self.tasks.clone());
+        all.skipped.extend(self.skipped.iter().filter(|name| !kept.contains(name)).cloned());
+        baseline::save(path, &all)?;
+        Ok(Saved { kept, ..Saved::default() })
+    }
+
+    /// The tasks that `baseline` has and this side lacks.
+    fn tasks_only_in(&self, baseline: &Baseline) -> Vec<String> {
+        baseline.tasks.keys().filter(|task| !self.tasks.contains_key(*task)).cloned().collect()
     }
 
     /// Whether there is no task.

@@ -5,9 +5,9 @@ use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::attempt::Attempt;
 use super::limits::Limits;
+use super::outcome::GateOutcome;
 use super::side::Side;
 use super::suite::GateReport;
-use super::task::Outcome;
 
 const SUITES: usize = 2000;
 
@@ -43,7 +43,7 @@ impl Design {
         Side { tasks: tasks.collect(), ..Side::default() }
     }
 
-    fn verdict(self, rng: &mut Rng) -> Outcome {
+    fn verdict(self, rng: &mut Rng) -> GateOutcome {
         let sizes: Vec<_> = (0..self.tasks).map(|_| 10_f64.powf(4.0 + 3.0 * rng.f64())).collect();
         let baseline = self.side(rng, &sizes, self.attempts[0], 0.0);
         let candidate = self.side(rng, &sizes, self.attempts[1], self.change);
@@ -55,7 +55,7 @@ impl Design {
         let mut rng = Rng::with_seed(1);
         let verdicts: Vec<_> = (0..SUITES).map(|_| self.verdict(&mut rng)).collect();
         let [passed, blocked, failed] =
-            [Outcome::Passed, Outcome::Blocked, Outcome::Failed].map(|state| {
+            [GateOutcome::Passed, GateOutcome::Blocked, GateOutcome::Failed].map(|state| {
                 verdicts.iter().filter(|&&verdict| verdict == state).count() as f64 * 100.0
                     / SUITES as f64
             });
@@ -166,7 +166,7 @@ impl Scatter {
         let limits = Limits { max_task_increase: "10%".parse().ok(), ..Limits::default() };
         let fails = |_: &usize| {
             let [baseline, candidate] = self.suite(&mut rng, attempts, rises);
-            GateReport::new(Some(&baseline), &candidate, &limits).outcome() == Outcome::Failed
+            GateReport::new(Some(&baseline), &candidate, &limits).outcome() == GateOutcome::Failed
         };
         let failed = (0..TASK_SUITES).filter(fails).count() as f64 * 100.0 / TASK_SUITES as f64;
         let change = rises

@@ -8,14 +8,14 @@ use serde::Serialize;
 
 use super::causes::Causes;
 use super::circumstances::{BothSides, Circumstances};
+use super::comparison::Comparison;
 use super::limits::Limits;
 use super::measure::Measure;
 use super::metric::Metric;
+use super::noise;
+use super::outcome::GateOutcome;
 use super::side::Side;
-use super::stats::Comparison;
-use super::task::{Outcome, Task};
-use super::{junit, markdown, noise, table};
-use crate::report::Terminal;
+use super::task::Task;
 use crate::report::text::json_line;
 
 /// The verdict on a suite and on each task, with the reasons. `docs/gate.md` describes its JSON.
@@ -24,7 +24,7 @@ use crate::report::text::json_line;
 pub struct GateReport {
     schema_version: u32,
     #[serde(rename = "state")]
-    outcome: Outcome,
+    outcome: GateOutcome,
     /// Few tokens are not accepted work.
     acceptance: &'static str,
     #[serde(flatten)]
@@ -46,7 +46,7 @@ pub struct GateReport {
 pub struct MetricReport {
     pub metric: Metric,
     #[serde(rename = "metricState")]
-    pub outcome: Outcome,
+    pub outcome: GateOutcome,
     pub comparison: Option<Comparison>,
     /// On each side of every task, to settle a comparison that cannot tell.
     pub attempts_needed: Option<u32>,
@@ -86,35 +86,13 @@ impl GateReport {
     }
 
     /// The suite's worst outcome in any metric.
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> GateOutcome {
         self.outcome
-    }
-
-    /// Each task's name and outcome in each metric, with the worst of a metric first.
-    pub fn tasks(&self) -> impl Iterator<Item = (&str, Metric, Outcome)> {
-        self.metrics().flat_map(|report| {
-            report.tasks.iter().map(|task| (task.name.as_str(), report.metric, task.outcome))
-        })
-    }
-
-    /// Writes the report for a terminal.
-    pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
-        table::write(out, self, terminal)
     }
 
     /// Writes the report as one line of JSON.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         json_line(out, self)
-    }
-
-    /// Writes the report for a pull request or a job summary, in GitHub's Markdown.
-    pub fn write_markdown(&self, out: &mut dyn Write) -> io::Result<()> {
-        markdown::write(out, self)
-    }
-
-    /// Writes the report as JUnit XML.
-    pub fn write_junit(&self, out: &mut dyn Write) -> io::Result<()> {
-        junit::write(out, self)
     }
 
     pub(super) fn metrics(&self) -> impl Iterator<Item = &MetricReport> {
@@ -145,14 +123,14 @@ impl MetricReport {
         let left_out = tasks.iter().filter(|task| task.left_out).count();
         let overall = match &comparison {
             Some(comparison) => comparison.outcome(limits.max_increase),
-            None if has_baseline || left_out == tasks.len() => Outcome::Blocked,
-            None => Outcome::Passed,
+            None if has_baseline || left_out == tasks.len() => GateOutcome::Blocked,
+            None => GateOutcome::Passed,
         };
-        let is_untestable = |task: &Task| task.outcome == Outcome::Blocked && !task.left_out;
+        let is_untestable = |task: &Task| task.outcome == GateOutcome::Blocked && !task.left_out;
         let outcome = if tasks.iter().any(|task| task.fails_suite) {
-            Outcome::Failed
+            GateOutcome::Failed
         } else if left_out > limits.max_blocked || tasks.iter().any(is_untestable) {
-            overall.min(Outcome::Blocked)
+            overall.min(GateOutcome::Blocked)
         } else {
             overall
         };

@@ -2,17 +2,16 @@
 
 use std::io::{self, Write};
 
+use comfy_table::CellAlignment;
 use comfy_table::ColumnConstraint::{ContentWidth, Hidden};
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use console::Style;
 
+use super::outcome::GateOutcome;
 use super::suite::{GateReport, MetricReport};
-use super::task::Outcome;
 use super::words::FIGURES;
 use crate::report::Terminal;
+use crate::report::table::{GUTTER, borderless};
 use crate::report::text::plain;
-
-const GUTTER: u16 = 2;
 
 /// The columns that give way to the names in a narrow terminal, in that order: the two means, then
 /// the attempts, then the interval.
@@ -21,36 +20,46 @@ const DISPENSABLE: [&[usize]; 3] = [&[3, 4], &[2], &[6]];
 /// A name wraps at this width before any column gives way.
 const MIN_NAME: u16 = 14;
 
-pub fn write(out: &mut dyn Write, report: &GateReport, terminal: Terminal) -> io::Result<()> {
-    for part in report.metrics() {
-        report.heading(part).iter().try_for_each(|heading| writeln!(out, "{heading}"))?;
-        writeln!(out, "{}\n", table(part, terminal))?;
-        let mut has_notes = false;
-        for task in &part.tasks {
-            let notes = report.notes(task, part.metric, plain);
-            if task.reason.is_some() || !notes.is_empty() {
-                let reason =
-                    task.reason.as_ref().map(|reason| format!(" {reason}.")).unwrap_or_default();
-                write_wrapped(out, &[format!("{}:{reason}", plain(&task.name))], 0, terminal)?;
-                write_wrapped(out, &notes, GUTTER, terminal)?;
-                has_notes = true;
+impl GateReport {
+    /// Writes the report for a terminal.
+    pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
+        for part in self.metrics() {
+            self.heading(part).iter().try_for_each(|heading| writeln!(out, "{heading}"))?;
+            writeln!(out, "{}\n", table(part, terminal))?;
+            let mut has_notes = false;
+            for task in &part.tasks {
+                let notes = self.notes(task, part.metric, plain);
+                if task.reason.is_some() || !notes.is_empty() {
+                    let reason = task
+                        .reason
+                        .as_ref()
+                        .map(|reason| format!(" {reason}."))
+                        .unwrap_or_default();
+                    write_wrapped(out, &[format!("{}:{reason}", plain(&task.name))], 0, terminal)?;
+                    write_wrapped(out, &notes, GUTTER, terminal)?;
+                    has_notes = true;
+                }
+            }
+            if has_notes {
+                writeln!(out)?;
             }
         }
-        if has_notes {
-            writeln!(out)?;
-        }
+        let colour = match self.outcome() {
+            GateOutcome::Passed => Style::new().green(),
+            GateOutcome::Failed => Style::new().red(),
+            GateOutcome::Blocked | GateOutcome::NotRun => Style::new().yellow(),
+        };
+        writeln!(
+            out,
+            "{}",
+            colour.bold().force_styling(terminal.colour).apply_to(self.headline())
+        )?;
+        write_wrapped(out, &self.findings(plain), GUTTER, terminal)
     }
-    let colour = match report.outcome() {
-        Outcome::Passed => Style::new().green(),
-        Outcome::Failed => Style::new().red(),
-        Outcome::Blocked | Outcome::NotRun => Style::new().yellow(),
-    };
-    writeln!(out, "{}", colour.bold().force_styling(terminal.colour).apply_to(report.headline()))?;
-    write_wrapped(out, &report.findings(plain), GUTTER, terminal)
 }
 
 fn table(report: &MetricReport, terminal: Terminal) -> String {
-    let mut table = borderless(terminal);
+    let mut table = borderless(terminal.width);
     table.set_header(["Task", "State"].into_iter().chain(FIGURES));
     for task in &report.tasks {
         let cells = [plain(&task.name), task.outcome.to_string()];
@@ -78,16 +87,6 @@ fn table(report: &MetricReport, terminal: Terminal) -> String {
     table.trim_fmt()
 }
 
-fn borderless(terminal: Terminal) -> Table {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).force_no_tty();
-    if let Some(width) = terminal.width {
-        table.set_content_arrangement(ContentArrangement::Dynamic);
-        table.set_width(width.try_into().unwrap_or(u16::MAX));
-    }
-    table
-}
-
 /// Writes `lines`, broken between words to fit the terminal.
 fn write_wrapped(
     out: &mut dyn Write,
@@ -98,7 +97,7 @@ fn write_wrapped(
     if lines.is_empty() {
         return Ok(());
     }
-    let mut table = borderless(terminal);
+    let mut table = borderless(terminal.width);
     table.add_rows(lines.iter().map(|line| [line]));
     for column in table.column_iter_mut() {
         column.set_padding((indent, 0));

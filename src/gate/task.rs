@@ -1,7 +1,6 @@
 //! The verdict on one task, in one metric.
 
 use std::cmp::Ordering;
-use std::fmt;
 
 use serde::Serialize;
 
@@ -11,35 +10,10 @@ use super::limits::{Change, Limits, Percent};
 use super::measure::{Measure, Role};
 use super::metric::Metric;
 use super::noise::{Noise, TaskTest};
+use super::outcome::GateOutcome;
 use super::side::Side;
 use super::stats::{Pair, mean};
 use crate::report::text::{count, number};
-
-/// How a task or a suite came out. The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It is over a limit.
-    Failed,
-    /// The gate cannot tell.
-    Blocked,
-    /// The candidate lacks the task.
-    NotRun,
-    /// It is within its limits. That says nothing about the quality of the work.
-    Passed,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Failed => "failed",
-            Self::Blocked => "blocked",
-            Self::NotRun => "not-run",
-            Self::Passed => "passed",
-        })
-    }
-}
 
 /// How a task's rise over its limit stands against its noise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -56,7 +30,7 @@ pub struct Task {
     #[serde(rename = "task")]
     pub name: String,
     #[serde(rename = "state")]
-    pub outcome: Outcome,
+    pub outcome: GateOutcome,
     /// There is a baseline, and this task is not in it.
     pub new: bool,
     /// Its failure is more than advice.
@@ -102,7 +76,7 @@ impl Task {
             before.as_ref().zip(after.as_ref()).filter(|(old, new)| old.is_full() && new.is_full());
         Self {
             name: name.to_owned(),
-            outcome: Outcome::NotRun,
+            outcome: GateOutcome::NotRun,
             new: baseline.is_some() && before.is_none() && after.is_some(),
             fails_suite: false,
             left_out: after.is_none() || before.iter().chain(&after).any(|side| !side.is_full()),
@@ -164,11 +138,11 @@ impl Task {
             || over_plain && plain_binds
             || tested == Some(Rise::BeyondNoise);
         self.outcome = if self.fails_suite || over_plain {
-            Outcome::Failed
+            GateOutcome::Failed
         } else if self.left_out || tested == Some(Rise::NoiseUnknown) {
-            Outcome::Blocked
+            GateOutcome::Blocked
         } else {
-            Outcome::Passed
+            GateOutcome::Passed
         };
         let exceeded = if over_plain { Some(plain_limit) } else { self.rise.map(|_| limit) };
         self.reason = self.reason(exceeded, limits);
@@ -199,6 +173,11 @@ impl Task {
     pub fn sides(&self) -> impl Iterator<Item = (Role, &Measure)> {
         let sides = [(Role::Baseline, &self.baseline), (Role::Candidate, &self.candidate)];
         sides.into_iter().filter_map(|(role, side)| Some((role, side.as_ref()?)))
+    }
+
+    /// Whether it fell by half or more, as it does when an agent gives up.
+    pub fn has_collapsed(&self) -> bool {
+        self.pair.is_some() && self.change.is_some_and(|change| change.0 <= 0.5)
     }
 
     pub fn worst_first(&self, other: &Self) -> Ordering {

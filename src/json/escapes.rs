@@ -3,6 +3,16 @@
 /// So many bytes have their bits in one word.
 pub(super) const BLOCK: usize = 64;
 
+/// Stands in for a lone surrogate, which JavaScript writes for text cut inside an emoji and which
+/// simd-json rejects. It is a noncharacter, so that it cannot pass for a part of a real id.
+pub(super) const SURROGATE_MARK: char = '\u{fdd0}';
+pub(super) const SURROGATE_MARK_HEX: &[u8; 4] = b"fdd0";
+
+/// Whether an odd number of backslashes comes before `at`.
+pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
+    text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
 /// Follows the backslashes of a text from block to block.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Escapes {

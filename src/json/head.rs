@@ -3,7 +3,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::parser::is_escaped;
+use super::escapes::is_escaped;
 
 /// Writers put a line's kind and ids before its payload, well within this many bytes.
 pub(crate) const HEAD_BYTES: usize = 8 * 1024;

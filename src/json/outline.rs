@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 
-use super::parser::SURROGATE_MARK;
+use super::escapes::SURROGATE_MARK;
 use super::search::nearby;
 
 /// Runs `$body` for each `$index` below `$count`. In a loop, the names of a pick would not be

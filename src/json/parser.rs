@@ -6,11 +6,7 @@ use memchr::memmem::Finder;
 use simd_json::{Buffers, Tape};
 
 use super::Value;
-
-/// Stands in for a lone surrogate, which JavaScript writes for text cut inside an emoji and which
-/// simd-json rejects. It is a noncharacter, so that it cannot pass for a part of a real id.
-pub(super) const SURROGATE_MARK: char = '\u{fdd0}';
-const SURROGATE_MARK_HEX: &[u8; 4] = b"fdd0";
+use super::escapes::{SURROGATE_MARK_HEX, is_escaped};
 
 /// A JSON parser that keeps its tape and buffers from line to line.
 pub struct Parser {
@@ -88,11 +84,6 @@ impl Parser {
 fn escaped_unit(text: &[u8], at: usize) -> Option<u32> {
     let digits = text.get(at..at + 6)?.strip_prefix(br"\u")?;
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
-}
-
-/// Whether an odd number of backslashes comes before `at`.
-pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
-    text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
 /// Whether JavaScript's `trim` would leave nothing.

@@ -8,8 +8,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
-use super::escapes::{BLOCK, Escapes};
-use super::parser::is_escaped;
+use super::escapes::{BLOCK, Escapes, is_escaped};
 use crate::model::id::MAX_ID_UNITS;
 
 /// Without `\u` escapes a UTF-16 unit takes at most three bytes, so no id is this long.

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use simd_json::{Node, StaticNode};
 
+use super::escapes::SURROGATE_MARK;
 use super::outline::{Spot, unrolled};
-use super::parser::SURROGATE_MARK;
 use crate::model::id::{self, MAX_ID_UNITS};
 use crate::model::{Id, MAX_TOKENS};
 

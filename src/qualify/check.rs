@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 /// How a check ended. The greatest of them all is the state of the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
+pub enum CheckOutcome {
     /// There was evidence, and all of it fits.
     Passed,
     /// The captures hold no evidence either way.
@@ -15,7 +15,7 @@ pub enum Outcome {
     Failed,
 }
 
-impl Outcome {
+impl CheckOutcome {
     /// The name that reports use.
     pub fn name(self) -> &'static str {
         match self {
@@ -27,7 +27,7 @@ impl Outcome {
     }
 }
 
-impl Serialize for Outcome {
+impl Serialize for CheckOutcome {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())
     }
@@ -40,7 +40,7 @@ pub struct Check {
     /// Its name, such as `basis`.
     pub check: &'static str,
     /// How it ended.
-    pub state: Outcome,
+    pub state: CheckOutcome,
     /// The evidence.
     pub seen: String,
     /// What the evidence leaves open.
@@ -66,22 +66,22 @@ impl Check {
 
 impl Pending {
     pub fn passed(self, seen: impl Into<String>) -> Check {
-        self.end(Outcome::Passed, seen.into(), None)
+        self.end(CheckOutcome::Passed, seen.into(), None)
     }
 
     pub fn not_run(self, seen: impl Into<String>, next: &'static str) -> Check {
-        self.end(Outcome::NotRun, seen.into(), Some(next))
+        self.end(CheckOutcome::NotRun, seen.into(), Some(next))
     }
 
     pub fn blocked(self, seen: impl Into<String>, next: &'static str) -> Check {
-        self.end(Outcome::Blocked, seen.into(), Some(next))
+        self.end(CheckOutcome::Blocked, seen.into(), Some(next))
     }
 
     pub fn failed(self, seen: impl Into<String>, next: &'static str) -> Check {
-        self.end(Outcome::Failed, seen.into(), Some(next))
+        self.end(CheckOutcome::Failed, seen.into(), Some(next))
     }
 
-    fn end(self, state: Outcome, seen: String, next: Option<&'static str>) -> Check {
+    fn end(self, state: CheckOutcome, seen: String, next: Option<&'static str>) -> Check {
         Check { check: self.0, state, seen, unknown: None, next }
     }
 }

@@ -11,7 +11,7 @@ mod table;
 
 use serde::Serialize;
 
-pub use self::check::{Check, Outcome};
+pub use self::check::{Check, CheckOutcome};
 use self::evidence::Evidence;
 use crate::read::{Input, Location, Reader, Search};
 use crate::report::text::count;
@@ -24,7 +24,7 @@ use crate::{Code, Error, State, Summary};
 #[non_exhaustive]
 pub struct Qualification {
     /// The worst outcome of any check.
-    pub state: Outcome,
+    pub state: CheckOutcome,
     /// The version that was declared.
     pub runtime_version: Option<String>,
     /// Every check, whatever its outcome.
@@ -57,7 +57,10 @@ impl Qualification {
             replay(&reader, &inputs, &summary),
         ];
         Ok(Self {
-            state: checks.iter().map(|check| check.state).fold(Outcome::Passed, Outcome::max),
+            state: checks
+                .iter()
+                .map(|check| check.state)
+                .fold(CheckOutcome::Passed, CheckOutcome::max),
             runtime_version: search.template.binding.runtime_version.clone(),
             checks,
         })
@@ -124,8 +127,8 @@ mod tests {
         let mut inputs = crate::read::find(file.path(), &crate::Origin::default(), false);
         write(10);
         let first = read(&reader, &mut inputs).unwrap().summary().unwrap();
-        assert_eq!(replay(&reader, &inputs, &first).state, Outcome::Passed);
+        assert_eq!(replay(&reader, &inputs, &first).state, CheckOutcome::Passed);
         write(11);
-        assert_eq!(replay(&reader, &inputs, &first).state, Outcome::Failed);
+        assert_eq!(replay(&reader, &inputs, &first).state, CheckOutcome::Failed);
     }
 }

@@ -18,41 +18,42 @@ const USAGE_COLUMNS: [&str; 7] = [
 ];
 const PRICE_COLUMNS: [&str; 2] = ["listPriceEstimateUsd", "unpricedTokens"];
 
-/// One row per group and none for the total, so that a column can be summed.
-pub(super) fn write(
-    out: &mut dyn Write,
-    Report { summary, keys, groups, estimate, .. }: &Report,
-) -> io::Result<()> {
-    // The writer's own errors would hide a closed pipe.
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    let prices = PRICE_COLUMNS.into_iter().filter(|_| estimate.is_some());
-    csv.write_record(
-        keys.iter()
-            .map(|key| key.name())
-            .chain(USAGE_COLUMNS)
-            .chain(prices)
-            .chain(["requests", "turns"]),
-    )?;
-    if keys.is_empty() {
-        csv.write_record(figures(
-            summary.usage,
-            estimate.as_ref(),
-            summary.requests,
-            summary.turns,
-        ))?;
-    } else {
-        for group in groups {
-            let values =
-                group.values.iter().map(|value| inert(value.as_deref().unwrap_or("unknown")));
-            csv.write_record(values.chain(figures(
-                (&group.tally).into(),
-                group.estimate.as_ref(),
-                group.tally.requests(),
-                group.tally.turns(),
-            )))?;
+impl Report {
+    /// Writes a row for each group and none for the total, so that a column can be summed. A report
+    /// with no keys has the total as its one row.
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { summary, keys, groups, estimate, .. } = self;
+        // The writer's own errors would hide a closed pipe.
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        let prices = PRICE_COLUMNS.into_iter().filter(|_| estimate.is_some());
+        csv.write_record(
+            keys.iter()
+                .map(|key| key.name())
+                .chain(USAGE_COLUMNS)
+                .chain(prices)
+                .chain(["requests", "turns"]),
+        )?;
+        if keys.is_empty() {
+            csv.write_record(figures(
+                summary.usage,
+                estimate.as_ref(),
+                summary.requests,
+                summary.turns,
+            ))?;
+        } else {
+            for group in groups {
+                let values =
+                    group.values.iter().map(|value| inert(value.as_deref().unwrap_or("unknown")));
+                csv.write_record(values.chain(figures(
+                    (&group.tally).into(),
+                    group.estimate.as_ref(),
+                    group.tally.requests(),
+                    group.tally.turns(),
+                )))?;
+            }
         }
+        out.write_all(&csv.into_inner().map_err(|error| error.into_error())?)
     }
-    out.write_all(&csv.into_inner().map_err(|error| error.into_error())?)
 }
 
 /// What was not measured is an empty cell.

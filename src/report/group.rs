@@ -2,7 +2,6 @@
 
 use super::gaps::Losses;
 use super::prices::{Estimate, Price};
-use super::query::Query;
 use super::recorded::RecordedCost;
 use crate::{Entry, Tally, Time, Usage};
 
@@ -40,8 +39,8 @@ pub(super) struct Charge<'a> {
 }
 
 impl Group {
-    pub(super) fn new(query: &Query) -> Self {
-        Self { estimate: query.prices.as_ref().map(|_| Estimate::default()), ..Self::default() }
+    pub(super) fn new(has_prices: bool) -> Self {
+        Self { estimate: has_prices.then(Estimate::default), ..Self::default() }
     }
 
     pub(super) fn add(&mut self, Charge { entry, usage, price, loss, .. }: &Charge<'_>) {

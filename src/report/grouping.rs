@@ -8,10 +8,11 @@ use jiff::civil::Date;
 use super::gaps::Neighbours;
 use super::group::{Charge, Group};
 use super::key::Key;
+use super::prices::Prices;
 use super::projects::Projects;
-use super::query::Query;
 use super::recorded::{RecordedCost, Recorder};
 use super::turns::{SeenTurn, SeenTurns, Start};
+use super::window::TimeWindow;
 use crate::reconcile::Listing;
 use crate::{EntryKind, Error, Observation, Runtime, State};
 
@@ -41,10 +42,23 @@ impl Groups {
     }
 }
 
+/// The task and attempt that a capture's place in a folder stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TaskAttempt {
+    /// The task's name.
+    pub task: String,
+    /// The attempt's name.
+    pub attempt: String,
+}
+
+/// Splits entries into groups, as the parts of a query that it borrows ask.
 pub(super) struct Grouping<'a> {
     /// The query's keys, [completed](Key::complete).
     pub keys: &'a [Key],
-    pub query: &'a Query,
+    pub window: &'a TimeWindow,
+    pub default_model: Option<&'a str>,
+    pub prices: Option<&'a Prices>,
+    pub attempts_by_path: &'a std::collections::HashMap<String, TaskAttempt>,
     pub projects: &'a Projects,
 }
 
@@ -83,9 +97,9 @@ impl Grouping<'_> {
                 turn.model = entry.model.map(str::to_owned);
             }
             let model = entry.model.or(turn.model.as_deref().filter(|_| usage.is_none()));
-            let model = model.or(self.query.model.as_deref());
+            let model = model.or(self.default_model);
             let is_turn = matches!(entry.kind, EntryKind::Turn(_));
-            let priced = self.query.prices.as_ref().zip(usage);
+            let priced = self.prices.zip(usage);
             let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
             let (project, loss) = (
                 self.projects.name(entry),
@@ -95,7 +109,7 @@ impl Grouping<'_> {
         });
     }
 
-    pub fn fold(&self, state: &mut State) -> Result<Groups, Error> {
+    pub fn fold(&self, state: &mut State, jobs: usize) -> Result<Groups, Error> {
         state.tally()?;
         let recorder = Recorder::new(state);
         let listing = state.listing();
@@ -103,7 +117,7 @@ impl Grouping<'_> {
         let mut all = if Key::describes(self.keys) || !recorder.is_empty() {
             self.fold_part(&listing, recorder)
         } else {
-            let parts: Vec<_> = listing.split(self.query.jobs).collect();
+            let parts: Vec<_> = listing.split(jobs).collect();
             let fold = |part: &Listing<'_>| self.fold_part(part, Recorder::default());
             let groups = side_by_side(&parts, fold).into_iter().reduce(Groups::merge);
             groups.unwrap_or_else(|| fold(&listing))
@@ -114,7 +128,7 @@ impl Grouping<'_> {
     }
 
     fn fold_part(&self, part: &Listing<'_>, mut recorder: Recorder) -> Groups {
-        let mut all = Groups { total: Group::new(self.query), ..Groups::default() };
+        let mut all = Groups { total: Group::new(self.prices.is_some()), ..Groups::default() };
         let mut rows = Rows::new(self);
         self.charges_and_turns(part, |charge, start| {
             let entry = charge.entry;
@@ -149,7 +163,7 @@ impl Grouping<'_> {
     /// The value of a key that is no time.
     fn name<'a>(&'a self, key: Key, charge: &Charge<'a>) -> Option<&'a str> {
         let Charge { entry, model, project, .. } = *charge;
-        let label = || self.query.attempts_by_path.get(entry.path).filter(|_| entry.task.is_none());
+        let label = || self.attempts_by_path.get(entry.path).filter(|_| entry.task.is_none());
         match key {
             Key::Day | Key::Week | Key::Month | Key::Hour => None,
             Key::Model => model,
@@ -210,12 +224,12 @@ impl<'a> Rows<'a> {
 
     /// The index of the group of `charge`, unless there are no keys.
     fn of(&mut self, charge: &Charge<'_>) -> Option<usize> {
-        let Grouping { keys, query, .. } = self.grouping;
+        let Grouping { keys, window, prices, .. } = self.grouping;
         let time = charge.entry.time.filter(|_| keys.iter().any(|key| key.pattern().is_some()));
         // Every zone has begun its hours on the minute since 1972.
         let minute = time.map(|time| time.millis().div_euclid(60_000));
         let is_new_minute = std::mem::replace(&mut self.minute, minute) != minute;
-        let local = time.filter(|_| is_new_minute).and_then(|time| query.window.local(time));
+        let local = time.filter(|_| is_new_minute).and_then(|time| window.local(time));
         let hour = local.map(|local| (local.date(), local.hour()));
         let is_new_hour = is_new_minute && std::mem::replace(&mut self.hour, hour) != hour;
         for (&key, value) in keys.iter().zip(&mut self.values) {
@@ -234,7 +248,7 @@ impl<'a> Rows<'a> {
         }
         if self.last.is_none() && !keys.is_empty() {
             self.last = Some(*self.index.entry(self.values.clone()).or_insert_with(|| {
-                let mut group = Group::new(query);
+                let mut group = Group::new(prices.is_some());
                 group.values.clone_from(&self.values);
                 self.groups.push(group);
                 self.groups.len() - 1

@@ -4,6 +4,10 @@
 //! it, and its `Report` writes itself as a table, JSON or CSV. Nothing here opens a file.
 
 #[cfg(feature = "report")]
+mod answer;
+#[cfg(feature = "report")]
+mod bar_table;
+#[cfg(feature = "report")]
 mod csv;
 #[cfg(feature = "report")]
 mod explain;
@@ -14,6 +18,8 @@ mod gaps;
 mod group;
 #[cfg(feature = "report")]
 mod grouping;
+#[cfg(feature = "report")]
+mod json;
 #[cfg(feature = "report")]
 mod key;
 #[cfg(feature = "report")]
@@ -33,29 +39,30 @@ mod query;
 #[cfg(feature = "report")]
 mod recorded;
 #[cfg(feature = "report")]
-mod render;
+mod report_text;
 #[cfg(feature = "report")]
 mod restate;
 #[cfg(feature = "report")]
 mod rows;
+#[cfg(feature = "report")]
+mod short_ids;
 pub(crate) mod summary;
 #[cfg(feature = "report")]
-mod table;
+mod summary_text;
 #[cfg(feature = "report")]
-pub mod text;
+pub(crate) mod table;
+#[cfg(feature = "report")]
+pub(crate) mod text;
 #[cfg(feature = "report")]
 mod turns;
-#[cfg(feature = "report")]
-mod view;
 #[cfg(feature = "report")]
 mod why;
 #[cfg(feature = "report")]
 mod window;
 
-#[cfg(feature = "ledger")]
-pub(crate) use self::{csv::inert, projects::is_project};
 #[cfg(feature = "report")]
 pub use self::{
+    answer::Report,
     explain::Explanation,
     group::Group,
     key::{Key, KeyError, LabelKey},
@@ -65,13 +72,15 @@ pub use self::{
     page::Page,
     prices::{Estimate, Prices, PricesError},
     projects::{Alias, AliasError},
-    query::{Query, Report},
+    query::Query,
     recorded::RecordedCost,
     restate::Redaction,
+    summary_text::{headline, write_summary},
     table::Terminal,
-    view::{headline, write_summary},
     why::{Session, Why, WhyError},
     window::{TimeWindow, When, WindowError, parse_zone},
 };
+#[cfg(feature = "ledger")]
+pub(crate) use self::{csv::inert, projects::is_project};
 #[cfg(feature = "gate")]
-pub(crate) use self::{prices::context_size, query::TaskAttempt};
+pub(crate) use self::{grouping::TaskAttempt, prices::context_size};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
+use super::Key;
 use super::projects::{Projects, ancestors, canonical, is_folder, short_name};
-use super::{Key, Query};
 use crate::reconcile::LeftOut;
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State};
 
@@ -73,14 +73,19 @@ pub(super) fn admits(conditions: &[Only], runtime: Runtime) -> bool {
 }
 
 /// Whether the conditions hold, or `None` if that depends on something that is unknown.
-fn verdict(query: &Query, projects: &Projects, entry: &Entry<'_>) -> Option<bool> {
+fn is_selected(
+    all: &[Only],
+    default_model: Option<&str>,
+    projects: &Projects,
+    entry: &Entry<'_>,
+) -> Option<bool> {
     let mut verdict = Some(true);
     for key in KEYS {
-        let mut conditions = query.only.iter().filter(|only| only.key == key).peekable();
+        let mut conditions = all.iter().filter(|only| only.key == key).peekable();
         let value = match key {
             _ if conditions.peek().is_none() => continue,
             Key::Project => projects.name(entry),
-            Key::Model => entry.model.or(query.model.as_deref()),
+            Key::Model => entry.model.or(default_model),
             Key::Provider => entry.provider,
             Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
             Key::Thread => entry.thread,
@@ -102,12 +107,13 @@ fn verdict(query: &Query, projects: &Projects, entry: &Entry<'_>) -> Option<bool
 ///
 /// A gap that may belong to the selection stays: one in a thread with selected usage, or with none.
 pub(super) fn apply(
-    query: &Query,
+    conditions: &[Only],
+    default_model: Option<&str>,
     projects: &Projects,
     state: &mut State,
 ) -> Result<Vec<&'static str>, Error> {
     state.leave_out(LeftOut::default());
-    if query.only.is_empty() {
+    if conditions.is_empty() {
         return Ok(Vec::new());
     }
     #[derive(Default)]
@@ -121,7 +127,7 @@ pub(super) fn apply(
         let id = entry.thread.unwrap_or_default().to_owned();
         let thread = threads.entry((entry.runtime, id)).or_default();
         let is_usage = matches!(entry.kind, EntryKind::Usage(Observation { counted: Some(_), .. }));
-        let verdict = verdict(query, projects, entry);
+        let verdict = is_selected(conditions, default_model, projects, entry);
         has_doubt |= is_usage && verdict.is_none();
         match verdict {
             Some(true) => thread.has_selected = true,

@@ -7,7 +7,7 @@ use console::{measure_text_width, truncate_str};
 use jiff::Timestamp;
 
 use super::text::{brief, count, duration, name};
-use super::{Key, Query, Report, Sort, Terminal, only, rows, view};
+use super::{Key, Query, Report, Sort, Terminal, only, rows, summary_text};
 use crate::model::RateLimit;
 use crate::{Coverage, Error, Options, Runtime, State, Time};
 
@@ -59,7 +59,7 @@ impl Overview {
     /// Writes it for people. Seven days take at most 23 lines.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, total, .. } = &self.days;
-        let mut text = format!("{}\n", view::headline(summary));
+        let mut text = format!("{}\n", summary_text::headline(summary));
         let runtimes = self.runtimes.groups.iter().filter_map(|group| {
             let tokens = brief(group.tally.tokens().total_tokens?);
             Some(format!("{} {tokens}", group.values[0].as_deref()?))

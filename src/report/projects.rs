@@ -118,8 +118,7 @@ fn unanimous<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
 
 /// What a runtime that hashes its folders calls `folder`.
 fn hashed(folder: &str) -> Option<Id> {
-    let hash = Sha256::digest(folder);
-    hashed_folder(&hash.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    hashed_folder(&hex::encode(Sha256::digest(folder)))
 }
 
 /// `place` and then each folder that it is in.

@@ -1,22 +1,17 @@
 //! A question about a state, and its answer.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::group::Group;
-use super::grouping::{Grouping, Groups};
+use super::answer::Report;
+use super::grouping::{Grouping, Groups, TaskAttempt};
 use super::key::Key;
 use super::only::{self, Only};
 use super::order::{Rest, Sort};
-use super::prices::{Estimate, Prices};
+use super::prices::Prices;
 use super::projects::{Alias, Projects};
-use super::recorded::RecordedCost;
-use super::rows::Ids;
-use super::table::Terminal;
 use super::window::TimeWindow;
-use super::{csv, render};
-use crate::{Error, Options, State, Summary};
+use crate::{Error, Options, State};
 
 /// How to split, limit and price a total.
 ///
@@ -69,39 +64,6 @@ pub struct Query {
     pub jobs: usize,
 }
 
-/// The task and attempt that a capture's place in a folder stands for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct TaskAttempt {
-    /// The task's name.
-    pub task: String,
-    /// The attempt's name.
-    pub attempt: String,
-}
-
-/// The answer to a [`Query`].
-#[derive(Debug)]
-pub struct Report {
-    /// The total, and what is missing.
-    pub summary: Summary,
-    /// The key of each of a group's values.
-    pub keys: Vec<Key>,
-    /// The parts of the total, in the order and number that the query asks for.
-    pub groups: Vec<Group>,
-    /// The list price of the total, if there are prices.
-    pub estimate: Option<Estimate>,
-    /// The runtimes' own price for the usage that has one, if [`Query::prepare`] had it kept.
-    pub recorded_cost: Option<RecordedCost>,
-    pub(super) window: TimeWindow,
-    pub(super) total: Group,
-    pub(super) rest: Option<Rest>,
-    pub(super) ids: Ids,
-    pub(super) is_in_key_order: bool,
-    /// How many of the summary's limits, at their end, come of the query.
-    pub(super) caveats: usize,
-    pub(super) price_source: Option<&'static str>,
-    pub(super) overrides_prices: bool,
-}
-
 impl Query {
     /// Has `options` keep what this query needs from the captures.
     pub fn prepare(&self, options: &mut Options) {
@@ -120,12 +82,12 @@ impl Query {
     /// fails where [`State::summary`] does.
     pub fn run(&self, state: &mut State) -> Result<Report, Error> {
         let projects = Projects::of(state, &self.aliases);
-        let caveats = only::apply(self, &projects, state)?;
+        let caveats = only::apply(&self.only, self.model.as_deref(), &projects, state)?;
         let (mut summary, keys) = (state.summary()?, Key::complete(&self.by));
         let mut groups = Groups::default();
         let sizes_losses = self.is_for_people && !summary.issues.is_empty();
         if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() || sizes_losses {
-            groups = Grouping { keys: &keys, query: self, projects: &projects }.fold(state)?;
+            groups = self.grouping(&keys, &projects).fold(state, self.jobs)?;
         }
         let Groups { rows: mut groups, mut total, recorded, has_untimed_usage } = groups;
         total.tally = state.tally()?.clone();
@@ -153,26 +115,16 @@ impl Query {
             overrides_prices: self.prices.as_ref().is_some_and(|it| it.overrides_built_in()),
         })
     }
-}
 
-impl Report {
-    /// The last of the summary's limits, which come from the query and not from the sources.
-    pub fn caveats(&self) -> &[&'static str] {
-        &self.summary.limits[self.summary.limits.len().saturating_sub(self.caveats)..]
-    }
-
-    /// Writes the summary as one line of JSON, with a field more for each part of the query.
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        render::json(out, self)
-    }
-
-    /// Writes a row per group, or one row for the total if there are no keys.
-    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        csv::write(out, self)
-    }
-
-    /// Writes the report for people.
-    pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
-        render::text(out, self, terminal)
+    /// What splits entries by `keys`, with this query's zone, default model and prices.
+    pub(super) fn grouping<'a>(&'a self, keys: &'a [Key], projects: &'a Projects) -> Grouping<'a> {
+        Grouping {
+            keys,
+            projects,
+            window: &self.window,
+            default_model: self.model.as_deref(),
+            prices: self.prices.as_deref(),
+            attempts_by_path: &self.attempts_by_path,
+        }
     }
 }

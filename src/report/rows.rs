@@ -1,10 +1,11 @@
 //! A report's groups as a table.
 
+use super::bar_table::{BarTable, Column, ColumnRole};
 use super::group::Group;
 use super::key::Key;
 use super::prices::Estimate;
 use super::projects::short_name;
-use super::table::{Column, Role, Table, Terminal};
+use super::table::Terminal;
 use super::text::{at_least, dollars, name, number};
 use super::{RecordedCost, Report};
 use crate::{Coverage, Tally, Tokens};
@@ -24,7 +25,7 @@ impl<'a> From<&'a Group> for Row<'a> {
 }
 
 /// The table, and whether some row has a star.
-pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
+pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
     let Report { summary, keys, total, rest, window, .. } = report;
     let mut groups: Vec<_> = report.groups.iter().collect();
     let describes = Key::describes(keys);
@@ -46,7 +47,7 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
     let mut columns = Vec::new();
     for (index, key) in keys.iter().enumerate() {
         let is_short = describes && (*key == Key::Session || terminal.width.is_some());
-        let role = if is_short { Role::Label } else { Role::Name };
+        let role = if is_short { ColumnRole::Label } else { ColumnRole::Name };
         columns.push(named(role, key.name(), index == 0, &|group| {
             let value = group.values[index].as_deref()?;
             Some(name(if is_short { report.ids.short(value) } else { value }))
@@ -59,33 +60,37 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
         // A session may have started before the window did.
         let first = if window.is_limited() { "from" } else { "started" };
         columns.extend([
-            named(Role::Label, first, false, &|group| window.format(group.first?, "%F")),
-            named(Role::Name, "project", false, &|group| Some(name(short_name(group.project()?)))),
-            named(Role::Name, "model", false, &|group| group.main_model().map(name)),
-            column(Role::Figure, "reqs", &|row| row.tally.requests().map_or("-".into(), number)),
+            named(ColumnRole::Label, first, false, &|group| window.format(group.first?, "%F")),
+            named(ColumnRole::Name, "project", false, &|group| {
+                Some(name(short_name(group.project()?)))
+            }),
+            named(ColumnRole::Name, "model", false, &|group| group.main_model().map(name)),
+            column(ColumnRole::Figure, "reqs", &|row| {
+                row.tally.requests().map_or("-".into(), number)
+            }),
         ]);
     }
     if !describes {
-        columns.push(column(Role::Detail, "reqs", &|row| {
+        columns.push(column(ColumnRole::Detail, "reqs", &|row| {
             row.tally.requests().map_or("-".into(), number)
         }));
     }
-    columns.push(column(Role::Detail, "turns", &|row| number(row.tally.turns().total())));
+    columns.push(column(ColumnRole::Detail, "turns", &|row| number(row.tally.turns().total())));
     let part = |heading, part: fn(&Tokens) -> Option<u64>| {
-        column(Role::Detail, heading, &|row| {
+        column(ColumnRole::Detail, heading, &|row| {
             at_least(part(&row.tally.tokens()), part(&row.tally.tokens_at_least()), "≥")
         })
     };
     columns.push(part("input", |tokens| tokens.input_tokens));
     columns.push(part("cached", |tokens| tokens.cached_input_tokens));
     columns.push(part("output", |tokens| tokens.output_tokens));
-    columns.push(column(Role::Figure, "tokens", &|row| {
+    columns.push(column(ColumnRole::Figure, "tokens", &|row| {
         let total = row.tally.tokens().total_tokens.map_or("unknown".into(), number);
         format!("{}{total}", if row.is_marked { "*" } else { "" })
     }));
     if total.estimate.is_some() {
         let price = |row: &Row<'_>| row.estimate.map(Estimate::cell).unwrap_or_default();
-        columns.push(column(Role::Figure, "list est.", &price));
+        columns.push(column(ColumnRole::Figure, "list est.", &price));
     }
     if groups.iter().any(|group| group.recorded_cost.is_some()) {
         let costs = groups.iter().map(|group| group.recorded_cost);
@@ -95,37 +100,10 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (Table, bool) {
             let is_part = Some(tokens) < row.tally.tokens().total_tokens;
             format!("{}{}", if is_part { "≥" } else { "" }, dollars(usd))
         };
-        columns.push(Column::new(Role::Detail, "recorded", costs.zip(&rows).map(cell)));
+        columns.push(Column::new(ColumnRole::Detail, "recorded", costs.zip(&rows).map(cell)));
     }
     // The rest is no row to compare the others with.
     let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
     let weights = weights.chain(rest.iter().map(|_| 0)).collect();
-    (Table { columns, weights }, rows.iter().any(|row| row.is_marked))
-}
-
-/// Ids in sort order, so that each can be cut to a start that no other has.
-#[derive(Debug, Default)]
-pub(super) struct Ids(Vec<String>);
-
-impl FromIterator<String> for Ids {
-    fn from_iter<T: IntoIterator<Item = String>>(ids: T) -> Self {
-        let mut ids: Vec<_> = ids.into_iter().collect();
-        ids.sort_unstable();
-        ids.dedup();
-        Self(ids)
-    }
-}
-
-impl Ids {
-    pub fn short<'a>(&self, id: &'a str) -> &'a str {
-        const SHORTEST: usize = 8;
-        let at = self.0.partition_point(|other| **other < *id);
-        let neighbours = self.0[at.saturating_sub(1)..].iter().take(3).filter(|other| *other != id);
-        let shared =
-            |other: &String| other.bytes().zip(id.bytes()).take_while(|(a, b)| a == b).count();
-        // The start of `ses_4f0a…` says nothing.
-        let least = SHORTEST + id.find('_').filter(|&at| at < SHORTEST).map_or(0, |at| at + 1);
-        let length = neighbours.map(shared).max().map_or(least, |shared| least.max(shared + 1));
-        &id[..id.ceil_char_boundary(length)]
-    }
+    (BarTable { columns, weights }, rows.iter().any(|row| row.is_marked))
 }

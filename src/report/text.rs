@@ -34,12 +34,7 @@ pub fn name(text: &str) -> String {
     }
 }
 
-/// A count with its thousands set apart.
-///
-/// ```
-/// # use truetally::report::text::number;
-/// assert_eq!([0, 999, 1000, 123456, 1234567].map(number), ["0", "999", "1,000", "123,456", "1,234,567"]);
-/// ```
+/// A count with commas between its thousands, as in `1,234,567`.
 pub fn number(count: u64) -> String {
     let mut text = count.to_string();
     for comma in (1..text.len()).rev().skip(2).step_by(3) {
@@ -122,4 +117,13 @@ pub fn json_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> 
         }
     }
     writeln!(out)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_number_has_a_comma_before_every_three_digits() {
+        let numbers = [0, 999, 1000, 123_456, 1_234_567].map(super::number);
+        assert_eq!(numbers, ["0", "999", "1,000", "123,456", "1,234,567"]);
+    }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::why::{self, Why};
-use super::{Estimate, Key, Query, Report, render, view};
+use super::{Estimate, Key, Query, Report, report_text, summary_text};
 use crate::{Coverage, Error, Options, State};
 
 const TEMPLATE: &str = include_str!("page.html");
@@ -48,7 +48,7 @@ impl Page {
     fn data(&self) -> io::Result<Value> {
         let Report { summary, window, groups, total, estimate, .. } = &self.report;
         let mut price = Vec::new();
-        render::price_note(&mut price, &self.report)?;
+        report_text::price_note(&mut price, &self.report)?;
         let rows = groups.iter().map(|group| {
             let usd = group.estimate.as_ref().and_then(Estimate::usd);
             json!([group.values, group.tally.tokens().total_tokens, usd])
@@ -60,7 +60,7 @@ impl Page {
         let mut texts: Vec<_> = texts.into_iter().collect();
         texts.sort_by_key(|&(_, index)| index);
         Ok(json!({
-            "headline": view::headline(summary),
+            "headline": summary_text::headline(summary),
             "window": window.describe(),
             "hasPrices": estimate.is_some(),
             "price": String::from_utf8_lossy(&price),

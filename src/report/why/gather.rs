@@ -6,7 +6,6 @@ use super::growth::{Growth, Step};
 use super::{SubAgent, Why, findings};
 use crate::model::{Fingerprint, Remark};
 use crate::report::group::{Charge, Group};
-use crate::report::grouping::Grouping;
 use crate::report::prices::context_size;
 use crate::report::projects::Projects;
 use crate::report::recorded::Recorder;
@@ -29,13 +28,13 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
     let projects = Projects::of(state, &query.aliases);
     let mut recorder = only.map(|_| Recorder::new(state));
     let mut runs: BTreeMap<(String, Runtime), Gathered> = BTreeMap::new();
-    Grouping { keys: &[], query, projects: &projects }.charges(state, |charge| {
+    query.grouping(&[], &projects).charges(state, |charge| {
         let Charge { entry, usage, model, .. } = *charge;
         let id = entry.run.unwrap_or_default();
         if only.is_some_and(|only| only != id) {
             return;
         }
-        let new = || Gathered { group: Group::new(query), ..Gathered::default() };
+        let new = || Gathered { group: Group::new(query.prices.is_some()), ..Gathered::default() };
         let run = runs.entry((id.to_owned(), entry.runtime)).or_insert_with(new);
         run.group.add(charge);
         run.group.describe(charge);

@@ -7,7 +7,7 @@ use console::style;
 
 use super::{Request, Why};
 use crate::Coverage;
-use crate::report::table::{Column, Role, Table, shorten};
+use crate::report::bar_table::{BarTable, Column, ColumnRole, shorten};
 use crate::report::text::{brief, count, dollars, duration, name, number, percent};
 use crate::report::{Terminal, projects};
 
@@ -93,7 +93,7 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
     findings.try_for_each(|one| writeln!(out, "{:>5}  {}", percent(one.tokens, total), one.text))
 }
 
-fn context(why: &Why) -> Table {
+fn context(why: &Why) -> BarTable {
     let mut shown: Vec<(usize, &Request)> = (1..).zip(&why.requests).collect();
     let mut changes: Vec<_> = why.requests.iter().map(|it| it.growth.unsigned_abs()).collect();
     changes.sort_unstable();
@@ -113,19 +113,19 @@ fn context(why: &Why) -> Table {
         Column::new(role, heading, shown.iter().map(|(_, request)| cell(request)))
     };
     let columns = vec![
-        Column::new(Role::Figure, "req", shown.iter().map(|(number, _)| number.to_string())),
-        column(Role::Figure, "context", |request| number(request.input_tokens)),
-        column(Role::Figure, "change", |request| {
+        Column::new(ColumnRole::Figure, "req", shown.iter().map(|(number, _)| number.to_string())),
+        column(ColumnRole::Figure, "context", |request| number(request.input_tokens)),
+        column(ColumnRole::Figure, "change", |request| {
             let sign = if request.growth < 0 { "-" } else { "+" };
             format!("{sign}{}", brief(request.growth.unsigned_abs()))
         }),
-        column(Role::Figure, "cached", |request| {
+        column(ColumnRole::Figure, "cached", |request| {
             let cached = request.cached_input_tokens;
             cached.map_or("?".into(), |cached| percent(cached, request.input_tokens))
         }),
-        column(Role::Name, "after", events),
+        column(ColumnRole::Name, "after", events),
     ];
-    Table { columns, weights: shown.iter().map(|(_, request)| request.input_tokens).collect() }
+    BarTable { columns, weights: shown.iter().map(|(_, request)| request.input_tokens).collect() }
 }
 
 /// What came between `request` and the one before it.

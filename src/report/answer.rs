@@ -1,0 +1,41 @@
+//! The answer to a query, as data. `json.rs`, `csv.rs` and `report_text.rs` each write it in one form.
+
+use super::group::Group;
+use super::key::Key;
+use super::order::Rest;
+use super::prices::Estimate;
+use super::recorded::RecordedCost;
+use super::short_ids::ShortIds;
+use super::window::TimeWindow;
+use crate::Summary;
+
+/// The answer to a [`Query`](super::Query).
+#[derive(Debug)]
+pub struct Report {
+    /// The total, and what is missing.
+    pub summary: Summary,
+    /// The key of each of a group's values.
+    pub keys: Vec<Key>,
+    /// The parts of the total, in the order and number that the query asks for.
+    pub groups: Vec<Group>,
+    /// The list price of the total, if there are prices.
+    pub estimate: Option<Estimate>,
+    /// The runtimes' own price for the usage that has one, if [`prepare`](super::Query::prepare) had it kept.
+    pub recorded_cost: Option<RecordedCost>,
+    pub(super) window: TimeWindow,
+    pub(super) total: Group,
+    pub(super) rest: Option<Rest>,
+    pub(super) ids: ShortIds,
+    pub(super) is_in_key_order: bool,
+    /// How many of the summary's limits, at their end, come of the query.
+    pub(super) caveats: usize,
+    pub(super) price_source: Option<&'static str>,
+    pub(super) overrides_prices: bool,
+}
+
+impl Report {
+    /// The last of the summary's limits, which come from the query and not from the sources.
+    pub fn caveats(&self) -> &[&'static str] {
+        &self.summary.limits[self.summary.limits.len().saturating_sub(self.caveats)..]
+    }
+}
