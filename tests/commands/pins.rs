@@ -1,6 +1,8 @@
 //! Pins what the commands print for every recording, and opens files that release 0.1.0 wrote.
 //!
-//! After a change that is meant to show, run `WRITE_PINS=1 cargo test pins` and read the diff.
+//! `pins.jsonl` has each case's figures and a hash of each output, so that git shows which cases a
+//! commit changes. `pinned-outputs.json.zst` has the outputs themselves, so that a failure shows
+//! which lines changed. After a change that is meant to show, run `WRITE_PINS=1 cargo test pins`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::{env, fs};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use similar::TextDiff;
 
 use crate::common::{codes, corpus, json, result, run, sum, truetally};
 
@@ -15,49 +18,82 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
-fn short_hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
-}
+/// A failure shows at most this many lines of the diff of each output.
+const MAX_DIFF_LINES: usize = 40;
 
-/// The figures of a case, and a hash of each output that is too long to keep.
-fn pin(case: &Value) -> Value {
-    let stdout = |words: &[&str]| {
+/// What each pinned command prints for one case, by the name of its hash in `pins.jsonl`.
+type Outputs = BTreeMap<String, String>;
+
+fn outputs(case: &Value) -> Outputs {
+    let commands: [(&str, &[&str]); 3] = [
+        ("summary", &["sum", "--json"]),
+        ("explain", &["explain", "--json", "--jobs=1"]),
+        ("export", &["export", "--items"]),
+    ];
+    let stdout = |(name, words): (&str, &[&str])| {
         let rest = ["args", "inputs"].into_iter().filter_map(|key| case[key].as_array()).flatten();
         let rest = rest.map(|word| word.as_str().unwrap());
-        truetally().current_dir(corpus("")).args(words).args(rest).output().unwrap().stdout
+        let output = truetally().current_dir(corpus("")).args(words).args(rest).output().unwrap();
+        (name.to_owned(), String::from_utf8(output.stdout).unwrap())
     };
-    let printed = stdout(&["sum", "--json"]);
-    let summary: Value = serde_json::from_slice(&printed).unwrap();
-    json!({
-        "case": case["name"],
+    commands.map(stdout).into()
+}
+
+/// The line of `pins.jsonl` for a case.
+fn pin(case: &str, outputs: &Outputs) -> String {
+    let summary: Value = serde_json::from_str(&outputs["summary"]).unwrap();
+    let mut pin = json!({
+        "case": case,
         "codes": codes(&summary),
         "digest": summary["digest"],
-        "explain": short_hash(&stdout(&["explain", "--json", "--jobs=1"])),
-        "export": short_hash(&stdout(&["export", "--items"])),
-        "summary": short_hash(&printed),
         "total": summary["usage"]["totalTokens"],
-    })
+    });
+    for (name, text) in outputs {
+        pin[name] = hex::encode(&Sha256::digest(text)[..6]).into();
+    }
+    format!("{pin}\n")
+}
+
+/// The start of a unified diff. Each JSON member gets a line, since a whole summary is only one.
+fn diff(title: &str, pinned: &str, printed: &str) -> String {
+    let [pinned, printed] = [pinned, printed].map(|text| text.replace(",\"", ",\n\""));
+    let diff = TextDiff::from_lines(&pinned, &printed);
+    let diff = diff.unified_diff().header(&format!("{title}, pinned"), title).to_string();
+    diff.split_inclusive('\n').take(MAX_DIFF_LINES).collect()
 }
 
 #[test]
 fn every_recording_prints_what_is_pinned() {
     let cases: Vec<Value> =
         serde_json::from_slice(&fs::read(corpus("cases.json")).unwrap()).unwrap();
-    let pins: Vec<_> = cases.iter().map(pin).collect();
+    let printed: Vec<_> =
+        cases.iter().map(|case| (case["name"].as_str().unwrap(), outputs(case))).collect();
+    let pins: String = printed.iter().map(|(case, outputs)| pin(case, outputs)).collect();
+    let (pins_file, outputs_file) = (fixture("pins.jsonl"), fixture("pinned-outputs.json.zst"));
     if env::var_os("WRITE_PINS").is_some() {
-        let lines: String = pins.iter().map(|pin| format!("{pin}\n")).collect();
-        fs::write(fixture("pins.jsonl"), lines).unwrap();
+        let json = serde_json::to_vec(&printed).unwrap();
+        fs::write(&outputs_file, zstd::encode_all(&json[..], 15).unwrap()).unwrap();
+        fs::write(&pins_file, &pins).unwrap();
     }
-    let pinned = fs::read_to_string(fixture("pins.jsonl")).unwrap();
-    let pinned = pinned.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let pinned: BTreeMap<_, _> = pinned.map(|pin| (pin["case"].to_string(), pin)).collect();
-    let changes = pins.iter().filter_map(|now| {
-        let before = pinned.get(&now["case"].to_string()).unwrap_or(&Value::Null);
-        (before != now).then(|| format!("-{before}\n+{now}\n"))
-    });
-    let changes: String = changes.collect();
+
+    let json = zstd::decode_all(fs::File::open(outputs_file).unwrap()).unwrap();
+    let pinned: Vec<(String, Outputs)> = serde_json::from_slice(&json).unwrap();
+    let pinned: BTreeMap<_, _> = pinned.into_iter().collect();
+    let mut changes = String::new();
+    for (case, outputs) in &printed {
+        for (name, text) in outputs {
+            let before = pinned.get(*case).map_or("", |outputs| &outputs[name]);
+            changes += &diff(&format!("{case}: {name}"), before, text);
+        }
+    }
+    changes += &diff("pins.jsonl", &fs::read_to_string(pins_file).unwrap(), &pins);
     assert!(changes.is_empty(), "{changes}If this is meant, run with WRITE_PINS=1.");
-    assert_eq!(pins.len(), pinned.len());
+}
+
+#[test]
+fn a_diff_shows_the_member_that_changed() {
+    let shown = diff("case", "{\"a\":1,\"b\":2}\n", "{\"a\":1,\"b\":3}\n");
+    assert!(shown.ends_with(" {\"a\":1,\n-\"b\":2}\n+\"b\":3}\n"), "{shown}");
 }
 
 /// The recordings from which release 0.1.0 wrote the fixtures named `corpus-v1`.
