@@ -1,4 +1,7 @@
-//! Says what one line is: an event, noise or damage.
+//! Decodes one line, and says whether it is an event, noise or damage.
+//!
+//! There are three ways to decode an object, from the cheapest on: skimming its first bytes (only
+//! with `--skim`), validating it and reading a few members from an outline, and a full parse.
 
 use super::markers;
 use super::options::Options;
@@ -7,82 +10,93 @@ use crate::json::{PADDING, Parser, Shortener, Validator, Value, is_blank};
 use crate::model::Remarks;
 use crate::runtimes::{AnyEvent, Decoded, EarlierUsage, Format};
 
-/// A first line of this length is mostly text, such as the instructions that open a rollout.
+/// Before the format is known, a line of at least this length is tried without a full parse. Such a
+/// line is mostly text, like the instructions that open a Codex rollout.
 const LONG_FIRST_LINE: usize = 2048;
 
-/// A line that is not blank.
+/// A decoded line that is not blank.
 #[derive(Debug)]
 pub(super) struct Line {
     pub(super) number: u64,
     pub(super) kind: LineKind,
-    /// Text came before the JSON.
+    /// Text came before the JSON, such as a timestamp or `data:`.
     pub(super) prefixed: bool,
-    /// The line was over the bound, so only its head was read.
+    /// The line was over the bound, so only part of it was decoded.
     pub(super) oversized: bool,
 }
 
-// A line is moved several times, and a larger one would be moved by calls to `memcpy`.
+// A `Line` is moved several times on its way to the translator. The compiler would move a larger
+// one by calls to `memcpy`.
 const _: () = assert!(size_of::<Line>() <= 128);
 
+/// What a line holds.
 #[derive(Debug)]
 pub(super) enum LineKind {
+    /// An event of the capture's format.
     Event(Decoded<AnyEvent>),
     /// Plain text, such as stderr.
     Text,
     /// Bytes that are not text.
     Binary,
     /// JSON that is no event of any format.
-    Foreign {
-        carries_usage: bool,
-    },
-    /// An event of a format other than the capture's, and what that format makes of it.
+    Foreign { carries_usage: bool },
+    /// An event of another format than the capture's, and the event as that format decodes it.
     OtherFormat(Format, Option<Box<Decoded<AnyEvent>>>),
     /// An event that is cut or damaged.
     Malformed,
-    /// A line over the bound that has no readable kind, or usage in the part that was not read.
+    /// A line over the bound whose kind cannot be read, or whose skipped bytes hold usage.
     Unread,
 }
 
-/// What is known of a long line while the rest of it streams past.
+/// What is known about a line over the bound while the rest of it streams past.
 #[derive(Debug)]
 pub(super) struct LongLine {
+    /// The kind that the line's first bytes show.
     head: LineKind,
     prefixed: bool,
+    /// The bytes so far contain a marker of a usage event.
     holds_usage: bool,
+    /// The bytes so far end with `}`. A line that ends otherwise was cut short.
     ends_in_brace: bool,
 }
 
-/// How far a line is trusted to be of the decoder's format.
+/// How firmly the decoder holds on to its format when a line looks like another format's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(super) enum Trust {
-    /// It is of another only if this one knows no such event.
+pub(super) enum FormatTrust {
+    /// The format is certain. A line is tested against other formats only if this format does not
+    /// know its type.
     Full,
-    /// It is of another if it is evidence of that. Claude Code and Gemini CLI both end with `result`.
+    /// Every line is tested against the formats of other runtimes first. Claude Code and Gemini CLI
+    /// both end with a `result` event, so a known type alone does not show who wrote the line.
     Contested,
-    /// The same, but evidence of another format of its own runtime changes the decoder's.
+    /// Only the runtime is certain. Lines of other runtimes are treated as for `Contested`, and a
+    /// line of another format of the same runtime changes the decoder's format.
     Runtime,
-    /// Evidence of another format changes the decoder's.
+    /// Nothing is certain yet, so a line of any other format changes the decoder's format.
     None,
 }
 
-/// Decodes lines. What a line is depends only on the format, which the first recognised event sets.
+/// Decodes lines. The result for a line depends only on the format, which the first recognised
+/// event sets, so the parts of one file can be decoded on several threads.
 #[derive(Debug)]
 pub(super) struct Decoder {
     pub(super) parser: Parser,
     pub(super) format: Option<Format>,
-    pub(super) trust: Trust,
+    pub(super) trust: FormatTrust,
     shortener: Shortener,
     pub(super) validator: Validator,
+    /// The usage that earlier lines reported. A line that only repeats it needs no full parse.
     earlier: EarlierUsage,
+    /// The steps of the JSON Pointer that leads to the event within each line.
     pointer: Vec<String>,
     pub(super) bound: usize,
     skim: bool,
     remarks: Remarks,
-    /// Holds the head of a long line.
+    /// A reusable buffer for the first bytes of a line over the bound.
     head: Vec<u8>,
-    /// Holds an event that a recorder wrapped as a string.
+    /// A reusable buffer for an event that a recorder wrapped as a string.
     scratch: Vec<u8>,
-    /// Holds a line that starts with text.
+    /// A reusable buffer for a copy of a line that starts with text.
     copy: Vec<u8>,
 }
 
@@ -92,7 +106,7 @@ impl Decoder {
         Self {
             parser: Parser::default(),
             format: options.format,
-            trust: Trust::Full,
+            trust: FormatTrust::Full,
             shortener: Shortener::default(),
             validator: Validator::default(),
             earlier: EarlierUsage::default(),
@@ -106,7 +120,8 @@ impl Decoder {
         }
     }
 
-    /// The kind of `padded[..len]` and whether it has a prefix, or `None` if it is blank.
+    /// Decodes the line `padded[..len]`. Returns its kind and whether text came before its JSON, or
+    /// `None` if it is blank. The parser may read the bytes after `len`, and overwrites the line.
     pub(super) fn line(&mut self, padded: &mut [u8], len: usize) -> Option<(LineKind, bool)> {
         let text = padded[..len].trim_ascii_start();
         let indent = len - text.len();
@@ -118,8 +133,8 @@ impl Decoder {
         Some((self.object(&mut padded[indent..], size), false))
     }
 
-    /// The kind of a line that starts with a brace. Its way down to the format's decoder is all
-    /// inlined, since each call would copy the event once more.
+    /// Decodes a line that starts with a brace. Every call from here down to the format's decoder
+    /// is inlined, since each real call would copy the event once more.
     #[inline(always)]
     pub(super) fn object(&mut self, padded: &mut [u8], len: usize) -> LineKind {
         let text = padded[..len].trim_ascii_end();
@@ -133,22 +148,23 @@ impl Decoder {
         }
     }
 
-    /// The event of a line that can be told from its first bytes, and hides nothing after them.
+    /// With `--skim`, returns the event that the line's first bytes show. A line whose other bytes
+    /// hold a usage marker is not skimmed, since it may be a torn line with the next one appended.
     #[inline(always)]
     fn skimmed(&self, text: &[u8]) -> Option<Decoded<AnyEvent>> {
         let format = self.format.filter(|_| self.skim && text.ends_with(b"}"))?;
         let (event, unread) = format.skim(text)?;
-        (!markers::hold_usage(unread, Some(format))).then_some(event)
+        (!markers::contain_usage(unread, Some(format))).then_some(event)
     }
 
-    /// A line that starts with text: a log prefix before an event, or noise.
+    /// Decodes a line that starts with text. It is either an event after a log prefix, or noise.
     fn prefixed(&mut self, padded: &mut [u8], len: usize) -> Option<(LineKind, bool)> {
         let text = &padded[..len];
         if is_blank(text) {
             return None;
         }
         let Some(start) = object_start(text) else { return Some((self.plain(text, None), true)) };
-        // Parsing spends the text, which is needed again if it is not JSON.
+        // Parsing overwrites the text, which is needed again if it proves not to be JSON.
         let mut copy = std::mem::take(&mut self.copy);
         text.clone_into(&mut copy);
         let parsed = self.json(&mut padded[start..], len - start);
@@ -157,13 +173,16 @@ impl Decoder {
         Some((kind, true))
     }
 
-    /// The kind of a line with no JSON, though something like an object may `start` in it.
+    /// Classifies a line that holds no valid JSON. `start` is where something like an object
+    /// begins. The line is damage if it has the remains of an event, and noise otherwise.
     fn plain(&self, text: &[u8], start: Option<usize>) -> LineKind {
         match str::from_utf8(text) {
-            _ if markers::hold_usage(text, self.format) || markers::start_a_thread(text) => {
+            _ if markers::contain_usage(text, self.format)
+                || markers::contain_thread_start(text) =>
+            {
                 LineKind::Malformed
             }
-            _ if start.is_some_and(|start| markers::open_an_event(&text[start..])) => {
+            _ if start.is_some_and(|start| markers::starts_like_event(&text[start..])) => {
                 LineKind::Malformed
             }
             Ok(text) if !text.contains('\0') => LineKind::Text,
@@ -171,7 +190,9 @@ impl Decoder {
         }
     }
 
-    /// The kind of a line that needs no tape.
+    /// Decodes a line without a full parse, if it seems to have no new usage. The validator checks
+    /// the JSON and gives an outline of its members. Returns `None` if the line must be parsed
+    /// after all.
     #[inline(always)]
     fn outlined(&mut self, padded: &[u8], len: usize) -> Option<LineKind> {
         let Self { trust, validator, earlier, remarks, .. } = self;
@@ -181,7 +202,7 @@ impl Decoder {
             None if may_skip_tape && len >= LONG_FIRST_LINE => {}
             _ => return None,
         }
-        // What a spoiled outline makes of the format is not to be trusted.
+        // If the outline proves insufficient, a format that was guessed from it must be discarded.
         let mut format = self.format;
         let kind = validator.read(
             padded,
@@ -193,11 +214,13 @@ impl Decoder {
         Some(kind)
     }
 
-    /// `None` if the text is not JSON.
+    /// Decodes `padded[..len]` as one JSON value, or returns `None` if it is not JSON.
     pub(super) fn json(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
         self.outlined(padded, len).or_else(|| self.parsed(padded, len))
     }
 
+    /// Decodes a line by a full parse. Long strings are shortened first, unless something reads
+    /// them.
     #[inline(never)]
     fn parsed(&mut self, padded: &mut [u8], len: usize) -> Option<LineKind> {
         let Self { parser, format, trust, shortener, pointer, scratch, .. } = self;
@@ -229,7 +252,7 @@ impl Decoder {
         line.map_or(LineKind::Text, |(kind, _)| kind)
     }
 
-    /// Reads the kind of a long line from its first piece.
+    /// Reads the kind of a line over the bound from its first piece.
     pub(super) fn begin_long(&mut self, piece: &[u8]) -> LongLine {
         let text = piece[..self.bound.min(HEAD_BYTES)].trim_ascii_start();
         let start = object_start(text);
@@ -245,8 +268,9 @@ impl Decoder {
         LongLine { head: kind, prefixed, holds_usage: false, ends_in_brace: false }
     }
 
+    /// Searches one `piece` of a line over the bound for usage markers, and notes how it ends.
     pub(super) fn continue_long(&self, line: &mut LongLine, piece: &[u8]) {
-        line.holds_usage = line.holds_usage || markers::hold_usage(piece, self.format);
+        line.holds_usage = line.holds_usage || markers::contain_usage(piece, self.format);
         if let Some(&last) = piece.trim_ascii_end().last() {
             line.ends_in_brace = last == b'}';
         }
@@ -258,6 +282,8 @@ impl LongLine {
         self.prefixed
     }
 
+    /// Decides what the whole line was. The event in its head counts only if the line was complete
+    /// and no usage was skipped.
     pub(super) fn finish(self, number: u64) -> Line {
         let kind = match self.head {
             LineKind::OtherFormat(format, _) => LineKind::OtherFormat(format, None),
@@ -273,14 +299,16 @@ impl LongLine {
     }
 }
 
+/// Decodes `value` as an event of `format`. If the format is unknown or not trusted, `value` may
+/// set it.
 #[inline(always)]
 fn translate(
     value: Value<'_>,
     format: &mut Option<Format>,
-    trust: Trust,
+    trust: FormatTrust,
     remarks: Remarks,
 ) -> LineKind {
-    if (trust != Trust::Full || format.is_none())
+    if (trust != FormatTrust::Full || format.is_none())
         && let Some(kind) = identify(value, format, trust)
     {
         return kind;
@@ -299,17 +327,20 @@ fn translate(
     }
 }
 
-/// Lets `value` set a `format` that is in doubt. Returns its kind if it is no event of that one.
+/// Lets `value` set a `format` that is unknown or in doubt. Returns the line's kind if that already
+/// settles it, or `None` if `value` is to be decoded as `format`.
 #[inline(never)]
-fn identify(value: Value<'_>, format: &mut Option<Format>, trust: Trust) -> Option<LineKind> {
+fn identify(value: Value<'_>, format: &mut Option<Format>, trust: FormatTrust) -> Option<LineKind> {
     match (Format::recognise(value), *format) {
-        (Some(shown), Some(own)) if trust != Trust::None && own.runtime() != shown.runtime() => {
+        (Some(shown), Some(own))
+            if trust != FormatTrust::None && own.runtime() != shown.runtime() =>
+        {
             return Some(other_format(shown, value));
         }
-        (_, Some(_)) if trust == Trust::Contested => {}
+        (_, Some(_)) if trust == FormatTrust::Contested => {}
         (shown, own) => *format = shown.or(own),
     }
-    // Any agent may start with a complaint, so that does not show the file to be no capture.
+    // Any agent may start with an `error` event, so such a line is noise and not foreign JSON.
     let is_complaint = || value.get("type").str() == Some("error") && !value.carries_token_counts();
     (format.is_none() && is_complaint()).then_some(LineKind::Text)
 }
@@ -324,13 +355,13 @@ fn other_format(format: Format, value: Value<'_>) -> LineKind {
     LineKind::OtherFormat(format, format.decode(value).map(Box::new))
 }
 
-/// One step of a JSON Pointer.
+/// Takes one `step` of a JSON Pointer, which is an index into an array or the name of a member.
 fn descend<'a>(value: Value<'a>, step: &str) -> Value<'a> {
     let element = step.parse().ok().and_then(|index| value.elements().nth(index));
     element.unwrap_or_else(|| value.get(step))
 }
 
-/// The first brace that opens a JSON object with a member.
+/// The offset of the first brace that is followed by a quote, as in `12:00:01 {"type":`.
 pub(super) fn object_start(text: &[u8]) -> Option<usize> {
     memchr::memchr_iter(b'{', text).find(|&at| text[at + 1..].trim_ascii_start().starts_with(b"\""))
 }

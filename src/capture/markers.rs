@@ -1,4 +1,7 @@
-//! Finds the signs of an event in bytes that are not parsed. Each format's spec lists its own.
+//! Searches bytes that are not parsed for the remains of an event.
+//!
+//! A marker is a short string that only an event would contain, such as the name of a token count.
+//! Each format's spec lists its own. Markers tell a torn event from harmless stderr.
 
 use std::sync::LazyLock;
 
@@ -7,22 +10,22 @@ use memchr::memmem;
 use crate::json::Word;
 use crate::runtimes::{Container, Format, FormatSpec, Marker};
 
-/// A marker, ready to be searched for.
-struct Search(Word, &'static [&'static str]);
+/// A marker that is ready to be searched for: a stem, and the endings of which one must follow it.
+struct MarkerSearch(Word, &'static [&'static str]);
 
-impl Search {
+impl MarkerSearch {
     fn occurs_in(&self, bytes: &[u8]) -> bool {
         let Self(stem, endings) = self;
         stem.occurs(bytes, |rest| endings.iter().any(|ending| rest.starts_with(ending.as_bytes())))
     }
 }
 
-/// The usage markers of each format, by its number.
-static SEARCHES: LazyLock<Vec<Vec<Search>>> = LazyLock::new(|| {
+/// The usage markers of each format, indexed by the format's discriminant.
+static SEARCHES: LazyLock<Vec<Vec<MarkerSearch>>> = LazyLock::new(|| {
     let mut searches = Vec::new();
     for &format in Format::ALL {
         searches.resize_with(format as usize, Vec::new);
-        let search = |&Marker(stem, endings)| Search(Word::new(stem), endings);
+        let search = |&Marker(stem, endings)| MarkerSearch(Word::new(stem), endings);
         searches.push(format.spec().usage_markers.iter().map(search).collect());
     }
     searches
@@ -33,26 +36,28 @@ fn specs() -> impl Iterator<Item = &'static FormatSpec> {
 }
 
 /// Whether `bytes` hold a usage event of `format`, or of any format if it is not known yet.
-pub(super) fn hold_usage(bytes: &[u8], format: Option<Format>) -> bool {
+pub(super) fn contain_usage(bytes: &[u8], format: Option<Format>) -> bool {
     match format {
         Some(format) => SEARCHES[format as usize].iter().any(|search| search.occurs_in(bytes)),
         None => SEARCHES.iter().flatten().any(|search| search.occurs_in(bytes)),
     }
 }
 
-/// Whether `bytes` hold what is left of a line that said whose the next lines are.
-pub(super) fn start_a_thread(bytes: &[u8]) -> bool {
+/// Whether `bytes` hold the remains of an event that starts a thread. Without that event, the next
+/// lines would be charged to the wrong thread.
+pub(super) fn contain_thread_start(bytes: &[u8]) -> bool {
     let mut markers = specs().flat_map(|spec| spec.thread_markers);
     markers.any(|marker| memmem::find(bytes, marker.as_bytes()).is_some())
 }
 
-/// Whether `object` opens with a key that some format writes first.
-pub(super) fn open_an_event(object: &[u8]) -> bool {
+/// Whether `object`, which starts with a brace, opens with a key that some format writes first.
+pub(super) fn starts_like_event(object: &[u8]) -> bool {
     let members = object[1..].trim_ascii_start();
     specs().flat_map(|spec| spec.openings).any(|key| members.starts_with(key.as_bytes()))
 }
 
-/// Whether a document of `format`, or of any format, has its messages under `key`.
+/// Whether a document of `format` keeps its list of messages under `key`. If the format is not
+/// known yet, any format will do.
 pub(super) fn is_list_key(key: &[u8], format: Option<Format>) -> bool {
     let has_list = |spec: &FormatSpec| matches!(spec.container, Container::Document(list) if list.as_bytes() == key);
     format.map_or_else(|| specs().any(has_list), |format| has_list(format.spec()))

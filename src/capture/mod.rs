@@ -1,11 +1,13 @@
 //! One capture, from its first byte to its last: bytes in, facts out.
 //!
-//! The [scanner] splits and decodes lines, and needs no state but the format. The [judge] takes them
-//! in order, decides what damage means, and hands each event to its format's translator.
+//! The [scanner] splits and decodes lines, and needs no state but the format. The [line
+//! policy](line_policy) takes the lines in order, decides what a bad one costs, and hands each
+//! event to its format's translator.
 
-mod judge;
 mod line;
+mod line_policy;
 mod markers;
+mod multiline;
 mod options;
 #[cfg(feature = "read")]
 mod pause;
@@ -13,10 +15,9 @@ mod rival;
 mod scanner;
 #[cfg(feature = "read")]
 mod segment;
-mod spread;
 
-use self::judge::Judge;
 use self::line::Line;
+use self::line_policy::LinePolicy;
 pub use self::options::Options;
 #[cfg(feature = "follow")]
 pub(crate) use self::scanner::LentSpare;
@@ -31,25 +32,27 @@ use crate::runtimes::Format;
 
 /// Reads one capture in chunks of any size, and gathers its facts in a [`State`].
 ///
-/// After an error the capture is spent, and every later call returns the same error.
+/// After an error the capture takes no more input, and every later call returns the same error.
 #[derive(Debug)]
 pub struct Capture {
     scanner: Scanner,
-    judge: Judge,
+    policy: LinePolicy,
     options: Options,
+    /// The filter under which the finished state is added up.
     filter: Filter,
+    /// The error that ended the reading, if one did.
     failure: Option<Error>,
 }
 
 impl Capture {
-    /// Starts on the capture that `origin` describes.
+    /// Starts reading the capture that `origin` describes.
     pub fn new(origin: Origin, options: &Options) -> Self {
-        // An audit lists the items that skimming would pass over.
+        // Audits and remarks need the lines that skimming would pass over.
         let needs_every_line =
             options.audit || options.remarks.activity || options.remarks.rate_limits;
         let options = Options { skim: options.skim && !needs_every_line, ..options.clone() };
-        let (scanner, judge) = (Scanner::new(&options), Judge::new(origin, &options));
-        Self { scanner, judge, options, filter: Filter::default(), failure: None }
+        let (scanner, policy) = (Scanner::new(&options), LinePolicy::new(origin, &options));
+        Self { scanner, policy, options, filter: Filter::default(), failure: None }
     }
 
     /// Exchanges the capture's memory with `buffers`, so that one allocation serves many files.
@@ -62,7 +65,7 @@ impl Capture {
     /// Turns on [`Options::guard_against_bombs`], for input that has proved to be compressed.
     #[cfg(feature = "read")]
     pub(crate) fn guard_against_bombs(&mut self) {
-        self.judge.guard_against_bombs = true;
+        self.policy.guard_against_bombs = true;
     }
 
     #[cfg(feature = "read")]
@@ -70,7 +73,8 @@ impl Capture {
         &self.options
     }
 
-    /// Adds the capture up under `filter`, so that a state with the same filter need not do it again.
+    /// Has the finished capture added up under `filter`. A state with the same filter can then
+    /// merge it without adding it up again.
     #[cfg(feature = "read")]
     pub(crate) fn with_filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
@@ -94,7 +98,8 @@ impl Capture {
         Ok(())
     }
 
-    /// Room for the next bytes, in the buffer where they will be decoded.
+    /// Returns room for the next bytes, in the buffer where they will be decoded. Fill it, and then
+    /// call [`commit`](Self::commit).
     pub fn spare(&mut self) -> &mut [u8] {
         self.scanner.spare()
     }
@@ -109,9 +114,9 @@ impl Capture {
     ///
     /// If `count` is more than there was room for.
     pub fn commit(&mut self, count: usize) -> Result<(), Error> {
-        self.guarded(|capture| {
+        self.unless_failed(|capture| {
             capture.scanner.commit(count);
-            capture.judge_lines()
+            capture.process_lines()
         })
     }
 
@@ -134,12 +139,12 @@ impl Capture {
         self.scanner.format()
     }
 
-    /// What the capture has turned out to be so far.
+    /// The capture's format and counts of lines, as far as it has been read.
     pub fn source(&self) -> &Source {
-        &self.judge.source
+        &self.policy.source
     }
 
-    /// Gives the next line this number, for a source whose records have numbers of their own.
+    /// Gives the next line this `number`. A database cites its rows by their `rowid` in this way.
     #[cfg(feature = "read")]
     pub(crate) fn number_next_line(&mut self, number: u64) {
         self.scanner.lines = number.saturating_sub(1);
@@ -156,13 +161,14 @@ impl Capture {
     /// Reports that the input broke off here, as a damaged compressed file does.
     #[cfg(feature = "read")]
     pub(crate) fn mark_incomplete(&mut self) {
-        self.judge.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
+        self.policy.add_damage(Code::SourceGap, Some(self.scanner.lines + 1));
     }
 
-    /// Reports that counts of tokens lie beside the capture, in a table or a folder that we do not know.
+    /// Reports that the store has token counts in a table or a folder that this release does not
+    /// know.
     #[cfg(feature = "read")]
     pub(crate) fn mark_unknown_usage(&mut self) {
-        self.judge.add_damage(Code::UnknownEvent, None);
+        self.policy.add_damage(Code::UnknownEvent, None);
     }
 
     /// Ends one file of a capture that has many, so that a torn one does not run into the next.
@@ -170,39 +176,42 @@ impl Capture {
     pub(crate) fn end_file(&mut self) -> Result<(), Error> {
         self.feed(b"\n")?;
         self.scanner.end_value();
-        self.guarded(Self::judge_lines)
+        self.unless_failed(Self::process_lines)
     }
 
-    /// The thread of a running turn that is in no state yet, as that of `codex exec` is until it ends.
+    /// The thread of a running turn that is in no state yet. A turn of `codex exec` has no id, so
+    /// it becomes a fact only when it ends.
     pub fn running(&self) -> Option<&str> {
-        self.judge.running().map(|thread| &**thread)
+        self.policy.running().map(|thread| &**thread)
     }
 
     /// The first error that was [passed over](Options::pass_over_bad_lines) since the last call.
     pub fn take_fault(&mut self) -> Option<Error> {
-        self.judge.fault.take()
+        self.policy.fault.take()
     }
 
-    /// Says that `runtime` itself writes the capture, so that no wrapper's line comes first.
+    /// Says that `runtime` itself writes the capture, so no line of a wrapper script can come
+    /// first.
     #[cfg(feature = "follow")]
     pub(crate) fn expect(&mut self, runtime: crate::Runtime) {
-        self.judge.expected = Some(runtime);
+        self.policy.expected = Some(runtime);
     }
 
-    /// A format that was taken for the agent's, with the line since which it seems to be a tool's.
+    /// A format that was first taken for the agent's and now seems to be a tool's output, with the
+    /// line that showed this.
     #[cfg(feature = "follow")]
-    pub(crate) fn ousted(&self) -> Option<(Format, u64)> {
-        self.judge.ousted
+    pub(crate) fn rejected_format(&self) -> Option<(Format, u64)> {
+        self.policy.rejected_format
     }
 
     /// Hands over the facts gathered since the last call, to be merged into a live state.
     ///
-    /// They hold whatever comes later. Only [`finish`](Self::finish) adds facts that depend on the
-    /// capture ending where it does.
+    /// These facts stay true whatever lines come later. Only [`finish`](Self::finish) adds facts
+    /// that depend on where the capture ends, such as an unfinished turn.
     pub fn take(&mut self) -> State {
-        let mut state = std::mem::take(&mut self.judge.state);
-        self.judge.state.audit = state.audit;
-        state.add_source(self.judge.source.clone());
+        let mut state = std::mem::take(&mut self.policy.state);
+        self.policy.state.audit = state.audit;
+        state.add_source(self.policy.source.clone());
         state
     }
 
@@ -220,7 +229,7 @@ impl Capture {
     /// As for [`finish`](Self::finish).
     pub fn ending(&self) -> Result<State, Error> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        settled(self.judge.clone().end(Vec::new(), &self.filter)?)
+        settled(self.policy.clone().end(Vec::new(), &self.filter)?)
     }
 
     /// The [`ending`](Self::ending), plus a `malformed-line` gap if a line or a value is only half
@@ -230,27 +239,28 @@ impl Capture {
         if !(self.scanner.is_in_line || self.scanner.is_in_value()) {
             return self.ending();
         }
-        let mut judge = self.judge.clone();
-        judge.is_at_end = true;
-        judge.add_damage(Code::MalformedLine, Some(self.scanner.lines + 1));
-        judge.end(Vec::new(), &self.filter)
+        let mut policy = self.policy.clone();
+        policy.is_at_end = true;
+        policy.add_damage(Code::MalformedLine, Some(self.scanner.lines + 1));
+        policy.end(Vec::new(), &self.filter)
     }
 
     /// Ends the capture, and returns the facts that were not [taken](Self::take) yet.
     ///
     /// # Errors
     ///
-    /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum overflows.
+    /// As for [`feed`](Self::feed), and if no event was recognised or the capture's own sum
+    /// overflows.
     pub fn finish(self) -> Result<State, Error> {
         settled(self.into_facts()?)
     }
 
     /// Takes in a last line that has no newline. Nothing may be fed after it.
     pub(crate) fn end_input(&mut self) -> Result<(), Error> {
-        self.guarded(|capture| {
+        self.unless_failed(|capture| {
             capture.scanner.close();
-            capture.judge.is_at_end = true;
-            capture.judge_lines()
+            capture.policy.is_at_end = true;
+            capture.process_lines()
         })
     }
 
@@ -259,20 +269,20 @@ impl Capture {
     pub(crate) fn into_facts(mut self) -> Result<State, Error> {
         self.end_input()?;
         let threads =
-            if self.options.states_reach { self.judge.state.thread_keys() } else { Vec::new() };
-        self.judge.end(threads, &self.filter)
+            if self.options.states_reach { self.policy.state.thread_keys() } else { Vec::new() };
+        self.policy.end(threads, &self.filter)
     }
 
-    /// A decoder for a later run of whole lines, which may work on another thread.
+    /// Makes a decoder for a later run of whole lines, which can work on another thread.
     ///
-    /// There is none until the format is known, or while an array or an indented value is open.
+    /// Returns `None` until the format is known, and while an array or an indented value is open.
     #[cfg(feature = "read")]
     pub(crate) fn segment(&self) -> Option<Segment> {
         self.scanner.fork(&self.options).map(Segment::new)
     }
 
-    /// Whether an array or an indented value is open. The next lines must then be fed to the capture
-    /// itself, since a [segment](Self::segment) would not understand them.
+    /// Whether an array or an indented value is open. The next lines must then be fed to the
+    /// capture itself, since a [segment](Self::segment) would not understand them.
     #[cfg(feature = "read")]
     pub(crate) fn is_in_value(&self) -> bool {
         self.scanner.is_in_value()
@@ -289,65 +299,74 @@ impl Capture {
     /// If the capture or the segment ends in the middle of a line.
     #[cfg(feature = "read")]
     pub(crate) fn append(&mut self, segment: &mut Segment) -> Result<(), Error> {
-        self.guarded(|capture| {
-            // Blank lines at the start wait until it is known what ends a line.
+        self.unless_failed(|capture| {
+            // The scanner holds back leading blank lines until it knows whether a lone carriage
+            // return ends a line. They must be counted before the segment's lines.
             capture.scanner.knows_line_ends = true;
-            capture.judge_lines()?;
+            capture.process_lines()?;
             let whole = capture.scanner.is_between_lines() && segment.scanner.is_between_lines();
             assert!(whole, "a segment must start and end between lines");
             let (before, format) = (capture.scanner.lines, capture.format());
             capture.scanner.lines += std::mem::take(&mut segment.scanner.lines);
             let mut lines = segment.lines.drain(..);
             lines.try_for_each(|line| {
-                capture.judge.line(Line { number: before + line.number, ..line }, format)
+                capture.policy.line(Line { number: before + line.number, ..line }, format)
             })
         })
     }
 
-    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+    /// Runs `work` unless the capture has failed before, and remembers its error.
+    fn unless_failed(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if self.failure.is_none() {
             self.failure = work(self).err();
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn judge_lines(&mut self) -> Result<(), Error> {
+    /// Passes every line that the scanner has ready to the line policy.
+    fn process_lines(&mut self) -> Result<(), Error> {
         let may_change_format = self.options.pass_over_bad_lines && self.options.format.is_none();
         while let Some(line) = self.scanner.next_line() {
             if may_change_format {
-                self.judge_contested(line)?;
+                self.process_contested_line(line)?;
             } else {
-                self.judge.line(line, self.scanner.format())?;
+                self.policy.line(line, self.scanner.format())?;
             }
         }
-        // A line that is over the bound may never end.
+        // A line over the bound may never end, so a strict reading refuses it without waiting for
+        // its newline.
         if self.options.strict && self.scanner.is_in_long_event() {
-            return Err(self.judge.refuse_long_line(self.scanner.lines + 1));
+            return Err(self.policy.refuse_long_line(self.scanner.lines + 1));
         }
         Ok(())
     }
 
-    /// Judges a line of a stream that another format may yet take over.
+    /// Processes a line of a stream whose format may still change, as `rival.rs` describes.
     #[inline(never)]
-    fn judge_contested(&mut self, mut line: Line) -> Result<(), Error> {
-        let rival = self.judge.contest(&mut line);
-        self.judge.line(line, rival.or(self.scanner.format()))?;
-        self.scanner.hold_format(self.judge.source.format, self.judge.trust());
+    fn process_contested_line(&mut self, mut line: Line) -> Result<(), Error> {
+        let rival = self.policy.switch_format_if_shown(&mut line);
+        self.policy.line(line, rival.or(self.scanner.format()))?;
+        self.scanner.hold_format(self.policy.source.format, self.policy.trust());
         Ok(())
     }
 }
 
+/// Adds up a finished capture, which shows whether its own sum overflows.
 fn settled(mut state: State) -> Result<State, Error> {
     state.settle(true).map(|()| state)
 }
 
 impl State {
-    /// The state of a capture that is set aside: it knows nothing but the gap that `error` leaves.
+    /// The state of a capture that is set aside because of `error`. It holds only a gap with the
+    /// error's code.
     pub fn set_aside(origin: Origin, error: &Error) -> Self {
-        let mut judge = Judge::new(origin, &Options::default());
-        judge.add_damage(error.code, error.line);
-        judge.state.add_source(judge.source);
-        judge.state
+        let mut policy = LinePolicy::new(origin, &Options::default());
+        policy.add_damage(error.code, error.line);
+        policy.state.add_source(policy.source);
+        policy.state
     }
 }
 

@@ -8,33 +8,34 @@ use crate::runtimes::Format;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Options {
-    /// The format. Without one, the first recognised event decides.
+    /// The capture's format. Without one, the first recognised event decides.
     pub format: Option<Format>,
     /// A JSON Pointer to the event within each line, for captures that a recorder wrapped.
     pub pointer: Option<String>,
     /// The most bytes of one event that are held or decoded.
     pub max_event_bytes: usize,
-    /// Make malformed lines, oversized lines and invalid usage errors instead of gaps.
+    /// Malformed lines, oversized lines and invalid usage are errors instead of gaps.
     pub strict: bool,
-    /// Decode only the lines that can matter. The others are not validated.
+    /// Only lines that can affect usage are decoded. The others are not even validated.
     pub skim: bool,
-    /// Keep items, and every observation that does not count, for [`State::entries`](crate::State::entries).
+    /// Items, and observations that do not count, are kept for
+    /// [`State::entries`](crate::State::entries).
     pub audit: bool,
-    /// Keep each thread's git remote or folder.
+    /// Each thread's git remote or folder is kept.
     pub projects: bool,
-    /// What to keep for reports besides usage.
+    /// The remarks to keep besides usage, such as tool names and rate limits.
     pub remarks: Remarks,
-    /// Refuse the capture once it has 100,000 turns, readings or gaps without an id of their own.
-    /// Each takes memory, and a small compressed file can hold any number of them.
+    /// The capture is refused once it has 100,000 turns, readings or gaps without an id of their
+    /// own. Each takes memory, and a small compressed file can hold any number of them.
     pub guard_against_bombs: bool,
-    /// Make a line that would be an error a gap, and go on with the next. A budget depends on this:
-    /// no line that an agent's tools print may end the counting. [`Capture::take_fault`] gives the
-    /// error.
+    /// A line that would be an error becomes a gap, and reading goes on. A budget depends on this,
+    /// since no line that an agent's tools print may end the counting. [`Capture::take_fault`]
+    /// gives the error.
     ///
     /// [`Capture::take_fault`]: crate::Capture::take_fault
     pub pass_over_bad_lines: bool,
-    /// Keep how far the capture was read. In a merge, that closes the `malformed-line` of a state or
-    /// an export that was made while the capture's last line was half written.
+    /// The state records how far the capture was read. In a merge, that closes the `malformed-line`
+    /// of a state or an export that was made while the capture's last line was half written.
     pub states_reach: bool,
 }
 

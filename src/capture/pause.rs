@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::judge::{Judge, with_source};
-use super::scanner::Bookmark;
+use super::line_policy::{LinePolicy, with_source};
+use super::scanner::ScannerPosition;
 use super::{Capture, Options};
 use crate::model::Origin;
 use crate::reconcile::{AsJson, Filter, Packed, Source, State};
@@ -35,20 +35,20 @@ impl Capture {
     /// `None` within a line or a value, and after a fault.
     pub(crate) fn pause(&mut self) -> Option<Vec<u8>> {
         let is_sound =
-            self.failure.is_none() && self.judge.fault.is_none() && !self.judge.has_broken_off();
-        let bookmark = self.scanner.bookmark().filter(|_| is_sound)?;
+            self.failure.is_none() && self.policy.fault.is_none() && !self.policy.has_broken_off();
+        let position = self.scanner.position().filter(|_| is_sound)?;
         let findings =
-            Findings { facts: Packed::of(&self.judge.state), ending: self.packed_ending() };
-        postcard::to_stdvec(&(findings, bookmark, AsJson(&self.judge))).ok()
+            Findings { facts: Packed::of(&self.policy.state), ending: self.packed_ending() };
+        postcard::to_stdvec(&(findings, position, AsJson(&self.policy))).ok()
     }
 
     fn packed_ending(&mut self) -> Option<(AsJson<Source>, Packed<'static>)> {
-        let facts = std::mem::take(&mut self.judge.state);
-        let ending = self.judge.clone();
-        self.judge.state = facts;
+        let facts = std::mem::take(&mut self.policy.state);
+        let ending = self.policy.clone();
+        self.policy.state = facts;
         // `follow` states no reach, but `sum` may be the one to read this.
         let states_reach = self.options.states_reach || ending.database.is_none();
-        let threads = if states_reach { self.judge.state.thread_keys() } else { Vec::new() };
+        let threads = if states_reach { self.policy.state.thread_keys() } else { Vec::new() };
         let ending = ending.end(threads, &Filter::default()).ok()?;
         let source = Source { origin: Arc::default(), ..ending.sources().next()?.clone() };
         Some((AsJson(source), Packed::of(&ending)))
@@ -57,13 +57,16 @@ impl Capture {
     /// Makes a new capture go on from where one was `paused` by this same build, under the same
     /// options and origin. If that fails, it is still new.
     pub(crate) fn resume(&mut self, paused: &[u8]) -> Option<()> {
-        let (findings, bookmark, AsJson(mut judge)): (Findings<'_>, Bookmark, AsJson<Judge>) =
-            postcard::from_bytes(paused).ok()?;
-        let origin = self.judge.source.origin.clone();
-        findings.facts.unpack(&origin, &mut judge.state)?;
-        judge.set_origin(origin);
-        self.scanner.go_to(bookmark);
-        self.judge = judge;
+        let (findings, position, AsJson(mut policy)): (
+            Findings<'_>,
+            ScannerPosition,
+            AsJson<LinePolicy>,
+        ) = postcard::from_bytes(paused).ok()?;
+        let origin = self.policy.source.origin.clone();
+        findings.facts.unpack(&origin, &mut policy.state)?;
+        policy.set_origin(origin);
+        self.scanner.restore_position(position);
+        self.policy = policy;
         Some(())
     }
 

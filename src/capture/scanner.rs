@@ -1,19 +1,23 @@
-//! Bytes to decoded lines.
+//! Turns a capture's bytes into decoded lines.
+//!
+//! Nearly every line is one short object, which goes straight to the [`Decoder`]. A value that
+//! spans lines goes through the [`MultilineValue`]. A line over the bound arrives in pieces, and is
+//! read as [`LongLineMode`] describes.
 
 #[cfg(feature = "read")]
 use bytes::BytesMut;
 
-use super::line::{Decoder, Line, LineKind, LongLine, Trust, object_start};
+use super::line::{Decoder, FormatTrust, Line, LineKind, LongLine, object_start};
+use super::multiline::{BYTE_ORDER_MARK, DATA, MultilineValue, opens_array, unindented};
 use super::options::Options;
-use super::spread::{BYTE_ORDER_MARK, DATA, Spread, opens_array, unindented};
 use crate::json::{Frame, OVERLAP, Splitter};
 use crate::runtimes::Format;
 
-/// What a stream of server-sent events starts with.
+/// The fields with which a stream of server-sent events can start.
 const SSE_FIELDS: [&[u8]; 5] = [DATA, b"event:", b"id:", b"retry:", b":"];
 
-/// One of those comes within this many bytes, after any white space.
-const TELLING_BYTES: usize = 256;
+/// If none of [`SSE_FIELDS`] comes within this many bytes, the input is not server-sent events.
+const SSE_DETECTION_BYTES: usize = 256;
 
 /// The memory in which lines are split and parsed. A worker that reads many captures hands it from
 /// one to the next.
@@ -43,21 +47,27 @@ impl LentSpare {
 
 /// How a line that is over the bound is being read.
 #[derive(Debug)]
-enum Long {
-    /// By its head alone.
+enum LongLineMode {
+    /// The line's first bytes give its kind, and the rest is only searched for usage markers.
     Head(LongLine),
-    /// Whole, with its payload left out. The head stands by in case the line is of no format.
+    /// The whole line goes through the condenser, which drops its long strings. This suits a format
+    /// whose usage comes after the payload. While the format is unknown, `head` is the fallback for
+    /// a line that matches no format. `may_go_on` says that the value may continue in the next
+    /// line.
     Condensed { head: Option<LongLine>, may_go_on: bool },
 }
 
-/// A splitter and a decoder, joined.
+/// Splits bytes into lines and decodes them. Fill [`spare`](Self::spare), call
+/// [`commit`](Self::commit), and then call [`next_line`](Self::next_line) until it returns `None`.
 #[derive(Debug)]
 pub(super) struct Scanner {
     splitter: Splitter,
     decoder: Decoder,
-    spread: Spread,
-    long_line: Option<Long>,
-    /// The first bytes have shown whether these are server-sent events.
+    multiline: MultilineValue,
+    /// The line over the bound that is being read, if there is one.
+    long_line: Option<LongLineMode>,
+    /// The first bytes have shown whether the input is server-sent events, in which a lone carriage
+    /// return ends a line. No line is handed out before that is known.
     pub(super) knows_line_ends: bool,
     is_closed: bool,
     /// At the start of a file, this many bytes may still prove to be a byte-order mark. They wait
@@ -69,19 +79,20 @@ pub(super) struct Scanner {
     /// While the spare room is on loan, this is the front of the buffer, with the unfinished line.
     #[cfg(feature = "follow")]
     kept_front: Option<BytesMut>,
-    /// A copy of a `data:` line, since parsing spends the line and the next one may continue it.
+    /// A copy of the current `data:` line. Parsing overwrites the line, and the next line may
+    /// continue its value.
     data: Vec<u8>,
     /// How many lines have ended.
     pub(super) lines: u64,
 }
 
-/// All that a scanner remembers from one line to the next, unless a value is open.
+/// All that a scanner remembers from one line to the next. The cache stores this.
 #[cfg(feature = "read")]
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) struct Bookmark {
+pub(super) struct ScannerPosition {
     lines: u64,
     format: Option<Format>,
-    trust: Trust,
+    trust: FormatTrust,
     possible_mark: Option<usize>,
     knows_line_ends: bool,
     splits_at_returns: bool,
@@ -90,9 +101,9 @@ pub(super) struct Bookmark {
 
 #[cfg(feature = "read")]
 impl Scanner {
-    /// There is none within a line or a value.
-    pub(super) fn bookmark(&mut self) -> Option<Bookmark> {
-        (self.is_between_lines() && !self.is_in_value()).then_some(Bookmark {
+    /// The scanner's position, or `None` in the middle of a line or a value.
+    pub(super) fn position(&mut self) -> Option<ScannerPosition> {
+        (self.is_between_lines() && !self.is_in_value()).then_some(ScannerPosition {
             lines: self.lines,
             format: self.decoder.format,
             trust: self.decoder.trust,
@@ -103,14 +114,14 @@ impl Scanner {
         })
     }
 
-    pub(super) fn go_to(&mut self, bookmark: Bookmark) {
-        self.lines = bookmark.lines;
-        self.decoder.format = bookmark.format;
-        self.decoder.trust = bookmark.trust;
-        self.possible_mark = bookmark.possible_mark;
-        self.knows_line_ends = bookmark.knows_line_ends;
-        self.splitter.splits_at_returns = bookmark.splits_at_returns;
-        self.splitter.after_return = bookmark.after_return;
+    pub(super) fn restore_position(&mut self, position: ScannerPosition) {
+        self.lines = position.lines;
+        self.decoder.format = position.format;
+        self.decoder.trust = position.trust;
+        self.possible_mark = position.possible_mark;
+        self.knows_line_ends = position.knows_line_ends;
+        self.splitter.splits_at_returns = position.splits_at_returns;
+        self.splitter.after_return = position.after_return;
     }
 
     /// Checks the next bytes for a byte-order mark, unless they continue a line.
@@ -151,7 +162,7 @@ impl Scanner {
         Self {
             splitter: Splitter::new(options.max_event_bytes),
             decoder: Decoder::new(options),
-            spread: Spread::new(options.max_event_bytes),
+            multiline: MultilineValue::new(options.max_event_bytes),
             long_line: None,
             knows_line_ends: false,
             is_closed: false,
@@ -165,11 +176,12 @@ impl Scanner {
         }
     }
 
-    /// A scanner for later lines of the same capture, once those can be decoded on their own.
+    /// Makes a scanner for later lines of the same capture. Returns `None` while those lines depend
+    /// on earlier ones: before the format is known, and within a value.
     #[cfg(feature = "read")]
     pub(super) fn fork(&self, options: &Options) -> Option<Self> {
         let format =
-            self.format().filter(|_| self.possible_mark.is_none() && !self.spread.is_open())?;
+            self.format().filter(|_| self.possible_mark.is_none() && !self.multiline.is_open())?;
         let mut scanner = Self { possible_mark: None, knows_line_ends: true, ..Self::new(options) };
         scanner.decoder.format = Some(format);
         scanner.splitter.splits_at_returns = self.splitter.splits_at_returns;
@@ -187,15 +199,16 @@ impl Scanner {
         self.decoder.format
     }
 
-    /// Decodes the next lines as `format`, if it has earned any `trust`.
-    pub(super) fn hold_format(&mut self, format: Option<Format>, trust: Trust) {
-        self.decoder.format = format.filter(|_| trust != Trust::None).or(self.decoder.format);
+    /// Tells the decoder which `format` the line policy has chosen, and how far to `trust` it. With
+    /// no trust, the decoder keeps its own guess.
+    pub(super) fn hold_format(&mut self, format: Option<Format>, trust: FormatTrust) {
+        self.decoder.format = format.filter(|_| trust != FormatTrust::None).or(self.decoder.format);
         self.decoder.trust = trust;
     }
 
     /// Whether the unfinished line is known to hold an event that is over the bound.
     pub(super) fn is_in_long_event(&self) -> bool {
-        matches!(self.long_line, Some(Long::Head(_))) || self.spread.is_oversized()
+        matches!(self.long_line, Some(LongLineMode::Head(_))) || self.multiline.is_oversized()
     }
 
     #[cfg(feature = "read")]
@@ -206,14 +219,15 @@ impl Scanner {
     /// Whether a value or an array goes on in the next line.
     #[cfg(feature = "read")]
     pub(super) fn is_in_value(&self) -> bool {
-        self.spread.is_open()
+        self.multiline.is_open()
     }
 
     pub(super) fn spare(&mut self) -> &mut [u8] {
         &mut self.splitter.spare()[self.possible_mark.unwrap_or(0)..]
     }
 
-    /// Takes in `count` bytes of the spare room.
+    /// Takes in the first `count` bytes of the spare room. The first bytes of the input also decide
+    /// whether it is server-sent events.
     pub(super) fn commit(&mut self, count: usize) {
         let count = self.strip_byte_order_mark(count);
         self.splitter.commit(count);
@@ -223,12 +237,12 @@ impl Scanner {
         }
         if !self.knows_line_ends {
             let pending = self.splitter.pending();
-            let start = unindented(&pending[..pending.len().min(TELLING_BYTES)]);
+            let start = unindented(&pending[..pending.len().min(SSE_DETECTION_BYTES)]);
             let is_sse = SSE_FIELDS.iter().any(|field| start.starts_with(field));
             self.knows_line_ends = is_sse
                 || start.len() >= "event:".len()
                 || start.contains(&b'\n')
-                || pending.len() >= TELLING_BYTES;
+                || pending.len() >= SSE_DETECTION_BYTES;
             self.splitter.splits_at_returns = is_sse;
         }
     }
@@ -250,13 +264,13 @@ impl Scanner {
         start.len()
     }
 
-    /// Gives up whatever value is open.
+    /// Reports any open value as damage, because the file that held it has ended.
     #[cfg(feature = "read")]
     pub(super) fn end_value(&mut self) {
-        self.spread.close(self.lines);
+        self.multiline.close(self.lines);
     }
 
-    /// Ends the input.
+    /// Ends the input, so that a last line without a newline is handed out too.
     pub(super) fn close(&mut self) {
         #[cfg(feature = "follow")]
         self.take_back_spare(None);
@@ -273,15 +287,16 @@ impl Scanner {
             return None;
         }
         loop {
-            if !self.spread.ready.is_empty() {
-                return self.spread.ready.pop_front();
+            if !self.multiline.ready.is_empty() {
+                return self.multiline.ready.pop_front();
             }
-            let Self { splitter, decoder, spread, long_line, data, lines, .. } = self;
+            let Self { splitter, decoder, multiline, long_line, data, lines, .. } = self;
             match splitter.next_frame() {
                 Some(Frame::Line { padded, len }) => {
                     *lines += 1;
                     // Nearly every line is one whole object.
-                    if len > 1 && matches!(padded, [b'{', b'"' | b'}', ..]) && !spread.is_open() {
+                    if len > 1 && matches!(padded, [b'{', b'"' | b'}', ..]) && !multiline.is_open()
+                    {
                         let kind = decoder.object(padded, len);
                         return Some(Line {
                             number: *lines,
@@ -290,57 +305,59 @@ impl Scanner {
                             oversized: false,
                         });
                     }
-                    if len > 0 || spread.is_open() {
-                        other_line(padded, len, *lines, decoder, spread, data);
+                    if len > 0 || multiline.is_open() {
+                        read_other_line(padded, len, *lines, decoder, multiline, data);
                     }
                 }
                 Some(Frame::Piece { bytes, last }) => {
-                    piece(bytes, *lines + 1, long_line, decoder, spread);
+                    read_piece(bytes, *lines + 1, long_line, decoder, multiline);
                     if last {
                         *lines += 1;
-                        end_long_line(long_line.take(), *lines, decoder, spread);
+                        end_long_line(long_line.take(), *lines, decoder, multiline);
                     }
                 }
-                None if self.is_closed && spread.is_open() => spread.close(*lines),
+                None if self.is_closed && multiline.is_open() => multiline.close(*lines),
                 None => return None,
             }
         }
     }
 }
 
-/// Reads a line that may be part of a longer value.
-fn other_line(
+/// Reads a line that is not simply one object: part of an indented value or an array, a `data:`
+/// field, an event after a log prefix, or noise. The results are queued in `multiline`.
+fn read_other_line(
     padded: &mut [u8],
     len: usize,
     number: u64,
     decoder: &mut Decoder,
-    spread: &mut Spread,
+    multiline: &mut MultilineValue,
     data: &mut Vec<u8>,
 ) {
     let line = &padded[..len];
     let text = unindented(line).trim_ascii_end();
-    let mut part = spread.is_open().then(|| spread.continuation(line)).flatten();
+    let mut part = multiline.is_open().then(|| multiline.continuation(line)).flatten();
     if part.is_none() && (text == b"{" || opens_array(text)) {
-        spread.begin(false);
+        multiline.begin(false);
         part = Some(text);
     }
     if let Some(part) = part {
-        spread.feed(part, number, decoder);
-        return spread.end_line(number, true, decoder);
+        multiline.feed(part, number, decoder);
+        return multiline.end_line(number, true, decoder);
     }
     data.clear();
-    // A field starts its line. An error that Bun prints has an indented `data: {`.
+    // A real `data:` field starts its line. Bun prints errors with an indented `data: {`, which
+    // must not open a value.
     let json = text.strip_prefix(DATA).filter(|_| !line.starts_with(b" "));
     let json = json.map(<[u8]>::trim_ascii_start);
     data.extend_from_slice(json.filter(|json| json.starts_with(b"{")).unwrap_or_default());
     match decoder.line(padded, len) {
         Some((LineKind::Malformed | LineKind::Text, _)) if is_unfinished(data) => {
-            spread.begin(true);
-            spread.feed(data, number, decoder);
-            spread.end_line(number, true, decoder);
+            multiline.begin(true);
+            multiline.feed(data, number, decoder);
+            multiline.end_line(number, true, decoder);
         }
         Some((kind, prefixed)) => {
-            spread.ready.push_back(Line { number, kind, prefixed, oversized: false })
+            multiline.ready.push_back(Line { number, kind, prefixed, oversized: false })
         }
         None => {}
     }
@@ -351,69 +368,80 @@ fn is_unfinished(json: &[u8]) -> bool {
     json == b"{" || object_start(json) == Some(0)
 }
 
-fn piece(
+/// Reads the next piece of a line over the bound. Each piece after the first repeats the last
+/// [`OVERLAP`] bytes, so that no marker is cut in two.
+fn read_piece(
     bytes: &[u8],
     number: u64,
-    long_line: &mut Option<Long>,
+    long_line: &mut Option<LongLineMode>,
     decoder: &mut Decoder,
-    spread: &mut Spread,
+    multiline: &mut MultilineValue,
 ) {
     let (long, fresh) = match long_line {
         Some(long) => (long, bytes.get(OVERLAP..).unwrap_or_default()),
         None => {
-            // How much more than the bound the piece has depends on the chunks.
+            // The first piece is longer than the bound by an amount that depends on the chunks, so
+            // only the bytes within the bound may decide anything.
             let start = &bytes[..decoder.bound];
-            let (long, json) = begin_long_line(start, decoder, spread);
+            let (long, json) = begin_long_line(start, decoder, multiline);
             (long_line.insert(long), &bytes[start.len() - json.len()..])
         }
     };
-    if let Long::Head(head) | Long::Condensed { head: Some(head), .. } = long {
+    if let LongLineMode::Head(head) | LongLineMode::Condensed { head: Some(head), .. } = long {
         decoder.continue_long(head, bytes);
     }
-    if let Long::Condensed { head, .. } = long {
-        spread.feed(fresh, number, decoder);
+    if let LongLineMode::Condensed { head, .. } = long {
+        multiline.feed(fresh, number, decoder);
         if head.is_some() && decoder.format.is_none() {
-            spread.ready.retain(|line| line.number != number);
+            multiline.ready.retain(|line| line.number != number);
         }
     }
 }
 
-/// Chooses how to read a long line by its start, and returns the JSON with which that ends.
+/// Chooses how to read a line over the bound from its first `piece`. Also returns the end of the
+/// piece that is JSON for the condenser, which is empty if only the head is read.
 fn begin_long_line<'a>(
     piece: &'a [u8],
     decoder: &mut Decoder,
-    spread: &mut Spread,
-) -> (Long, &'a [u8]) {
+    multiline: &mut MultilineValue,
+) -> (LongLineMode, &'a [u8]) {
     let text = unindented(piece);
-    let mut json = spread.is_open().then(|| spread.continuation(piece)).flatten();
+    let mut json = multiline.is_open().then(|| multiline.continuation(piece)).flatten();
     if json.is_none() && opens_array(text) {
-        spread.begin(false);
+        multiline.begin(false);
         json = Some(text);
     }
     if let Some(json) = json {
-        return (Long::Condensed { head: None, may_go_on: true }, json);
+        return (LongLineMode::Condensed { head: None, may_go_on: true }, json);
     }
     let head = decoder.begin_long(piece);
     let needs_tail = decoder.format.is_none_or(|format| format.spec().has_usage_after_payload);
     match object_start(text).filter(|_| needs_tail) {
         Some(start) => {
-            spread.begin(head.is_prefixed());
+            multiline.begin(head.is_prefixed());
             let head = decoder.format.is_none().then_some(head);
-            (Long::Condensed { head, may_go_on: false }, &text[start..])
+            (LongLineMode::Condensed { head, may_go_on: false }, &text[start..])
         }
-        None => (Long::Head(head), &[]),
+        None => (LongLineMode::Head(head), &[]),
     }
 }
 
-fn end_long_line(long_line: Option<Long>, number: u64, decoder: &mut Decoder, spread: &mut Spread) {
+/// Queues the result for a line over the bound. If condensing it showed no format, its head decides
+/// its kind instead.
+fn end_long_line(
+    long_line: Option<LongLineMode>,
+    number: u64,
+    decoder: &mut Decoder,
+    multiline: &mut MultilineValue,
+) {
     let head = match long_line {
-        Some(Long::Head(head)) => Some(head),
-        Some(Long::Condensed { head, may_go_on }) => {
-            spread.end_line(number, may_go_on, decoder);
+        Some(LongLineMode::Head(head)) => Some(head),
+        Some(LongLineMode::Condensed { head, may_go_on }) => {
+            multiline.end_line(number, may_go_on, decoder);
             let head = head.filter(|_| decoder.format.is_none());
-            head.inspect(|_| spread.ready.retain(|line| line.number != number))
+            head.inspect(|_| multiline.ready.retain(|line| line.number != number))
         }
         None => None,
     };
-    spread.ready.extend(head.map(|head| head.finish(number)));
+    multiline.ready.extend(head.map(|head| head.finish(number)));
 }

@@ -3,7 +3,8 @@
 use super::line::Line;
 use super::scanner::Scanner;
 
-/// A run of whole lines that is decoded apart from its [`Capture`]. Appending empties it for reuse.
+/// A run of whole lines that is decoded apart from its [`Capture`](super::Capture). Appending it to
+/// the capture empties it for reuse.
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(super) scanner: Scanner,
@@ -15,7 +16,7 @@ impl Segment {
         Self { scanner, lines: Vec::new() }
     }
 
-    /// Room for the next bytes.
+    /// Returns room for the next bytes.
     pub fn spare(&mut self) -> &mut [u8] {
         self.scanner.spare()
     }

@@ -1,4 +1,4 @@
-//! Counts bytes that the caller brings, from any number of sources at once.
+//! Counts bytes that the caller feeds in, from any number of sources at once.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -37,22 +37,26 @@ const CANNOT_GO_ON: &str = "A saved state has a stream of this name, and cannot 
 pub struct Reconciler {
     request: Arc<Request>,
     counted: Arc<Mutex<Counted>>,
-    /// How many captures were begun, which gives the next its place in order.
+    /// How many captures were begun. This number gives the next capture its place in the order.
     begun: Arc<AtomicU32>,
 }
 
+/// What the clones of a reconciler share.
 #[derive(Default)]
 struct Counted {
-    /// The facts that hold however the open sources go on.
+    /// The facts that stay true whatever the open sources bring next.
     state: State,
+    /// The sources that have been fed and not ended, by name.
     open: BTreeMap<String, OpenSource>,
-    /// The names of the captures in merged states.
+    /// The names of the captures in merged states. No stream may be fed under one of these names.
     merged: HashSet<String>,
 }
 
+/// A capture that the caller is still feeding.
 struct OpenSource {
     capture: Capture,
 
+    /// The capture has had an error, whose gap is already in the state.
     has_failed: bool,
 }
 
@@ -78,8 +82,9 @@ impl Reconciler {
     /// If the capture cannot be trusted, unless the option `keepGoing` makes that a gap. What came
     /// before still counts, and the summary has a gap under the error's code.
     ///
-    /// Also if a [merged](Self::merge) state has a capture of this name. A state holds no place in
-    /// a stream, and the rest of one, read without its start, may count something twice.
+    /// Also if a [merged](Self::merge) state has a capture of this name. A state does not record
+    /// its position in a stream, and the rest of a stream, read without its start, may count
+    /// something twice.
     pub fn feed(&self, source: &str, bytes: &[u8]) -> Result<(), Error> {
         let Counted { state, open, merged } = &mut *lock(&self.counted)?;
         if merged.contains(source) && !open.contains_key(source) {
@@ -101,7 +106,7 @@ impl Reconciler {
             Some(source) if source.has_failed => return Ok(()),
             Some(source) => source,
             None if state.sources().any(|known| known.origin.path == source) => return Ok(()),
-            // One that never had a byte is an empty capture.
+            // A source that was never fed is an empty capture.
             None => self.begin(source),
         };
         let origin = source.origin();
@@ -144,8 +149,8 @@ impl Reconciler {
         Ok(())
     }
 
-    /// A line of `truetally follow --json`, in which a running turn is no gap. Its cost does not
-    /// grow with what was counted.
+    /// Returns the totals as a line of `truetally follow --json`, in which a running turn is no
+    /// gap. The cost does not grow with what was counted.
     ///
     /// # Errors
     ///
@@ -186,6 +191,7 @@ impl Reconciler {
         OpenSource::new(origin, &self.request.options)
     }
 
+    /// A copy of the state as it would be if every open source ended here.
     fn snapshot(&self, filter: Filter) -> Result<State, Error> {
         let counted = lock(&self.counted)?;
         let mut state = counted.state.clone();
@@ -200,6 +206,8 @@ impl Reconciler {
         &self.request.search.template
     }
 
+    /// Drops the error of `result` if the option `keepGoing` is set. Its gap is in the state
+    /// already.
     fn excuse(&self, result: Result<(), crate::Error>) -> Result<(), Error> {
         if self.template().keep_going { Ok(()) } else { Ok(result?) }
     }
@@ -215,6 +223,8 @@ impl OpenSource {
         Origin::clone(&self.capture.source().origin)
     }
 
+    /// Feeds `bytes` to the capture, and moves its new facts into `state`. The first error adds a
+    /// gap.
     fn feed(&mut self, bytes: &[u8], state: &mut State) -> Result<(), crate::Error> {
         let fed = self.capture.feed(bytes);
         if self.has_failed {
@@ -229,7 +239,7 @@ impl OpenSource {
         })
     }
 
-    /// The facts that depend on its ending here. Those of a source that failed are counted already.
+    /// The facts that the capture would add if it ended here. A source that has failed adds none.
     fn ending(&self) -> Option<State> {
         if self.has_failed {
             return None;

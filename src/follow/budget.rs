@@ -6,13 +6,13 @@ use crate::Tokens;
 use crate::ledger::Spent;
 use crate::report::text::{name, number};
 
-/// A limit on what may be spent. The default has none.
+/// A limit on what one run may spend. The default budget has no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Budget {
     /// The most tokens that are within the budget.
     pub max_tokens: Option<u64>,
-    /// Which tokens count.
+    /// Which tokens count towards the limit.
     pub metric: Metric,
 }
 
@@ -30,7 +30,7 @@ pub enum Metric {
 
 /// A limit on what all the runs under one name may spend together, in one ledger.
 ///
-/// It parses from `NAME=TOKENS`.
+/// A shared budget can be parsed from `NAME=TOKENS`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SharedBudget {
@@ -38,11 +38,11 @@ pub struct SharedBudget {
     pub name: String,
     /// The most tokens that are within the budget.
     pub max_tokens: u64,
-    /// Which tokens count.
+    /// Which tokens count towards the limit.
     pub metric: Metric,
 }
 
-/// The text is no [`SharedBudget`].
+/// The error for text that is not of the form `NAME=TOKENS`.
 #[derive(Debug, thiserror::Error)]
 #[error("expected a name and a number of tokens, as in nightly=5000000")]
 #[non_exhaustive]
@@ -64,7 +64,8 @@ impl SharedBudget {
         Self { name: name.into(), max_tokens, metric: Metric::Total }
     }
 
-    /// `the budget nightly is spent: 5,200 of 5,000 tokens`.
+    /// The message for a budget that is used up, such as `the budget nightly is spent: 5,200 of
+    /// 5,000 tokens`.
     pub fn complaint(&self, spent: u64) -> String {
         let (spent, limit, unit) = (number(spent), number(self.max_tokens), self.metric.unit());
         format!("the budget {} is spent: {spent} of {limit} {unit}", name(&self.name))
@@ -87,7 +88,8 @@ impl Budget {
         Self { max_tokens, metric }
     }
 
-    /// Where the cached part is unknown, all of it counts: a gap must not lift a budget.
+    /// The part of `tokens` that counts. If the cached part is unknown, every token counts, so that
+    /// missing detail never lets a run spend more.
     fn spent(&self, tokens: &Tokens) -> u64 {
         self.metric.of(Spent::of(tokens).unwrap_or_default())
     }
@@ -97,13 +99,14 @@ impl Budget {
         self.max_tokens.is_some_and(|limit| self.spent(tokens) > limit)
     }
 
-    /// `1,200 of 5,000 uncached tokens`, if there is a limit.
+    /// Describes the spending, as in `1,200 of 5,000 uncached tokens`. Returns `None` if there is
+    /// no limit.
     pub fn describe(&self, tokens: &Tokens) -> Option<String> {
         let kind = self.metric.unit();
         Some(format!("{} of {} {kind}", number(self.spent(tokens)), number(self.max_tokens?)))
     }
 
-    /// What to tell the user, if the budget is passed.
+    /// The message for the user if `tokens` are over the budget.
     pub fn complaint(&self, tokens: &Tokens) -> Option<String> {
         let spent = self.describe(tokens).filter(|_| self.is_passed(tokens))?;
         Some(format!("over budget: {spent}"))

@@ -6,7 +6,8 @@ use super::budget::SharedBudget;
 use crate::ledger;
 use crate::report::text::count;
 
-/// A fault. It is an error where it ends the work, and a notice where counting goes on.
+/// A fault while following. One that ends the work is returned as an error. One that lets counting
+/// go on is reported as a notice.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -27,7 +28,7 @@ pub enum Error {
     NotStarted {
         /// The first word of its command.
         program: String,
-        /// What the system said.
+        /// The operating system's error.
         reason: io::Error,
     },
     /// The agent was not started, because its shared budget has nothing left.
@@ -35,7 +36,7 @@ pub enum Error {
     BudgetSpent {
         /// The budget.
         budget: SharedBudget,
-        /// What its runs have spent.
+        /// What the runs under that budget have spent.
         spent: u64,
     },
     /// The agent was not started, because a shared budget is kept in a ledger and there is none.
@@ -57,12 +58,12 @@ pub enum Error {
     /// This many processes outside the agent's group are alive at the end of a run with a budget.
     #[error("processes that left the agent's group, and go on with no budget: {0}")]
     StraysLeft(usize),
-    /// A copy of the agent's output was given up.
+    /// Copying the agent's output failed, and that copy was stopped.
     #[error("cannot write to {target}, so it is cut short: {reason}")]
     CopyFailed {
-        /// `stdout` or `the capture`.
+        /// Where the copy went: `stdout` or `the capture`.
         target: &'static str,
-        /// What the system said.
+        /// The operating system's error.
         reason: io::Error,
     },
 }

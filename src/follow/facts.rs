@@ -1,4 +1,7 @@
-//! Where the facts of all captures come together.
+//! Merges the facts of all followed captures into one live state.
+//!
+//! `follow` counts every capture. `run` counts only its own agent, although other agents may write
+//! to the same folders, so it holds back each file's facts until an id links the file to its run.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
@@ -11,11 +14,12 @@ use crate::read::names;
 use crate::read::policy::HugeCaptures;
 use crate::{Error, Filter, Format, Origin, Runtime, State};
 
-/// The names of the files that were there before counting began, wherever and however they are kept.
+/// The names of the files that existed before counting began. Folders and extensions are ignored,
+/// so a rollout is still recognised after Codex archives or compresses it.
 #[derive(Default)]
-pub struct History(HashSet<OsString>);
+pub struct PreexistingFiles(HashSet<OsString>);
 
-impl History {
+impl PreexistingFiles {
     pub fn add(&mut self, path: &Path) {
         self.0.extend(path.file_prefix().map(Into::into));
     }
@@ -29,32 +33,39 @@ impl History {
     }
 }
 
-pub struct Facts {
+/// The live state, with the ledger and the notices that go with it.
+pub struct LiveFacts {
+    /// The facts that count.
     pub state: State,
     filter: Filter,
-    /// Present if only one run counts.
+    /// Decides which files belong to the supervised run. This is `None` if every capture counts.
     own_run: Option<OwnRun>,
-    pub history: History,
-    /// Some thread has readings that a file of the history may show to be copies.
+    pub preexisting: PreexistingFiles,
+    /// Some fork has readings that may be copies from its parent, whose file may be among the old
+    /// ones.
     has_possible_copies: bool,
     pub recorder: Option<Recorder>,
+    /// The captures with absurd totals, which are kept out until the end in case they overflow the
+    /// sum.
     huge: HugeCaptures,
+    /// The faults that the caller has not been told of yet.
     pub notices: Vec<super::Error>,
-    /// The paths of the captures that have had a fault, each with it until it is reported.
+    /// The path of each capture that has had a fault. The value is the fault until it is reported,
+    /// and `None` afterwards, so that a path is reported only once.
     faults: HashMap<String, Option<Error>>,
 }
 
-impl Facts {
+impl LiveFacts {
     pub fn new(filter: Filter, is_one_run: bool, recorder: Option<Recorder>) -> Self {
         let mut state = State::new();
         state.set_filter(filter.clone());
         let own_run = is_one_run.then(OwnRun::default);
-        let (history, has_possible_copies, huge, notices, faults) = Default::default();
+        let (preexisting, has_possible_copies, huge, notices, faults) = Default::default();
         Self {
             state,
             filter,
             own_run,
-            history,
+            preexisting,
             has_possible_copies,
             recorder,
             huge,
@@ -63,28 +74,32 @@ impl Facts {
         }
     }
 
+    /// Whether only one supervised run counts.
     pub fn is_one_run(&self) -> bool {
         self.own_run.is_some()
     }
 
-    /// The ledger, unless `capture` may yet be some other run's.
+    /// The ledger in which to record `capture`. Returns `None` while the capture may belong to
+    /// another run.
     pub fn recorder_for(&mut self, capture: &Origin) -> Option<&mut Recorder> {
         let counts = self.own_run.as_ref().is_none_or(|run| run.has_capture(&capture.path));
         self.recorder.as_mut().filter(|_| counts)
     }
 
-    /// Says whether a commit waits while another process has the ledger locked, or is put off.
+    /// Chooses what a commit does when another process has locked the ledger: wait, or try again
+    /// later.
     pub fn wait_for_ledger(&mut self, waits: bool) {
         self.recorder.iter_mut().for_each(|recorder| recorder.wait_for_locks(waits));
     }
 
-    /// Adds the facts of a capture, or holds them back while it may be some other run's.
+    /// Adds a `batch` of facts from `capture`, or holds it back while the capture may belong to
+    /// another run.
     pub fn add(&mut self, capture: &Origin, mut batch: State) {
-        self.has_possible_copies |= !self.history.is_empty() && batch.has_possible_copies();
+        self.has_possible_copies |= !self.preexisting.is_empty() && batch.has_possible_copies();
         match &mut self.own_run {
             None => {
                 self.huge
-                    .screen(capture, batch)
+                    .hold_if_huge(capture, batch)
                     .into_iter()
                     .for_each(|batch| self.state.merge(batch));
             }
@@ -97,23 +112,26 @@ impl Facts {
         self.release();
     }
 
-    /// The threads whose old files could show some readings to be copies.
+    /// The parents of forks whose files have not been read. Those files would show which of a
+    /// fork's readings are copies.
     pub fn missing_ancestors(&self) -> Vec<String> {
         if self.has_possible_copies { self.state.missing_ancestors() } else { Vec::new() }
     }
 
-    /// Notes an error that was set aside, to be reported if its capture counts.
+    /// Notes an `error` that became a gap. It is reported only if its capture turns out to count.
     pub fn note_fault(&mut self, error: &Error) {
         self.faults.entry(error.path.clone()).or_insert_with(|| Some(error.clone()));
     }
 
-    /// Reports an error that may hide anybody's usage, unless its path has had one before.
+    /// Reports an `error` that may hide any run's usage, such as an unreadable folder. Each path is
+    /// reported once.
     pub fn report_fault(&mut self, error: &Error) {
         if self.faults.insert(error.path.clone(), None).is_none() {
             self.notices.push(error.clone().into());
         }
     }
 
+    /// Returns the faults that have not been reported yet.
     pub fn take_notices(&mut self) -> Vec<super::Error> {
         let counts = |path: &str| self.own_run.as_ref().is_none_or(|run| run.has_capture(path));
         let faults = self.faults.iter_mut().filter(|(path, fault)| fault.is_some() && counts(path));
@@ -123,22 +141,25 @@ impl Facts {
         std::mem::take(&mut self.notices)
     }
 
-    /// Takes all that `capture` will show to be the run's own.
+    /// Declares that everything in `capture` belongs to the supervised run, as its stdout does.
     pub fn claim_capture(&mut self, capture: &Origin) {
         self.own_run.iter_mut().for_each(|run| run.add_capture(&capture.path));
     }
 
-    /// Takes `thread` to be the run's own.
+    /// Declares that `thread` belongs to the supervised run, and counts the held files that name
+    /// it.
     pub fn claim_thread(&mut self, runtime: Runtime, thread: &str) {
         if self.own_run.as_mut().is_some_and(|run| run.add_thread(runtime, thread)) {
             self.release();
         }
     }
 
-    /// Returns what the run's `stream` showed as `format`, and holds the files that this brought in.
+    /// Removes and returns the facts that the run's `stream` stated as `format`, which has proved
+    /// to be a tool's output. Every other file is held back again, since those facts may have been
+    /// all that linked it to the run.
     pub fn withdraw(&mut self, stream: &Origin, format: Format) -> State {
         let mut taken = State::new();
-        // Records do not carry a conflict over.
+        // The state is rebuilt from its records, which would lose a conflict.
         let Some(run) = self.own_run.as_mut().filter(|_| self.state.conflict().is_none()) else {
             return taken;
         };
@@ -162,26 +183,30 @@ impl Facts {
         taken
     }
 
+    /// Whether any thread is known to belong to the supervised run.
     pub fn has_own_threads(&self) -> bool {
         self.own_run.as_ref().is_some_and(OwnRun::has_threads)
     }
 
-    /// The threads of a runtime that count, unless all do.
+    /// The supervised run's threads in a runtime, or `None` if every thread counts.
     pub fn own_threads(&self, runtime: impl FnOnce() -> Runtime) -> Option<&BTreeSet<String>> {
         self.own_run.as_ref().map(|run| run.threads(runtime()))
     }
 
-    /// Counts the held files that have turned out to be the run's.
+    /// Counts the held files that have turned out to belong to the run. One may link another, as a
+    /// sub-agent links its own sub-agents.
     fn release(&mut self) {
         while let Some(run) = &mut self.own_run
             && let Some((path, batch)) = run.release()
         {
-            run.is_resumed |= self.history.has(path.as_ref());
+            run.is_resumed |= self.preexisting.has(path.as_ref());
             self.state.merge(batch);
         }
         self.apply_filter();
     }
 
+    /// Sets the state's filter. If the agent's clock is behind ours, the window starts at the run's
+    /// first event instead of our own start.
     fn apply_filter(&mut self) {
         let mut filter = self.filter.clone();
         let began = self.own_run.as_ref().and_then(OwnRun::began);
@@ -189,12 +214,13 @@ impl Facts {
         self.state.set_filter(filter);
     }
 
-    /// When counting began by our clock, unless everything counts.
+    /// When counting began by this process's clock, or `None` if usage of any age counts.
     pub fn since(&self) -> Option<crate::Time> {
         self.filter.since
     }
 
-    /// The paths of the captures whose turns have no ids, and would count again under another path.
+    /// The paths of the captures whose turns have no ids, such as `codex exec` streams. After a
+    /// rename, such turns would count again under the new path.
     pub fn captures_with_anonymous_turns(&self) -> HashSet<String> {
         let sources = self.state.sources();
         let anonymous =
@@ -202,7 +228,8 @@ impl Facts {
         anonymous.map(|source| source.origin.path.clone()).collect()
     }
 
-    /// Makes each pair of captures one, under the name of the first.
+    /// Treats each pair of captures as one, under the name of the first. A pair is a file's old and
+    /// new path. Pairs may form a chain, as when a log is rotated twice.
     pub fn join_captures<'a>(&mut self, pairs: Vec<[&'a Origin; 2]>) {
         let mut joined = HashMap::<&str, &Origin>::new();
         let root = |joined: &HashMap<_, &'a Origin>, mut origin: &'a Origin| {
@@ -217,7 +244,7 @@ impl Facts {
                 joined.insert(&new.path, old);
             }
         }
-        // Records do not carry a conflict over.
+        // The state is rebuilt from its records, which would lose a conflict.
         if joined.is_empty() || self.state.conflict().is_some() {
             return;
         }
@@ -230,12 +257,13 @@ impl Facts {
         self.state = state;
     }
 
-    /// Counts the huge captures that fit.
+    /// Counts each capture with an absurd total that does not overflow the sum. The others become
+    /// gaps.
     pub fn admit_huge(&mut self) {
         std::mem::take(&mut self.huge).merge_into(&mut self.state);
     }
 
-    /// The state once nothing is running any more.
+    /// Returns the final state, in which a turn that has not ended is a gap.
     pub fn finish(mut self) -> State {
         self.filter.live = false;
         self.apply_filter();

@@ -1,54 +1,62 @@
-//! The captures under the followed paths: finding new ones, and choosing which stay open.
+//! Finds the captures under the followed paths, reads those that change, and limits how many stay
+//! open.
+//!
+//! Each text file has a [`Tail`], which is open, paused (closed, but keeping its position) or
+//! parked (keeping only its facts). Databases and trees of files are left to [`Stores`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use super::settings::Settings;
 use super::stores::Stores;
 use super::tail::Tail;
 use crate::read::driver::feed::unreadable;
 use crate::read::identity::{Change, Edges, Proof, Stamp};
 use crate::read::own_files::OwnFile;
-use crate::read::policy::triage;
+use crate::read::policy::skip_or_set_aside;
 use crate::read::{self, Cache, Input, Location, Reader, names, store};
 use crate::{Error, Options, Origin};
 
-/// Each open file costs a descriptor, and a look ten times a second.
+/// The most files that stay open. Each one costs a descriptor, and is checked ten times a second.
 const MAX_OPEN: usize = 64;
 
-/// A file that is closed to make room keeps its place, at the cost of a line buffer. Past this
-/// many, the stalest is read from its start if it changes again.
+/// The most files that stay paused. Each one keeps a line buffer. Past this limit, the least
+/// recently written file is parked, and is read from its start if it changes again.
 const MAX_PAUSED: usize = 1024;
 
+/// Every capture under the followed paths.
 pub struct Files {
+    /// The followed paths.
     roots: Vec<PathBuf>,
-    /// The roots are the user's own folders, which count from now on and need not exist.
+    /// The roots are the user's own agent folders. They need not exist, and only new usage in them
+    /// counts.
     is_local: bool,
     template: Origin,
     options: Options,
     cache: Option<Cache>,
-    tails: BTreeMap<PathBuf, Followed>,
+    tails: BTreeMap<PathBuf, FollowedFile>,
     open: BTreeSet<PathBuf>,
     paused: BTreeSet<PathBuf>,
-    /// The threads whose files were looked for as history.
-    sought: BTreeSet<String>,
+    /// The parent threads whose old files have been searched for already.
+    searched_parents: BTreeSet<String>,
     pub stores: Stores,
 }
 
-struct Followed {
+/// One text file.
+struct FollowedFile {
     tail: Tail,
-    /// The file's stamp at the last look.
+    /// The file's stamp when it was last checked.
     stamp: Option<Stamp>,
-    /// It has changed since following began, so it is likely to change again.
+    /// The file has changed since following began, so it is likely to change again.
     is_active: bool,
 }
 
-/// What a walk has found.
+/// What a walk through the followed paths has found.
 #[derive(Default)]
-struct Found {
+struct WalkResult {
     captures: Vec<PathBuf>,
-    /// What cannot be read or is not to be opened.
+    /// The entries that cannot be read or must not be opened, such as a closed folder or a pipe.
     others: Vec<Input>,
 }
 
@@ -63,25 +71,26 @@ impl Files {
             tails: BTreeMap::new(),
             open: BTreeSet::new(),
             paused: BTreeSet::new(),
-            sought: BTreeSet::new(),
+            searched_parents: BTreeSet::new(),
             stores: Stores::new(&settings.options),
         }
     }
 
-    /// Reads what is there. In the user's own folders it is only noted, to be opened if it changes.
-    pub fn first_look(&mut self, facts: &mut Facts) -> Result<(), Error> {
+    /// Reads the captures that exist at the start. In the user's own folders they are only noted,
+    /// and are opened if they change.
+    pub fn read_initial(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
         let found = self.find_all();
         self.report(&found.others, facts)?;
         for path in found.captures {
             if !self.is_local {
-                self.read(&path, facts, Look::First)?;
+                self.read(&path, facts, Pass::First)?;
                 continue;
             }
-            facts.history.add(&path);
+            facts.preexisting.add(&path);
             if let Some(followed) = self.tails.get_mut(&path) {
                 followed.stamp = Stamp::of(&path);
             } else if !facts.is_one_run() {
-                // A run chooses its own rows by their thread.
+                // A supervised run needs no starting point, since it selects its rows by thread.
                 self.stores.skip_history(&path);
             }
         }
@@ -89,54 +98,61 @@ impl Files {
         Ok(())
     }
 
-    /// Reads what is new at or under the `changed` paths. Returns whether there was anything.
-    pub fn look(&mut self, changed: &[PathBuf], facts: &mut Facts) -> Result<bool, Error> {
-        let mut found = Found::default();
+    /// Reads what is new at or under the `changed` paths. Returns whether any capture had changed.
+    pub fn read_changed(
+        &mut self,
+        changed: &[PathBuf],
+        facts: &mut LiveFacts,
+    ) -> Result<bool, Error> {
+        let mut found = WalkResult::default();
         changed.iter().for_each(|path| self.find(path, &mut found));
         self.read_each(found.captures, facts)
     }
 
-    /// Does so for the stores and the open files.
-    pub fn look_at_active(&mut self, facts: &mut Facts) -> Result<bool, Error> {
+    /// Like [`read_changed`](Self::read_changed), for the stores and the open files.
+    pub fn read_active(&mut self, facts: &mut LiveFacts) -> Result<bool, Error> {
         let open = self.open.iter().cloned().collect();
-        Ok(self.read_each(open, facts)? | self.stores.look_at_all(facts)?)
+        Ok(self.read_each(open, facts)? | self.stores.read_all_changed(facts)?)
     }
 
-    /// Does so for everything.
-    pub fn look_everywhere(&mut self, facts: &mut Facts) -> Result<bool, Error> {
+    /// Like [`read_changed`](Self::read_changed), for everything under the followed paths.
+    pub fn read_everything(&mut self, facts: &mut LiveFacts) -> Result<bool, Error> {
         let found = self.find_all();
         self.report(&found.others, facts)?;
         self.read_each(found.captures, facts)
     }
 
-    fn read_each(&mut self, paths: Vec<PathBuf>, facts: &mut Facts) -> Result<bool, Error> {
-        let read = |found, path: &PathBuf| Ok(found | self.read(path, facts, Look::Again)?);
+    fn read_each(&mut self, paths: Vec<PathBuf>, facts: &mut LiveFacts) -> Result<bool, Error> {
+        let read = |found, path: &PathBuf| Ok(found | self.read(path, facts, Pass::Again)?);
         let found = paths.iter().try_fold(false, read)?;
         self.read_ancestors(facts);
         Ok(found)
     }
 
-    /// Reads, as history, the old files that say which of a fork's readings are copies.
-    fn read_ancestors(&mut self, facts: &mut Facts) {
-        let is_new = |thread: &String| !self.sought.contains(thread);
+    /// Reads the old file of each fork's parent as history. That shows which of the fork's readings
+    /// are copies. A parent may be a fork itself, so this repeats until no parent is missing.
+    fn read_ancestors(&mut self, facts: &mut LiveFacts) {
+        let is_new = |thread: &String| !self.searched_parents.contains(thread);
         let Some(thread) = facts.missing_ancestors().into_iter().find(is_new) else { return };
         let reader = Reader::new(self.options.clone()).with_cache(self.cache.clone());
-        for (path, Followed { tail, stamp, is_active }) in &self.tails {
+        for (path, FollowedFile { tail, stamp, is_active }) in &self.tails {
             if *is_active || names::thread_in_name(path) != Some(&thread) {
                 continue;
             }
             let origin = Origin { earlier: true, ..tail.origin().clone() };
             let input = Input { location: Location::File(path.clone()), origin, walked: true };
-            // History is left out of the total, so it must have nothing from after the start.
+            // History is left out of the total, so a file that has changed since the start cannot
+            // be used as history.
             let history = reader.read_one(&input).ok().filter(|_| Stamp::of(path) == *stamp);
             history.into_iter().for_each(|history| facts.state.merge(history));
         }
-        self.sought.insert(thread);
+        self.searched_parents.insert(thread);
         self.read_ancestors(facts);
     }
 
-    /// Tells of what cannot be read. It becomes a gap only if it is still so at the end.
-    fn report(&self, others: &[Input], facts: &mut Facts) -> Result<(), Error> {
+    /// Reports the entries that cannot be read. Such an entry becomes a gap only if it is still
+    /// unreadable at the end.
+    fn report(&self, others: &[Input], facts: &mut LiveFacts) -> Result<(), Error> {
         for Input { location, origin, .. } in others {
             if let Location::Unreadable(reason) = location {
                 let error = unreadable(origin, reason);
@@ -149,10 +165,11 @@ impl Files {
         Ok(())
     }
 
-    fn find_all(&mut self) -> Found {
-        let mut found = Found::default();
+    /// Walks all the followed paths.
+    fn find_all(&mut self) -> WalkResult {
+        let mut found = WalkResult::default();
         if self.is_local {
-            // Some are found by a pattern, which a new file may match.
+            // Some of the user's own paths are patterns, which a new file may match.
             self.roots = read::local_paths();
             found.others = read::find::local_faults(&self.template);
         }
@@ -165,17 +182,17 @@ impl Files {
         found
     }
 
-    /// Whether `root` was there once. It may then go away without leaving a gap.
+    /// Whether `root` existed at some time. Such a root may be deleted without leaving a gap.
     fn has_seen(&self, root: &Path) -> bool {
-        // A missing root is accepted only if it may be set aside.
+        // Without `keep_going`, a missing root was refused at the start, so this one existed then.
         !self.template.keep_going
             || self.stores.has(root)
             || self.tails.keys().any(|path| path.starts_with(root))
     }
 
-    /// Adds what is at or under `path`. Each capture gets a tail or a store if it has none.
-    fn find(&mut self, path: &Path, found: &mut Found) {
-        // An open file that was moved away may have lines that are not read yet.
+    /// Adds the captures at or under `path` to `found`, and starts to track those that are new.
+    fn find(&mut self, path: &Path, found: &mut WalkResult) {
+        // An open file that was moved away may still have unread lines.
         let moved = self.open.iter().filter(|open| open.starts_with(path) && !open.exists());
         found.captures.extend(moved.cloned());
         let is_named = self.roots.iter().any(|root| root == path);
@@ -197,26 +214,27 @@ impl Files {
                 } else {
                     let tail = Tail::new(input.origin, input.walked, self.cache.clone());
                     self.tails
-                        .insert(path.clone(), Followed { tail, stamp: None, is_active: false });
+                        .insert(path.clone(), FollowedFile { tail, stamp: None, is_active: false });
                 }
             }
             found.captures.push(path);
         }
     }
 
-    fn read(&mut self, path: &Path, facts: &mut Facts, look: Look) -> Result<bool, Error> {
-        let Some(Followed { tail, stamp, is_active }) = self.tails.get_mut(path) else {
-            return self.stores.look(path, facts).map_err(OwnFile::advise);
+    /// Reads what is new in the capture at `path`. Returns whether it had changed.
+    fn read(&mut self, path: &Path, facts: &mut LiveFacts, pass: Pass) -> Result<bool, Error> {
+        let Some(FollowedFile { tail, stamp, is_active }) = self.tails.get_mut(path) else {
+            return self.stores.read_changed(path, facts).map_err(OwnFile::advise);
         };
         let present = Stamp::of(path);
         let has_changed = std::mem::replace(stamp, present) != present;
-        // Times are coarse, and a network mount caches them, so an open file is checked by its text.
-        // One without a stamp is gone or out of reach, and opening it shows which.
+        // File times are coarse, and a network mount caches them, so an open file is always checked
+        // by its text. A file without a stamp is gone or unreadable, and opening it shows which.
         if !(has_changed || present.is_none() || tail.is_open() || tail.is_short()) {
             return Ok(false);
         }
-        *is_active |= has_changed && look != Look::First;
-        tail.read(path, &self.options, facts, look == Look::Last).map_err(OwnFile::advise)?;
+        *is_active |= has_changed && pass != Pass::First;
+        tail.read(path, &self.options, facts, pass == Pass::Last).map_err(OwnFile::advise)?;
         if tail.is_open() {
             self.paused.remove(path);
             self.open.insert(path.to_owned());
@@ -227,9 +245,12 @@ impl Files {
         Ok(has_changed)
     }
 
+    /// Enforces [`MAX_OPEN`] and [`MAX_PAUSED`], starting with the least recently written file.
     fn make_room(&mut self) {
         let tails = &mut self.tails;
-        let take_stalest = |paths: &mut BTreeSet<PathBuf>, tails: &BTreeMap<_, Followed>, most| {
+        let take_stalest = |paths: &mut BTreeSet<PathBuf>,
+                            tails: &BTreeMap<_, FollowedFile>,
+                            most| {
             let modified = |path: &&PathBuf| Some(tails.get(*path)?.stamp?.modified);
             let stalest = (paths.len() > most).then(|| paths.iter().min_by_key(modified))??.clone();
             paths.take(&stalest)
@@ -249,30 +270,35 @@ impl Files {
         }
     }
 
-    /// Commits what the ledger lacks of the files that are being read.
-    pub fn commit(&mut self, facts: &mut Facts) {
+    /// Commits the facts of the open and paused files that the ledger lacks.
+    pub fn commit(&mut self, facts: &mut LiveFacts) {
         for path in self.open.iter().chain(&self.paused) {
             self.tails.get_mut(path).into_iter().for_each(|followed| followed.tail.commit(facts));
         }
     }
 
+    /// The threads of the turns that have started in these files and are in no state yet.
     pub fn running(&self) -> impl Iterator<Item = &str> {
         let reading = self.open.iter().chain(&self.paused);
         reading.filter_map(|path| self.tails.get(path)?.tail.running())
     }
 
     /// Reads what is left, and ends every capture.
-    pub fn finish(mut self, facts: &mut Facts) -> Result<(), Error> {
-        let Found { captures, others } = self.find_all();
-        captures.iter().try_for_each(|path| self.read(path, facts, Look::Last).map(drop))?;
+    pub fn finish(mut self, facts: &mut LiveFacts) -> Result<(), Error> {
+        let WalkResult { captures, others } = self.find_all();
+        captures.iter().try_for_each(|path| self.read(path, facts, Pass::Last).map(drop))?;
         self.read_ancestors(facts);
         self.stores.finish(facts).map_err(OwnFile::advise)?;
         let reader = Reader::new(self.options.clone());
         for input in &others {
-            facts.add(&input.origin, triage(reader.read_one(input), &input.origin, input.walked)?);
+            facts.add(
+                &input.origin,
+                skip_or_set_aside(reader.read_one(input), &input.origin, input.walked)?,
+            );
         }
+        // A text that has left its path needs its ending only if no other file continues it.
         let mut lost = Vec::new();
-        for (path, Followed { tail, .. }) in &mut self.tails {
+        for (path, FollowedFile { tail, .. }) in &mut self.tails {
             let endings = tail.finish(path, facts).map_err(OwnFile::advise)?;
             lost.extend(endings.into_iter().map(|ending| (path.clone(), ending)));
         }
@@ -281,11 +307,13 @@ impl Files {
                 self.tails[&path].tail.end(ending, facts)?;
             }
         }
-        // Only now can a move be told from a copy: a compressor removes its source last.
+        // Turns without ids would count under both the old and the new path of a moved file. Only
+        // now can a move be told from a copy, since a compressor removes its source last.
         let (anonymous, mut moves) = (facts.captures_with_anonymous_turns(), Vec::new());
-        for (path, Followed { tail, .. }) in &self.tails {
+        for (path, FollowedFile { tail, .. }) in &self.tails {
             if anonymous.contains(&tail.origin().path) {
-                let next = tail.former().iter().filter_map(|edges| self.continuation(path, edges));
+                let next =
+                    tail.earlier_texts().iter().filter_map(|edges| self.continuation(path, edges));
                 moves.extend(next.map(|next| [tail.origin(), next.origin()]));
             }
         }
@@ -293,7 +321,8 @@ impl Files {
         Ok(())
     }
 
-    /// Where the text that was once at `path` goes on, after a move, compression or a rewrite.
+    /// Finds the file that continues the text which was once at `path`, after a move, compression
+    /// or a rewrite.
     fn continuation(&self, path: &Path, edges: &Edges) -> Option<&Tail> {
         let candidates = self.tails.iter().filter(|(_, other)| other.tail.may_continue(edges));
         let next = match edges.change(path, candidates.map(|(other, _)| other.as_path())) {
@@ -305,10 +334,11 @@ impl Files {
     }
 }
 
+/// Which pass over the files a reading belongs to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Look {
+enum Pass {
     First,
     Again,
-    /// Nothing more will come.
+    /// The follower is finishing, so no more bytes will come.
     Last,
 }

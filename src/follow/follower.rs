@@ -1,6 +1,7 @@
 //! Reads captures as they grow, into one state.
 //!
-//! All reading and counting happens on the caller's thread. Other threads only send [`Message`]s.
+//! Files are read, and all facts are counted, on the caller's thread. Other threads feed the pipes
+//! and receive the system's notifications, and wake the caller with a [`Message`].
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -9,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use super::budget::Budget;
 use super::error::Error;
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use super::files::Files;
 use super::journal::without_task;
-use super::observer::Observed;
+use super::observer::ThrottledObserver;
 use super::recorder::Recorder;
 use super::settings::Settings;
 use super::stream::{Message, Relay, Stream};
@@ -23,35 +24,36 @@ use crate::read::driver::feed::unreadable;
 use crate::read::{self, Reader, open, policy};
 use crate::{Filter, Origin, Runtime, State, Summary, Time};
 
-/// A fast stream waits once this many of its chunks are unread, which bounds memory.
+/// The thread of a fast pipe waits once it is this many chunks ahead of the counting.
 const QUEUED_MESSAGES: usize = 256;
 
-/// What to count.
+/// Which usage a follower counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// Everything at the paths, from its start.
+    /// Everything at the paths counts, from its first byte.
     Whole,
-    /// What happens in the user's own folders from now on.
+    /// Only what happens in the user's own folders from now on counts.
     FromNow,
-    /// Of that, the threads that the streams show, and their sub-agents.
+    /// Only the new usage of the threads on the agent's stdout counts, with that of their
+    /// sub-agents.
     OwnRun,
 }
 
 /// Counts captures while they grow. Call [`step`](Self::step) in a loop, and then
 /// [`finish`](Self::finish).
 pub struct Follower {
-    pub(super) facts: Facts,
+    pub(super) facts: LiveFacts,
     pub(super) files: Files,
     pub(super) watch: Watch,
     streams: Vec<Stream>,
     settings: Settings,
     scope: Scope,
-    /// What to cite if there is no capture at all.
+    /// The path that the gap `empty-capture` cites if there is no capture at all.
     first_path: String,
     inbox: Receiver<Message>,
     sender: SyncSender<Message>,
     last_input: Instant,
-    observed: Option<Observed>,
+    observed: Option<ThrottledObserver>,
 }
 
 /// Ends a [`Follower::step`] early, from another thread.
@@ -66,7 +68,7 @@ impl Waker {
     }
 }
 
-/// What a follower ends with.
+/// The result of a follower that has finished.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Finished {
@@ -76,11 +78,13 @@ pub struct Finished {
     pub is_recorded: bool,
     /// The [notices](Follower::notices) that were not taken yet.
     pub notices: Vec<Error>,
+    /// The follower counted from its own start on, so finding no usage means zero and not unknown.
     scope_is_time: bool,
 }
 
 impl Finished {
-    /// The summary. For [`Follower::local`], a time in which nothing happened is a true zero.
+    /// Returns the summary. For [`Follower::local`], a period in which nothing happened is a true
+    /// zero.
     ///
     /// # Errors
     ///
@@ -133,7 +137,8 @@ impl Follower {
     }
 
     /// Follows this user's own [agent folders](read::local_paths) from now on, even if they do not
-    /// exist yet. A ledger is first given what was written while nothing followed them.
+    /// exist yet. If there is a ledger, it first imports what the agents wrote while no follower
+    /// ran.
     ///
     /// # Errors
     ///
@@ -167,18 +172,18 @@ impl Follower {
         let now = || Time::from_millis(jiff::Timestamp::now().as_millisecond());
         let since = (scope != Scope::Whole).then(now).flatten();
         let filter = Filter { live: true, since, ..Filter::default() };
-        // The watch comes first, so that nothing falls between it and the first look.
+        // Watching starts before the first reading, so that no write falls between the two.
         let waker = Waker(sender.clone());
         let watch = Watch::new(paths, settings.poll, move || waker.wake());
-        let mut facts = Facts::new(filter, scope == Scope::OwnRun, recorder);
+        let mut facts = LiveFacts::new(filter, scope == Scope::OwnRun, recorder);
         let mut files = Files::new(paths, &settings, scope != Scope::Whole);
-        files.first_look(&mut facts)?;
+        files.read_initial(&mut facts)?;
         Ok(Self {
             facts,
             files,
             watch,
             streams: Vec::new(),
-            observed: settings.observer.clone().map(Observed::new),
+            observed: settings.observer.clone().map(ThrottledObserver::new),
             settings,
             scope,
             first_path: paths.first().map(|path| path.display().to_string()).unwrap_or_default(),
@@ -206,19 +211,20 @@ impl Follower {
         relay
     }
 
-    /// Waits at most `patience` for something to happen, and takes in whatever has.
+    /// Waits at most `timeout` for new input, and counts whatever has come.
     ///
     /// # Errors
     ///
     /// If a capture that may not be set aside is bad.
-    pub fn step(&mut self, patience: Duration) -> Result<(), crate::Error> {
+    pub fn step(&mut self, timeout: Duration) -> Result<(), crate::Error> {
         let retry = self.facts.recorder.as_ref().and_then(Recorder::retry_at);
-        // The caller has checked its budget by now, so an observer cannot put that off.
+        // The observer runs at the start of a step, after the caller has checked its budget, so a
+        // slow observer cannot delay that check.
         let unseen = self.observed.as_mut().and_then(|it| it.show(&mut self.facts.state));
         let due = [self.watch.due(), self.files.stores.due(), retry, unseen].into_iter().flatten();
-        let patience =
-            due.map(|due| due.saturating_duration_since(Instant::now())).fold(patience, Ord::min);
-        let first = self.inbox.recv_timeout(patience).ok();
+        let timeout =
+            due.map(|due| due.saturating_duration_since(Instant::now())).fold(timeout, Ord::min);
+        let first = self.inbox.recv_timeout(timeout).ok();
         let queued = self.inbox.try_iter().take(QUEUED_MESSAGES);
         let messages: Vec<_> = first.into_iter().chain(queued).collect();
         let mut has_input = false;
@@ -234,19 +240,19 @@ impl Follower {
             }
         }
         self.streams.iter_mut().for_each(|stream| stream.hand_over(&mut self.facts));
-        has_input |= self.files.look(&self.watch.changes(), &mut self.facts)?;
+        has_input |= self.files.read_changed(&self.watch.changes(), &mut self.facts)?;
         let (files, facts) = (&mut self.files, &mut self.facts);
-        has_input |= self.watch.recheck.when_due(|| files.look_at_active(facts))?;
-        has_input |= self.watch.sweep_when_due(|| files.look_everywhere(facts))?;
-        has_input |= self.files.stores.look_again(&mut self.facts)?;
+        has_input |= self.watch.recheck.when_due(|| files.read_active(facts))?;
+        has_input |= self.watch.sweep_when_due(|| files.read_everything(facts))?;
+        has_input |= self.files.stores.reread_due(&mut self.facts)?;
         if has_input {
             self.last_input = Instant::now();
         }
         Ok(())
     }
 
-    /// Makes the commits that were put off. If a lock is in the way, the next step ends in time for
-    /// another try.
+    /// Makes the commits that were postponed. If the ledger is locked, the next step ends in time
+    /// for another try.
     pub(super) fn commit(&mut self) {
         let Some(recorder) = &mut self.facts.recorder else { return };
         recorder.resume();
@@ -254,20 +260,21 @@ impl Follower {
         self.files.commit(&mut self.facts);
     }
 
-    /// Reads every file that has changed, without waiting to be told of it. Returns whether any had.
+    /// Reads every file that has changed, without waiting for a notification. Returns whether any
+    /// had changed.
     ///
     /// # Errors
     ///
     /// As for [`step`](Self::step).
     pub fn catch_up(&mut self) -> Result<bool, crate::Error> {
-        let has_input = self.files.look_everywhere(&mut self.facts)?;
+        let has_input = self.files.read_everything(&mut self.facts)?;
         if has_input {
             self.last_input = Instant::now();
         }
         Ok(has_input)
     }
 
-    /// What has been counted so far. Its cost does not depend on how much that is.
+    /// The totals so far. The cost of this call does not grow with what was counted.
     ///
     /// # Errors
     ///
@@ -277,7 +284,7 @@ impl Follower {
         Totals::of(self.state(), unreported)
     }
 
-    /// Whether `budget` is passed.
+    /// Whether more has been spent than `budget` allows.
     ///
     /// # Errors
     ///
@@ -285,18 +292,20 @@ impl Follower {
     pub fn is_over(&mut self, budget: &Budget) -> Result<bool, crate::Error> {
         let tally = self.state().tally()?;
         if budget.is_passed(&tally.tokens()) && tally.may_include_earlier_usage() {
-            // A resumed stream reports its whole thread, and may be ahead of the record that says so.
+            // A resumed `codex exec` reports the total of its whole thread. The rollout shows how
+            // much of that is old, so it is read before the budget is declared passed.
             self.catch_up()?;
         }
         Ok(budget.is_passed(&self.state().tally()?.tokens()))
     }
 
-    /// Everything so far. A turn that has not ended is running, and is no gap.
+    /// The state so far. A turn that has not ended is running, and is no gap.
     pub fn state(&mut self) -> &mut State {
         &mut self.facts.state
     }
 
-    /// The threads of running turns that have no id, which are in no state until they end.
+    /// The threads of running turns that have no id, as in `codex exec`. Such a turn is in no state
+    /// until it ends.
     pub fn running(&self) -> impl Iterator<Item = &str> {
         self.streams.iter().filter_map(Stream::running).chain(self.files.running())
     }
@@ -311,7 +320,8 @@ impl Follower {
         self.last_input.elapsed()
     }
 
-    /// The faults since the last call that did not stop the counting, at most one for each capture.
+    /// Returns the faults since the last call that did not stop the counting. Each capture has at
+    /// most one.
     pub fn notices(&mut self) -> Vec<Error> {
         let fault = self.settings.observer.as_ref().and_then(|it| it.take_fault());
         self.facts.take_notices().into_iter().chain(fault).collect()
@@ -326,7 +336,8 @@ impl Follower {
         self.finish_and(|_| {})
     }
 
-    /// Shows the last state to `visit` before any wait for the ledger.
+    /// Like [`finish`](Self::finish), and shows the final state to `visit` before any wait for the
+    /// ledger's lock.
     pub(super) fn finish_and(
         mut self,
         visit: impl FnOnce(&mut State),
@@ -336,8 +347,9 @@ impl Follower {
         }
         self.files.finish(&mut self.facts)?;
         self.facts.admit_huge();
-        // Captures that were there and did not change show that nothing was spent.
-        if self.scope == Scope::OwnRun || self.facts.history.is_empty() {
+        // If the user's folders had captures and none changed, nothing was spent. That is no
+        // `empty-capture`.
+        if self.scope == Scope::OwnRun || self.facts.preexisting.is_empty() {
             policy::require_capture(
                 &mut self.facts.state,
                 &self.settings.template,

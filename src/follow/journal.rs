@@ -1,16 +1,17 @@
-//! Hands a capture's facts on and, if there is a ledger, commits them as they come.
+//! Passes one capture's new facts to the live state, and records them in the ledger if there is
+//! one.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use crate::ledger::Ledger;
 use crate::ledger::live::Recording;
 use crate::{Capture, Format, Options, Origin, State};
 
-/// `origin`, charged to no task, attempt or revision.
+/// A copy of `origin` without its task, attempt and revision.
 pub fn without_task(origin: &Origin) -> Origin {
     let mut origin = origin.clone();
     let binding = Arc::make_mut(&mut origin.binding);
@@ -18,32 +19,37 @@ pub fn without_task(origin: &Origin) -> Origin {
     origin
 }
 
-/// One reading of a capture, from its first byte. Without a ledger it keeps nothing.
+/// The ledger's view of one reading of a capture, from its first byte on. Without a ledger, a
+/// journal only passes facts on.
 #[derive(Default)]
 pub struct Journal {
     recording: Option<Box<Recording>>,
-    /// The reading is of only those rows of a store that have changed.
+    /// The reading covers only the rows of a store that have changed.
     pub is_store_change: bool,
-    /// It has facts that the ledger lacks.
+    /// Some facts have been counted but not committed yet.
     is_ahead: bool,
 }
 
-/// Facts that were taken back. The count lacks those that it cites from another capture.
+/// The facts of a format that proved to be a tool's output, kept in case that judgement is
+/// reversed. The ledger and the live state each gave up their own copy, and the two may differ: the
+/// state cites a fact from only one of the captures that have it.
 pub struct Withdrawn {
     recorded: State,
     counted: State,
 }
 
 impl Journal {
-    /// `path` is `None` for a stream.
+    /// Starts a journal for the file at `path`, or for a pipe if there is no path.
     pub fn begin(
         path: Option<&Path>,
         origin: &Origin,
         options: &Options,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
     ) -> Self {
-        // Such a file may hold earlier work too. In a run, the stream claims this one's turns.
-        let is_shared = path.is_some_and(|path| facts.is_one_run() || facts.history.has(path));
+        // A file that existed before, or that a supervised agent keeps, may also hold other tasks'
+        // work, so it is recorded under no task. In a run, the agent's stdout carries the task and
+        // the labels.
+        let is_shared = path.is_some_and(|path| facts.is_one_run() || facts.preexisting.has(path));
         let mut origin = if is_shared { without_task(origin) } else { origin.clone() };
         if is_shared && facts.is_one_run() {
             Arc::make_mut(&mut origin.binding).labels.clear();
@@ -57,12 +63,12 @@ impl Journal {
         self.recording.is_some()
     }
 
-    /// Notes the capture's next bytes, as they lie on disk.
+    /// Adds the capture's next bytes to the hash by which the ledger identifies it.
     pub fn saw(&mut self, bytes: &[u8]) {
         self.recording.iter_mut().for_each(|recording| recording.saw(bytes));
     }
 
-    /// Notes all the bytes of the file at `path`, as they lie on disk.
+    /// Adds the whole file at `path` to that hash. A compressed file is hashed as it lies on disk.
     pub fn saw_file(&mut self, path: &Path) -> io::Result<()> {
         let Some(recording) = &mut self.recording else { return Ok(()) };
         let mut file = BufReader::new(File::open(path)?);
@@ -79,13 +85,14 @@ impl Journal {
         self.recording.iter_mut().for_each(|recording| recording.add(batch));
     }
 
-    /// Forgets what was kept since the last commit.
+    /// Drops the facts that were kept since the last commit.
     pub fn discard(&mut self) {
         self.recording.iter_mut().for_each(|recording| recording.discard());
     }
 
-    /// Counts and commits the capture's new facts, with those that were `kept` already.
-    pub fn hand_over(&mut self, capture: &mut Capture, kept: Option<State>, facts: &mut Facts) {
+    /// Takes the capture's new facts and counts them, together with the facts that were already
+    /// `kept` for the ledger. They are committed at once, unless commits are being postponed.
+    pub fn hand_over(&mut self, capture: &mut Capture, kept: Option<State>, facts: &mut LiveFacts) {
         let Some(mut batch) = capture.take_if_recognised() else { return };
         let origin = capture.source().origin.clone();
         self.keep(&batch);
@@ -101,8 +108,14 @@ impl Journal {
         }
     }
 
-    /// Takes back the facts that `capture` has handed over as `format`.
-    pub fn withdraw(&mut self, capture: &Origin, format: Format, facts: &mut Facts) -> Withdrawn {
+    /// Removes the facts that `capture` stated as `format` from the live state and from the
+    /// recording.
+    pub fn withdraw(
+        &mut self,
+        capture: &Origin,
+        format: Format,
+        facts: &mut LiveFacts,
+    ) -> Withdrawn {
         let recording = self.recording.as_mut().zip(facts.recorder.as_mut());
         let recorded = recording.and_then(|(recording, recorder)| {
             recorder.attempt(|ledger| recording.withdraw(format, ledger))
@@ -113,13 +126,15 @@ impl Journal {
         }
     }
 
-    pub fn restore(&mut self, capture: &Origin, withdrawn: Withdrawn, facts: &mut Facts) {
+    /// Undoes a [`withdraw`](Self::withdraw).
+    pub fn restore(&mut self, capture: &Origin, withdrawn: Withdrawn, facts: &mut LiveFacts) {
         self.keep(&withdrawn.recorded);
         facts.add(capture, withdrawn.counted);
     }
 
-    /// Commits what the ledger lacks, unless it is locked or the capture may be some other run's.
-    pub fn commit(&mut self, capture: &Capture, facts: &mut Facts) {
+    /// Commits the facts that the ledger lacks. Nothing happens while the ledger is locked, or
+    /// while the capture may belong to another run.
+    pub fn commit(&mut self, capture: &Capture, facts: &mut LiveFacts) {
         let recorder = facts.recorder_for(&capture.source().origin);
         if let Some((recording, recorder)) = self.recording.as_mut().zip(recorder)
             && self.is_ahead
@@ -130,8 +145,9 @@ impl Journal {
         }
     }
 
-    /// Counts and commits the facts with which the capture ends.
-    pub fn end(mut self, origin: &Origin, last: State, facts: &mut Facts) {
+    /// Counts the `last` facts of the capture, and commits it as ended. A skipped file is not
+    /// recorded.
+    pub fn end(mut self, origin: &Origin, last: State, facts: &mut LiveFacts) {
         let is_capture = last.sources().any(|source| !source.skipped);
         self.keep(&last);
         facts.add(origin, last);

@@ -4,8 +4,9 @@
 //! - A [`Run`] starts the agent itself, so it can find that run's records and hold it to
 //!   a [`Budget`].
 //!
-//! Facts only ever join, so reading something twice is always safe. What cannot be taken back is
-//! the claim that a capture has ended, and so those facts wait until [`Follower::finish`].
+//! Merging a fact twice changes nothing, so it is always safe to read a file again. A fact cannot
+//! be taken back, though. So the facts that say that a capture has ended, such as an unfinished
+//! turn, wait until [`Follower::finish`].
 //!
 //! ```
 //! use std::time::Duration;
@@ -27,9 +28,9 @@
 mod budget;
 mod error;
 mod facts;
-mod feed;
 mod files;
 mod follower;
+mod groups;
 mod journal;
 mod observer;
 mod own_run;
@@ -44,9 +45,9 @@ mod watch;
 
 pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
 pub use self::error::Error;
-pub use self::feed::{Feed, GroupTotals};
 pub use self::follower::{Finished, Follower, Waker};
+pub use self::groups::{GroupTotals, GroupTracker};
 pub use self::observer::Observer;
-pub use self::run::{Exit, Outcome, Run, RunReport};
+pub use self::run::{Exit, Run, RunOutcome, RunReport};
 pub use self::settings::Settings;
 pub use self::totals::Totals;

@@ -7,34 +7,38 @@ use std::time::{Duration, Instant};
 use super::Error;
 use crate::{State, Tally};
 
-/// The least time between two looks.
+/// The least time between two calls of [`Observer::changed`].
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// The pause is also this many times as long as the last look took.
-const PAUSE_PER_LOOK: u32 = 20;
+/// The pause is also at least this many times as long as the last call took, so that a slow
+/// observer uses about 5% of the counting thread.
+const PAUSE_FACTOR: u32 = 20;
 
-/// Is shown the state on the counting thread, so it must not wait for anything but its end.
+/// Something that reads the live state. It is called on the counting thread, so only
+/// [`ended`](Self::ended) may block.
 pub trait Observer: Debug + Send + Sync {
-    /// The totals have changed. Changes that come in quick succession are shown as one.
+    /// Called when the totals have changed. Changes that come in quick succession cause one call.
     fn changed(&self, state: &mut State);
 
-    /// Every capture has ended.
+    /// Called once, when every capture has ended.
     fn ended(&self, state: &mut State);
 
-    /// A fault that has not been told yet.
+    /// Returns a fault of the observer that has not been reported yet.
     fn take_fault(&self) -> Option<Error> {
         None
     }
 }
 
-/// An observer, and what it has seen.
-pub(super) struct Observed {
+/// Calls an observer only when the totals have changed, and not too often.
+pub(super) struct ThrottledObserver {
     observer: Arc<dyn Observer>,
+    /// The totals at the last call.
     seen: Option<Tally>,
+    /// The earliest time for the next call.
     next: Instant,
 }
 
-impl Observed {
+impl ThrottledObserver {
     pub(super) fn new(observer: Arc<dyn Observer>) -> Self {
         Self { observer, seen: None, next: Instant::now() }
     }
@@ -48,7 +52,7 @@ impl Observed {
         }
         self.seen = Some(tally.clone());
         self.observer.changed(state);
-        self.next = Instant::now() + PAUSE.max(start.elapsed() * PAUSE_PER_LOOK);
+        self.next = Instant::now() + PAUSE.max(start.elapsed() * PAUSE_FACTOR);
         None
     }
 }

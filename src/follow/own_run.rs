@@ -1,4 +1,8 @@
-//! Tells one run's files from those of the other runs that share its folders.
+//! Tells one supervised run's files from those of other agents that write to the same folders.
+//!
+//! The agent's stdout names the run's first thread. A file belongs to the run if it has one of the
+//! run's threads or turns, or a sub-agent of one of those threads. Its own ids then link more
+//! files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -6,18 +10,22 @@ use crate::read::store;
 use crate::runtimes::SourceRole;
 use crate::{Entry, EntryKind, Runtime, State, Time};
 
+/// What is known to belong to the run, and the files that are still undecided.
 #[derive(Default)]
 pub struct OwnRun {
     ids: RunIds,
-    /// The run's threads, for choosing rows in their runtime's store.
+    /// The run's threads by runtime. They select the run's rows in a store.
     threads: BTreeMap<Runtime, BTreeSet<String>>,
     /// The paths of the captures that count.
     captures: HashSet<String>,
-    /// The other files. A sub-agent may write before its parent does, so none is ruled out for good.
+    /// The facts and ids of every other file, by path. A sub-agent may write before its parent
+    /// does, so no file is ever ruled out.
     undecided: HashMap<String, (State, RunIds)>,
-    /// One of the run's files was there before it began.
+    /// One of the run's files existed before the run began, so it also holds older usage.
     pub is_resumed: bool,
+    /// The time of the first entry on the agent's stdout.
     first_in_stream: Option<Time>,
+    /// The time of the first entry in the agent's own log files.
     first_in_files: Option<Time>,
 }
 
@@ -25,16 +33,18 @@ pub struct OwnRun {
 #[derive(Default)]
 struct RunIds {
     threads: HashSet<String>,
-    /// The threads that those work for.
+    /// The top-level threads of the runs to which `threads` belong.
     parents: HashSet<String>,
-    /// A review shares the id of its turn with the thread that asked for it.
+    /// The ids of the turns. A Codex review has a thread of its own, and shares only the id of its
+    /// turn with the thread that asked for it.
     turns: HashSet<String>,
 }
 
 impl RunIds {
     /// Notes the ids in `facts`, and shows each entry to `visit`.
     ///
-    /// Facts that do not add up give no ids. That is reported when they are counted.
+    /// Facts with a conflict or an overflow give no ids. That error is reported when they are
+    /// counted.
     fn learn(&mut self, facts: &mut State, mut visit: impl FnMut(&Entry<'_>)) {
         let threads = facts.thread_tallies().into_iter().flatten().map(|(id, _)| id);
         self.threads.extend(threads.filter(|id| !id.is_empty()).map(str::to_owned));
@@ -43,7 +53,8 @@ impl RunIds {
                 self.parents.insert(parent.to_owned());
             }
             if let EntryKind::Turn(_) = entry.kind {
-                // Local ids are only unique within a thread.
+                // An id that truetally made up is unique only within its thread, so it links
+                // nothing.
                 let turn = entry.turn.filter(|turn| !turn.starts_with("local-"));
                 self.turns.extend(turn.map(str::to_owned));
             }
@@ -59,7 +70,7 @@ impl RunIds {
 }
 
 impl OwnRun {
-    /// Takes every thread in `facts` to be the run's.
+    /// Declares that every thread and turn in `facts` belongs to the run.
     pub fn learn(&mut self, facts: &mut State) {
         self.ids.learn(facts, |entry| {
             let threads = self.threads.entry(entry.runtime).or_default();
@@ -76,15 +87,16 @@ impl OwnRun {
         });
     }
 
-    /// When the run began by the agent's clock, which may be behind ours, as far as that shows.
+    /// When the run began by the agent's clock, which may be behind ours.
     ///
-    /// All that is on its stdout is this invocation's, and so is all in the files that it created.
+    /// Everything on the agent's stdout belongs to this invocation. So does everything in its
+    /// files, unless it resumed an old one.
     pub fn began(&self) -> Option<Time> {
         let in_files = self.first_in_files.filter(|_| !self.is_resumed);
         self.first_in_stream.into_iter().chain(in_files).min()
     }
 
-    /// Returns whether that is news.
+    /// Declares that `thread` belongs to the run. Returns whether that was not known before.
     pub fn add_thread(&mut self, runtime: Runtime, thread: &str) -> bool {
         !thread.is_empty()
             && self.threads.entry(runtime).or_default().insert(thread.to_owned())
@@ -104,7 +116,7 @@ impl OwnRun {
         self.captures.insert(path.to_owned());
     }
 
-    /// Forgets which threads and files are the run's, but for its stream.
+    /// Forgets which threads and files belong to the run, except for its `stream`.
     pub fn start_over(&mut self, stream: &str) {
         *self = Self { undecided: std::mem::take(&mut self.undecided), ..Self::default() };
         self.add_capture(stream);
@@ -114,14 +126,14 @@ impl OwnRun {
         self.captures.contains(path)
     }
 
-    /// Keeps the facts of a file that may be another run's.
+    /// Holds back a `batch` of facts from a file that may belong to another run.
     pub fn hold(&mut self, path: &str, batch: State) {
         let (facts, ids) = self.undecided.entry(path.to_owned()).or_default();
         facts.merge(batch);
         ids.learn(facts, |_| {});
     }
 
-    /// The path and the facts of one held file that has turned out to be the run's.
+    /// Finds one held file that is now linked to the run, and returns its path and its facts.
     pub fn release(&mut self) -> Option<(String, State)> {
         let ours = &self.ids;
         let (path, (mut facts, _)) =

@@ -8,7 +8,7 @@ use crate::ledger::live::Recording;
 use crate::ledger::{self, Ledger, Problem};
 
 /// How soon a commit that met another process's lock is tried again.
-const RETRY: Duration = Duration::from_millis(25);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 
 /// The ledger that all journals write to. A fault in it never stops the counting.
 pub struct Recorder {
@@ -16,11 +16,12 @@ pub struct Recorder {
     has_failed: bool,
     /// The first failure, until it is reported.
     failure: Option<ledger::Error>,
-    /// Another process's lock is waited for. If not, commits are put off until the caller has time.
+    /// A commit waits for another process's lock. Otherwise commits are postponed until the caller
+    /// asks for them, so that a budget is never checked late.
     waits: bool,
-    /// A commit met a lock, and none is tried before this.
+    /// A commit found the ledger locked, and no other is tried before this time.
     retry_at: Option<Instant>,
-    /// The captures that have ended, until they are committed.
+    /// The captures that have ended and are not committed yet, oldest first.
     ended: VecDeque<Ended>,
 }
 
@@ -32,6 +33,7 @@ struct Ended {
 }
 
 impl Recorder {
+    /// Opens the ledger, and checks at once that it can be written.
     pub fn open(path: &Path) -> Result<Self, ledger::Error> {
         let mut ledger = Ledger::open(path)?;
         ledger.prepare_to_write()?;
@@ -45,18 +47,19 @@ impl Recorder {
         })
     }
 
+    /// Chooses whether commits wait for a lock, and tries the queued ones.
     pub fn wait_for_locks(&mut self, waits: bool) {
         (self.waits, self.retry_at) = (waits, None);
         self.attempt(|ledger| ledger.wait_for_locks(waits));
         self.commit_ended();
     }
 
-    /// When the commits that a lock put off are to be tried again.
+    /// When to retry the commits that found the ledger locked.
     pub fn retry_at(&self) -> Option<Instant> {
         self.retry_at
     }
 
-    /// Starts on the commits that were put off, if it is time.
+    /// Allows commits again if the time for a retry has come, and makes the queued ones.
     pub fn resume(&mut self) {
         self.retry_at.take_if(|due| *due <= Instant::now());
         self.commit_ended();
@@ -91,10 +94,12 @@ impl Recorder {
         }
     }
 
+    /// Whether `error` is only a lock that we chose not to wait for.
     fn is_delay(&self, error: &ledger::Error) -> bool {
         !self.waits && matches!(error, ledger::Error::Ledger { problem: Problem::Locked, .. })
     }
 
+    /// Whether any write has failed, so that the ledger lacks something.
     pub fn has_failed(&self) -> bool {
         self.has_failed
     }
@@ -113,7 +118,7 @@ impl Recorder {
             Err(error) => error,
         };
         if self.is_delay(&error) {
-            self.retry_at = Some(Instant::now() + RETRY);
+            self.retry_at = Some(Instant::now() + RETRY_DELAY);
         } else if !std::mem::replace(&mut self.has_failed, true) {
             self.failure = Some(error);
         }

@@ -15,12 +15,13 @@ pub struct Settings {
     pub options: Options,
     /// What is declared about every capture.
     pub template: Origin,
-    /// Ask the system for no notifications, and look at everything twice a second.
+    /// The follower uses no notifications from the system, and checks every file twice a second.
     pub poll: bool,
-    /// Record in this ledger as the captures grow.
+    /// The ledger in which captures are recorded as they grow.
     pub ledger: Option<PathBuf>,
-    /// Start on each file from where this cache has it, unless it is recorded in a ledger.
+    /// The cache from which the reading of each file resumes. It is not used together with a
+    /// ledger, which must hash every byte.
     pub cache: Option<Cache>,
-    /// Show this the state whenever its totals have changed, and at the end.
+    /// An observer that sees the state whenever the totals have changed, and at the end.
     pub observer: Option<Arc<dyn Observer>>,
 }

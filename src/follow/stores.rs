@@ -1,29 +1,34 @@
-//! The stores among the followed captures.
+//! Follows the captures that are stores, such as OpenCode's database.
+//!
+//! A store has no end to read on from. So a [`Cursor`] finds the sessions that have changed, and
+//! each batch of them is read as a small capture of its own.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use super::journal::Journal;
 use crate::read::Input;
 use crate::read::identity::Stamp;
-use crate::read::policy::triage;
-use crate::read::store::{self, Choice, Cursor};
+use crate::read::policy::skip_or_set_aside;
+use crate::read::store::{self, Cursor, SessionChoice};
 use crate::{Error, Filter, Options};
 
-/// A commit becomes visible only after its last write, so a store that has changed is looked at
-/// again after each of these waits.
-const SECOND_LOOKS: [Duration; 4] = [
+/// SQLite makes a commit visible some time after its last write to the file. So a store whose files
+/// have changed is read again after each of these delays.
+const REREAD_DELAYS: [Duration; 4] = [
     Duration::from_millis(10),
     Duration::from_millis(50),
     Duration::from_millis(250),
     Duration::from_secs(2),
 ];
 
-/// A store cannot be read while it is being created or migrated. Past this, that is reported.
-const FAILURE_PATIENCE: Duration = Duration::from_secs(1);
+/// A store cannot be read while the agent creates or migrates it. A failure is reported only once
+/// it has lasted this long.
+const TOLERATED_FAILURE: Duration = Duration::from_secs(1);
 
+/// Every followed store, by path.
 pub struct Stores {
     options: Options,
     stores: BTreeMap<PathBuf, Store>,
@@ -32,12 +37,14 @@ pub struct Stores {
 struct Store {
     input: Input,
     cursor: Cursor,
-    /// The next reading is the first, and so is of every row.
+    /// The store has not been read yet, so the next reading covers every row.
     is_unread: bool,
-    /// Its stamps and how many of its threads counted, at the last look.
+    /// The store's stamps at the last check, and how many of its threads belonged to the supervised
+    /// run then. A change in either causes a reading.
     seen: Option<(Vec<Stamp>, Option<usize>)>,
-    /// When to look again, and how many second looks it has had.
-    again: Option<(Instant, usize)>,
+    /// When to read the store again, and the index of that delay in [`REREAD_DELAYS`].
+    next_reread: Option<(Instant, usize)>,
+    /// When the readings began to fail, if the last one failed.
     failing_since: Option<Instant>,
 }
 
@@ -52,43 +59,52 @@ impl Stores {
 
     pub fn add(&mut self, path: PathBuf, input: Input) {
         let cursor = Cursor::default();
-        let store =
-            Store { input, cursor, is_unread: true, seen: None, again: None, failing_since: None };
+        let store = Store {
+            input,
+            cursor,
+            is_unread: true,
+            seen: None,
+            next_reread: None,
+            failing_since: None,
+        };
         self.stores.insert(path, store);
     }
 
-    /// Leaves out the rows that the store at `path` has now.
+    /// Skips the rows that the store at `path` has now, so that only new usage counts.
     pub fn skip_history(&mut self, path: &Path) {
         if let Some(store) = self.stores.get_mut(path) {
             (store.cursor, store.is_unread) = (Cursor::at_end(path), false);
         }
     }
 
-    /// When [`look_again`](Self::look_again) has work to do.
+    /// When [`reread_due`](Self::reread_due) has work to do.
     pub fn due(&self) -> Option<Instant> {
-        self.stores.values().filter_map(|store| Some(store.again?.0)).min()
+        self.stores.values().filter_map(|store| Some(store.next_reread?.0)).min()
     }
 
     /// Reads the store at `path` if it has changed. Returns whether it had anything new.
-    pub fn look(&mut self, path: &Path, facts: &mut Facts) -> Result<bool, Error> {
-        self.stores.get_mut(path).map_or(Ok(false), |store| store.look(path, &self.options, facts))
+    pub fn read_changed(&mut self, path: &Path, facts: &mut LiveFacts) -> Result<bool, Error> {
+        self.stores
+            .get_mut(path)
+            .map_or(Ok(false), |store| store.read_changed(path, &self.options, facts))
     }
 
-    pub fn look_at_all(&mut self, facts: &mut Facts) -> Result<bool, Error> {
+    /// Like [`read_changed`](Self::read_changed), for every store.
+    pub fn read_all_changed(&mut self, facts: &mut LiveFacts) -> Result<bool, Error> {
         let mut stores = self.stores.iter_mut();
         stores.try_fold(false, |found, (path, store)| {
-            Ok(found | store.look(path, &self.options, facts)?)
+            Ok(found | store.read_changed(path, &self.options, facts)?)
         })
     }
 
-    /// Reads the stores whose second look is due, or in which the run has found a thread of its own.
-    pub fn look_again(&mut self, facts: &mut Facts) -> Result<bool, Error> {
+    /// Reads each store whose delay has passed, or in which the supervised run has gained a thread.
+    pub fn reread_due(&mut self, facts: &mut LiveFacts) -> Result<bool, Error> {
         let (now, mut has_input) = (Instant::now(), false);
         for (path, store) in &mut self.stores {
             if store.seen.as_ref().and_then(|(_, threads)| *threads) != own_threads(path, facts) {
-                has_input |= store.look(path, &self.options, facts)?;
-            } else if let Some((_, looks)) = store.again.filter(|(due, _)| *due <= now) {
-                store.again = SECOND_LOOKS.get(looks + 1).map(|wait| (now + *wait, looks + 1));
+                has_input |= store.read_changed(path, &self.options, facts)?;
+            } else if let Some((_, nth)) = store.next_reread.filter(|(due, _)| *due <= now) {
+                store.next_reread = REREAD_DELAYS.get(nth + 1).map(|wait| (now + *wait, nth + 1));
                 has_input |= store.read(path, &self.options, facts, false)?;
             }
         }
@@ -96,17 +112,17 @@ impl Stores {
     }
 
     /// Reads all that is left in the stores that are still there.
-    pub fn finish(&mut self, facts: &mut Facts) -> Result<(), Error> {
+    pub fn finish(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
         let mut present = self.stores.iter_mut().filter(|(path, _)| path.exists());
         present.try_for_each(|(path, store)| store.read(path, &self.options, facts, true).map(drop))
     }
 
-    /// Takes the one thread that was given a prompt which `matches` to be the run's own. Of several,
-    /// none is taken.
+    /// Finds the run's thread by its prompt, for an `opencode run --attach` that printed nothing.
+    /// If the prompts of several threads satisfy `matches`, none is claimed.
     pub fn claim_by_prompt(
         &self,
         matches: impl Fn(&str) -> bool,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
     ) -> Result<(), Error> {
         let since = facts.since().map_or(i64::MIN, crate::Time::millis);
         let mut threads = Vec::new();
@@ -121,39 +137,47 @@ impl Stores {
     }
 }
 
-/// How many threads of the store's runtime count, unless all do.
-fn own_threads(path: &Path, facts: &Facts) -> Option<usize> {
+/// How many threads of the store's runtime belong to the supervised run, or `None` if every thread
+/// counts.
+fn own_threads(path: &Path, facts: &LiveFacts) -> Option<usize> {
     facts.own_threads(|| store::format(path).runtime()).map(|threads| threads.len())
 }
 
 impl Store {
-    fn look(&mut self, path: &Path, options: &Options, facts: &mut Facts) -> Result<bool, Error> {
+    /// Reads the store if its files or the run's threads have changed.
+    fn read_changed(
+        &mut self,
+        path: &Path,
+        options: &Options,
+        facts: &mut LiveFacts,
+    ) -> Result<bool, Error> {
         let threads = own_threads(path, facts);
         let stamps = (threads != Some(0)).then(|| Stamp::of_capture(path)).flatten();
         let seen = Some((stamps.unwrap_or_default(), threads));
         if self.seen == seen {
             return Ok(false);
         }
-        (self.seen, self.again) = (seen, Some((Instant::now() + SECOND_LOOKS[0], 0)));
+        (self.seen, self.next_reread) = (seen, Some((Instant::now() + REREAD_DELAYS[0], 0)));
         self.read(path, options, facts, false)
     }
 
-    /// After the `last` reading nothing more will come.
+    /// Reads and counts the sessions that have changed, and returns whether there were any. Only in
+    /// the `last` reading does a failure become a gap or an error.
     fn read(
         &mut self,
         path: &Path,
         options: &Options,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
         last: bool,
     ) -> Result<bool, Error> {
         let choice = match facts.own_threads(|| store::format(path).runtime()) {
             Some(threads) if threads.is_empty() => return Ok(false),
-            Some(threads) => Choice::Families(threads),
-            None if last => Choice::Known,
-            None => Choice::Recent,
+            Some(threads) => SessionChoice::Families(threads),
+            None if last => SessionChoice::Known,
+            None => SessionChoice::Recent,
         };
         let Input { origin, walked, .. } = &self.input;
-        let mut is_whole = self.is_unread && !matches!(choice, Choice::Families(_));
+        let mut is_whole = self.is_unread && !matches!(choice, SessionChoice::Families(_));
         let read = match self.cursor.advance(path, origin, options, choice).transpose() {
             None => {
                 self.failing_since = None;
@@ -161,15 +185,18 @@ impl Store {
             }
             Some(Err(error)) if !last => {
                 let since = self.failing_since.get_or_insert_with(Instant::now);
-                if since.elapsed() >= FAILURE_PATIENCE && path.exists() {
+                if since.elapsed() >= TOLERATED_FAILURE && path.exists() {
                     facts.report_fault(&error);
                 }
-                // It is tried until it works, since a lock ends without a write.
-                self.again.get_or_insert((Instant::now() + FAILURE_PATIENCE, SECOND_LOOKS.len()));
+                // The reading is retried on a timer, since a lock ends without any write that would
+                // wake us.
+                self.next_reread
+                    .get_or_insert((Instant::now() + TOLERATED_FAILURE, REREAD_DELAYS.len()));
                 return Ok(false);
             }
-            // A reading of the whole store keeps what comes before the damage.
-            Some(Err(_)) if matches!(choice, Choice::Known) => {
+            // The last reading has failed. A reading of the whole store at least keeps the rows
+            // before the damage.
+            Some(Err(_)) if matches!(choice, SessionChoice::Known) => {
                 is_whole = true;
                 store::read(path, origin, options, &Filter::default())
                     .and_then(crate::Capture::finish)
@@ -177,10 +204,11 @@ impl Store {
             Some(read) => read,
         };
         (self.failing_since, self.is_unread) = (None, false);
-        let mut batch = triage(read, origin, *walked)?;
+        let mut batch = skip_or_set_aside(read, origin, *walked)?;
         let mut journal = Journal::begin(Some(path), origin, options, facts);
         if journal.is_recording() {
-            // Hashing the whole store at every change would cost too much. These rows' digest stands in.
+            // Hashing the whole store at every change would cost too much, so the ledger gets a
+            // hash of these rows' digest instead.
             journal.saw(batch.summary()?.digest.as_bytes());
             journal.is_store_change = !is_whole;
         }

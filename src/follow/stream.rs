@@ -1,16 +1,16 @@
 //! A capture that arrives through a pipe, and so can be read only once.
 //!
-//! A pipe blocks its reader, so each one has a thread of its own. That thread holds a [`Relay`], and
-//! reads straight into the capture's buffer. The follower's thread holds the [`Stream`], and takes
-//! the facts out whenever a [`Message`] says that more has come.
+//! A pipe blocks its reader, so each one has a thread of its own. That thread holds a [`Relay`],
+//! and reads straight into the capture's buffer. The follower's thread holds the [`Stream`], and
+//! takes the facts out whenever a [`Message`] says that more has come.
 
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use super::journal::{Journal, Withdrawn};
-use crate::read::driver::feed::{self, SharedCapture, Stop};
+use crate::read::driver::feed::{self, FeedError, SharedCapture};
 use crate::read::policy;
 use crate::{Capture, Error, Format, Options, Origin, Runtime};
 
@@ -33,7 +33,7 @@ pub enum Message {
 }
 
 /// What both threads update together with the capture.
-struct Progress {
+struct Bookkeeping {
     journal: Journal,
     /// A line has ended since the facts were last taken.
     has_new_lines: bool,
@@ -42,7 +42,7 @@ struct Progress {
 /// The side of a stream that reads the pipe.
 #[derive(Clone)]
 pub struct Relay {
-    shared: Arc<SharedCapture<Progress>>,
+    shared: Arc<SharedCapture<Bookkeeping>>,
     index: usize,
     follower: SyncSender<Message>,
 }
@@ -65,8 +65,8 @@ impl Relay {
     pub fn run(&self, pipe: io::Result<impl Read>) {
         let result = pipe.and_then(|mut pipe| match self.feed(&mut pipe) {
             Ok(()) => Ok(()),
-            Err(Stop::Io(error)) => Err(error),
-            Err(Stop::Capture(error)) => {
+            Err(FeedError::Io(error)) => Err(error),
+            Err(FeedError::Capture(error)) => {
                 self.send(Message::Refused(self.index, Box::new(error)));
                 self.drain(&mut pipe)
             }
@@ -74,16 +74,17 @@ impl Relay {
         self.send(Message::End(self.index, result));
     }
 
-    fn feed(&self, pipe: &mut impl Read) -> Result<(), Stop> {
-        let note = |progress: &mut Progress, bytes: &[u8]| {
-            progress.journal.saw(bytes);
-            progress.has_new_lines |= bytes.contains(&b'\n');
+    fn feed(&self, pipe: &mut impl Read) -> Result<(), FeedError> {
+        let note = |bookkeeping: &mut Bookkeeping, bytes: &[u8]| {
+            bookkeeping.journal.saw(bytes);
+            bookkeeping.has_new_lines |= bytes.contains(&b'\n');
         };
         while self.shared.feed_chunk(pipe, note)? && self.send(Message::Input) {}
         Ok(())
     }
 
-    /// Reads and drops the rest of `pipe`, so that an agent is not blocked by a capture that failed.
+    /// Reads and drops the rest of `pipe`, so that an agent is not blocked by a capture that
+    /// failed.
     fn drain(&self, pipe: &mut impl Read) -> io::Result<()> {
         let mut chunk = vec![0; PIPE_BYTES];
         while feed::read_chunk(pipe, &mut chunk)? > 0 && self.send(Message::Input) {}
@@ -95,9 +96,9 @@ impl Relay {
 pub struct Stream {
     origin: Origin,
     /// The capture in here is `None` once it has failed or was finished.
-    shared: Arc<SharedCapture<Progress>>,
+    shared: Arc<SharedCapture<Bookkeeping>>,
     /// The format that the capture last took for a tool's output, and the line where it did so.
-    ousted: Option<(Format, u64)>,
+    rejected_format: Option<(Format, u64)>,
     /// The facts of that format, which a supervised run has taken out of its count.
     withdrawn: Option<Withdrawn>,
     /// The thread of the turn that was running when the facts were last taken.
@@ -106,13 +107,20 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(origin: Origin, options: &Options, facts: &mut Facts) -> Self {
+    pub fn new(origin: Origin, options: &Options, facts: &mut LiveFacts) -> Self {
         let capture = feed::start_stream(origin.clone(), options);
         facts.claim_capture(&origin);
         let journal = Journal::begin(None, &origin, options, facts);
         let shared =
-            Arc::new(SharedCapture::new(capture, Progress { journal, has_new_lines: false }));
-        Self { origin, shared, ousted: None, withdrawn: None, running: None, has_ended: false }
+            Arc::new(SharedCapture::new(capture, Bookkeeping { journal, has_new_lines: false }));
+        Self {
+            origin,
+            shared,
+            rejected_format: None,
+            withdrawn: None,
+            running: None,
+            has_ended: false,
+        }
     }
 
     /// The other side of this stream, which has this `index` in the list of the `follower`.
@@ -128,26 +136,26 @@ impl Stream {
     }
 
     /// Adds the facts of the lines that have come since the last call to `facts`.
-    pub fn hand_over(&mut self, facts: &mut Facts) {
+    pub fn hand_over(&mut self, facts: &mut LiveFacts) {
         let shared = self.shared.clone();
-        if let (Some(capture), progress) = &mut *shared.lock()
-            && std::mem::take(&mut progress.has_new_lines)
+        if let (Some(capture), bookkeeping) = &mut *shared.lock()
+            && std::mem::take(&mut bookkeeping.has_new_lines)
         {
-            self.count(capture, &mut progress.journal, facts);
+            self.count(capture, &mut bookkeeping.journal, facts);
         }
     }
 
-    fn count(&mut self, capture: &mut Capture, journal: &mut Journal, facts: &mut Facts) {
+    fn count(&mut self, capture: &mut Capture, journal: &mut Journal, facts: &mut LiveFacts) {
         journal.hand_over(capture, None, facts);
         // A supervised run must not be charged for another agent's stream that a tool printed.
-        let ousted = capture.ousted().filter(|_| facts.is_one_run());
-        if ousted != self.ousted {
-            self.ousted = ousted;
+        let rejected_format = capture.rejected_format().filter(|_| facts.is_one_run());
+        if rejected_format != self.rejected_format {
+            self.rejected_format = rejected_format;
             if let Some(withdrawn) = self.withdrawn.take() {
                 journal.restore(&self.origin, withdrawn, facts);
             }
             self.withdrawn =
-                ousted.map(|(format, _)| journal.withdraw(&self.origin, format, facts));
+                rejected_format.map(|(format, _)| journal.withdraw(&self.origin, format, facts));
         }
         self.running = capture.running().map(str::to_owned);
         if let Some((format, thread)) = capture.format().zip(capture.running()) {
@@ -156,24 +164,24 @@ impl Stream {
     }
 
     /// Commits the facts that the ledger lacks.
-    pub fn commit(&mut self, facts: &mut Facts) {
-        if let (Some(capture), progress) = &mut *self.shared.lock() {
-            progress.journal.commit(capture, facts);
+    pub fn commit(&mut self, facts: &mut LiveFacts) {
+        if let (Some(capture), bookkeeping) = &mut *self.shared.lock() {
+            bookkeeping.journal.commit(capture, facts);
         }
     }
 
     /// Notes that the pipe has closed with this `result`.
-    pub fn end(&mut self, result: io::Result<()>, facts: &mut Facts) -> Result<(), Error> {
+    pub fn end(&mut self, result: io::Result<()>, facts: &mut LiveFacts) -> Result<(), Error> {
         self.has_ended = true;
         let checked = match &mut *self.shared.lock() {
-            (Some(capture), _) => feed::check_end(capture, result.map_err(Stop::Io)),
+            (Some(capture), _) => feed::check_end(capture, result.map_err(FeedError::Io)),
             (None, _) => Ok(()),
         };
         checked.or_else(|error| self.fail(error, facts))
     }
 
     /// Ends the capture, even if the pipe is still open.
-    pub fn finish(&mut self, facts: &mut Facts) -> Result<(), Error> {
+    pub fn finish(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
         let Some((mut capture, mut journal)) = self.take_capture() else { return Ok(()) };
         // A last line with no newline may still show that a format was a tool's output.
         if facts.is_one_run() && capture.end_input().is_ok() {
@@ -193,7 +201,7 @@ impl Stream {
     }
 
     /// Ends the capture with a gap for `error`, or returns `error` if it may not be set aside.
-    pub fn fail(&mut self, error: Error, facts: &mut Facts) -> Result<(), Error> {
+    pub fn fail(&mut self, error: Error, facts: &mut LiveFacts) -> Result<(), Error> {
         let gap = policy::set_aside(&self.origin, error.clone())?;
         self.hand_over(facts);
         self.running = None;
@@ -205,8 +213,8 @@ impl Stream {
     }
 
     fn take_capture(&mut self) -> Option<(Capture, Journal)> {
-        let (capture, progress) = &mut *self.shared.lock();
-        Some((capture.take()?, std::mem::take(&mut progress.journal)))
+        let (capture, bookkeeping) = &mut *self.shared.lock();
+        Some((capture.take()?, std::mem::take(&mut bookkeeping.journal)))
     }
 
     /// The thread of a turn that has started and is in no state yet.

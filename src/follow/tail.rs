@@ -1,4 +1,8 @@
-//! Follows whatever text is at one path, through appends, rotations and rewrites.
+//! Follows the file at one path through appends, rotations and rewrites.
+//!
+//! A *text* is one file's content from its first byte on. A path has a new text after a rotation, a
+//! truncation or a rewrite. [`Edges`] tell whether the text that was read is still there. If it is
+//! not, the new text either continues the same capture, as after a rotation, or starts a new one.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,67 +11,76 @@ use std::path::Path;
 
 use serde::de::IgnoredAny;
 
-use super::facts::Facts;
+use super::facts::LiveFacts;
 use super::journal::Journal;
-use crate::read::cache::Cached;
+use crate::read::cache::CachedFile;
 use crate::read::driver::Driver;
-use crate::read::driver::feed::{self, Stop};
+use crate::read::driver::feed::{self, FeedError};
 use crate::read::identity::{Edges, Proof};
-use crate::read::policy::triage;
+use crate::read::policy::skip_or_set_aside;
 use crate::read::{Cache, encoding, open};
 use crate::{Capture, Error, Filter, Options, Origin, State};
 
-/// A long file's facts go to the ledger's recording in pieces, so that none takes much memory.
+/// With a ledger, a long file is read in pieces of this size. Each piece's facts are encoded before
+/// the next is read, which bounds the memory that encoding takes.
 const RECORDED_PIECE_BYTES: u64 = 4 << 20;
 
+/// The reader of one path.
 pub struct Tail {
     origin: Origin,
-    /// It was found in a folder, so it may well be no capture.
+    /// The file was found in a folder and not named, so it is skipped if it is no capture.
     walked: bool,
     cache: Option<Cache>,
-    /// How far the present text has been read.
+    /// The length and the first and last bytes of what has been read of the current text.
     edges: Edges,
-    reading: Reading,
-    /// The file was too short to tell its kind, and is still to be read.
+    state: ReadState,
+    /// The file was too short to show whether it is compressed, so it has not been read yet.
     is_short: bool,
     journal: Journal,
-    /// The ends of the texts that were here before.
-    earlier: Vec<Ending>,
-    /// Those texts, whether or not their ends add anything.
-    former: Vec<Edges>,
+    /// The endings of earlier texts at this path. Each is counted at the end, unless another file
+    /// continues its text.
+    earlier_endings: Vec<TextEnding>,
+    /// The edges of every earlier text at this path, by which a moved file is found again.
+    earlier_texts: Vec<Edges>,
 }
 
-enum Reading {
+/// How far the current text has been read.
+enum ReadState {
     NotBegun,
-    /// Unless it is paused the file stays open, so that its last lines can be read after a move.
+    /// The capture can take more bytes. The file stays open unless the tail is paused, so that its
+    /// last lines can still be read after a move.
     Live(Option<File>, Box<Capture>),
-    /// What is to be added if the text ends here. If it goes on, it is read again from its start.
+    /// The capture was finished, and this is what its end adds. If the file changes, it is read
+    /// again from its start.
     Parked(Box<Result<State, Error>>),
 }
 
-/// What a file's first bytes show. A writer may add to them at once, so they are read only once.
-enum Found {
+/// The kind of a file, by its first bytes. They are read only once in each pass, since a writer may
+/// add to a short file between two readings.
+enum FileKind {
     /// The file is plain UTF-8, the only kind that can be read on from the middle.
     Plain(File),
+    /// The file has too few bytes to tell.
     TooShort,
-    /// Compressed, or UTF-16.
+    /// The file is compressed or is UTF-16, so it must be read whole each time.
     Encoded,
 }
 
-/// What the end of a text adds: a last line without a newline, a torn one, an unfinished turn.
-pub struct Ending {
+/// The facts that the end of a text adds, such as a last line without a newline or an unfinished
+/// turn.
+pub struct TextEnding {
     pub edges: Edges,
-    outcome: Result<State, Error>,
+    last_facts: Result<State, Error>,
     journal: Journal,
 }
 
-impl Found {
+impl FileKind {
     fn at(path: &Path) -> io::Result<Self> {
-        /// The longest magic number of a compressed file.
-        const TELLING_BYTES: usize = 4;
+        /// The length of the longest magic number of a compressed file.
+        const LONGEST_MAGIC_BYTES: usize = 4;
         let mut file = File::open(path)?;
         let magic = open::magic(&mut file)?;
-        Ok(if magic.len() < TELLING_BYTES {
+        Ok(if magic.len() < LONGEST_MAGIC_BYTES {
             Self::TooShort
         } else if open::is_plain(&magic) {
             Self::Plain(file)
@@ -84,11 +97,11 @@ impl Tail {
             walked,
             cache,
             edges: Edges::default(),
-            reading: Reading::NotBegun,
+            state: ReadState::NotBegun,
             is_short: false,
             journal: Journal::default(),
-            earlier: Vec::new(),
-            former: Vec::new(),
+            earlier_endings: Vec::new(),
+            earlier_texts: Vec::new(),
         }
     }
 
@@ -97,61 +110,67 @@ impl Tail {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.reading, Reading::Live(Some(_), _))
+        matches!(self.state, ReadState::Live(Some(_), _))
     }
 
     pub fn origin(&self) -> &Origin {
         &self.origin
     }
 
-    pub fn former(&self) -> &[Edges] {
-        &self.former
+    /// The edges of every earlier text at this path.
+    pub fn earlier_texts(&self) -> &[Edges] {
+        &self.earlier_texts
     }
 
-    /// Whether the present text may start with that of `edges`, as far as memory can tell.
+    /// Whether the current text may start with the text of `edges`. This reads no file, so it only
+    /// rules candidates out.
     pub fn may_continue(&self, edges: &Edges) -> bool {
         self.edges.may_include(edges)
     }
 
     pub fn running(&self) -> Option<&str> {
-        if let Reading::Live(_, capture) = &self.reading { capture.running() } else { None }
+        if let ReadState::Live(_, capture) = &self.state { capture.running() } else { None }
     }
 
-    /// Takes in what is new at `path`. After the `last` call nothing more will come.
+    /// Reads and counts what is new at `path`. `last` says that no more bytes will come.
     pub fn read(
         &mut self,
         path: &Path,
         options: &Options,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
         last: bool,
     ) -> Result<(), Error> {
-        let error = match self.try_read(path, Found::at(path), options, facts, last) {
+        let error = match self.try_read(path, FileKind::at(path), options, facts, last) {
             Ok(()) => return Ok(()),
-            Err(Stop::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(FeedError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             Err(stop) => stop.into_error(&self.origin),
         };
-        // The gap waits for the end, since the file may yet be replaced by a sound one.
-        let gap = triage(Err(error.clone()), &self.origin, self.walked)?;
+        // The gap is counted only at the end, since the file may yet be replaced by an intact one.
+        let gap = skip_or_set_aside(Err(error.clone()), &self.origin, self.walked)?;
         if gap.sources().any(|source| !source.skipped) {
             facts.note_fault(&error);
         }
         self.journal.discard();
-        self.reading = Reading::Parked(Box::new(Err(error)));
+        self.state = ReadState::Parked(Box::new(Err(error)));
         Ok(())
     }
 
-    /// `present` is found out first, so that an old file is read after its writer has moved on.
+    /// Does the work of [`read`](Self::read). `present` is the file that is at `path` now.
+    ///
+    /// The order matters during a rotation. The new file is looked at first, and the old file is
+    /// read to its end afterwards. If the new file had a line, its writer had already left the old
+    /// one, so no line of the old file is missed.
     fn try_read(
         &mut self,
         path: &Path,
-        present: io::Result<Found>,
+        present: io::Result<FileKind>,
         options: &Options,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
         last: bool,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), FeedError> {
         let first_line = match &present {
-            Ok(Found::Plain(plain))
-                if matches!(self.reading, Reading::Live(..))
+            Ok(FileKind::Plain(plain))
+                if matches!(self.state, ReadState::Live(..))
                     && !self.edges.change_in(plain).is_in_place() =>
             {
                 first_line(plain, options, last)?
@@ -159,28 +178,30 @@ impl Tail {
             _ => None,
         };
         self.read_on(facts)?;
-        self.is_short = matches!(present, Ok(Found::TooShort)) && !last;
-        let Found::Plain(plain) = present? else {
+        self.is_short = matches!(present, Ok(FileKind::TooShort)) && !last;
+        let FileKind::Plain(plain) = present? else {
             return if self.is_short { Ok(()) } else { self.read_whole(path, options, facts) };
         };
-        if let Reading::Live(open, capture) = &mut self.reading {
+        if let ReadState::Live(open, capture) = &mut self.state {
             if self.edges.change_in(&plain).is_in_place() {
                 *open = Some(plain);
                 return self.read_on(facts);
             }
+            // The text is new, and only its first whole line can show what it is.
             let Some(line) = first_line else { return Ok(()) };
-            if !self.edges.starts_like(&line) && fits(&line, capture, options) {
+            if !self.edges.starts_like(&line) && may_come_next(&line, capture, options) {
                 // The file was rotated or truncated, and the same capture goes on in the new text.
                 if is_whole_object(&line) && !self.edges.ends_between_lines() {
                     capture.feed(b"\n")?;
                 }
-                // The ledger knows a moved stream by its bytes, so each has an entry of its own.
+                // The ledger recognises a moved `codex exec` stream by its bytes, so each
+                // invocation needs a row of its own.
                 if self.edges.ends_between_lines() && opens_invocation(&line, options) {
                     self.journal = Journal::begin(Some(path), &self.origin, options, facts);
                 }
                 capture.begin_file(1);
                 *open = Some(plain);
-                self.former.push(std::mem::take(&mut self.edges));
+                self.earlier_texts.push(std::mem::take(&mut self.edges));
                 return self.read_on(facts);
             }
         }
@@ -188,21 +209,22 @@ impl Tail {
 
         let capture = self.catch_up(path, &plain, options, facts);
         let capture = capture.unwrap_or_else(|| Capture::new(self.origin.clone(), options));
-        self.reading = Reading::Live(Some(plain), Box::new(capture));
+        self.state = ReadState::Live(Some(plain), Box::new(capture));
         self.read_on(facts)
     }
 
-    /// A capture that has had as much of a file as the cache helps with. A ledger needs every byte.
+    /// Makes a capture that is resumed from the cache and fed the file's whole lines. Returns
+    /// `None` if the cache cannot be used, as with a ledger, which must hash every byte.
     fn catch_up(
         &mut self,
         path: &Path,
         plain: &File,
         options: &Options,
-        facts: &mut Facts,
+        facts: &mut LiveFacts,
     ) -> Option<Capture> {
         let cache = self.cache.as_ref().filter(|_| !self.journal.is_recording());
         let driver = Driver { options, filter: &Filter::default(), progress: &() };
-        let cached = Cached::new(cache, driver, path, &self.origin)?;
+        let cached = CachedFile::new(cache, driver, path, &self.origin)?;
         let (mut capture, len) =
             cached.catch_up(plain, Capture::new(self.origin.clone(), options))?;
         self.edges = Edges::of(plain, len).ok()?;
@@ -211,14 +233,14 @@ impl Tail {
     }
 
     /// Prepares to read the text at `path` from its start.
-    fn begin(&mut self, path: &Path, options: &Options, facts: &mut Facts) {
-        self.retire(path);
+    fn begin(&mut self, path: &Path, options: &Options, facts: &mut LiveFacts) {
+        self.close_text(path);
         self.journal = Journal::begin(Some(path), &self.origin, options, facts);
     }
 
-    /// Reads the open file to its end, unless what was read from it is no longer there.
-    fn read_on(&mut self, facts: &mut Facts) -> Result<(), Stop> {
-        let Reading::Live(Some(plain), capture) = &mut self.reading else { return Ok(()) };
+    /// Reads the open file to its end, unless the text that was read from it has been overwritten.
+    fn read_on(&mut self, facts: &mut LiveFacts) -> Result<(), FeedError> {
+        let ReadState::Live(Some(plain), capture) = &mut self.state else { return Ok(()) };
         if !self.edges.change_in(plain).is_in_place() {
             return Ok(());
         }
@@ -244,13 +266,13 @@ impl Tail {
         Ok(())
     }
 
-    /// Reads a file that cannot be read on from the middle.
+    /// Reads a compressed or UTF-16 file from its start, and parks it.
     fn read_whole(
         &mut self,
         path: &Path,
         options: &Options,
-        facts: &mut Facts,
-    ) -> Result<(), Stop> {
+        facts: &mut LiveFacts,
+    ) -> Result<(), FeedError> {
         let text = open::file(path)?.into_text()?;
 
         self.begin(path, options, facts);
@@ -260,79 +282,90 @@ impl Tail {
             capture.guard_against_bombs();
         }
         let ended = feed::from_reader(&mut capture, text, |bytes| self.edges.extend(bytes));
-        if let Err(Stop::Capture(error)) = ended {
+        if let Err(FeedError::Capture(error)) = ended {
             return Err(error.into());
         }
         self.journal.hand_over(&mut capture, None, facts);
-        // The compressor may only be halfway through, so damage too waits for the end.
-        let outcome = feed::check_end(&mut capture, ended).and_then(|()| capture.finish());
-        self.reading = Reading::Parked(Box::new(outcome));
+        // The compressor may still be writing, so a gap for a broken-off file is counted only at
+        // the end.
+        let last_facts = feed::check_end(&mut capture, ended).and_then(|()| capture.finish());
+        self.state = ReadState::Parked(Box::new(last_facts));
         Ok(())
     }
 
-    pub fn commit(&mut self, facts: &mut Facts) {
-        if let Reading::Live(_, capture) = &self.reading {
+    /// Commits the facts that the ledger lacks.
+    pub fn commit(&mut self, facts: &mut LiveFacts) {
+        if let ReadState::Live(_, capture) = &self.state {
             self.journal.commit(capture, facts);
         }
     }
 
-    /// Closes the file, and keeps the place in it.
+    /// Closes the file, and keeps the capture and its position.
     pub fn pause(&mut self) {
-        if let Reading::Live(file, _) = &mut self.reading {
+        if let ReadState::Live(file, _) = &mut self.state {
             *file = None;
         }
     }
 
-    /// Closes the file, and frees the capture's buffers.
+    /// Closes the file and finishes the capture, which frees its buffers.
     pub fn park(&mut self) {
-        if let Some(outcome) = self.take_outcome() {
-            self.reading = Reading::Parked(Box::new(outcome));
+        if let Some(last_facts) = self.take_last_facts() {
+            self.state = ReadState::Parked(Box::new(last_facts));
         }
     }
 
-    fn take_outcome(&mut self) -> Option<Result<State, Error>> {
-        match std::mem::replace(&mut self.reading, Reading::NotBegun) {
-            Reading::NotBegun => None,
-            Reading::Live(_, capture) => Some(capture.finish()),
-            Reading::Parked(outcome) => Some(*outcome),
+    /// Finishes the capture if it is live, and returns what its end adds.
+    fn take_last_facts(&mut self) -> Option<Result<State, Error>> {
+        match std::mem::replace(&mut self.state, ReadState::NotBegun) {
+            ReadState::NotBegun => None,
+            ReadState::Live(_, capture) => Some(capture.finish()),
+            ReadState::Parked(last_facts) => Some(*last_facts),
         }
     }
 
-    /// Gives up the present text. Its end is kept, unless it adds nothing or is still at `path`.
-    fn retire(&mut self, path: &Path) {
+    /// Stops following the current text. Its ending is kept for later, unless it adds nothing or
+    /// the text is still at `path` and will be read again.
+    fn close_text(&mut self, path: &Path) {
         let (edges, journal) = (std::mem::take(&mut self.edges), std::mem::take(&mut self.journal));
-        let adds = |outcome: &Result<State, Error>| {
-            !outcome.as_ref().is_ok_and(|state| state.records().next().is_none())
+        let adds = |last_facts: &Result<State, Error>| {
+            !last_facts.as_ref().is_ok_and(|state| state.records().next().is_none())
         };
-        let outcome = self.take_outcome().filter(adds);
+        let last_facts = self.take_last_facts().filter(adds);
         if edges.len() > 0 && !edges.change(path, []).is_in_place() {
-            self.former.push(edges.clone());
-            self.earlier.extend(outcome.map(|outcome| Ending { edges, outcome, journal }));
+            self.earlier_texts.push(edges.clone());
+            self.earlier_endings.extend(last_facts.map(|last_facts| TextEnding {
+                edges,
+                last_facts,
+                journal,
+            }));
         }
     }
 
-    /// Ends the text at `path`, and returns the ends of the texts that are no longer there.
-    pub fn finish(&mut self, path: &Path, facts: &mut Facts) -> Result<Vec<Ending>, Error> {
+    /// Counts the ending of the text at `path`, and returns the endings of the texts that are no
+    /// longer there.
+    pub fn finish(&mut self, path: &Path, facts: &mut LiveFacts) -> Result<Vec<TextEnding>, Error> {
         if matches!(path.try_exists(), Ok(false)) {
-            self.retire(path);
-        } else if let Some(outcome) = self.take_outcome() {
+            self.close_text(path);
+        } else if let Some(last_facts) = self.take_last_facts() {
             let journal = std::mem::take(&mut self.journal);
-            self.end(Ending { edges: Edges::default(), outcome, journal }, facts)?;
+            self.end(TextEnding { edges: Edges::default(), last_facts, journal }, facts)?;
         }
-        Ok(std::mem::take(&mut self.earlier))
+        Ok(std::mem::take(&mut self.earlier_endings))
     }
 
+    /// Counts and records an ending. An error in it becomes a gap, where that is allowed.
     pub fn end(
         &self,
-        Ending { outcome, journal, .. }: Ending,
-        facts: &mut Facts,
+        TextEnding { last_facts, journal, .. }: TextEnding,
+        facts: &mut LiveFacts,
     ) -> Result<(), Error> {
-        journal.end(&self.origin, triage(outcome, &self.origin, self.walked)?, facts);
+        journal.end(&self.origin, skip_or_set_aside(last_facts, &self.origin, self.walked)?, facts);
         Ok(())
     }
 }
 
-/// The first line of `plain`, once it is whole or no more of it can matter.
+/// The first line of the file `plain`. Returns `None` while the line is unfinished, unless it has
+/// reached the bound or this is the `last` pass.
 fn first_line(mut plain: &File, options: &Options, last: bool) -> io::Result<Option<Vec<u8>>> {
     let (mut line, most) = (Vec::new(), options.max_event_bytes);
     plain.rewind()?;
@@ -345,8 +378,8 @@ fn is_whole_object(line: &[u8]) -> bool {
     serde_json::from_reader::<_, HashMap<String, IgnoredAny>>(encoding::text(line)).is_ok()
 }
 
-/// Whether `line` may come next in `capture`: it is no event of some other format.
-fn fits(line: &[u8], capture: &Capture, options: &Options) -> bool {
+/// Whether `line` may continue `capture`, which it may unless it is an event of another format.
+fn may_come_next(line: &[u8], capture: &Capture, options: &Options) -> bool {
     let mut probe = Capture::new(Origin::default(), options);
     probe.feed(line).is_err() || probe.format().is_none_or(|own| Some(own) == capture.format())
 }
@@ -371,14 +404,14 @@ mod tests {
         let (first, rest) = text.split_at(text.find("step_finish").unwrap());
         let (folder, options) = (tempfile::tempdir().unwrap(), Options::default());
         let path = folder.path().join("run.jsonl");
-        let mut facts = Facts::new(Filter::default(), false, None);
+        let mut facts = LiveFacts::new(Filter::default(), false, None);
         let mut tail = Tail::new(Origin::default(), false, None);
         fs::write(&path, first).unwrap();
         tail.read(&path, &options, &mut facts, false).unwrap();
 
         fs::rename(&path, path.with_extension("old")).unwrap();
         fs::write(&path, "").unwrap();
-        let found = Found::at(&path);
+        let found = FileKind::at(&path);
         fs::write(&path, rest).unwrap();
         tail.try_read(&path, found, &options, &mut facts, false).unwrap();
         tail.read(&path, &options, &mut facts, true).unwrap();

@@ -16,15 +16,18 @@ pub struct Totals {
     pub requests: Option<u64>,
     /// How the turns ended. Those that are running count as unfinished.
     pub turns: Turns,
-    /// A counter may have started before the captures did.
+    /// The total may include earlier turns, because a counter may have started before the captures
+    /// did.
     pub may_include_earlier_usage: bool,
 }
 
 impl Totals {
-    /// The totals of a live `state`. The threads of `unreported` have a running turn that it lacks.
+    /// The totals of a live `state`. `unreported` lists the threads with a running turn that is in
+    /// no state yet.
     pub(crate) fn of(state: &mut State, mut unreported: Vec<String>) -> Result<Self, Error> {
         if !unreported.is_empty() && state.tally()?.turns().unfinished > 0 {
-            // The thread's record may already show the turn that its stream has not reported yet.
+            // A rollout may already show the turn that its `codex exec` stream has not reported,
+            // and that turn must count once.
             for (thread, _) in state.thread_tallies()?.filter(|(_, its)| its.turns().unfinished > 0)
             {
                 unreported.retain(|other| other != thread);

@@ -1,8 +1,8 @@
-//! Says when to look at the followed paths.
+//! Says when to check the followed paths for changes.
 //!
-//! Notifications make a change show at once, and nothing relies on them. macOS reports no append
-//! until the writer closes the file, network mounts report nothing, and Linux may have no watches
-//! left. So two timers always run as well.
+//! The system's notifications make a change show at once, but they are not reliable. macOS reports
+//! no append until the writer closes the file, network mounts report nothing, and Linux may have no
+//! watches left. So two timers always run as well.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,120 +13,130 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::read::store;
 
-/// How often the files that are being written are looked at.
+/// How often the open files and the stores are checked.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How often every file is, unless there are so many that this would cost too much.
+/// How often every file is checked, unless there are so many that this would cost too much.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A timer rests this many times as long as its last idle look took, so it uses 1% of a core.
-const REST_PER_WORK: u32 = 100;
+/// After a check that found nothing, a timer waits this many times as long as the check took. An
+/// idle follower thus uses about 1% of a core.
+const SLEEP_FACTOR: u32 = 100;
 
-/// Repeats a look, less often if it is costly.
+/// Repeats a check at an interval, which grows if the check is slow.
 pub struct Timer {
     interval: Duration,
-    rest_per_work: u32,
+    sleep_factor: u32,
     due: Instant,
 }
 
 impl Timer {
     fn new(interval: Duration) -> Self {
-        Self { interval, rest_per_work: REST_PER_WORK, due: Instant::now() + interval }
+        Self { interval, sleep_factor: SLEEP_FACTOR, due: Instant::now() + interval }
     }
 
-    /// Calls `look` if its time has come. It says whether it found anything, and so does this.
-    pub fn when_due<E>(&mut self, look: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
-        /// A look may have been slow only because the machine was busy or asleep.
-        const LONGEST_REST: Duration = Duration::from_secs(10);
+    /// Calls `check` if the timer is due. Returns whether `check` ran and found a change.
+    pub fn when_due<E>(&mut self, check: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
+        /// The longest wait. A check may have been slow only because the machine was busy or
+        /// asleep.
+        const LONGEST_SLEEP: Duration = Duration::from_secs(10);
         let start = Instant::now();
         if start < self.due {
             return Ok(false);
         }
-        let found = look();
+        let found = check();
         let work = if matches!(found, Ok(false)) { start.elapsed() } else { Duration::ZERO };
-        self.due = Instant::now() + (work * self.rest_per_work).clamp(self.interval, LONGEST_REST);
+        self.due = Instant::now() + (work * self.sleep_factor).clamp(self.interval, LONGEST_SLEEP);
         found
     }
 }
 
-/// What the system has reported. A set, so that a burst of writes costs one look.
+/// The notifications since the last call of [`Watch::changes`]. The paths are a set, so that a
+/// burst of writes causes one reading.
 #[derive(Default)]
-struct Reports {
+struct Notifications {
     paths: BTreeSet<PathBuf>,
-    /// Some reports were dropped.
+    /// The system has dropped some notifications.
     overflowed: bool,
     /// Some folder could not be watched.
     failed: bool,
 }
 
+/// One followed path.
 struct Root {
-    /// As the user wrote it.
+    /// The path as the user wrote it.
     named: PathBuf,
-    /// As the system reports it.
+    /// The path without links, as notifications name it.
     real: PathBuf,
     is_file: bool,
 }
 
+/// The notifications and the timers for a set of paths.
 pub struct Watch {
     roots: Vec<Root>,
     watcher: Option<RecommendedWatcher>,
-    reports: Arc<Mutex<Reports>>,
-    /// For the files that are being written.
+    notifications: Arc<Mutex<Notifications>>,
+    /// The timer for the open files and the stores.
     pub recheck: Timer,
-    /// For all files.
+    /// The timer for a sweep, which checks every file.
     sweep: Timer,
 }
 
 impl Watch {
-    /// `wake` is called from another thread whenever there are [`changes`](Self::changes).
+    /// Starts to watch `paths`, with timers alone if `poll` is set. `wake` is called from another
+    /// thread whenever there are [`changes`](Self::changes).
     pub fn new(paths: &[PathBuf], poll: bool, wake: impl Fn() + Send + 'static) -> Self {
         let root =
             |path: &PathBuf| Root { named: path.clone(), real: path.clone(), is_file: false };
-        let reports = Arc::<Mutex<Reports>>::default();
-        let shared = reports.clone();
+        let notifications = Arc::<Mutex<Notifications>>::default();
+        let shared = notifications.clone();
         let report = move |event: notify::Result<notify::Event>| {
-            let mut reports = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut notifications = shared.lock().unwrap_or_else(PoisonError::into_inner);
             match event {
                 Ok(event) => {
-                    reports.overflowed |= event.need_rescan();
-                    reports.paths.extend(event.paths);
+                    notifications.overflowed |= event.need_rescan();
+                    notifications.paths.extend(event.paths);
                 }
-                Err(_) => reports.failed = true,
+                Err(_) => notifications.failed = true,
             }
             wake();
         };
-        // Our own reading must not wake us, and SQLite sets the owner of the files that it opens.
+        // Our own reading must not wake us. That includes changes of metadata, since SQLite sets
+        // the owner of the files that it opens.
         let config =
             Config::default().with_event_kinds(EventKindMask::CORE - EventKindMask::MODIFY_META);
-        // The watcher would take each link as often as there are ways to it. Sweeps cover links.
+        // The watcher would follow a link once for each path that leads to it. Sweeps cover linked
+        // folders instead.
         let config = config.with_follow_symlinks(false);
         let is_wanted = !poll && !paths.is_empty();
         let mut watch = Self {
             roots: paths.iter().map(root).collect(),
             watcher: is_wanted.then(|| RecommendedWatcher::new(report, config).ok()).flatten(),
-            reports,
+            notifications,
             recheck: Timer::new(RECHECK_INTERVAL),
             sweep: Timer::new(SWEEP_INTERVAL),
         };
-        if watch.watcher.is_none() || watch.arm().is_err() {
-            watch.sweep_at_any_cost();
+        if watch.watcher.is_none() || watch.set_watches().is_err() {
+            watch.sweep_at_full_rate();
         }
         watch
     }
 
-    fn sweep_at_any_cost(&mut self) {
-        self.sweep = Timer { rest_per_work: 0, ..Timer::new(SWEEP_INTERVAL) };
+    /// Keeps the sweep at its full rate however slow it is, because notifications are not working.
+    fn sweep_at_full_rate(&mut self) {
+        self.sweep = Timer { sleep_factor: 0, ..Timer::new(SWEEP_INTERVAL) };
     }
 
     /// Lets the timers use a tenth of a core, for a budget that must notice spending soon.
-    pub fn hurry(&mut self) {
+    pub fn speed_up(&mut self) {
         for timer in [&mut self.recheck, &mut self.sweep] {
-            *timer = Timer { rest_per_work: 10, ..Timer::new(RECHECK_INTERVAL) };
+            *timer = Timer { sleep_factor: 10, ..Timer::new(RECHECK_INTERVAL) };
         }
     }
 
-    /// Watches each folder, and the nearest folder above each path, where it is made or replaced.
-    fn arm(&mut self) -> notify::Result<()> {
+    /// Watches each root that is a folder. Also watches the nearest folder above each root, to
+    /// learn when the root is created or replaced.
+    fn set_watches(&mut self) -> notify::Result<()> {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
         for root in &mut self.roots {
             (root.real, root.is_file) = (resolve(&root.named), root.named.is_file());
@@ -144,21 +154,22 @@ impl Watch {
         folders.iter().try_for_each(|root| watcher.watch(&root.real, RecursiveMode::Recursive))
     }
 
-    /// Sets the watches again, until no folder on the way to a root has appeared meanwhile.
-    fn rearm(&mut self) {
+    /// Sets the watches again. This repeats if a folder on the way to a root appears in the
+    /// meantime, as during `mkdir -p`.
+    fn reset_watches(&mut self) {
         let depths = |roots: &[Root]| -> Vec<_> {
             roots.iter().map(|root| root.real.ancestors().position(Path::exists)).collect()
         };
         let mut before = Vec::new();
         while before != depths(&self.roots) {
             before = depths(&self.roots);
-            if self.arm().is_err() {
-                self.sweep_at_any_cost();
+            if self.set_watches().is_err() {
+                self.sweep_at_full_rate();
             }
         }
     }
 
-    /// Whether a link on the way to a root now leads elsewhere, of which no watch tells.
+    /// Whether a link on the way to a root now leads elsewhere. No notification reports that.
     fn has_root_moved(&self) -> bool {
         self.watcher.is_some() && self.roots.iter().any(|root| resolve(&root.named) != root.real)
     }
@@ -168,18 +179,23 @@ impl Watch {
         (!self.roots.is_empty()).then(|| self.recheck.due.min(self.sweep.due))
     }
 
-    /// Like [`Timer::when_due`], for a look at every file.
-    pub fn sweep_when_due<E>(&mut self, look: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
+    /// Like [`Timer::when_due`], for the sweep. The watches are set again first if a root has
+    /// moved.
+    pub fn sweep_when_due<E>(
+        &mut self,
+        check: impl FnOnce() -> Result<bool, E>,
+    ) -> Result<bool, E> {
         if self.sweep.due <= Instant::now() && self.has_root_moved() {
-            self.rearm();
+            self.reset_watches();
         }
-        self.sweep.when_due(look)
+        self.sweep.when_due(check)
     }
 
-    /// The files and folders that the system has reported, named as the user would name them.
+    /// Returns the files and folders that the system has reported, spelt as under the roots that
+    /// the user gave. A side file such as `opencode.db-wal` is reported as its store.
     pub fn changes(&mut self) -> Vec<PathBuf> {
-        let Reports { paths, overflowed, failed } =
-            std::mem::take(&mut *self.reports.lock().unwrap_or_else(PoisonError::into_inner));
+        let Notifications { paths, overflowed, failed } =
+            std::mem::take(&mut *self.notifications.lock().unwrap_or_else(PoisonError::into_inner));
         let (mut changed, mut is_stale) = (BTreeSet::new(), overflowed);
         for path in paths.into_iter().map(|path| store::owner(&path).unwrap_or(path)) {
             for root in &self.roots {
@@ -189,17 +205,17 @@ impl Watch {
             }
         }
         if failed {
-            self.sweep_at_any_cost();
+            self.sweep_at_full_rate();
         }
         if is_stale || !changed.is_empty() && self.has_root_moved() {
-            self.rearm();
+            self.reset_watches();
             changed.extend(self.roots.iter().map(|root| root.named.clone()));
         }
         changed.into_iter().collect()
     }
 }
 
-/// `path` without links, as far as it exists.
+/// Makes `path` absolute, and resolves the links in the part of it that exists.
 fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let real = path.ancestors().find_map(|above| {

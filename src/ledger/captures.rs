@@ -8,35 +8,35 @@ use rusqlite::{Connection, Params};
 use serde::{Deserialize, Serialize};
 
 use super::error::{Failure, Result, damaged, unknown_content};
-use super::method::Method;
+use super::method::ReadMethod;
 use super::records::{RecordRow, checksum};
 use crate::read::identity::Extent;
 use crate::read::store;
 use crate::{Binding, Origin, Source, State};
 
-/// What was read, how and when. Its serialized form is stored of the ledger's format.
+/// What was read, how and when. Its serialized form is part of the ledger's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Provenance {
     pub source: Source,
     pub extent: Extent,
-    pub method: Method,
+    pub method: ReadMethod,
     pub status: Status,
     /// The file's [stamp](crate::read::identity::Stamp) from before it was read.
     pub stamp: Option<String>,
     pub imported_at: Timestamp,
-    /// How many rows of `record` it has.
+    /// How many rows of `record` the capture has.
     pub records: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
-    /// It was read to its end.
+    /// The capture was read to its end.
     Whole,
-    /// It is being recorded, or its recorder died.
+    /// The capture is being recorded, or its recorder died.
     Live,
-    /// It could not be read, and its only fact is the gap that says so.
+    /// The capture could not be read, and its only fact is the gap that says so.
     SetAside,
 }
 
@@ -46,11 +46,12 @@ impl Provenance {
         mut source: Source,
         origin: &Origin,
         extent: Extent,
-        method: Method,
+        method: ReadMethod,
         status: Status,
     ) -> Self {
         let mut origin = origin.clone();
-        // No conflict between captures is ever let in, so none is ever to be passed over.
+        // The ledger refuses every conflict between captures, so a stored capture has none to set
+        // aside.
         origin.keep_going = false;
         source.origin = Arc::new(origin);
         let imported_at = Timestamp::now();
@@ -75,6 +76,7 @@ impl Provenance {
 #[derive(Debug)]
 pub struct CaptureRow {
     pub id: i64,
+    /// The sum of all that the capture's records state, before repeats are removed.
     pub stated_tokens: u64,
     pub about: Provenance,
 }
@@ -95,14 +97,15 @@ impl CaptureRow {
         select(database, only, [sha256])?.into_iter().collect()
     }
 
-    /// The captures with the path and the binding of `origin`, oldest first.
+    /// The captures with the same name as `origin`, oldest first. A name is a path together with a
+    /// binding.
     pub fn with_name(database: &Connection, origin: &Origin) -> Result<Vec<Self>> {
         let mut rows = Self::at_path(database, &origin.path)?;
         rows.retain(|row| row.about.origin().binding == origin.binding);
         Ok(rows)
     }
 
-    /// Every capture, or else what is wrong with its row.
+    /// Every capture. A damaged row gives an error in its place.
     pub fn all(database: &Connection) -> Result<Vec<Result<Self>>> {
         select(database, "", [])
     }
@@ -150,7 +153,7 @@ impl CaptureRow {
         Ok(())
     }
 
-    /// Its records, all there and all intact.
+    /// The capture's records. It is an error if one is missing or fails its checksum.
     pub fn records(&self, database: &Connection) -> Result<Vec<RecordRow>> {
         let records = RecordRow::of_capture(database, self.id)?;
         let (found, written) = (records.len(), self.about.records);
@@ -163,6 +166,7 @@ impl CaptureRow {
         Ok(records)
     }
 
+    /// The error for damage to this capture, which `what` describes.
     pub fn damage(&self, what: &str) -> Failure {
         damage(self.id, &self.about.origin().path, what)
     }
@@ -198,16 +202,16 @@ fn select(
 
 /// Compares every row with its checksum, without decoding any facts.
 pub fn check_all(database: &Connection) -> Result<()> {
-    sound(database)?.iter().try_for_each(|row| row.records(database).map(drop))
+    all_intact(database)?.iter().try_for_each(|row| row.records(database).map(drop))
 }
 
-/// Every capture, unless a row is damaged or gone.
-pub fn sound(database: &Connection) -> Result<Vec<CaptureRow>> {
+/// Every capture. It is an error if any row is damaged or missing.
+pub fn all_intact(database: &Connection) -> Result<Vec<CaptureRow>> {
     lost(database)?.into_iter().next().map_or(Ok(()), Err)?;
     CaptureRow::all(database)?.into_iter().collect()
 }
 
-/// The captures that are gone, though their records are not.
+/// An error for each capture whose row is missing although its records are there.
 pub fn lost(database: &Connection) -> Result<Vec<Failure>> {
     let query = "SELECT DISTINCT capture FROM record WHERE capture NOT IN (SELECT id FROM capture)";
     let lost = |id: i64| damaged(format!("capture {id}: its records are there, and it is not"));
@@ -220,20 +224,21 @@ pub fn load(database: &Connection, without: &[i64]) -> Result<State> {
     Ok(load_with_names(database, without)?.0)
 }
 
-/// Also returns those captures, each with the path that the state cites for it.
+/// Like [`load`], and also returns the captures, each with the path that the state cites for it.
 pub fn load_with_names(
     database: &Connection,
     without: &[i64],
 ) -> Result<(State, Vec<(String, CaptureRow)>)> {
     let (mut state, mut rows) = (State::new(), Vec::new());
     let mut seen_names = HashMap::new();
-    for row in sound(database)? {
+    for row in all_intact(database)? {
         if without.contains(&row.id) {
             continue;
         }
         let mut source = row.about.source.clone();
-        // A state takes two captures of one name for the same, so a second one is renamed. One that
-        // was cut off while live keeps its name, since the other may be its replay.
+        // A state treats two captures with one name as the same, so a second file that had the same
+        // path is renamed. A capture that was cut off while live keeps its name, since the other
+        // may be its replay.
         if row.about.status != Status::Live {
             let name = (source.origin.path.clone(), source.origin.binding.clone());
             let nth = *seen_names.entry(name).and_modify(|count| *count += 1).or_insert(1);

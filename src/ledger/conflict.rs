@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::Result;
-use super::records::{self, Encoded, RecordRow};
+use super::records::{self, EncodedRecord, RecordRow};
 use crate::Binding;
 use crate::read::identity::Proof;
 use crate::read::names;
@@ -20,13 +20,14 @@ use crate::runtimes::SourceRole;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Conflict {
-    /// The capture.
+    /// The capture's path.
     pub path: String,
-    /// The binding that the ledger has for it.
+    /// The binding under which the ledger has the capture.
     pub known_as: Binding,
-    /// It has changed since, so it was imported, and only what both readings hold is in dispute.
+    /// The capture has changed since it was stored, so it was imported. Only the usage that both
+    /// readings hold is in dispute.
     pub is_imported: bool,
-    /// It is an export, whose own records have the other names.
+    /// The capture is an export, and the conflicting binding is in its own records.
     #[serde(skip)]
     pub(super) is_stated: bool,
 }
@@ -49,11 +50,12 @@ impl fmt::Display for Conflict {
     }
 }
 
-/// The stored readings of the capture `new` whose binding contradicts its own.
+/// The stored readings of the capture `new` whose binding contradicts the new binding.
 ///
-/// A folder is imported again after each attempt, and the earlier attempt rightly keeps what it
-/// spent. So for a file that was `walked` to, another attempt is no contradiction.
-pub(super) fn rivals(
+/// A folder is often imported again after each attempt, and the earlier attempt rightly keeps what
+/// it spent. So for a file that was found in a folder (`walked`), another attempt is no
+/// contradiction.
+pub(super) fn conflicting_captures(
     database: &Connection,
     new: &Provenance,
     walked: bool,
@@ -69,7 +71,8 @@ pub(super) fn rivals(
     rows.retain(|CaptureRow { about: old, .. }| {
         let (theirs, same_file) =
             (&old.origin().binding, is_file && old.origin().path == origin.path);
-        // Two invocations whose turns have no ids may print the very same bytes.
+        // Two invocations of `codex exec` may print exactly the same bytes, so equal bytes prove
+        // nothing for turns without ids.
         let is_same = old.extent == new.extent
             && (same_file || !new.source.format.is_some_and(names::has_anonymous_turns));
         let has_grown =
@@ -81,11 +84,11 @@ pub(super) fn rivals(
     Ok(rows)
 }
 
-/// What another export calls some request of the export `new`, if that contradicts `new`'s records.
-pub(super) fn stated_rival(
+/// Finds a request of the export `new` that a stored export has under another task or label.
+pub(super) fn conflicting_export(
     database: &Connection,
     new: &Provenance,
-    records: &[Encoded],
+    records: &[EncodedRecord],
 ) -> Result<Option<Conflict>> {
     let (origin, format) = (new.origin(), new.source.format);
     if origin.binding.is_claim() || format.is_none_or(|it| it.spec().role != SourceRole::Export) {
@@ -113,7 +116,7 @@ fn differ(a: &Option<String>, b: &Option<String>) -> bool {
     a.is_some() && b.is_some() && a != b
 }
 
-/// Whether the two name different tasks, or different values of one label.
+/// Whether two bindings name different tasks, or different values of one label.
 fn contradict(a: &Binding, b: &Binding) -> bool {
     let mut labels = a.labels.iter();
     differ(&a.task_id, &b.task_id)

@@ -7,7 +7,7 @@ use rusqlite::ErrorCode;
 
 use crate::read::own_files::OwnFile;
 
-/// Why a ledger could not be used. It is then as it was before.
+/// Why a ledger could not be used. After an error, the ledger is as it was before.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -31,16 +31,16 @@ pub enum Problem {
     /// There is no file.
     #[error("there is none. Make one with `truetally ledger import`, or pass --ledger.")]
     Missing,
-    /// The file has no bytes. A ledger never starts like that, so it may have been cut.
+    /// The file has no bytes. A new ledger is never empty, so this one may have been truncated.
     #[error("it is empty: it was cut to nothing, or nothing was imported. {RESTORE}")]
     Empty,
     /// The path is named like a capture, so it was probably given by mistake.
     #[error("that is a capture's name. Name captures before --ledger, or a ledger after it.")]
     NamedLikeCapture,
-    /// It is some other database.
+    /// The file is some other SQLite database.
     #[error("this database is not a ledger. Pass another --ledger.")]
     OtherDatabase,
-    /// It is no database at all.
+    /// The file is no SQLite database at all.
     #[error("it is damaged, or is not a ledger. {RESTORE}")]
     NoDatabase,
     /// A later release wrote something, described here, that this one does not know.
@@ -55,7 +55,7 @@ pub enum Problem {
     /// A write failed, for this reason.
     #[error("the disk is full or failing ({0}). What it held is intact; make room and try again.")]
     DiskFull(String),
-    /// It cannot be opened or written, for this reason.
+    /// The file cannot be opened or written, for this reason.
     #[error("it cannot be used ({0}). Check the path and its permissions.")]
     Unusable(String),
     /// A filter names something that the ledger does not have.
@@ -67,18 +67,19 @@ pub enum Problem {
          See `--by task`, and `truetally ledger relabel`."
     )]
     ChargedElsewhere,
-    /// It has nothing of what was to be forgotten.
+    /// The ledger has nothing that matches what was to be forgotten.
     #[error(
         "it has nothing of that to forget. `truetally ledger show --by KEY` lists what it has."
     )]
     NothingToForget,
-    /// Forgetting would change what the rest adds up to.
+    /// Forgetting would change the total of the usage that stays.
     #[error("forgetting that would change the total of what stays, so nothing was removed.")]
     Inseparable,
-    /// What is to be relabelled is being recorded.
+    /// A run that is to be relabelled is still being recorded.
     #[error("a run under that name is still running. Relabel it when it has ended.")]
     StillRunning,
-    /// The file is another of our own, which this sentence names.
+    /// The file is another kind that truetally writes, such as a state. The text says which command
+    /// reads it.
     #[error("{0}")]
     OtherFile(&'static str),
 }
@@ -98,7 +99,8 @@ impl Failure {
     pub fn at(self, path: &Path) -> Error {
         match self {
             Self::Capture(error) => Error::Capture(error),
-            // Only now may the file be opened: closing it would lift this process's locks on a ledger.
+            // The file is opened only once it is known to be no database. Closing any descriptor of
+            // a real ledger would release this process's locks on it.
             Self::Problem(Problem::NoDatabase)
                 if let Some(own) = OwnFile::at(path).filter(|own| *own != OwnFile::Ledger) =>
             {
@@ -113,7 +115,8 @@ pub(super) fn damaged(what: impl Into<String>) -> Failure {
     Problem::Damaged(what.into()).into()
 }
 
-/// For a row that matches its checksum, so that it was written as it is, and cannot be decoded.
+/// The error for a row that matches its checksum but cannot be decoded, which means that a later
+/// release wrote it.
 pub(super) fn unknown_content() -> Failure {
     Problem::Newer("it holds a runtime, format or fact that this release does not know".into())
         .into()
@@ -142,7 +145,8 @@ impl From<rusqlite::Error> for Failure {
         let reason = error.to_string();
         Self::Problem(match error.sqlite_error_code() {
             Some(ErrorCode::NotADatabase) => Problem::NoDatabase,
-            // Our statements fit the schema, so one that fails has met a table or a value that does not.
+            // Our statements are valid for the schema, so one that fails has met a damaged table or
+            // value.
             None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::Unknown) => {
                 Problem::Damaged(reason)
             }

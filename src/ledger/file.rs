@@ -1,7 +1,7 @@
-//! The SQLite file: making it, opening it and telling its format.
+//! Creates and opens the ledger's SQLite file, checks its format, and runs transactions on it.
 //!
-//! It uses a rollback journal, so that at rest it is one file, which can be copied or read from a
-//! read-only folder.
+//! The file uses a rollback journal and not a write-ahead log. At rest it is thus one file, which
+//! can be copied or read from a read-only folder.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,9 +10,9 @@ use std::{env, fs, io};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::captures;
-use super::checked::{self, Checked, data_version};
+use super::check_note::{self, CheckNote, data_version};
 use super::error::{Error, Failure, Problem, Result, damaged};
-use super::write::{Survey, Writer};
+use super::write::{WriteIndex, Writer};
 use crate::read::own_files::LEDGER_ID;
 use crate::read::{self, Cache, has_capture_name};
 
@@ -21,20 +21,22 @@ const FORMAT: i32 = 2;
 const SCHEMA: &str = include_str!("schema.sql");
 const SCHEMA_2: &str = include_str!("schema-2.sql");
 
-/// Writers take turns. A turn is one batch, so only a stopped process holds the lock this long.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// How long to wait for another writer. A writer holds the lock for one batch, so only a stopped
+/// process holds it this long.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Long enough for a reader to finish, so that a commit which is not to wait is seldom lost to one.
+/// How long a commit that must not block still waits. That lets a reader finish, so few such
+/// commits have to be retried.
 #[cfg(feature = "follow")]
-const BRIEF_PATIENCE: Duration = Duration::from_millis(8);
+const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_millis(8);
 
 /// An open ledger. Any number of processes may use one file at a time.
 pub struct Ledger {
     database: Connection,
     path: PathBuf,
-    /// `None` until the first write needs it.
-    survey: Option<Survey>,
-    /// The [`data_version`] at which the whole file was known to be sound.
+    /// The index that writes need. It is built at the first write.
+    write_index: Option<WriteIndex>,
+    /// The [`data_version`] at which the whole file was known to be intact.
     checked_at: Option<i64>,
 }
 
@@ -52,7 +54,8 @@ impl Ledger {
     ///
     /// If the file is damaged, is from a later release or is no ledger.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        // In `follow --ledger run.jsonl` the path is the flag's, and an empty file would do as one.
+        // In `follow --ledger run.jsonl`, the flag takes the capture's path by mistake. If that
+        // file were still empty, it would be turned into a ledger.
         if has_capture_name(path) {
             return Err(Failure::from(Problem::NamedLikeCapture).at(path));
         }
@@ -60,7 +63,8 @@ impl Ledger {
         let made = folder.and_then(|folder| fs::create_dir_all(&folder).map(|()| folder));
         let folder = made.map_err(|error| Failure::from(error).at(path))?;
         if !path.exists() {
-            // If this fails, another process was first, or SQLite is about to name the cause.
+            // If this fails, either another process created the ledger first, or the next step
+            // reports the cause.
             let _ = create_whole(path, &folder);
         }
         let mut ledger = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
@@ -70,13 +74,14 @@ impl Ledger {
             })?;
         }
         let cache = ledger.cache();
-        (ledger.checked_at, ledger.survey) = ledger.read(|database| {
-            // This takes the lock, so no commit comes between the stamp and the check.
+        (ledger.checked_at, ledger.write_index) = ledger.read(|database| {
+            // Reading the version takes the read lock, so no commit comes between the stamp and the
+            // check.
             let version = Some(data_version(database)?);
             let is_as_left =
-                |stamp| cache.recall(path).filter(|left: &Checked| left.stamp == stamp);
-            if let Some(Checked { threads, .. }) = checked::stamp(path).and_then(is_as_left) {
-                return Ok((version, threads.map(Survey::with)));
+                |stamp| cache.recall(path).filter(|left: &CheckNote| left.stamp == stamp);
+            if let Some(CheckNote { threads, .. }) = check_note::stamp(path).and_then(is_as_left) {
+                return Ok((version, threads.map(WriteIndex::with)));
             }
             check_pages(database, "quick_check")?;
             captures::check_all(database).map(|()| (version, None))
@@ -84,17 +89,17 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// Notes in its cache that the file is sound, unless another process has written since that was
-    /// checked.
+    /// Notes in the ledger's cache that the file is intact, unless another process has written to
+    /// it since it was checked.
     pub(super) fn remember_check(&mut self) {
         let (path, checked_at) = (self.path.clone(), self.checked_at);
         let stamp = self.read(|database| {
             let is_ours = Some(data_version(database)?) == checked_at;
-            Ok(checked::stamp(&path).filter(|_| is_ours))
+            Ok(check_note::stamp(&path).filter(|_| is_ours))
         });
         if let Ok(Some(stamp)) = stamp {
-            let threads = self.survey.as_ref().map(|survey| &survey.threads);
-            self.cache().remember(&path, &Checked { stamp, threads });
+            let threads = self.write_index.as_ref().map(|write_index| &write_index.threads);
+            self.cache().remember(&path, &CheckNote { stamp, threads });
         }
     }
 
@@ -112,13 +117,13 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// The file.
+    /// The path of the ledger's file.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The cache beside it. With that in its [`Reader`](read::Reader), an import reads only the new
-    /// bytes of a large file that has grown.
+    /// The cache beside the ledger. An import whose [`Reader`](read::Reader) has this cache parses
+    /// only the new bytes of a large file that has grown.
     pub fn cache(&self) -> Cache {
         Cache::in_file(read::store::side_file(&self.path, "-cache"))
     }
@@ -133,33 +138,36 @@ impl Ledger {
             let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             // SQLite gives some relative names a meaning, such as `:memory:`.
             let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-            database.busy_timeout(PATIENCE)?;
-            // In KiB: room for a batch, so that readers are shut out only while it is committed.
+            database.busy_timeout(LOCK_TIMEOUT)?;
+            // A negative size is in KiB. A whole batch fits in this page cache, so readers are
+            // locked out only during its commit.
             database.pragma_update(None, "cache_size", -32 * 1024)?;
-            Ok(Self { database, path: path.to_owned(), survey: None, checked_at: None })
+            Ok(Self { database, path: path.to_owned(), write_index: None, checked_at: None })
         };
         connect().map_err(|failure| failure.at(path))
     }
 
-    /// Does all that a first write would, and takes it back, so that its faults show now.
+    /// Makes a trial write and rolls it back, so that a read-only or damaged ledger is reported
+    /// before an agent starts.
     #[cfg(feature = "follow")]
     pub(crate) fn prepare_to_write(&mut self) -> Result<(), Error> {
-        self.survey()?;
-        let mut rehearse = || -> Result<()> {
+        self.build_write_index()?;
+        let mut dry_run = || -> Result<()> {
             let undone = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             Ok(undone.pragma_update(None, "user_version", FORMAT)?)
         };
-        rehearse().map_err(|failure| failure.at(&self.path))
+        dry_run().map_err(|failure| failure.at(&self.path))
     }
 
-    /// Unless it `waits`, work that meets another process's lock fails almost at once.
+    /// Chooses whether to wait for another process's lock. Without `waits`, work that meets a lock
+    /// fails almost at once.
     #[cfg(feature = "follow")]
     pub(crate) fn wait_for_locks(&mut self, waits: bool) -> Result<(), Error> {
-        let set = self.database.busy_timeout(if waits { PATIENCE } else { BRIEF_PATIENCE });
+        let set = self.database.busy_timeout(if waits { LOCK_TIMEOUT } else { BRIEF_LOCK_TIMEOUT });
         set.map_err(|error| Failure::from(error).at(&self.path))
     }
 
-    /// Runs `work` on one snapshot.
+    /// Runs `work` on one consistent snapshot of the ledger.
     pub(super) fn read<T>(
         &mut self,
         work: impl FnOnce(&Connection) -> Result<T>,
@@ -167,23 +175,24 @@ impl Ledger {
         self.transact(TransactionBehavior::Deferred, work)
     }
 
-    /// Only a write needs the survey, so an import that finds nothing new is spared it.
-    fn survey(&mut self) -> Result<(), Error> {
-        if self.survey.is_none() {
-            self.survey = Some(self.read(Survey::of)?);
+    /// Builds the index for writes if there is none yet. That decodes every record, so an import
+    /// that finds nothing new never does it.
+    fn build_write_index(&mut self) -> Result<(), Error> {
+        if self.write_index.is_none() {
+            self.write_index = Some(self.read(WriteIndex::of)?);
         }
         Ok(())
     }
 
-    /// Runs `work` as the only writer. Unless it succeeds, it changes nothing.
+    /// Runs `work` in a write transaction. If `work` fails, the ledger is unchanged.
     pub(super) fn write<T>(
         &mut self,
         work: impl FnOnce(&mut Writer) -> Result<T>,
     ) -> Result<T, Error> {
-        self.survey()?;
-        let mut survey = self.survey.take().unwrap_or_default();
-        let result = self.change(|database| work(&mut Writer::new(database, &mut survey)?));
-        self.survey = Some(survey);
+        self.build_write_index()?;
+        let mut write_index = self.write_index.take().unwrap_or_default();
+        let result = self.change(|database| work(&mut Writer::new(database, &mut write_index)?));
+        self.write_index = Some(write_index);
         result
     }
 
@@ -194,38 +203,40 @@ impl Ledger {
     ) -> Result<T, Error> {
         self.transact(TransactionBehavior::Immediate, |database| {
             // Another release may have written to the file since it was opened. An older format is
-            // raised in the transaction that first needs that, so a kill undoes both.
+            // upgraded in the same transaction as the first write, so a kill undoes both.
             if format(database)?.ok_or(Problem::Empty)? < FORMAT {
-                raise(database)?;
+                upgrade_format(database)?;
             }
             work(database)
         })
     }
 
-    /// Does `work` as [`change`](Self::change) would, and takes it back.
-    pub(super) fn rehearse<T>(
+    /// Runs `work` as [`change`](Self::change) would, and rolls it back.
+    pub(super) fn dry_run<T>(
         &mut self,
         work: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T, Error> {
-        let rehearse = || -> Result<T> {
+        let dry_run = || -> Result<T> {
             let undone = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             if format(&undone)?.ok_or(Problem::Empty)? < FORMAT {
-                raise(&undone)?;
+                upgrade_format(&undone)?;
             }
             work(&undone)
         };
-        rehearse().map_err(|failure| failure.at(&self.path))
+        dry_run().map_err(|failure| failure.at(&self.path))
     }
 
-    /// Rewrites the file without its free space, and has what is deleted from now on overwritten.
-    pub(super) fn scrub(&mut self) -> Result<(), Error> {
+    /// Rewrites the file without its free pages, and makes SQLite overwrite whatever is deleted
+    /// from now on.
+    pub(super) fn vacuum(&mut self) -> Result<(), Error> {
         let scrubbed = self.database.execute_batch("PRAGMA secure_delete = ON; VACUUM");
         scrubbed.map_err(|error| Failure::from(error).at(&self.path))
     }
 
-    /// For work that changes captures behind the survey's back.
-    pub(super) fn forget_survey(&mut self) {
-        self.survey = None;
+    /// Drops the index for writes. Call this before work that changes captures without a
+    /// [`Writer`].
+    pub(super) fn drop_write_index(&mut self) {
+        self.write_index = None;
     }
 
     fn transact<T>(
@@ -257,26 +268,26 @@ pub(super) fn format(database: &Connection) -> Result<Option<i32>> {
     }
 }
 
-/// Makes a new ledger appear at once. A kill then never leaves an empty file, so one that is empty
-/// can be reported as cut.
+/// Builds a new ledger in a temporary file, and renames it into place. A kill then never leaves an
+/// empty file, so an empty file can be reported as truncated.
 fn create_whole(path: &Path, folder: &Path) -> Result<()> {
-    let draft = read::new_draft(folder)?.into_temp_path();
-    let database = Connection::open(&draft)?;
+    let temp_file = read::new_temp_file(folder)?.into_temp_path();
+    let database = Connection::open(&temp_file)?;
     database.execute_batch("PRAGMA journal_mode = OFF; BEGIN")?;
     create(&database)?;
     database.execute_batch("COMMIT")?;
     drop(database);
-    Ok(draft.persist_noclobber(path).map_err(io::Error::from)?)
+    Ok(temp_file.persist_noclobber(path).map_err(io::Error::from)?)
 }
 
 fn create(database: &Connection) -> Result<()> {
     database.execute_batch(SCHEMA)?;
     database.pragma_update(None, "application_id", LEDGER_ID)?;
-    raise(database)
+    upgrade_format(database)
 }
 
-/// Takes format 1 to the present one.
-fn raise(database: &Connection) -> Result<()> {
+/// Upgrades a ledger from format 1 to the present format.
+fn upgrade_format(database: &Connection) -> Result<()> {
     database.execute_batch(SCHEMA_2)?;
     Ok(database.pragma_update(None, "user_version", FORMAT)?)
 }

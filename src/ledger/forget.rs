@@ -1,7 +1,8 @@
 //! Removes a project, a label's value or old usage from a ledger, and from its file.
 //!
-//! A thread that loses some of its entries is [restated](State::restated) with the rest. So are its
-//! relatives, which would otherwise miss a sub-agent, or be charged for what a fork copied.
+//! A thread that loses some of its entries is rewritten from the entries that stay. So are its
+//! parent, sub-agents and forks. Otherwise a parent would have a gap for a missing sub-agent, and a
+//! fork would be charged for the history that it copied.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -11,7 +12,7 @@ use serde::Serialize;
 
 use super::captures::{self, CaptureRow};
 use super::error::{Error, Failure, Problem, Result, damaged};
-use super::records::{Encoded, stated_tokens};
+use super::records::{EncodedRecord, stated_tokens};
 use super::{Ledger, RunRecord, runs};
 use crate::report::text::{count, name, number};
 use crate::{Binding, Entry, EntryKind, Label, Observation, State, Time};
@@ -34,17 +35,17 @@ pub enum Forget {
 #[non_exhaustive]
 pub struct Forgotten {
     schema_version: u32,
-    /// It is gone, and this is no preview.
+    /// The usage was really removed. This is `false` for a preview.
     pub removed: bool,
-    /// The tokens that go.
+    /// How many tokens are removed.
     pub tokens: u64,
-    /// The same by project. The empty name stands for an unknown one.
+    /// The removed tokens by project. The empty name stands for an unknown project.
     pub projects: BTreeMap<String, u64>,
-    /// The threads that lose some or all of their usage.
+    /// How many threads lose some or all of their usage.
     pub threads: u64,
-    /// The captures of which nothing is left.
+    /// How many captures are removed entirely.
     pub captures: u64,
-    /// The runs that go.
+    /// How many runs are removed.
     pub runs: u64,
     /// The ledger's total afterwards.
     pub remaining_tokens: u64,
@@ -71,13 +72,14 @@ impl Forget {
 }
 
 impl Ledger {
-    /// What [`forget`](Self::forget) would remove. It is done and taken back, so the figures are exact.
+    /// Says what [`forget`](Self::forget) would remove. The removal is made and rolled back, so the
+    /// figures are exact.
     ///
     /// # Errors
     ///
     /// As for [`forget`](Self::forget).
     pub fn preview_forget(&mut self, what: &Forget) -> Result<Forgotten, Error> {
-        self.rehearse(|database| Ok(forget(database, what)?.0))
+        self.dry_run(|database| Ok(forget(database, what)?.0))
     }
 
     /// Removes `what`, and rewrites the file so that none of its bytes stay in it.
@@ -87,35 +89,38 @@ impl Ledger {
     /// If the ledger cannot be written, or has nothing of the kind.
     pub fn forget(&mut self, what: &Forget) -> Result<Forgotten, Error> {
         let path = self.path().to_owned();
-        self.forget_survey();
-        // Earlier writes left old copies of rows in free space. After a kill between the two steps
-        // there would be nothing to forget, so those go first.
-        self.scrub()?;
+        self.drop_write_index();
+        // Earlier writes left old copies of rows in free pages, so those are erased first. If that
+        // came last and the process were killed before it, a second `forget` would find nothing to
+        // remove and leave them.
+        self.vacuum()?;
         self.cache().clear().map_err(|error| Failure::from(error).at(&path))?;
         let (forgotten, gone) = self.change(|database| {
-            runs::settle_the_dead(database, &path)?;
+            runs::record_dead_runs(database, &path)?;
             forget(database, what)
         })?;
         runs::remove_meters(&path, &gone);
-        self.scrub()?;
+        self.vacuum()?;
         Ok(Forgotten { removed: true, ..forgotten })
     }
 }
 
 /// The threads that forgetting touches.
 #[derive(Default)]
-struct Plan {
-    /// They lose entries.
+struct ForgetPlan {
+    /// The threads that lose entries.
     losing: HashSet<String>,
-    /// They keep entries that have a time.
+    /// The threads that keep entries. When forgetting by time, only entries with a time count for
+    /// this.
     lasting: HashSet<String>,
-    /// Their facts are replaced.
+    /// The threads whose facts are rewritten.
     restated: HashSet<String>,
-    /// The captures that were imported before the limit, so that all in them is older.
+    /// The captures that were imported before the time limit. Even their entries without a time
+    /// must be older than the limit.
     old_paths: HashSet<String>,
 }
 
-impl Plan {
+impl ForgetPlan {
     fn of(state: &mut State, what: &Forget, old_paths: HashSet<String>) -> Result<Self> {
         let (mut plan, mut families) = (Self { old_paths, ..Self::default() }, HashSet::new());
         state.entries(|entry| {
@@ -155,11 +160,11 @@ impl Plan {
     }
 }
 
-/// Also returns the runs that it deleted.
+/// Removes `what` within a transaction. Returns the figures, and the runs that were deleted.
 fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRecord>)> {
     let (mut state, rows) = captures::load_with_names(database, &[])?;
     let old = rows.iter().filter(|(_, row)| what.is_after(row.about.imported_at));
-    let plan = Plan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
+    let plan = ForgetPlan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
     let threads = plan.losing.iter().filter(|thread| !thread.is_empty()).count() as u64;
     let mut result = Forgotten { schema_version: 1, threads, ..Forgotten::default() };
     let before = state.tally()?.tokens().total_tokens.unwrap_or(0);
@@ -206,13 +211,15 @@ fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRec
     Ok((result, gone))
 }
 
-/// Puts `kept` in the place of the capture's restated threads. Returns whether nothing of it is left.
+/// Replaces the capture's rewritten threads with the facts in `kept`. `is_chosen` says that the
+/// capture as a whole has the label or is too old. Returns whether the capture was deleted because
+/// nothing of it is left.
 fn rewrite(
     database: &Connection,
     mut row: CaptureRow,
     kept: Option<State>,
     is_chosen: bool,
-    plan: &Plan,
+    plan: &ForgetPlan,
     what: &Forget,
 ) -> Result<bool> {
     let (mut is_touched, mut has_threads) = (is_chosen, false);
@@ -232,7 +239,7 @@ fn rewrite(
                 if is_chosen { plan.lasting.contains(thread) } else { !thread.is_empty() };
         }
     }
-    let records = kept.as_ref().map(Encoded::all_of).transpose()?.unwrap_or_default();
+    let records = kept.as_ref().map(EncodedRecord::all_of).transpose()?.unwrap_or_default();
     if !is_touched && records.is_empty() {
         return Ok(false);
     }

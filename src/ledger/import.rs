@@ -7,21 +7,24 @@ use rayon::prelude::*;
 use super::conflict;
 use super::error::{Error, Result};
 use super::file::Ledger;
-use super::input::{Finding, Job};
+use super::input::{ImportJob, ReadResult};
 use super::receipt::Receipt;
 use super::records::stated_tokens;
-use super::write::Outcome;
+use super::write::StoreResult;
 use crate::read::policy::HUGE_TOTAL;
 use crate::read::{Cache, Input, Reader};
 
-/// A commit waits for the disk, so captures share one. A crash costs at most one batch's work.
+/// The least number of captures in one commit. A commit waits for the disk, so captures share one,
+/// and a crash loses at most one batch.
 const MIN_BATCH: usize = 64;
 
-/// Each commit rewrites much of the index, so a larger archive gets larger batches, not more.
+/// The most commits in one import. Each one rewrites much of the index, so a larger archive gets
+/// larger batches.
 const MAX_BATCHES: usize = 64;
 
-/// Findings, each with whether the import goes on if it is refused.
-type Batch = Vec<(Finding, bool)>;
+/// The results of reading some inputs, each with whether the import goes on if that input is
+/// refused.
+type Batch = Vec<(ReadResult, bool)>;
 
 impl Ledger {
     /// Adds `inputs`. What the ledger has already adds nothing.
@@ -81,15 +84,21 @@ impl Ledger {
     }
 
     /// Writes each batch while the next is read.
-    fn run(&mut self, jobs: Vec<Job>, reader: &Reader, receipt: &mut Receipt) -> Result<(), Error> {
-        let read = |job: Job| {
+    fn run(
+        &mut self,
+        jobs: Vec<ImportJob>,
+        reader: &Reader,
+        receipt: &mut Receipt,
+    ) -> Result<(), Error> {
+        let read = |job: ImportJob| {
             let keep_going = job.input.origin.keep_going;
-            let finding = job.read(reader);
+            let result = job.read(reader);
             reader.progress.add_file();
-            Ok((finding?, keep_going))
+            Ok((result?, keep_going))
         };
         let size = MIN_BATCH.max(jobs.len().div_ceil(MAX_BATCHES));
-        // All that can stop the import shares the first batch, so that a refusal changes nothing.
+        // Every input that can stop the import is in the first batch, so that a refusal leaves the
+        // ledger unchanged.
         let mut wanted = size.max(jobs.partition_point(|job| !job.input.origin.keep_going));
         let (mut jobs, mut batch, mut huge) = (jobs.into_iter(), Batch::new(), Batch::new());
         while jobs.len() > 0 || !batch.is_empty() {
@@ -101,9 +110,10 @@ impl Ledger {
             written?;
             let next = next.into_iter().collect::<Result<_>>();
             batch = next.map_err(|failure| failure.at(self.path()))?;
-            // These come last, so that an overflow refuses them and not the sound captures.
-            huge.extend(batch.extract_if(.., |(finding, keep_going)| {
-                let Finding::Capture(incoming, _) = finding else { return false };
+            // Captures with absurd totals are written last, so that an overflow refuses them and
+            // not the valid captures.
+            huge.extend(batch.extract_if(.., |(result, keep_going)| {
+                let ReadResult::Capture(incoming, _) = result else { return false };
                 *keep_going && stated_tokens(&incoming.records) > HUGE_TOTAL
             }));
         }
@@ -112,11 +122,13 @@ impl Ledger {
 
     fn write_batch(&mut self, batch: Batch, receipt: &mut Receipt) -> Result<(), Error> {
         let mut captures = Vec::new();
-        for (finding, keep_going) in batch {
-            match finding {
-                Finding::Capture(incoming, error) => captures.push((incoming, error, keep_going)),
-                Finding::NoCapture => receipt.skipped += 1,
-                Finding::Nothing => {}
+        for (result, keep_going) in batch {
+            match result {
+                ReadResult::Capture(incoming, error) => {
+                    captures.push((incoming, error, keep_going))
+                }
+                ReadResult::NoCapture => receipt.skipped += 1,
+                ReadResult::Nothing => {}
             }
         }
         if captures.is_empty() {
@@ -124,18 +136,23 @@ impl Ledger {
         }
         self.write(|writer| {
             for (incoming, set_aside, keep_going) in captures {
-                if !writer.admits(&incoming.about, keep_going, receipt.relabels, receipt)? {
+                if !writer.check_binding(&incoming.about, keep_going, receipt.relabels, receipt)? {
                     continue;
                 }
-                let rival =
-                    conflict::stated_rival(writer.database(), &incoming.about, &incoming.records)?;
+                let rival = conflict::conflicting_export(
+                    writer.database(),
+                    &incoming.about,
+                    &incoming.records,
+                )?;
                 receipt.conflicts.extend(rival);
                 match (writer.store(*incoming)?, set_aside) {
-                    (Outcome::Refused(error), _) if !keep_going => return Err(error.into()),
-                    (Outcome::Refused(error), _) | (_, Some(error)) => receipt.refused.push(error),
-                    (Outcome::Stored { grown: false, .. }, None) => receipt.added += 1,
-                    (Outcome::Stored { grown: true, .. }, None) => receipt.updated += 1,
-                    (Outcome::Known(_), None) => receipt.unchanged += 1,
+                    (StoreResult::Refused(error), _) if !keep_going => return Err(error.into()),
+                    (StoreResult::Refused(error), _) | (_, Some(error)) => {
+                        receipt.refused.push(error)
+                    }
+                    (StoreResult::Stored { grown: false, .. }, None) => receipt.added += 1,
+                    (StoreResult::Stored { grown: true, .. }, None) => receipt.updated += 1,
+                    (StoreResult::Known(_), None) => receipt.unchanged += 1,
                 }
             }
             Ok(())
@@ -143,9 +160,9 @@ impl Ledger {
     }
 }
 
-/// The inputs, each once, with those that can stop the import first.
-fn distinct_jobs(inputs: Vec<Input>) -> Vec<Job> {
-    let mut jobs: Vec<_> = inputs.into_iter().map(Job::new).collect();
+/// Makes a job for each distinct input, with those that can stop the import first.
+fn distinct_jobs(inputs: Vec<Input>) -> Vec<ImportJob> {
+    let mut jobs: Vec<_> = inputs.into_iter().map(ImportJob::new).collect();
     jobs.sort_by_key(|job| job.input.origin.keep_going);
     let mut seen = HashSet::new();
     jobs.retain(|job| seen.insert(job.identity()));

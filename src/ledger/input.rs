@@ -8,38 +8,45 @@ use rusqlite::Connection;
 
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::Result;
-use super::method::Method;
-use super::records::Encoded;
-use super::write::{self, Bytes, Incoming};
-use crate::read::cache::Cached;
+use super::method::ReadMethod;
+use super::records::EncodedRecord;
+use super::write::{self, NewCapture, PrefixSource};
+use crate::read::cache::CachedFile;
 use crate::read::driver::feed::unreadable;
-use crate::read::identity::{Hasher, Stamp, Tap};
+use crate::read::identity::{Hasher, HashingReader, Stamp};
 use crate::read::open::{self, Opened};
-use crate::read::policy::triage;
+use crate::read::policy::skip_or_set_aside;
 use crate::read::{Input, Location, Reader, store};
 use crate::{Error, Options, Origin, State};
 
-/// An input, under the name that it has in the ledger.
-pub struct Job {
+/// One input of an import, under the path that it has in the ledger.
+pub struct ImportJob {
     pub input: Input,
-    /// Set for a regular file or a store. Anything else can be read only once.
+    /// The real path of a regular file or a store. Anything else, such as stdin, can be read only
+    /// once.
     file: Option<PathBuf>,
+    /// The stamps of the input's files from before the reading, if they were settled.
     stamp: Option<String>,
-    /// The lengths of its stored readings, at which it is hashed on the way.
+    /// The lengths of the input's stored readings. The hash is noted at each, to learn whether the
+    /// input has only grown.
     known_lengths: Vec<u64>,
-    /// The job only renews this row's facts, from the same bytes and with the same flags.
+    /// If set, the job only renews this row, which an older release wrote. It reads the same bytes
+    /// with the same flags.
     renews: Option<Box<Provenance>>,
 }
 
-pub enum Finding {
-    /// With the error for which it was set aside, if it was.
-    Capture(Box<Incoming>, Option<Error>),
+/// The result of reading one input.
+pub enum ReadResult {
+    /// The input is a capture. The error is the reason why it was set aside, if it was.
+    Capture(Box<NewCapture>, Option<Error>),
+    /// The input is a file in a folder that is no capture.
     NoCapture,
     /// The file no longer has the bytes of the row that was to be renewed.
     Nothing,
 }
 
-/// Names `origin` after the one real path behind `path`, unless that can be read only once.
+/// Resolves the links in `path`, makes the result the path of `origin`, and returns it. A pipe
+/// keeps its name, and gives `None`.
 pub fn resolve(path: &Path, origin: &mut Origin) -> Option<PathBuf> {
     let file =
         fs::canonicalize(path).ok().filter(|file| file.is_file() || store::is_store(file))?;
@@ -47,7 +54,7 @@ pub fn resolve(path: &Path, origin: &mut Origin) -> Option<PathBuf> {
     Some(file)
 }
 
-impl Job {
+impl ImportJob {
     pub fn new(mut input: Input) -> Self {
         let file = match &input.location {
             Location::File(path) => resolve(path, &mut input.origin),
@@ -60,13 +67,14 @@ impl Job {
         Self { input, file, stamp, known_lengths: Vec::new(), renews: None }
     }
 
-    /// Equal for two spellings of one input.
+    /// A path that is equal for two spellings of one input.
     pub fn identity(&self) -> PathBuf {
         self.file.clone().unwrap_or_else(|| self.input.origin.path.clone().into())
     }
 
-    /// Looks the input up. Returns the job unless the ledger has the input as it is now, and a job
-    /// for each outdated reading of the same file that it will not replace itself.
+    /// Looks the input up in the ledger. Returns this job, unless the ledger has the input as it is
+    /// now. Also returns a renewal for each outdated reading of the same file that this job will
+    /// not replace.
     pub fn plan(
         mut self,
         database: &Connection,
@@ -78,7 +86,7 @@ impl Job {
             self.known_lengths = write::known_lengths(database, origin)?;
             return Ok((Some(self), Vec::new()));
         }
-        let method = Method::new(options, origin);
+        let method = ReadMethod::new(options, origin);
         let (mut is_current, mut renewals) = (false, Vec::new());
         for CaptureRow { about, .. } in CaptureRow::at_path(database, &origin.path)? {
             let same_binding = about.origin().binding == origin.binding;
@@ -93,7 +101,8 @@ impl Job {
                 renewals.push(self.renewal(about));
             }
         }
-        // What was let in with gaps may not pass a strict reading.
+        // A capture that was imported with gaps may fail a strict reading, so `--strict` always
+        // reads again.
         Ok(((!is_current || is_forced || options.strict).then_some(self), renewals))
     }
 
@@ -104,7 +113,7 @@ impl Job {
         Self { input, file, stamp, known_lengths: Vec::new(), renews: Some(Box::new(row)) }
     }
 
-    pub fn read(self, reader: &Reader) -> Result<Finding> {
+    pub fn read(self, reader: &Reader) -> Result<ReadResult> {
         let (origin, mut reader) = (self.input.origin.clone(), reader.clone());
         if let Some(row) = &self.renews {
             reader.options = row.method.options();
@@ -115,23 +124,24 @@ impl Job {
             .unwrap_or_else(|error| Err(unreadable(&origin, &error)));
         if self.renews.as_ref().is_some_and(|row| row.extent != hasher.extent() || result.is_err())
         {
-            return Ok(Finding::Nothing);
+            return Ok(ReadResult::Nothing);
         }
         let error = result.as_ref().err().cloned();
-        let state = triage(result, &origin, self.input.walked)?;
+        let state = skip_or_set_aside(result, &origin, self.input.walked)?;
         let Some(source) = state.sources().find(|source| !source.skipped) else {
-            return Ok(Finding::NoCapture);
+            return Ok(ReadResult::NoCapture);
         };
         let status = if error.is_some() { Status::SetAside } else { Status::Whole };
-        let method = Method::new(&reader.options, &origin);
+        let method = ReadMethod::new(&reader.options, &origin);
         let mut about = Provenance::new(source.clone(), &origin, hasher.extent(), method, status);
         about.stamp = self.stamp.filter(|_| error.is_none());
-        let bytes = Bytes { file: self.file, prefixes: hasher.prefixes().into() };
+        let bytes = PrefixSource { file: self.file, prefixes: hasher.prefixes().into() };
         let incoming =
-            Incoming { about, records: Encoded::all_of(&state)?, bytes, continues: None };
-        Ok(Finding::Capture(Box::new(incoming), error))
+            NewCapture { about, records: EncodedRecord::all_of(&state)?, bytes, continues: None };
+        Ok(ReadResult::Capture(Box::new(incoming), error))
     }
 
+    /// Reads the input, and leaves the hash of its bytes in `hasher`.
     fn read_hashing(
         &self,
         reader: &Reader,
@@ -146,8 +156,12 @@ impl Job {
                 return Ok(reader.read_one(&self.input).map(|state| as_store(state, path)));
             }
             (Some(path), _) => {
-                let cached =
-                    Cached::new(reader.cache.as_ref(), reader.driver(), path, &self.input.origin);
+                let cached = CachedFile::new(
+                    reader.cache.as_ref(),
+                    reader.driver(),
+                    path,
+                    &self.input.origin,
+                );
                 let resumed = cached.filter(|_| self.renews.is_none());
                 if let Some((state, whole)) =
                     resumed.and_then(|file| file.read_and_hash(&self.known_lengths))
@@ -155,7 +169,7 @@ impl Job {
                     *hasher = whole;
                     return Ok(Ok(state));
                 }
-                // What is appended from now on is for the next import.
+                // Bytes that are appended during the reading are left for the next import.
                 let file = File::open(path)?;
                 let len = file.metadata()?.len();
                 Box::new(file.take(self.renews.as_ref().map_or(len, |row| row.extent.bytes)))
@@ -164,19 +178,20 @@ impl Job {
             (None, Location::Stdin) => Box::new(io::stdin()),
             (None, _) => return Ok(reader.read_one(&self.input)),
         };
-        let mut tap = Tap::new(source, std::mem::take(hasher));
-        let opened = open::bytes(tap.clone()).map(Opened::Text);
+        let mut hashing = HashingReader::new(source, std::mem::take(hasher));
+        let opened = open::bytes(hashing.clone()).map(Opened::Text);
         let result = reader.driver().read(opened, &self.input.origin);
         if self.file.is_some() {
-            // A decoder stops at damage, and the hash is to be that of the whole file.
-            io::copy(&mut tap, &mut io::sink())?;
+            // A decompressor stops at damage, but the hash must cover the whole file.
+            io::copy(&mut hashing, &mut io::sink())?;
         }
-        *hasher = tap.into_hasher();
+        *hasher = hashing.into_hasher();
         Ok(result)
     }
 }
 
-/// A store with no session shows no format, yet it is the same store as before and after.
+/// Gives the state of a store its format. A store with no sessions shows none, and must still match
+/// its earlier and later readings.
 fn as_store(mut state: State, path: &Path) -> State {
     for mut source in state.sources().cloned().collect::<Vec<_>>() {
         source.format = source.format.or(Some(store::format(path)));

@@ -8,39 +8,45 @@ use std::sync::Arc;
 
 use super::captures::{Provenance, Status};
 use super::error::{Error, Result};
-use super::method::Method;
-use super::records::{Encoded, restored};
-use super::write::{self, Bytes, Incoming, Outcome, Writer};
+use super::method::ReadMethod;
+use super::records::{EncodedRecord, restored};
+use super::write::{self, NewCapture, PrefixSource, StoreResult, Writer};
 use super::{Ledger, input};
 use crate::read::identity::Hasher;
 use crate::{Options, Origin, Source, State};
 
-/// How many records are joined at a time when a capture ends. Each append has left a small one.
+/// How many small records are merged into one when a capture ends. Each append has left a small
+/// record.
 const RECORDS_PER_JOIN: usize = 256;
 
 /// One capture on its way into a ledger. Any number of them may share a [`Ledger`].
 pub struct Recording {
     origin: Origin,
-    method: Method,
+    method: ReadMethod,
     file: Option<PathBuf>,
     hasher: Hasher,
     source: Option<Source>,
-    /// All the facts so far, since another process may replace the row at any time.
-    records: Vec<Encoded>,
-    /// Facts that cannot be stored spoil the recording.
+    /// All the facts so far. They are kept because another process may replace the row at any time,
+    /// and it must then be written anew.
+    records: Vec<EncodedRecord>,
+    /// The reason why some facts cannot be stored, such as a conflict. Every later commit fails
+    /// with it.
     fault: Option<crate::Error>,
     row: Option<LiveRow>,
-    /// The ledger had this many of the capture's bytes from elsewhere.
+    /// The ledger already has this many of the capture's bytes from another process, so nothing is
+    /// committed until the recording passes them.
     known_bytes: u64,
 }
 
 /// The row that this recording last wrote.
 struct LiveRow {
     id: i64,
-    /// How many of the recording's records it has, unless it has some that were withdrawn.
+    /// How many of the recording's records the row has. This is `None` after a withdrawal, when the
+    /// row must be written anew.
     committed: Option<usize>,
-    /// Its records that depend on where the capture ends, and their ids.
-    ending: Vec<Encoded>,
+    /// The row's records that depend on where the capture ends, with their ids below. Each commit
+    /// replaces them.
+    ending: Vec<EncodedRecord>,
     ending_ids: Vec<i64>,
 }
 
@@ -61,7 +67,7 @@ impl Recording {
             None => ledger.read(|database| write::known_lengths(database, &origin))?,
         };
         Ok(Self {
-            method: Method::new(options, &origin),
+            method: ReadMethod::new(options, &origin),
             origin,
             file,
             hasher: Hasher::with_marks(lengths),
@@ -83,7 +89,7 @@ impl Recording {
     pub fn add(&mut self, facts: &State) {
         let sources = self.source.iter().chain(facts.sources());
         self.source = sources.max_by_key(|source| (source.events, source.noise)).cloned();
-        match (facts.conflict(), Encoded::all_of(facts)) {
+        match (facts.conflict(), EncodedRecord::all_of(facts)) {
             (Some(conflict), _) => self.fault = Some(conflict.clone()),
             (None, Ok(records)) => self.records.extend(records),
             (None, Err(error)) => {
@@ -97,7 +103,8 @@ impl Recording {
         self.records.truncate(self.row.as_ref().and_then(|row| row.committed).unwrap_or(0));
     }
 
-    /// Gives back the facts that were read as `format`. The next commit takes them out of the ledger.
+    /// Removes and returns the facts that were read as `format`. The next commit takes them out of
+    /// the ledger.
     #[cfg(feature = "follow")]
     pub(crate) fn withdraw(
         &mut self,
@@ -116,14 +123,16 @@ impl Recording {
 
     /// Commits the facts so far, unless the ledger has them all.
     ///
-    /// `ending` is from [`ending`](crate::Capture::ending), after the last take. It stands until
-    /// the next commit, so that a turn that is running when the recorder dies stays on record.
+    /// `ending` is the capture's [`ending`](crate::Capture::ending) after the last take. It is
+    /// stored until the next commit, so a turn that is running when the recorder dies stays on
+    /// record.
     ///
     /// After an error the ledger is as it was, and the next commit makes up for this one.
     pub fn commit(&mut self, ledger: &mut Ledger, ending: Option<&State>) -> Result<(), Error> {
         let Some(about) = self.provenance(Status::Live)? else { return Ok(()) };
-        // An ending that cannot be encoded is left out, like one that cannot be derived.
-        let ending = ending.and_then(|ending| Encoded::all_of(ending).ok()).unwrap_or_default();
+        // An ending that cannot be encoded is left out, and the other facts are still committed.
+        let ending =
+            ending.and_then(|ending| EncodedRecord::all_of(ending).ok()).unwrap_or_default();
         let is_current =
             |row: &LiveRow| row.committed == Some(self.records.len()) && row.ending == ending;
         if about.extent.bytes <= self.known_bytes || self.row.as_ref().is_some_and(is_current) {
@@ -133,19 +142,19 @@ impl Recording {
             if let Some(LiveRow { id, committed: Some(committed), ending_ids, .. }) = &self.row {
                 let new = [&ending, &self.records[*committed..]].concat();
                 if let Some(records) = writer.extend(*id, about.clone(), &new, ending_ids)? {
-                    return Ok(Outcome::Stored { id: *id, records, grown: true });
+                    return Ok(StoreResult::Stored { id: *id, records, grown: true });
                 }
             }
             self.store(writer, about, &ending)
         })?;
         match outcome {
-            Outcome::Stored { id, records: mut ending_ids, .. } => {
+            StoreResult::Stored { id, records: mut ending_ids, .. } => {
                 ending_ids.truncate(ending.len());
                 let committed = Some(self.records.len());
                 self.row = Some(LiveRow { id, committed, ending, ending_ids });
             }
-            Outcome::Known(bytes) => (self.row, self.known_bytes) = (None, bytes),
-            Outcome::Refused(error) => return Err(error.into()),
+            StoreResult::Known(bytes) => (self.row, self.known_bytes) = (None, bytes),
+            StoreResult::Refused(error) => return Err(error.into()),
         }
         Ok(())
     }
@@ -162,7 +171,7 @@ impl Recording {
         self.conclude(ledger, |writer, about| writer.extend_store(about, &records))
     }
 
-    /// Stores the capture whole, unless `shortcut` says that it has done what is needed.
+    /// Stores the capture as ended. If `shortcut` returns `true`, it has done that already.
     fn conclude(
         &mut self,
         ledger: &mut Ledger,
@@ -171,7 +180,7 @@ impl Recording {
         let Some(about) = self.provenance(Status::Whole)? else { return Ok(()) };
         ledger.write(|writer| {
             if !shortcut(writer, &about)?
-                && let Outcome::Refused(error) = self.store(writer, about, &[])?
+                && let StoreResult::Refused(error) = self.store(writer, about, &[])?
             {
                 return Err(error.into());
             }
@@ -179,7 +188,7 @@ impl Recording {
         })
     }
 
-    /// There is none until some facts have shown the capture.
+    /// The provenance for the row, or `None` before the first facts have come.
     fn provenance(&self, status: Status) -> Result<Option<Provenance>, crate::Error> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let (extent, method) = (self.hasher.extent(), self.method.clone());
@@ -188,33 +197,44 @@ impl Recording {
     }
 
     /// Stores `ending` and then all the facts so far, in place of the row.
-    fn store(&self, writer: &mut Writer, about: Provenance, ending: &[Encoded]) -> Result<Outcome> {
-        let mut store = |facts: Vec<Encoded>| {
-            writer.store(Incoming {
+    fn store(
+        &self,
+        writer: &mut Writer,
+        about: Provenance,
+        ending: &[EncodedRecord],
+    ) -> Result<StoreResult> {
+        let mut store = |facts: Vec<EncodedRecord>| {
+            writer.store(NewCapture {
                 about: about.clone(),
                 records: ending.iter().cloned().chain(facts).collect(),
-                bytes: Bytes { prefixes: self.hasher.prefixes().into(), file: self.file.clone() },
+                bytes: PrefixSource {
+                    prefixes: self.hasher.prefixes().into(),
+                    file: self.file.clone(),
+                },
                 continues: self.row.as_ref().map(|row| row.id),
             })
         };
         let (small, mut facts): (Vec<_>, Vec<_>) =
-            self.records.iter().cloned().partition(Encoded::is_small);
+            self.records.iter().cloned().partition(EncodedRecord::is_small);
         for records in small.chunks(RECORDS_PER_JOIN) {
             facts.extend(self.joined(records)?);
         }
         match store(facts)? {
-            // The capture may disagree with itself in a way that it is allowed to set aside.
-            Outcome::Refused(_) if self.origin.keep_going => store(self.joined(&self.records)?),
+            // Two batches of the capture may conflict with each other. Merging all its records
+            // first lets `keep_going` turn that conflict into a gap.
+            StoreResult::Refused(_) if self.origin.keep_going => store(self.joined(&self.records)?),
             outcome => Ok(outcome),
         }
     }
 
-    fn joined(&self, records: &[Encoded]) -> Result<Vec<Encoded>> {
+    /// Merges `records` into as few as possible.
+    fn joined(&self, records: &[EncodedRecord]) -> Result<Vec<EncodedRecord>> {
         let mut state = restored(&Arc::new(self.origin.clone()), records)?;
-        // This joins repeats. A sum that is too large is for the writer to refuse.
+        // Adding up merges repeated facts. An overflow is ignored here, since the writer refuses
+        // it.
         let _ = state.tally();
         state.conflict().cloned().map_or(Ok(()), Err)?;
-        Ok(Encoded::all_of(&state)?)
+        Ok(EncodedRecord::all_of(&state)?)
     }
 }
 

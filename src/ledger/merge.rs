@@ -7,15 +7,16 @@ use rusqlite::Connection;
 
 use super::captures::{self, CaptureRow, Provenance};
 use super::error::{Error, Result};
-use super::records::{self, Encoded};
-use super::write::{Bytes, Incoming, Outcome};
+use super::records::{self, EncodedRecord};
+use super::write::{NewCapture, PrefixSource, StoreResult};
 use super::{Ledger, Receipt};
 use crate::Binding;
 use crate::read::identity::Extent;
 
 impl Ledger {
-    /// Adds the captures and runs of `other`, each with what `declared` states in place of its own.
-    /// What this ledger has already adds nothing, and a capture in conflict with it is refused.
+    /// Adds the captures and runs of `other`. Each value that `declared` has, such as a label,
+    /// replaces theirs. What this ledger has already adds nothing, and a capture in conflict with
+    /// it is refused.
     ///
     /// # Errors
     ///
@@ -25,11 +26,12 @@ impl Ledger {
         let captures = other.read(|database| {
             let with_records = |row: CaptureRow| {
                 let records = row.records(database)?;
-                let records = records.iter().map(|stored| Ok(Encoded::of(&stored.decode()?)?));
+                let records =
+                    records.iter().map(|stored| Ok(EncodedRecord::of(&stored.decode()?)?));
                 Ok((row.about, records.collect::<Result<Vec<_>>>()?))
             };
             let is_empty = super::file::format(database)?.is_none();
-            let rows = if is_empty { Vec::new() } else { captures::sound(database)? };
+            let rows = if is_empty { Vec::new() } else { captures::all_intact(database)? };
             rows.into_iter().map(with_records).collect::<Result<Vec<_>>>()
         })?;
         self.write(|writer| {
@@ -37,20 +39,20 @@ impl Ledger {
             for (mut about, records) in captures {
                 let origin = Arc::make_mut(&mut about.source.origin);
                 origin.binding = Arc::new(origin.binding.overlaid_with(declared));
-                // A stamp describes a file of the other machine.
+                // The stamp describes a file on the other machine, so it means nothing here.
                 about.stamp = None;
-                if !writer.admits(&about, true, false, &mut receipt)? {
+                if !writer.check_binding(&about, true, false, &mut receipt)? {
                     continue;
                 }
-                let bytes = Bytes {
-                    prefixes: readings_of_the_same(writer.database(), &about, &records)?,
+                let bytes = PrefixSource {
+                    prefixes: nested_extents(writer.database(), &about, &records)?,
                     file: None,
                 };
-                match writer.store(Incoming { about, records, bytes, continues: None })? {
-                    Outcome::Refused(error) => receipt.refused.push(error),
-                    Outcome::Stored { grown: false, .. } => receipt.added += 1,
-                    Outcome::Stored { grown: true, .. } => receipt.updated += 1,
-                    Outcome::Known(_) => receipt.unchanged += 1,
+                match writer.store(NewCapture { about, records, bytes, continues: None })? {
+                    StoreResult::Refused(error) => receipt.refused.push(error),
+                    StoreResult::Stored { grown: false, .. } => receipt.added += 1,
+                    StoreResult::Stored { grown: true, .. } => receipt.updated += 1,
+                    StoreResult::Known(_) => receipt.unchanged += 1,
                 }
             }
             let own = super::RunRecord::all(writer.database())?;
@@ -69,12 +71,13 @@ impl Ledger {
 
 /// The extents of the stored readings that are the start of `new`, or that `new` is the start of.
 ///
-/// The bytes are on another machine, so the facts must tell: all the threads and ids of the shorter
-/// reading are in the longer one. Turns without ids need an attempt to say that they are the same.
-fn readings_of_the_same(
+/// The bytes are on another machine, so the facts must decide: all the threads and ids of the
+/// shorter reading are in the longer one. Turns without ids are taken for the same only if the
+/// binding names an attempt.
+fn nested_extents(
     database: &Connection,
     new: &Provenance,
-    records: &[Encoded],
+    records: &[EncodedRecord],
 ) -> Result<Vec<Extent>> {
     let threads: HashSet<_> = records.iter().map(|record| record.thread.clone()).collect();
     let keys: HashSet<_> = records.iter().flat_map(|record| &record.keys).copied().collect();

@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Basis, OnReset, Options, Origin};
 
-/// Raise this whenever a release draws other facts from the same bytes, as a corrected rule for
-/// forks does. An import then reads again what an earlier revision read, and replaces its facts.
+/// The revision of the reader. Raise it whenever a release derives other facts from the same bytes,
+/// as a corrected rule for forks does. An import then reads again what an earlier revision read,
+/// and replaces its facts.
 const READER_REVISION: u32 = 2;
 
-/// All that decides what the same bytes are taken to say. It is part of the ledger's format.
+/// Every setting that decides which facts the same bytes give. It is part of the ledger's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Method {
-    /// Format 1 did not store it.
+pub struct ReadMethod {
+    /// The revision of the reader. Format 1 did not store it.
     #[serde(default = "first_revision")]
     reader: u32,
     pointer: Option<String>,
@@ -26,7 +27,7 @@ fn first_revision() -> u32 {
     1
 }
 
-impl Method {
+impl ReadMethod {
     pub fn new(options: &Options, origin: &Origin) -> Self {
         Self {
             reader: READER_REVISION,
@@ -54,7 +55,8 @@ impl Method {
         Options { pointer, max_event_bytes, skim, projects: true, ..Options::default() }
     }
 
-    /// Whether reading this way sees and declares all that `other` does.
+    /// Whether this method finds at least what `other` does. For example, a full reading covers one
+    /// with `--skim`.
     pub fn covers(&self, other: &Self) -> bool {
         self.reader >= other.reader
             && self.pointer == other.pointer
@@ -64,7 +66,8 @@ impl Method {
             && (self.on_reset != OnReset::Gap || other.on_reset == OnReset::Gap)
     }
 
-    /// Whether reading the same bytes by `other` would add nothing.
+    /// Whether a capture that was read by this method would gain nothing from being read by
+    /// `other`.
     pub fn makes_needless(&self, other: &Self) -> bool {
         self.covers(other) && (other.basis.is_none() || other.basis == self.basis)
     }

@@ -1,6 +1,6 @@
 //! A durable record of captures, in one SQLite file, that counts nothing twice.
 //!
-//! The ledger keeps each capture's facts and never a total. To show it is to merge them all, as a
+//! The ledger keeps each capture's facts, and never a total. A report merges them all, as a
 //! [`Reader`](crate::read::Reader) does, so the two agree. `docs/ledger.md` describes the file.
 //!
 //! ```
@@ -21,7 +21,7 @@
 //! ```
 
 mod captures;
-mod checked;
+mod check_note;
 mod conflict;
 mod error;
 mod file;

@@ -1,7 +1,8 @@
-//! Finds the stored captures that a new one is a later reading of, under another name.
+//! Finds the stored captures that have moved to the path of a new one.
 //!
-//! Two files that are both there are two captures, as they are for `sum`. One that has left its
-//! path, and whose bytes are the start of another, was moved, compressed or saved from a stream.
+//! Two files that both exist are two captures, as they are for `sum`. But if a stored capture has
+//! left its path, and a new file starts with its bytes, it was moved, compressed or saved from a
+//! stream.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,16 +13,17 @@ use serde::{Deserialize, Serialize};
 
 use super::captures::{CaptureRow, Provenance, Status};
 use super::error::Result;
-use super::records::Encoded;
+use super::records::EncodedRecord;
 use crate::read::identity::{Change, Prefixes, Proof};
 use crate::read::names;
 
-/// The captures by binding and thread, which narrows the search. It is no part of the ledger's file,
-/// and may name rows that are gone or that only share a hash.
+/// The ids of the captures by a hash of binding and thread, which narrows the search. The index is
+/// no part of the ledger's file, and may name rows that are gone or that only share a hash.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ThreadIndex(HashMap<u64, BTreeSet<i64>>);
 
-/// It need only be the same within one build, as the cache is.
+/// The key in the index. The hash need only be stable within one build, since the cache that stores
+/// it is tied to the build.
 fn index_key(about: &Provenance, thread: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one((&about.origin().binding, thread))
 }
@@ -29,7 +31,8 @@ fn index_key(about: &Provenance, thread: &str) -> u64 {
 impl ThreadIndex {
     /// Notes that the capture `id` has facts about `thread`.
     pub fn add(&mut self, id: i64, about: &Provenance, thread: &str) {
-        // One that is torn before its first event has only its name to go by.
+        // A capture that was cut before its first event has no thread, so it is indexed by its
+        // file's name.
         let key = if about.source.format.is_some() { thread } else { name(about) };
         if !key.is_empty() && !about.is_store() && about.status != Status::SetAside {
             self.0.entry(index_key(about, key)).or_default().insert(id);
@@ -41,7 +44,7 @@ impl ThreadIndex {
         &self,
         database: &Connection,
         about: &Provenance,
-        records: &[Encoded],
+        records: &[EncodedRecord],
     ) -> Result<Vec<CaptureRow>> {
         let origin = about.origin();
         let keys = records.iter().map(|record| &*record.thread).chain([name(about)]);
@@ -61,7 +64,7 @@ fn name(about: &Provenance) -> &str {
     Path::new(&about.origin().path).file_prefix().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// Those of `candidates` that go on in `new`, which was read from `file`.
+/// Those of `candidates` that have moved into `file`, from which `new` was read.
 pub fn continued_by(
     new: &Provenance,
     file: &Path,
@@ -78,15 +81,16 @@ pub fn continued_by(
     candidates
 }
 
-/// Whether no other capture could start with its bytes. Every `codex exec` of one thread opens with
-/// the same two events.
+/// Whether no other capture could start with the bytes of `old`. Every `codex exec` of one thread
+/// opens with the same two events.
 fn is_distinctive(old: &Provenance) -> bool {
     let is_opening =
         old.source.format.is_some_and(names::has_anonymous_turns) && old.source.events <= 2;
     old.extent.bytes > 0 && (!is_opening || old.origin().binding.attempt_id.is_some())
 }
 
-/// Whether its path no longer has just its bytes. A stream's name is no real path, so it has left.
+/// Whether the path of `old` no longer holds exactly its bytes. A stream's name is no real path, so
+/// a stream has always left.
 fn has_left(old: &Provenance) -> bool {
     let path = Path::new(&old.origin().path);
     let has_same_size = path.metadata().is_ok_and(|file| file.len() == old.extent.bytes);

@@ -13,22 +13,23 @@ use crate::report::text::{count, number, plain};
 #[non_exhaustive]
 pub struct Receipt {
     schema_version: u32,
-    /// Captures that the ledger did not have.
+    /// How many captures were new to the ledger.
     pub added: u64,
-    /// Captures that have grown or moved, or that an earlier release had read.
+    /// How many captures had grown or moved, or had been read by an earlier release.
     pub updated: u64,
-    /// Captures that the ledger had as they are.
+    /// How many captures the ledger already had as they are.
     pub unchanged: u64,
-    /// Files in a folder that are no captures.
+    /// How many files in a folder were no captures.
     pub skipped: u64,
     /// Why each capture that could be set aside was refused.
     pub refused: Vec<crate::Error>,
     /// Captures that the ledger has under another task, attempt or value of a label.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
-    /// Captures that it had so, and now has under the new binding.
+    /// How many such captures were moved to the new binding.
     #[serde(skip_serializing_if = "is_zero")]
     pub relabelled: u64,
+    /// The import moves conflicting captures to the new binding instead of reporting them.
     #[serde(skip)]
     pub(super) relabels: bool,
 }
@@ -48,7 +49,7 @@ impl Receipt {
     }
 }
 
-/// One line of counts, and one for each refusal.
+/// Prints one line of counts, and a line for each conflict and refusal.
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (updated, unchanged) = (number(self.updated), number(self.unchanged));

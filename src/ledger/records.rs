@@ -9,19 +9,22 @@ use sha2::{Digest, Sha256};
 
 use super::error::{Result, damaged, unknown_content};
 
-/// A check for conflicts decodes every record that shares an id, so none may be large.
+/// The most facts in one record. A check for conflicts decodes every record that shares an id, so
+/// none may be large.
 const FACTS_PER_RECORD: usize = 1000;
 
-/// A record, ready to be written. Making one is the costly part, and needs no lock.
+/// A record that is serialized and compressed. That is the costly part of a write, and needs no
+/// lock.
 #[derive(Clone, PartialEq)]
-pub struct Encoded {
+pub struct EncodedRecord {
     facts: Vec<u8>,
     pub thread: String,
+    /// The hashes of the record's ids, for the `identity` table.
     pub keys: Vec<i64>,
     pub stated_tokens: u64,
 }
 
-impl Encoded {
+impl EncodedRecord {
     pub fn all_of(state: &State) -> io::Result<Vec<Self>> {
         let records = state.records().flat_map(|(_, record)| record.split(FACTS_PER_RECORD));
         records.map(|record| Self::of(&record)).collect()
@@ -33,13 +36,13 @@ impl Encoded {
         Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
     }
 
-    /// Whether it would take much less room if it were joined with others.
+    /// Whether the record would compress much better if it were merged with others.
     #[cfg(feature = "follow")]
     pub fn is_small(&self) -> bool {
         self.facts.len() < 2048
     }
 
-    /// Returns the id of the new row.
+    /// Inserts the record and its keys for the row `capture`, and returns the id of the new row.
     pub fn insert(&self, database: &Connection, capture: i64) -> Result<i64> {
         let id = database
             .prepare_cached("INSERT INTO record (capture, checksum, facts) VALUES (?, ?, ?)")?
@@ -55,7 +58,7 @@ impl Encoded {
 /// The state of `records`, as seen in the capture `origin`.
 pub fn restored<'a>(
     origin: &Arc<Origin>,
-    records: impl IntoIterator<Item = &'a Encoded>,
+    records: impl IntoIterator<Item = &'a EncodedRecord>,
 ) -> Result<State> {
     let mut state = State::new();
     for record in records {
@@ -64,11 +67,11 @@ pub fn restored<'a>(
     Ok(state)
 }
 
-pub fn stated_tokens(records: &[Encoded]) -> u64 {
+pub fn stated_tokens(records: &[EncodedRecord]) -> u64 {
     records.iter().map(|record| record.stated_tokens).fold(0, u64::saturating_add)
 }
 
-/// A row of `record`, as it was found.
+/// A row of `record`, which has not been verified or decoded yet.
 pub struct RecordRow {
     pub id: i64,
     pub capture: i64,
@@ -104,7 +107,7 @@ impl RecordRow {
         decode(&self.facts)
     }
 
-    /// Returns the tokens that the record stated.
+    /// Deletes the record and its keys, and returns the tokens that it stated.
     pub fn delete(&self, database: &Connection) -> Result<u64> {
         let record = self.decode()?;
         let mut index =
@@ -117,7 +120,7 @@ impl RecordRow {
     }
 }
 
-/// The ids of the stored records that may hold the id behind `key`.
+/// The row ids of the stored records that have an id with this `key`.
 pub fn holders(database: &Connection, key: i64) -> Result<Vec<i64>> {
     let mut query = database.prepare_cached("SELECT record FROM identity WHERE key = ?")?;
     Ok(query.query_map([key], |row| row.get(0))?.collect::<Result<_, _>>()?)
@@ -136,7 +139,8 @@ pub fn check_index(database: &Connection, mut entries: Vec<(i64, i64)>) -> Resul
     }
 }
 
-/// The keys of a record's ids. A collision costs only a needless look at another record.
+/// The keys of a record's ids, which are 64 bits of their hashes. A collision only causes another
+/// record to be decoded needlessly.
 pub fn keys(record: &Record) -> Vec<i64> {
     let key = |id: &str| {
         let hash = checksum(id.as_bytes());

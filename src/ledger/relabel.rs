@@ -7,20 +7,20 @@ use super::runs::{RunRecord, RunStatus};
 use crate::Binding;
 
 impl Ledger {
-    /// Gives all that `new` states to each capture and run that has all that `old` states. Returns
-    /// how many captures that were. Their files are not needed.
+    /// Relabels each capture and run whose binding has every value of `old`, by giving it the
+    /// values of `new`. Returns how many captures were changed. Their files are not needed.
     ///
     /// # Errors
     ///
     /// If the ledger cannot be written, no capture is bound like `old`, or such a run is running.
     pub fn relabel(&mut self, old: &Binding, new: &Binding) -> Result<u64, Error> {
         let is_chosen = |binding: &Binding| binding.overlaid_with(old) == *binding;
-        // A run would write its own binding back.
+        // A run that is still running would write its old binding back.
         let is_live = |run: &RunRecord| run.status == RunStatus::Running && is_chosen(&run.binding);
         if self.runs()?.runs.iter().any(is_live) {
             return Err(Failure::from(Problem::StillRunning).at(self.path()));
         }
-        self.forget_survey();
+        self.drop_write_index();
         self.change(|database| {
             let mut changed = 0;
             for row in CaptureRow::all(database)? {

@@ -6,7 +6,7 @@ use super::{Ledger, RunStatus, file};
 use crate::{Code, Filter, Origin, State, Tally, Time};
 
 impl Ledger {
-    /// All the facts, to be added up under `filter`. An empty ledger is a gap, not a zero.
+    /// Loads all the facts, to be added up under `filter`. An empty ledger is a gap, not a zero.
     ///
     /// # Errors
     ///
@@ -17,7 +17,7 @@ impl Ledger {
             Some(_) => captures::load(database, &[]),
             None => Ok(State::new()),
         })?;
-        self.add_losses_of_the_dead(&mut state, &filter)?;
+        self.add_gaps_for_dead_runs(&mut state, &filter)?;
         if !selects_anything(&filter, &mut state)? {
             return Err(Failure::from(Problem::NothingSelected).at(self.path()));
         }
@@ -34,7 +34,7 @@ impl Ledger {
     }
 
     /// Adds a gap for each run that died before it could commit all that it had counted.
-    fn add_losses_of_the_dead(&mut self, state: &mut State, filter: &Filter) -> Result<(), Error> {
+    fn add_gaps_for_dead_runs(&mut self, state: &mut State, filter: &Filter) -> Result<(), Error> {
         let mut dead = self.runs()?.runs;
         dead.retain(|run| {
             let began = Time::from_millis(run.started_at.as_millisecond());
@@ -45,12 +45,13 @@ impl Ledger {
         if dead.is_empty() {
             return Ok(());
         }
-        let rows = self.read(captures::sound)?;
+        let rows = self.read(captures::all_intact)?;
         let tokens = |tally: &Tally| tally.tokens().total_tokens.unwrap_or(0);
         let by_thread: Vec<_> =
             state.thread_tallies()?.map(|(id, tally)| (id.to_owned(), tokens(tally))).collect();
         for run in dead {
-            // Its row may be too old to name its threads.
+            // The run's row may have been saved before its threads were known, so its captures are
+            // matched by binding and time as well.
             let is_its = |CaptureRow { about, .. }: &&CaptureRow| {
                 about.imported_at >= run.started_at
                     && *about.origin().binding == run.binding
@@ -73,7 +74,8 @@ impl Ledger {
     }
 }
 
-/// Whether the task has no entry at all, not even a turn or a gap, though its captures have events.
+/// Whether all the usage in the task's captures is charged to other tasks. The task then has no
+/// entry at all, not even a turn or a gap.
 fn is_charged_elsewhere(task: &Option<String>, state: &mut State) -> Result<bool, crate::Error> {
     let has_events =
         state.sources().any(|source| source.origin.binding.task_id == *task && source.events > 0);
@@ -86,6 +88,7 @@ fn is_charged_elsewhere(task: &Option<String>, state: &mut State) -> Result<bool
     Ok(has_events && has_rival && !has_own)
 }
 
+/// Whether the ledger knows the task, attempt and thread that `filter` names.
 fn selects_anything(filter: &Filter, state: &mut State) -> Result<bool, crate::Error> {
     let Filter { task, attempt, thread, .. } = filter.clone();
     let selection = Filter { task, attempt, thread, ..Filter::default() };

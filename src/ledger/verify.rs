@@ -96,7 +96,8 @@ fn recompute(database: &Connection, row: &CaptureRow) -> Result<u64> {
 }
 
 impl Verification {
-    /// Any other failure ends the check.
+    /// Lists `failure` as a disagreement if it is damage. Any other failure is returned, and ends
+    /// the check.
     fn add_damage(&mut self, failure: Failure) -> Result<()> {
         let Failure::Problem(Problem::Damaged(what)) = failure else { return Err(failure) };
         self.disagreements.push(what);

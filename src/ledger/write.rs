@@ -1,9 +1,10 @@
-//! Adds a capture to the ledger: what it replaces, and whether it may come in at all.
+//! Adds a capture to the ledger. This decides which stored rows it replaces, and whether it
+//! conflicts with the rest.
 //!
-//! A capture that has grown says all that it said before, except that it ended there. So its new
-//! facts replace the old, and a torn line or an unfinished turn at the old end goes with them.
-//! That holds too if it has [moved] meanwhile, or if an earlier revision of the reader drew the old
-//! facts. Nothing else is ever taken back.
+//! A capture that has grown states all that it stated before, except that it ended there. So its
+//! new facts replace the old ones, which removes a torn line or an unfinished turn at the old end.
+//! The same holds if it has [moved], or if an earlier revision of the reader derived the old facts.
+//! No other facts are ever removed.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -11,47 +12,49 @@ use std::path::PathBuf;
 use rusqlite::Connection;
 
 use super::captures::{self, CaptureRow, Provenance, Status};
-use super::checked::data_version;
+use super::check_note::data_version;
 use super::conflict::{self, Conflict};
 use super::error::{Result, damaged};
 use super::moved::{self, ThreadIndex};
 use super::receipt::Receipt;
-use super::records::{self, Encoded, RecordRow, restored, stated_tokens};
+use super::records::{self, EncodedRecord, RecordRow, restored, stated_tokens};
 use crate::read::identity::{Extent, Prefixes};
 use crate::{Binding, MAX_TOKENS, Origin};
 
 /// A capture that was read, and is not stored yet.
-pub struct Incoming {
+pub struct NewCapture {
     pub about: Provenance,
-    pub records: Vec<Encoded>,
-    pub bytes: Bytes,
-    /// The row in which this very reading was recorded so far.
+    pub records: Vec<EncodedRecord>,
+    pub bytes: PrefixSource,
+    /// The live row in which this same reading has been recorded so far.
     pub continues: Option<i64>,
 }
 
-/// How to learn whether a capture starts with the bytes of a stored one.
-pub struct Bytes {
-    /// These were noted on the way, at the lengths that the ledger was known to have.
+/// The means to learn whether a new capture starts with the bytes of a stored one.
+pub struct PrefixSource {
+    /// The extents that were noted during the reading, at the lengths of the stored readings.
     pub prefixes: Vec<Extent>,
-    /// For any other length, look at the file again. A stream can be read only once.
+    /// The file, which is hashed again for any other length. A stream has none.
     pub file: Option<PathBuf>,
 }
 
+/// What [`Writer::store`] did with a capture.
 #[derive(Debug)]
-pub enum Outcome {
-    /// It is in the row `id`, and its records are in the rows `records`.
+pub enum StoreResult {
+    /// The capture is now the row `id`, and its records are the rows `records`. `grown` says that
+    /// it replaced an earlier reading.
     #[cfg_attr(
         not(feature = "follow"),
         allow(dead_code, reason = "only a recorder needs the rows")
     )]
     Stored { id: i64, records: Vec<i64>, grown: bool },
-    /// The ledger has it already, up to this many bytes.
+    /// The ledger has the capture already, up to this many bytes.
     #[cfg_attr(
         not(feature = "follow"),
         allow(dead_code, reason = "only a recorder needs the length")
     )]
     Known(u64),
-    /// It conflicts with the ledger, which is as it was.
+    /// The capture conflicts with the ledger, which is unchanged.
     Refused(crate::Error),
 }
 
@@ -68,90 +71,96 @@ pub fn known_lengths(database: &Connection, origin: &Origin) -> Result<Vec<u64>>
 
 /// What a writer keeps in memory about the whole ledger, so that a write need not read it all.
 #[derive(Default)]
-pub struct Survey {
+pub struct WriteIndex {
     pub threads: ThreadIndex,
-    /// At least the ledger's total.
+    /// The sum of all stated tokens, which is at least the ledger's total. It shows cheaply that no
+    /// overflow is near.
     stated_tokens: f64,
-    /// SQLite's count of other processes' commits, as of that sum.
+    /// The [`data_version`] when `stated_tokens` was summed. Another process's commit changes it.
     data_version: Option<i64>,
 }
 
-impl Survey {
-    /// The survey of a ledger that is known to be sound, and to have these `threads`.
+impl WriteIndex {
+    /// The index of a ledger that is known to be intact, and to have these `threads`.
     pub fn with(threads: ThreadIndex) -> Self {
         Self { threads, ..Self::default() }
     }
 
     /// Decodes every record, to learn the threads and to check the index that keeps conflicts out.
     pub fn of(database: &Connection) -> Result<Self> {
-        let (mut survey, mut index) = (Self::default(), Vec::new());
+        let (mut write_index, mut index) = (Self::default(), Vec::new());
         for row in CaptureRow::all(database)? {
             let row = row?;
             for stored in row.records(database)? {
                 let record = stored.decode()?;
-                survey.threads.add(row.id, &row.about, record.thread());
+                write_index.threads.add(row.id, &row.about, record.thread());
                 index.extend(records::keys(&record).into_iter().map(|key| (key, stored.id)));
             }
         }
         records::check_index(database, index)?;
-        Ok(survey)
+        Ok(write_index)
     }
 }
 
 /// The ledger within a write transaction.
 pub struct Writer<'a> {
     database: &'a Connection,
-    survey: &'a mut Survey,
+    write_index: &'a mut WriteIndex,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(database: &'a Connection, survey: &'a mut Survey) -> Result<Self> {
+    pub fn new(database: &'a Connection, write_index: &'a mut WriteIndex) -> Result<Self> {
         let version = data_version(database)?;
-        if survey.data_version != Some(version) {
+        if write_index.data_version != Some(version) {
             let query = "SELECT total(stated_tokens) FROM capture";
-            survey.stated_tokens = database.query_one(query, [], |row| row.get(0))?;
-            survey.data_version = Some(version);
+            write_index.stated_tokens = database.query_one(query, [], |row| row.get(0))?;
+            write_index.data_version = Some(version);
         }
-        Ok(Self { database, survey })
+        Ok(Self { database, write_index })
     }
 
     pub fn database(&self) -> &'a Connection {
         self.database
     }
 
-    /// Deals with the stored readings of `new` that are bound otherwise: they get its binding, or
-    /// are reported. Returns whether it is to be stored.
-    pub fn admits(
+    /// Handles the stored readings of `new` that have a contradicting binding. With `relabels` they
+    /// get the new binding, and otherwise `receipt` lists the conflict. Returns whether `new` is to
+    /// be stored.
+    pub fn check_binding(
         &mut self,
         new: &Provenance,
         walked: bool,
         relabels: bool,
         receipt: &mut Receipt,
     ) -> Result<bool> {
-        let mut rivals = conflict::rivals(self.database, new, walked && !relabels)?;
+        let mut conflicting_captures =
+            conflict::conflicting_captures(self.database, new, walked && !relabels)?;
         if relabels {
-            for row in &mut rivals {
+            for row in &mut conflicting_captures {
                 row.rebind(self.database, Binding::clone(&new.origin().binding))?;
             }
-            receipt.relabelled += u64::from(!rivals.is_empty());
+            receipt.relabelled += u64::from(!conflicting_captures.is_empty());
             return Ok(true);
         }
         let is_same = |row: &&CaptureRow| row.about.extent == new.extent;
-        let Some(rival) = rivals.iter().max_by_key(is_same) else { return Ok(true) };
+        let Some(rival) = conflicting_captures.iter().max_by_key(is_same) else { return Ok(true) };
         let (path, is_imported) = (new.origin().path.clone(), !is_same(&rival));
         let known_as = Binding::clone(&rival.about.origin().binding);
         receipt.conflicts.push(Conflict { path, known_as, is_imported, is_stated: false });
         Ok(is_imported)
     }
 
-    pub fn store(&mut self, incoming: Incoming) -> Result<Outcome> {
-        let Incoming { mut about, mut records, bytes, continues } = incoming;
+    /// Stores a capture in place of its earlier readings, unless the ledger has it already or it
+    /// conflicts.
+    pub fn store(&mut self, incoming: NewCapture) -> Result<StoreResult> {
+        let NewCapture { mut about, mut records, bytes, continues } = incoming;
         let same_name = CaptureRow::with_name(self.database, about.origin())?;
         let (mut replaced, mut others): (Vec<_>, Vec<_>) =
             same_name.into_iter().partition(|row| Some(row.id) == continues);
         let mut elsewhere = Vec::new();
         if !about.is_store() && about.status != Status::SetAside {
-            let candidates = self.survey.threads.candidates(self.database, &about, &records)?;
+            let candidates =
+                self.write_index.threads.candidates(self.database, &about, &records)?;
             match &bytes.file {
                 Some(file) => replaced.extend(moved::continued_by(&about, file, candidates)),
                 None => elsewhere = candidates,
@@ -159,10 +168,12 @@ impl<'a> Writer<'a> {
         }
         let prefixes = prefixes(&about, bytes, &others);
         replaced.extend(others.extract_if(.., |row| {
-            !holds(&row.about, &about, &prefixes) && replaces(&about, &row.about, &prefixes)
+            !already_covers(&row.about, &about, &prefixes)
+                && replaces(&about, &row.about, &prefixes)
         }));
 
-        // A stream has no name of its own, so an equal capture under any name is the same.
+        // A stream has no path of its own, so a stored capture with equal bytes is the same capture
+        // under any path.
         if about.status == Status::Whole {
             replaced.extend(elsewhere.extract_if(.., |row| {
                 row.about.method.is_outdated()
@@ -171,18 +182,21 @@ impl<'a> Writer<'a> {
             }));
             others.extend(elsewhere);
         }
-        if let Some(known) = others.iter_mut().find(|row| holds(&row.about, &about, &prefixes)) {
+        if let Some(known) =
+            others.iter_mut().find(|row| already_covers(&row.about, &about, &prefixes))
+        {
             replaced.iter().try_for_each(|row| row.delete(self.database))?;
             let same = known.about.extent == about.extent;
             if same && about.stamp.is_some() && known.about.stamp != about.stamp {
                 known.about.stamp = about.stamp;
                 known.update(self.database)?;
             }
-            return Ok(Outcome::Known(known.about.extent.bytes));
+            return Ok(StoreResult::Known(known.about.extent.bytes));
         }
 
         if about.is_store() {
-            // A store forgets, so what it held before is carried over, unless that was nothing.
+            // An agent may delete sessions from its store, so the facts of earlier readings are
+            // carried over.
             let mut state = restored(about.origin(), &records)?;
             for row in replaced.iter().filter(|row| row.about.source.events > 0) {
                 for record in row.records(self.database)? {
@@ -190,13 +204,13 @@ impl<'a> Writer<'a> {
                 }
             }
             if let Err(error) = state.tally() {
-                return Ok(Outcome::Refused(error));
+                return Ok(StoreResult::Refused(error));
             }
-            records = Encoded::all_of(&state)?;
+            records = EncodedRecord::all_of(&state)?;
         }
         let without: Vec<_> = replaced.iter().map(|row| row.id).collect();
-        if let Some(error) = self.objection(&about, &records, &without)? {
-            return Ok(Outcome::Refused(error));
+        if let Some(error) = self.find_conflict(&about, &records, &without)? {
+            return Ok(StoreResult::Refused(error));
         }
 
         let first_order = replaced.iter().map(|row| row.about.origin().order).min();
@@ -205,21 +219,22 @@ impl<'a> Writer<'a> {
         replaced.iter().try_for_each(|row| row.delete(self.database))?;
         let row = CaptureRow::insert(self.database, about, stated_tokens(&records))?;
         let grown = replaced.iter().any(|row| row.about.status != Status::SetAside);
-        Ok(Outcome::Stored { id: row.id, records: self.insert(&row, &records)?, grown })
+        Ok(StoreResult::Stored { id: row.id, records: self.insert(&row, &records)?, grown })
     }
 
-    /// Adds `records` to the live capture `id` and takes the records `retracted` away. Returns the
-    /// new records, or `None` if the capture has to be [stored](Self::store) as a whole instead.
+    /// Adds `records` to the live capture `id`, and deletes its records with the ids `retracted`.
+    /// Returns the ids of the new records, or `None` if the capture has to be [stored](Self::store)
+    /// as a whole instead.
     #[cfg(feature = "follow")]
     pub fn extend(
         &mut self,
         id: i64,
         mut about: Provenance,
-        records: &[Encoded],
+        records: &[EncodedRecord],
         retracted: &[i64],
     ) -> Result<Option<Vec<i64>>> {
         let Some(mut row) = CaptureRow::get(self.database, id)? else { return Ok(None) };
-        if self.objection(&about, records, &[])?.is_some() {
+        if self.find_conflict(&about, records, &[])?.is_some() {
             return Ok(None);
         }
         for &record in retracted {
@@ -237,7 +252,7 @@ impl<'a> Writer<'a> {
     /// Adds the changed rows of a store to what the ledger has of it, without rewriting that.
     /// Returns `false` if they have to be [stored](Self::store) instead.
     #[cfg(feature = "follow")]
-    pub fn extend_store(&mut self, change: &Provenance, records: &[Encoded]) -> Result<bool> {
+    pub fn extend_store(&mut self, change: &Provenance, records: &[EncodedRecord]) -> Result<bool> {
         let rows = CaptureRow::with_name(self.database, change.origin())?;
         let [CaptureRow { id, about: old, .. }] = rows.as_slice() else { return Ok(false) };
         if !(change.is_store() && old.is_store() && old.source.events > 0) {
@@ -249,11 +264,11 @@ impl<'a> Writer<'a> {
             .is_some())
     }
 
-    fn insert(&mut self, row: &CaptureRow, records: &[Encoded]) -> Result<Vec<i64>> {
-        self.survey.stated_tokens += stated_tokens(records) as f64;
+    fn insert(&mut self, row: &CaptureRow, records: &[EncodedRecord]) -> Result<Vec<i64>> {
+        self.write_index.stated_tokens += stated_tokens(records) as f64;
         records
             .iter()
-            .for_each(|record| self.survey.threads.add(row.id, &row.about, &record.thread));
+            .for_each(|record| self.write_index.threads.add(row.id, &row.about, &record.thread));
         records.iter().map(|record| record.insert(self.database, row.id)).collect()
     }
 
@@ -263,19 +278,20 @@ impl<'a> Writer<'a> {
         Ok(u32::try_from(last).unwrap_or(u32::MAX))
     }
 
-    /// The error that would leave the ledger without a total, if `records` came in and the captures
-    /// `without` went out.
-    fn objection(
+    /// Returns the conflict or overflow that the ledger would have if `records` were added and the
+    /// captures `without` were removed.
+    fn find_conflict(
         &self,
         about: &Provenance,
-        records: &[Encoded],
+        records: &[EncodedRecord],
         without: &[i64],
     ) -> Result<Option<crate::Error>> {
         // Half the limit leaves ample room for the rounding of this sum.
-        if self.survey.stated_tokens + stated_tokens(records) as f64 > (MAX_TOKENS / 2) as f64 {
+        if self.write_index.stated_tokens + stated_tokens(records) as f64 > (MAX_TOKENS / 2) as f64
+        {
             let mut state = captures::load(self.database, without)?;
             state.merge(restored(about.origin(), records)?);
-            return Ok(state.tally().err().map(|error| blame(about, error)));
+            return Ok(state.tally().err().map(|error| cite_new_capture(about, error)));
         }
         let mut leaving = HashSet::new();
         for &capture in without {
@@ -293,7 +309,8 @@ impl<'a> Writer<'a> {
                 holders.extend(found);
             }
         }
-        let is_involved = |record: &&Encoded| record.keys.iter().any(|key| shared.contains(key));
+        let is_involved =
+            |record: &&EncodedRecord| record.keys.iter().any(|key| shared.contains(key));
         let mut state = restored(about.origin(), records.iter().filter(is_involved))?;
         for holder in holders {
             let stored = RecordRow::get(self.database, holder)?;
@@ -301,12 +318,13 @@ impl<'a> Writer<'a> {
             let row = row.ok_or_else(|| damaged("a record has no capture"))?;
             state.restore(row.about.origin(), stored.decode()?);
         }
-        Ok(state.conflict().cloned().map(|error| blame(about, error)))
+        Ok(state.conflict().cloned().map(|error| cite_new_capture(about, error)))
     }
 }
 
-/// The core cites whichever of two captures comes last by name. Here the newcomer is at fault.
-fn blame(about: &Provenance, error: crate::Error) -> crate::Error {
+/// Makes `error` cite the new capture `about`. A state cites whichever of two conflicting captures
+/// comes last by name, but here the new one is refused.
+fn cite_new_capture(about: &Provenance, error: crate::Error) -> crate::Error {
     let path = &about.origin().path;
     if error.path == *path {
         return error;
@@ -318,7 +336,7 @@ fn blame(about: &Provenance, error: crate::Error) -> crate::Error {
 }
 
 /// The prefixes with which the new reading `about` can be compared to the `stored` ones.
-fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Prefixes {
+fn prefixes(about: &Provenance, bytes: PrefixSource, stored: &[CaptureRow]) -> Prefixes {
     let whole = &about.extent;
     let lengths: Vec<_> = stored.iter().map(|row| row.about.extent.bytes).collect();
     match bytes.file {
@@ -329,8 +347,8 @@ fn prefixes(about: &Provenance, bytes: Bytes, stored: &[CaptureRow]) -> Prefixes
     }
 }
 
-/// Whether `old` has all that `new` could add.
-fn holds(old: &Provenance, new: &Provenance, prefixes: &Prefixes) -> bool {
+/// Whether the stored reading `old` has everything that `new` could add.
+fn already_covers(old: &Provenance, new: &Provenance, prefixes: &Prefixes) -> bool {
     if old.status == Status::SetAside || new.status == Status::SetAside {
         return false;
     }
@@ -338,7 +356,8 @@ fn holds(old: &Provenance, new: &Provenance, prefixes: &Prefixes) -> bool {
         return true;
     }
     let same = old.extent == new.extent && old.status == Status::Whole;
-    // Another process read further, or this one is catching up after a crash.
+    // The stored reading is longer if another process read further, or if this one is catching up
+    // after a crash.
     let ahead = prefixes.is_behind(&old.extent);
     (same || ahead) && old.method.makes_needless(&new.method)
 }

@@ -4,13 +4,15 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::GzDecoder;
 
-/// The most of its own output that a zstd decoder keeps, as a power of two. It is zstd's default.
+/// The largest zstd window that is allowed, as a power of two: 128 MiB, which is zstd's own
+/// default. A decoder keeps that much of its output in memory.
 const MAX_WINDOW_LOG: u32 = 27;
 
-/// The window of `zstd --long=31`, the largest there is.
+/// The window of `zstd --long=31`, which is the largest that the format has.
 const LONGEST_WINDOW_LOG: u32 = 31;
 
-/// Compressed data that breaks off or is corrupt. What was unpacked before it is sound.
+/// The error for compressed data that breaks off or is corrupt. The bytes that were unpacked before
+/// it are valid.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Damaged(io::Error);
@@ -41,7 +43,7 @@ pub fn is_compressed(magic: &[u8]) -> bool {
     is_zstd(magic) || magic.starts_with(&[0x1f, 0x8b])
 }
 
-/// A zstd frame, or the skippable frame that parallel compressors put first.
+/// Whether `magic` starts a zstd frame, or the skippable frame that parallel compressors put first.
 fn is_zstd(magic: &[u8]) -> bool {
     matches!(magic, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
@@ -53,7 +55,8 @@ pub fn reader(magic: &[u8], bytes: impl Read + Send + 'static) -> io::Result<Box
         return Ok(Box::new(Gzip(Some(GzDecoder::new(bytes)))));
     }
     let mut decoder = zstd::Decoder::new(bytes)?;
-    // A window takes memory only as it fills, so a long one is harmless in a short file.
+    // A window takes memory only as it fills, so a long window is allowed until the output passes
+    // the limit.
     let is_long = window_log(magic).is_some_and(|log| log > MAX_WINDOW_LOG);
     if is_long {
         decoder.window_log_max(LONGEST_WINDOW_LOG)?;
@@ -71,14 +74,15 @@ fn window_log(magic: &[u8]) -> Option<u32> {
 
 struct Zstd<R> {
     decoder: zstd::Decoder<'static, BufReader<R>>,
-    /// How many more bytes may come before the window holds too much.
+    /// How many more bytes may be unpacked before the window passes the limit.
     room: u64,
 }
 
 impl<R: Read> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let too_long = || io::Error::other(WindowTooLong);
-        // zstd reports its errors only as text. Those about the window speak of memory.
+        // zstd reports its errors only as text, and those about the window contain the word
+        // "memory".
         let count = self.decoder.read(buffer).map_err(|error| {
             if error.to_string().contains("memory") { too_long() } else { Damaged::wrap(error) }
         })?;
@@ -87,7 +91,8 @@ impl<R: Read> Read for Zstd<R> {
     }
 }
 
-/// Any number of gzip members. Zeros may follow them, as tapes and block copies leave.
+/// Reads any number of gzip members in a row. Zeros may follow a member, as tapes and block copies
+/// leave them.
 struct Gzip<R>(Option<GzDecoder<R>>);
 
 impl<R: BufRead> Gzip<R> {
@@ -111,7 +116,7 @@ impl<R: BufRead> Read for Gzip<R> {
     }
 }
 
-/// Returns whether anything but zeros follows.
+/// Skips zero bytes, and returns whether any other byte follows.
 fn skip_zeros(bytes: &mut impl BufRead) -> io::Result<bool> {
     loop {
         let ahead = bytes.fill_buf()?;

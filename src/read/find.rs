@@ -15,11 +15,11 @@ use crate::{Code, Error, Origin};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Input {
-    /// Where it is.
+    /// Where the capture is.
     pub location: Location,
-    /// Its name, and what is declared about it.
+    /// The capture's name, and what is declared about it.
     pub origin: Origin,
-    /// It was found in a folder, so it may well be no capture.
+    /// The file was found in a folder and not named, so it is skipped if it is no capture.
     pub walked: bool,
 }
 
@@ -27,13 +27,13 @@ pub struct Input {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Location {
-    /// On stdin.
+    /// The capture comes on stdin.
     Stdin,
-    /// In a file or a pipe, or in the folder of a store.
+    /// The capture is this file or pipe, or the store in this folder.
     File(PathBuf),
-    /// Out of reach for this reason, like a folder that may not be entered.
+    /// The path cannot be read for this reason, like a folder that may not be entered.
     Unreadable(String),
-    /// In something that is not to be opened, such as a pipe in a folder or a loop of links.
+    /// The path must not be opened, like a pipe in a folder or a loop of links.
     Skipped,
 }
 
@@ -41,11 +41,11 @@ pub enum Location {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Search {
-    /// Files and folders. `-` is stdin.
+    /// The files and folders to read. `-` is stdin.
     pub paths: Vec<PathBuf>,
     /// Earlier captures, whose usage is left out.
     pub after: Vec<PathBuf>,
-    /// Also read this user's own [agent folders](super::local_paths).
+    /// This user's own [agent folders](super::local_paths) are read too.
     pub local: bool,
     /// What is declared about every capture. Its path is cited if there is no capture at all.
     pub template: Origin,
@@ -62,8 +62,8 @@ impl Search {
         Self { local: true, ..Self::default() }
     }
 
-    /// The captures, each folder's in order of name. Unless the search is `strict`, an error in one
-    /// that was not named will be a gap.
+    /// Lists the captures, with those of each folder in order of name. Unless `strict` is set, an
+    /// error in a file that was only found in a folder will be a gap.
     ///
     /// # Errors
     ///
@@ -87,25 +87,26 @@ impl Search {
     }
 
     fn local_inputs(&self, strict: bool) -> Result<Vec<Input>, Error> {
-        let places = local::places();
+        let locations = local::locations();
         let mut template = self.template.clone();
         template.keep_going |= !strict;
         let mut inputs = local_faults(&template);
-        let present: Vec<_> = places.iter().filter(|place| place.path.exists()).collect();
+        let present: Vec<_> = locations.iter().filter(|location| location.path.exists()).collect();
         if present.is_empty() && self.paths.is_empty() {
-            let fault = places.iter().find_map(local::Place::fault);
-            let paths: Vec<_> = places.iter().map(|place| place.path.to_string_lossy()).collect();
+            let fault = locations.iter().find_map(local::RecordLocation::fault);
+            let paths: Vec<_> =
+                locations.iter().map(|location| location.path.to_string_lossy()).collect();
             let (path, reason) = fault.map_or_else(
                 || (paths.join(", "), "Nothing is there. Name a capture, or set CODEX_HOME".into()),
                 |(path, reason)| (path.display().to_string(), reason),
             );
             return Err(Error::new(Code::UnreadableInput, &path, None).because(reason + "."));
         }
-        inputs.extend(present.iter().flat_map(|place| find(&place.path, &template, strict)));
+        inputs.extend(present.iter().flat_map(|location| find(&location.path, &template, strict)));
         Ok(inputs)
     }
 
-    /// What to cite if there is no capture at all.
+    /// The path that the gap `empty-capture` cites if there is no capture at all.
     pub(crate) fn first_path(&self) -> String {
         let local = || self.local.then(local::local_paths)?.into_iter().find(|path| path.exists());
         let first = self.paths.first().cloned().or_else(local);
@@ -113,10 +114,11 @@ impl Search {
     }
 }
 
-/// An unreadable input for each of the user's own folders in which records may be hidden.
+/// An unreadable input for each of the user's own folders that may hide records, such as one behind
+/// a broken link.
 pub(crate) fn local_faults(template: &Origin) -> Vec<Input> {
-    let places = local::places();
-    let mut faults: Vec<_> = places.iter().filter_map(local::Place::fault).collect();
+    let locations = local::locations();
+    let mut faults: Vec<_> = locations.iter().filter_map(local::RecordLocation::fault).collect();
     faults.dedup();
     let input = |(path, reason)| Input::new(path, Location::Unreadable(reason), template, false);
     faults.into_iter().map(input).collect()
@@ -140,7 +142,8 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
         return vec![Input::new(path, Location::File(path.to_owned()), template, false)];
     }
     let (mut inputs, mut links) = (Vec::new(), FollowedLinks::default());
-    // Entries of one folder differ only in their names, and cutting those out takes long.
+    // Entries of one folder differ only in their names, and comparing whole paths is faster than
+    // extracting the names.
     let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
     let mut entries = WalkDir::new(path).follow_links(true).sort_by(by_name).into_iter();
     while let Some(entry) = entries.next() {
@@ -167,7 +170,8 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
     inputs
 }
 
-/// What to make of an entry of a folder that is no folder itself.
+/// Decides what to do with an entry of a folder that is not a folder itself. `None` ignores it. A
+/// side file such as `opencode.db-wal` without its database is reported as unreadable.
 fn locate(path: &Path, is_file: bool) -> Option<Location> {
     if names::is_worth_opening(path) {
         return Some(if is_file { Location::File(path.to_owned()) } else { Location::Skipped });
@@ -176,7 +180,8 @@ fn locate(path: &Path, is_file: bool) -> Option<Location> {
     is_orphan.then(|| Location::Unreadable("The store that this belongs to is missing".into()))
 }
 
-/// A broken link hides something only if its name says so. What may not be looked at always can.
+/// Decides whether an entry that the walk could not read may hide usage. A denied permission always
+/// may. A broken link may only if it is named like a capture or a folder of records.
 fn out_of_reach(path: &Path, reason: &io::Error) -> Location {
     let is_denied = reason.kind() == io::ErrorKind::PermissionDenied;
     if is_denied || path.is_dir() || names::is_worth_opening(path) || names::is_record_folder(path)
@@ -187,8 +192,8 @@ fn out_of_reach(path: &Path, reason: &io::Error) -> Location {
     }
 }
 
-/// The links to folders that a walk has taken. Without this, a chain of folders that each have two
-/// links to the next would take exponential time.
+/// The links to folders that a walk has followed. Without this set, a chain of folders that each
+/// have two links to the next would take exponential time.
 #[derive(Default)]
 pub(crate) struct FollowedLinks(HashSet<PathBuf>);
 
@@ -212,7 +217,7 @@ pub fn listed_paths(list: &Path) -> io::Result<Vec<PathBuf>> {
     let separator = if text.contains(&0) { 0 } else { b'\n' };
     let names =
         text.split(|&byte| byte == separator).map(|name| name.strip_suffix(b"\r").unwrap_or(name));
-    // An entry is printed as a path, which a line of a capture must never be.
+    // An error would print the entry as a path, and a line of a capture must never be printed.
     if let Some(index) = names.clone().position(|name| name.windows(2).any(|pair| pair == b"{\"")) {
         return Err(io::Error::other(format!("entry {} is JSON, not a path", index + 1)));
     }

@@ -8,15 +8,16 @@ use super::store;
 use crate::runtimes::{Files, Runtime};
 
 /// One file or folder in which a runtime may keep records.
-pub(crate) struct Place {
+pub(crate) struct RecordLocation {
     pub path: PathBuf,
-    /// The runtime's own variable that chose the place, with its value.
+    /// The runtime's environment variable that chose this location, such as `CODEX_HOME`, with its
+    /// value.
     chosen_by: Option<(&'static str, PathBuf)>,
 }
 
-impl Place {
-    /// The path at fault and the reason, if records may be hidden here. A place that is merely
-    /// absent hides nothing: its runtime was never used.
+impl RecordLocation {
+    /// Returns the path at fault and the reason, if records may be hidden here, as behind a broken
+    /// link. A location that simply does not exist hides nothing, since its runtime was never used.
     pub fn fault(&self) -> Option<(&Path, String)> {
         if let Some((_, folder)) = pattern(&self.path).filter(|_| !self.path.exists())
             && let Err(error) = folder.read_dir()
@@ -38,14 +39,16 @@ impl Place {
 
 /// Where this user's runtimes keep their records, whether or not anything is there.
 pub fn local_paths() -> Vec<PathBuf> {
-    places().into_iter().map(|place| place.path).collect()
+    locations().into_iter().map(|location| location.path).collect()
 }
 
-pub(crate) fn places() -> Vec<Place> {
-    Runtime::agents().flat_map(|runtime| places_of(&runtime.files)).collect()
+pub(crate) fn locations() -> Vec<RecordLocation> {
+    Runtime::agents().flat_map(|runtime| locations_of(&runtime.files)).collect()
 }
 
-fn places_of(files: &Files) -> Vec<Place> {
+/// The locations of one runtime's records, under the folder that its variable names or else under
+/// its default folders.
+fn locations_of(files: &Files) -> Vec<RecordLocation> {
     let chosen = |name: &'static str| Some((name, variable(name)?));
     let chosen_folder = files.variable.and_then(chosen);
     let folders: Vec<_> = match &chosen_folder {
@@ -55,32 +58,32 @@ fn places_of(files: &Files) -> Vec<Place> {
         }
     };
     let chosen_by = chosen_folder.filter(|_| !files.is_variable_shared);
-    let mut places = Vec::new();
+    let mut locations = Vec::new();
     for folder in &folders {
         let paths = files.entries.iter().flat_map(|entry| matching(folder.join(entry)));
         for path in paths {
-            if places.iter().all(|place: &Place| place.path != path) {
-                places.push(Place { path, chosen_by: chosen_by.clone() });
+            if locations.iter().all(|location: &RecordLocation| location.path != path) {
+                locations.push(RecordLocation { path, chosen_by: chosen_by.clone() });
             }
         }
         if let Some((name, base)) = files.file_variable
             && let Some((name, value)) = chosen(name)
         {
             let path = folder.join(base).join(value);
-            places.retain(|place| place.path != path);
-            places.push(Place { chosen_by: Some((name, path.clone())), path });
+            locations.retain(|location| location.path != path);
+            locations.push(RecordLocation { chosen_by: Some((name, path.clone())), path });
         }
     }
-    places
+    locations
 }
 
-/// If the name of `path` has a `*`, what comes before and after that, and its folder.
+/// If the last name in `path` has a `*`, returns the text before and after the `*`, and the folder.
 fn pattern(path: &Path) -> Option<((&str, &str), &Path)> {
     path.file_name()?.to_str()?.split_once('*').zip(path.parent())
 }
 
-/// The folders and stores that match `path`, or `path` itself if it is no pattern or its folder is
-/// closed to us.
+/// The folders and stores that match the pattern `path`. Returns `path` itself if it is no pattern,
+/// or if its folder may not be listed.
 fn matching(path: PathBuf) -> Vec<PathBuf> {
     let Some(((start, end), folder)) = pattern(&path) else { return vec![path] };
     let entries = match folder.read_dir() {
@@ -90,7 +93,7 @@ fn matching(path: PathBuf) -> Vec<PathBuf> {
     let matches = |name: &str| name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
     let found = entries.filter(|entry| entry.file_name().to_str().is_some_and(matches));
     let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
-    // A broken link stays, to be reported.
+    // A broken link is kept, so that it is reported.
     paths.retain(|path| path.is_dir() || !path.exists() || store::looks_like_store(path));
     paths.sort();
     paths

@@ -5,11 +5,12 @@ use std::sync::{Mutex, PoisonError};
 use super::policy::HugeCaptures;
 use crate::{Origin, State};
 
-/// With so many captures set down, the next worker waits its turn, which bounds their memory.
+/// The most captures that wait in the queue. Past this, a worker waits for the lock, which bounds
+/// their memory.
 const MAX_WAITING: usize = 8;
 
-/// One state that many threads add to. A worker that finds another at work on it sets its capture
-/// down and reads on, since to sleep and be woken takes longer than most merges.
+/// One state that many threads add to. A worker that finds the state locked queues its capture and
+/// reads the next file, since sleeping and being woken takes longer than most merges.
 pub(super) struct Merger {
     merged: Mutex<Merged>,
     waiting: Mutex<Vec<(Origin, State)>>,
@@ -50,7 +51,10 @@ impl Merger {
 impl Merged {
     fn add(&mut self, captures: Vec<(Origin, State)>) {
         for (origin, facts) in captures {
-            self.huge.screen(&origin, facts).into_iter().for_each(|facts| self.state.merge(facts));
+            self.huge
+                .hold_if_huge(&origin, facts)
+                .into_iter()
+                .for_each(|facts| self.state.merge(facts));
         }
     }
 }

@@ -22,6 +22,7 @@ pub(crate) mod cache;
 mod decompress;
 pub(crate) mod driver;
 pub(crate) mod encoding;
+mod file_range;
 pub(crate) mod find;
 #[cfg_attr(
     not(feature = "follow"),
@@ -38,7 +39,6 @@ pub(crate) mod policy;
 mod progress;
 mod reader;
 mod since;
-mod slice;
 pub mod state_file;
 #[cfg_attr(
     not(feature = "follow"),
@@ -53,7 +53,7 @@ pub use self::local::local_paths;
 pub use self::names::has_capture_name;
 pub use self::open::is_stdin;
 #[cfg(feature = "ledger")]
-pub(crate) use self::outputs::new_draft;
+pub(crate) use self::outputs::new_temp_file;
 pub use self::outputs::{DistinctFiles, SameFile, check_writable, replace_file};
 pub use self::policy::require_capture;
 pub use self::progress::Progress;

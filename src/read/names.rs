@@ -9,7 +9,8 @@ use super::{open, store};
 use crate::runtimes::{Format, Runtime};
 use crate::{Capture, Options, Origin};
 
-/// A document shows its format with its first message, and a stream with one of its first lines.
+/// How much of a `.json` file is read to find its format. A document shows the format in its first
+/// message, and a stream in one of its first lines.
 const MAX_SNIFFED_BYTES: u64 = 16 << 20;
 const MAX_SNIFFED_LINES: u64 = 16;
 
@@ -18,10 +19,11 @@ const SNIFFED_CHUNK_BYTES: u64 = 64 << 10;
 
 const CAPTURE_SUFFIXES: [&str; 3] = [".jsonl", ".ndjson", ".sse"];
 
-/// The compression that is unpacked.
+/// The suffixes of the kinds of compression that are unpacked.
 const COMPRESSED_SUFFIXES: [&str; 3] = [".zst", ".zstd", ".gz"];
 
-/// The compression that is not. Such a file is opened all the same, so that the summary names it.
+/// The suffixes of the kinds of compression that are not unpacked. Such a file is opened all the
+/// same, so that the summary names it.
 const PACKED_SUFFIXES: [&str; 6] = [".xz", ".bz2", ".lz4", ".br", ".zip", ".7z"];
 
 /// Whether a file in a folder is named like a capture, such as `run.jsonl.gz`.
@@ -40,8 +42,8 @@ pub(crate) fn is_worth_opening(path: &Path) -> bool {
             && OwnFile::at(path) == Some(OwnFile::State)
 }
 
-/// Whether a `.json` file starts like a capture. Most are something else, so they are not listed as
-/// skipped.
+/// Whether a `.json` file starts like a capture. Most `.json` files are something else, so those
+/// that fail this test are not even listed as skipped.
 pub(crate) fn is_document(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let plain =
@@ -69,7 +71,8 @@ fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
     CAPTURE_SUFFIXES.iter().any(|suffix| plain.ends_with(suffix))
 }
 
-/// Whether a runtime named the file, so that it is a capture whatever has become of its bytes.
+/// Whether the file has a name that only a runtime gives, such as `rollout-….jsonl`. Such a file is
+/// never skipped, even if its bytes are garbage.
 pub(crate) fn is_named_by_runtime(path: &Path) -> bool {
     Format::by_name(path).is_some() || store::looks_like_store(path)
 }
@@ -87,7 +90,8 @@ pub(crate) fn thread_in_name(path: &Path) -> Option<&str> {
     Runtime::agents().find_map(|runtime| (runtime.files.thread_by_name)(path))
 }
 
-/// Whether turns of this format have no ids, so that only their capture tells two equal ones apart.
+/// Whether turns of this format have no ids, as in `codex exec`. Two equal turns can then be told
+/// apart only by the captures that they are in.
 #[cfg(feature = "ledger")]
 pub(crate) fn has_anonymous_turns(format: crate::Format) -> bool {
     matches!(format.spec().reports, crate::runtimes::Reports::Turns { .. })

@@ -9,18 +9,22 @@ use super::{decompress, encoding, store};
 /// From this size on, it pays to decode one file on several threads.
 pub const LARGE_BYTES: u64 = 16 << 20;
 
-/// Enough to tell the kinds apart, and fewer bytes than any event, so a live stream is not held up.
+/// How many bytes are read to tell a file's kind. Every event is longer, so waiting for them does
+/// not delay a live stream.
 const MAGIC_BYTES: u64 = 8;
 
+/// An opened capture.
 pub enum Opened {
+    /// Text that must be read from start to end.
     Text(Text),
     /// A large file of plain UTF-8, with its length.
     Large(File, u64),
+    /// A database or a tree of files, which the module `store` opens by this path.
     Store(PathBuf),
 }
 
 impl Opened {
-    /// The text, to be read from start to end. A store has none.
+    /// Returns the text for reading from start to end. A store has no text, and gives an error.
     pub fn into_text(self) -> io::Result<Text> {
         match self {
             Self::Text(text) => Ok(text),

@@ -1,4 +1,4 @@
-//! Writing files without losing any.
+//! Writes output files so that no existing file is lost, by a crash or by a mistaken flag.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// As many links in a row as Linux follows.
+/// The most links in a row that are followed, which is also Linux's limit.
 const MAX_LINKS: usize = 40;
 
 /// Replaces the file at `path` with what `write` writes, whole or not at all.
@@ -25,12 +25,12 @@ pub fn replace_file(
         let mut out = BufWriter::new(file);
         write(&mut out).and_then(|()| out.flush())
     };
-    let Some((draft, target)) = draft(path)? else {
+    let Some((temp_file, target)) = temp_file(path)? else {
         return write_to(&File::options().write(true).open(path)?);
     };
-    write_to(draft.as_file())?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(target).map(drop)?)
+    write_to(temp_file.as_file())?;
+    temp_file.as_file().sync_all()?;
+    Ok(temp_file.persist(target).map(drop)?)
 }
 
 /// Checks that [`replace_file`] could write `path`, before the work that is to be saved there.
@@ -39,34 +39,36 @@ pub fn replace_file(
 ///
 /// If `path` is a folder or is read-only, or if no file can be made beside it.
 pub fn check_writable(path: &Path) -> io::Result<()> {
-    draft(path).map(drop)
+    temp_file(path).map(drop)
 }
 
-/// An empty file, and the one beside it that it is to replace. A device or a pipe has none.
-fn draft(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+/// Creates the temporary file that is to replace `path`, and returns it with the real path of its
+/// target. Returns `None` for a device or a pipe, which is written directly.
+fn temp_file(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
     let old = path.metadata().ok();
     let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
     match &old {
         _ if names_folder || path.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
         Some(old) if !old.is_file() => return Ok(None),
-        // A rename would get around the file's own protection.
+        // A rename would replace even a read-only file, so the permission to write is checked
+        // first.
         Some(_) => drop(File::options().write(true).open(path)?),
         None => {}
     }
     let target = target(path)?;
-    let draft = new_draft(target.parent().unwrap_or(&target))?;
+    let temp_file = new_temp_file(target.parent().unwrap_or(&target))?;
     if let Some(old) = old {
-        draft.as_file().set_permissions(old.permissions())?;
+        temp_file.as_file().set_permissions(old.permissions())?;
     }
-    Ok(Some((draft, target)))
+    Ok(Some((temp_file, target)))
 }
 
-/// A temporary file whose mode is left to the umask, like that of any new file.
-pub(crate) fn new_draft(folder: &Path) -> io::Result<NamedTempFile> {
+/// Creates a temporary file in `folder`. Its mode is left to the umask, like that of any new file.
+pub(crate) fn new_temp_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(".truetally-").make_in(folder, |path| File::create_new(path))
 }
 
-/// Where the file at `path` really is, or would be made.
+/// The real path of the file at `path`, with all links resolved. The file need not exist.
 fn target(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
@@ -84,9 +86,9 @@ fn target(path: &Path) -> io::Result<PathBuf> {
 #[error("{output} and {other} are the same file. Give {output} a file of its own.")]
 #[non_exhaustive]
 pub struct SameFile {
-    /// What the user calls the output.
+    /// The user's name for the output, such as `--summary`.
     pub output: String,
-    /// What the user calls the other file.
+    /// The user's name for the other file.
     pub other: String,
 }
 

@@ -1,4 +1,5 @@
-//! Tells truetally's own files apart, so that one given to the wrong command names the right one.
+//! Recognises truetally's own files, so that the error for one that was given to the wrong command
+//! names the right command.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,10 +8,10 @@ use std::path::Path;
 use super::open;
 use crate::Error;
 
-/// "tlly", which tells a ledger from any other database.
+/// The bytes "tlly", which a ledger has as its SQLite application id.
 pub const LEDGER_ID: i32 = 0x746c_6c79;
 
-/// Where SQLite's header has the application's id.
+/// The position of the application id in SQLite's header.
 const ID_BYTES: std::ops::Range<usize> = 68..72;
 const HEAD_BYTES: u64 = 1024;
 
@@ -23,7 +24,8 @@ pub enum OwnFile {
 }
 
 impl OwnFile {
-    /// Only a regular file is looked at, since anything else can be read only once.
+    /// The kind of the file at `path`, if truetally wrote it. Only a regular file is read, since a
+    /// pipe would lose its bytes.
     pub fn at(path: &Path) -> Option<Self> {
         let mut head = Vec::new();
         path.is_file()
@@ -39,6 +41,7 @@ impl OwnFile {
         Self::starting_with(&head)
     }
 
+    /// The kind of a text file whose first bytes are `head`.
     pub fn starting_with(head: &[u8]) -> Option<Self> {
         let has = |word: &str| memchr::memmem::find(head, word.as_bytes()).is_some();
         let signs = [
@@ -49,7 +52,8 @@ impl OwnFile {
         signs.into_iter().find_map(|(sign, kind)| has(sign).then_some(kind))
     }
 
-    /// `error`, with the right command if its capture is a file of ours that is no capture.
+    /// Returns `error`, with advice in place of its detail if its path is a ledger, a state or a
+    /// baseline. An export is a valid capture, so its error stays as it is.
     pub fn advise(error: Error) -> Error {
         match Self::at(error.path.as_ref()) {
             Some(Self::Export) | None => error,
@@ -57,7 +61,7 @@ impl OwnFile {
         }
     }
 
-    /// What it is, and what reads it.
+    /// A message that says what the file is, and which command reads it.
     pub fn advice(self) -> &'static str {
         match self {
             Self::Ledger => {

@@ -1,4 +1,5 @@
-//! What bad input costs. Batch reading, following and the ledger all decide it here.
+//! Decides whether a bad capture is skipped, becomes a gap or is an error. Batch reading, following
+//! and the ledger all decide that here.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,11 +7,17 @@ use std::path::Path;
 use super::names;
 use crate::{Code, Error, Origin, Source, State};
 
-/// No real capture comes near this many tokens, and it takes 8,192 that stay below it to overflow.
+/// A total above this is absurd. No real capture comes near it, and it takes 8,192 captures at this
+/// limit to overflow a sum.
 pub const HUGE_TOTAL: u64 = 1 << 40;
 
-/// Skips a file in a folder that is no capture, or sets a bad one aside, where that is allowed.
-pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Result<State, Error> {
+/// Decides what the `result` of reading one file means. A file that was found in a folder
+/// (`walked`) and is no capture is listed as skipped. Any other error goes to [`set_aside`].
+pub fn skip_or_set_aside(
+    result: Result<State, Error>,
+    origin: &Origin,
+    walked: bool,
+) -> Result<State, Error> {
     let is_no_capture = match &result {
         Ok(state) => state.sources().all(|source| source.events == 0 && source.noise > 0),
         Err(error) => error.is_no_capture(),
@@ -25,18 +32,21 @@ pub fn triage(result: Result<State, Error>, origin: &Origin, walked: bool) -> Re
     result.or_else(|error| set_aside(origin, error))
 }
 
-/// The gap that `error` leaves in a capture, or the error itself if that may not be set aside.
+/// Turns `error` into a state with a gap if `origin` has `keep_going`, and returns the error
+/// otherwise.
 pub fn set_aside(origin: &Origin, error: Error) -> Result<State, Error> {
     if origin.keep_going { Ok(State::set_aside(origin.clone(), &error)) } else { Err(error) }
 }
 
-/// Keeps back the captures with absurd totals, so that an overflow costs them and not the others.
+/// Holds back the captures with absurd totals until the end. If the sum overflows, they become gaps
+/// and the other captures still count.
 #[derive(Default)]
 pub struct HugeCaptures(BTreeMap<String, (Origin, State)>);
 
 impl HugeCaptures {
-    /// Returns `facts`, unless they are huge and their capture may be set aside.
-    pub fn screen(&mut self, origin: &Origin, mut facts: State) -> Option<State> {
+    /// Returns `facts` for merging now, or keeps them if their total is absurd and their capture
+    /// may be set aside.
+    pub fn hold_if_huge(&mut self, origin: &Origin, mut facts: State) -> Option<State> {
         let is_huge = |facts: &mut State| match facts.tally() {
             Ok(tally) => tally.tokens().total_tokens > Some(HUGE_TOTAL),
             Err(error) => error.code == Code::Overflow,

@@ -1,6 +1,6 @@
 //! Tells a progress bar how far a read has got.
 
-/// Hears how a long read is getting on. Any worker thread may call it.
+/// Receives the progress of a long read. Any worker thread may call it.
 pub trait Progress: Send + Sync {
     /// This many files are about to be read.
     fn begin(&self, _files: usize) {}

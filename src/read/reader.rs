@@ -1,4 +1,4 @@
-//! Reads many captures side by side, into one state.
+//! Reads many captures in parallel, into one state.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rayon::prelude::*;
 
-use super::cache::{Cache, Cached};
+use super::cache::{Cache, CachedFile};
 use super::driver::Driver;
 use super::driver::feed::unreadable;
 use super::find::{Input, Location, Search};
@@ -23,15 +23,16 @@ use crate::{Code, Error, Filter, Options, State};
 pub struct Reader {
     /// How to read each capture.
     pub options: Options,
-    /// What counts. Files that are older than its `since` are not read unless they are needed.
+    /// Which usage counts. Files that are older than the filter's `since` are read only if newer
+    /// usage depends on them.
     pub filter: Filter,
     pub(crate) cache: Option<Cache>,
     pub(crate) progress: Arc<dyn Progress>,
-    /// `None` is the pool of the whole process.
+    /// The reader's own threads. Without them, it uses rayon's global pool.
     pool: Option<Arc<rayon::ThreadPool>>,
 }
 
-/// More threads than any machine has cores for only take long to start.
+/// The most threads that are started. A larger number would only make the start slow.
 const MAX_THREADS: usize = 512;
 
 impl Reader {
@@ -51,7 +52,7 @@ impl Reader {
         Ok(Self { pool: Some(Arc::new(pool.build().map_err(io::Error::other)?)), ..self })
     }
 
-    /// How many threads it reads with.
+    /// How many threads the reader uses.
     pub fn threads(&self) -> usize {
         self.install(rayon::current_num_threads)
     }
@@ -72,9 +73,10 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// That of the first capture which has one and may not be set aside.
+    /// The error of the first capture that has one and may not be set aside.
     pub fn read(&self, search: &Search) -> Result<State, Error> {
-        // A worker lists the inputs, so that their memory serves its facts as they are read.
+        // A worker thread lists the inputs. Their memory then belongs to a worker's malloc arena,
+        // and is reused for facts as the list shrinks.
         let inputs = self.install(|| search.inputs(self.options.strict))?;
         let read_unfiltered = |input: &Input| {
             Self::new(self.options.clone()).with_cache(self.cache.clone()).read_one(input).ok()
@@ -108,20 +110,21 @@ impl Reader {
             if order > first_failure.load(Ordering::Relaxed) {
                 return None;
             }
-            let result = policy::triage(self.read_one(&input), &input.origin, input.walked);
+            let result =
+                policy::skip_or_set_aside(self.read_one(&input), &input.origin, input.walked);
             self.progress.add_file();
             let error = result.map(|facts| merger.add(input.origin, facts)).err()?;
             first_failure.fetch_min(order, Ordering::Relaxed);
             Some((order, error))
         };
         self.progress.begin(inputs.len());
-        let failure = self.install(|| shrinking(inputs).par_bridge().filter_map(read).min());
+        let failure = self.install(|| drain_in_order(inputs).par_bridge().filter_map(read).min());
         self.cache.iter().for_each(Cache::flush);
         self.progress.end();
         failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))
     }
 
-    /// Runs `work` where its parallel parts use this reader's threads.
+    /// Runs `work` so that its parallel parts use this reader's threads.
     pub(crate) fn install<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.pool {
             Some(pool) => pool.install(work),
@@ -129,11 +132,12 @@ impl Reader {
         }
     }
 
-    /// The state of one input, before any error is set aside.
+    /// Reads one input, through the cache if possible. An error is returned as it is, and not set
+    /// aside.
     pub(crate) fn read_one(&self, Input { location, origin, .. }: &Input) -> Result<State, Error> {
         if let Location::File(path) = location
-            && let Some(state) =
-                Cached::new(self.cache.as_ref(), self.driver(), path, origin).and_then(Cached::read)
+            && let Some(state) = CachedFile::new(self.cache.as_ref(), self.driver(), path, origin)
+                .and_then(CachedFile::read)
         {
             return Ok(state);
         }
@@ -154,8 +158,9 @@ impl Reader {
     }
 }
 
-/// The `inputs` in order. Their list gives its memory back as it goes, while the facts need more.
-fn shrinking(mut inputs: Vec<Input>) -> impl Iterator<Item = Input> {
+/// Yields the `inputs` in order, and frees the list's memory as it goes, while the facts need more
+/// and more.
+fn drain_in_order(mut inputs: Vec<Input>) -> impl Iterator<Item = Input> {
     inputs.reverse();
     std::iter::from_fn(move || {
         if inputs.len() < inputs.capacity() / 2 {

@@ -1,8 +1,8 @@
 //! Leaves unread the files that were last written before `--since`.
 //!
-//! Such a file holds no usage of the window, but it may explain some: it is the sub-agent that a
-//! gap waits for, the rollout that dates a stream, or the reading from which a counter went on.
-//! Those few files are read after all, as history.
+//! Such a file holds no usage of the window, but newer usage may depend on it. It may be the
+//! sub-agent that a gap waits for, the rollout that dates a stream, or the reading from which a
+//! counter went on. Those few files are read after all, as history.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -21,27 +21,32 @@ use super::{names, store};
 use crate::runtimes::{Reports, SourceRole};
 use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time};
 
-/// The coarsest file system, FAT, keeps times to two seconds.
+/// How much earlier than its write a file may be dated. The coarsest file system, FAT, keeps times
+/// to two seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
 
-/// Enough for a capture's first events, which name its thread, even after some lines of stderr.
+/// How much of an old file is read to learn its thread. That covers the first events, even after
+/// some lines of stderr.
 const HEAD_BYTES: u64 = 64 * 1024;
 
 /// A file that was last written before the window.
-pub struct Old {
+pub struct OldFile {
     input: Input,
     age: Age,
-    head: OnceCell<Option<Head>>,
+    head: OnceCell<Option<FileHead>>,
 }
 
-/// When a file was last written, as far as that can be told.
+/// Whether a file was last written before the window, and how certain that is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Age {
+    /// The file may have been written within the window, so it must be read.
     Recent,
+    /// The file's change time or its own events show that it is older than the window.
     Old,
-    /// Its events have no times, but its thread is old, and began before its modification time.
+    /// The file's events have no times, but its thread began before the window and before its
+    /// modification time.
     LikelyOld,
-    /// Nothing but its modification time says so, and that may have been set.
+    /// Only the modification time says that the file is old, and a program may have set that time.
     SaidToBeOld,
 }
 
@@ -54,13 +59,14 @@ pub struct Window<'a> {
     pub read_unfiltered: &'a (dyn Fn(&Input) -> Option<State> + Sync),
 }
 
-/// Returns the inputs that must be read, and the others.
-pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<Old>) {
+/// Splits `inputs` into those that must be read and those that are older than the window.
+pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<OldFile>) {
     let Some(limit) = window.since.and_then(system_time) else {
         return (inputs, Vec::new());
     };
     let ages: Vec<_> = inputs.par_iter().map(|input| age(input, limit, window)).collect();
-    // One file that is new by its modification time shows that the times were not all set back.
+    // If any file has a recent modification time, the times were not all reset, as a container
+    // image resets them.
     let is_dated_recent = |input: &Input| {
         let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
             return false;
@@ -73,7 +79,7 @@ pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<Old>) {
         if age == Age::Recent || age == Age::SaidToBeOld && may_be_reset {
             recent.push(input);
         } else {
-            old.push(Old { input, age, head: OnceCell::new() });
+            old.push(OldFile { input, age, head: OnceCell::new() });
         }
     }
     (recent, old)
@@ -85,14 +91,15 @@ fn system_time(time: Time) -> Option<SystemTime> {
     SystemTime::UNIX_EPOCH.checked_add(time.checked_sub(CLOCK_SLACK)?)
 }
 
-/// Whether an agent can have written then. Images and caches set times to 1970 or 1980.
+/// Whether an agent can have written a file at `time`. Container images and build caches set times
+/// to 1970 or 1980.
 fn is_possible(time: SystemTime) -> bool {
     const START_OF_2024: Duration = Duration::from_secs(1_704_067_200);
     time > SystemTime::UNIX_EPOCH + START_OF_2024
 }
 
 fn age(input: &Input, limit: SystemTime, window: Window<'_>) -> Age {
-    // What `--after` names is old by nature, and is always needed.
+    // The files that `--after` names are expected to be old, and are always needed.
     let (Location::File(path), false) = (&input.location, input.origin.earlier) else {
         return Age::Recent;
     };
@@ -113,9 +120,10 @@ fn age(input: &Input, limit: SystemTime, window: Window<'_>) -> Age {
     }
 }
 
-/// The id of a Codex thread says when it began. A stream of it is no older, but may be newer.
+/// Dates a file by the id of its thread, which for Codex is a UUID with a time. A stream is never
+/// older than its thread, but a resumed one may be much newer.
 fn age_by_thread(path: &Path, modified: SystemTime, window: Window<'_>) -> Age {
-    let threads = Head::of(path, window.options).map(|head| head.threads).unwrap_or_default();
+    let threads = FileHead::of(path, window.options).map(|head| head.threads).unwrap_or_default();
     let began = threads.iter().filter_map(|thread| Time::in_uuid(thread)).max();
     let is_before_file = |began| system_time(began).is_some_and(|began| began <= modified);
     match began {
@@ -125,7 +133,8 @@ fn age_by_thread(path: &Path, modified: SystemTime, window: Window<'_>) -> Age {
     }
 }
 
-/// A runtime appends to its own records in order of time, so their end is enough.
+/// The latest time among the last lines of a runtime's own record. A runtime appends in order of
+/// time, so the rest need not be read.
 fn latest_time_at_end(path: &Path, options: &Options) -> Option<Time> {
     const END_BYTES: u64 = 16 * 1024;
     let format = store::text_format_by_name(path)?;
@@ -149,31 +158,32 @@ fn latest_time(mut state: State) -> Option<Time> {
 
 /// Merges into `state` those of the `old` files on which its entries depend.
 pub fn read_needed(
-    mut old: Vec<Old>,
+    mut old: Vec<OldFile>,
     options: &Options,
     state: &mut State,
     read_all: impl Fn(Vec<Input>) -> Result<State, Error>,
 ) -> Result<(), Error> {
-    let is_capture = |old: &Old| {
+    let is_capture = |old: &OldFile| {
         old.head(options).is_some() || names::is_document(old.input.origin.path.as_ref())
     };
-    let is_in_doubt = |old: &Old| old.age != Age::Old && is_capture(old);
+    let is_in_doubt = |old: &OldFile| old.age != Age::Old && is_capture(old);
     state.trusts_file_times = old.iter().any(is_in_doubt);
     loop {
-        let mut needs = Needs::default();
-        state.entries(|entry| needs.add(entry))?;
-        if needs.records.is_empty() && needs.families.is_empty() && needs.counters.is_empty() {
+        let mut missing = MissingHistory::default();
+        state.entries(|entry| missing.add(entry))?;
+        if missing.records.is_empty() && missing.families.is_empty() && missing.counters.is_empty()
+        {
             return Ok(());
         }
-        let mut take = |is_needed: fn(&Needs, &Head) -> bool| -> Vec<Input> {
+        let mut take = |is_needed: fn(&MissingHistory, &FileHead) -> bool| -> Vec<Input> {
             let is_needed =
-                |old: &mut Old| old.head(options).is_some_and(|head| is_needed(&needs, head));
-            old.extract_if(.., is_needed).map(Old::into_history).collect()
+                |old: &mut OldFile| old.head(options).is_some_and(|head| is_needed(&missing, head));
+            old.extract_if(.., is_needed).map(OldFile::into_history).collect()
         };
         // A record settles its thread, and the thread's earlier streams then add nothing.
-        let mut needed = take(Needs::wants_record);
+        let mut needed = take(MissingHistory::wants_record);
         if needed.is_empty() {
-            needed = take(Needs::wants_readings);
+            needed = take(MissingHistory::wants_readings);
         }
         if needed.is_empty() {
             return Ok(());
@@ -182,20 +192,22 @@ pub fn read_needed(
     }
 }
 
-/// The threads about which the files read so far leave a doubt.
+/// The threads whose old files could change what the window is charged.
 #[derive(Default)]
-struct Needs {
-    /// Their record could date an entry, close a gap or name the top of a run.
+struct MissingHistory {
+    /// The threads whose record could date an entry, close a gap or name the top of a run.
     records: HashSet<String>,
-    /// An earlier reading of their counter would lower what the window is charged.
+    /// The threads for which an earlier reading of the counter would lower what the window is
+    /// charged.
     counters: HashSet<String>,
-    /// Their total would be charged with whatever their unread sub-agents spent.
+    /// The threads whose session total would otherwise be charged with what their unread sub-agents
+    /// spent.
     families: HashSet<String>,
-    /// The runtimes of `records`, whose stores hold all their threads.
+    /// The runtimes of the threads in `records`. A store of such a runtime may hold any of them.
     runtimes: HashSet<Runtime>,
 }
 
-impl Needs {
+impl MissingHistory {
     fn add(&mut self, entry: &Entry<'_>) {
         let note = |threads: &mut HashSet<String>, thread: &str| {
             if !threads.contains(thread) {
@@ -221,7 +233,7 @@ impl Needs {
         }
     }
 
-    fn wants_record(&self, head: &Head) -> bool {
+    fn wants_record(&self, head: &FileHead) -> bool {
         let spec = head.format.spec();
         match spec.role {
             _ if store::is_store_format(head.format) => {
@@ -236,10 +248,11 @@ impl Needs {
         }
     }
 
-    fn wants_readings(&self, head: &Head) -> bool {
+    fn wants_readings(&self, head: &FileHead) -> bool {
         let spec = head.format.spec();
         match spec.role {
-            // Its head does not show all its threads.
+            // An export's first lines do not show all its threads, so any export may have the
+            // reading.
             SourceRole::Export => !self.counters.is_empty(),
             SourceRole::Stream => {
                 spec.reports != Reports::Requests && head.names_any(&self.counters)
@@ -250,14 +263,15 @@ impl Needs {
 }
 
 /// What a file's name or first lines say that it holds.
-struct Head {
+struct FileHead {
     format: Format,
     threads: Vec<String>,
-    /// The nearest folders above it. A sub-agent's file is in one that is named after its parent.
+    /// The names of the two nearest folders above the file. Claude Code keeps a sub-agent's file
+    /// under a folder that is named after its parent.
     folders: Vec<String>,
 }
 
-impl Head {
+impl FileHead {
     fn of(path: &Path, options: &Options) -> Option<Self> {
         let above = path.iter().rev().skip(1).take(2);
         let folders = above.map(|name| name.to_string_lossy().into_owned()).collect();
@@ -271,7 +285,7 @@ impl Head {
             opened => opened.into_text().ok()?,
         };
         let mut capture = Capture::new(Origin::default(), options);
-        // Whatever came before a fault still tells what the file is.
+        // After an error, the lines before it still show the format and the thread.
         let _ = feed::from_reader(&mut capture, text.take(HEAD_BYTES), |_| {});
         let mut threads = Vec::from_iter(capture.running().map(str::to_owned));
         threads.extend(capture.take().records().map(|(_, record)| record.thread().to_owned()));
@@ -283,14 +297,14 @@ impl Head {
     }
 }
 
-impl Old {
-    fn head(&self, options: &Options) -> Option<&Head> {
+impl OldFile {
+    fn head(&self, options: &Options) -> Option<&FileHead> {
         let Location::File(path) = &self.input.location else { return None };
-        self.head.get_or_init(|| Head::of(path, options)).as_ref()
+        self.head.get_or_init(|| FileHead::of(path, options)).as_ref()
     }
 
     fn into_history(mut self) -> Input {
-        // Its faults lie before the window too.
+        // A fault in an old file lies before the window too, so it must not stop the reading.
         (self.input.origin.earlier, self.input.origin.keep_going) = (true, true);
         self.input
     }

@@ -1,8 +1,8 @@
 //! A [`State`] as a file, so that captures can be read where they lie and added up elsewhere.
 //!
-//! Each line stands alone under its key, so lines may be regrouped. An end line seals the lines
-//! before it, so that a state which lost or changed one is refused and never counts less.
-//! `docs/fleets.md` describes the format.
+//! Each line is complete in itself and has a key, so a job such as Spark may regroup the lines. An
+//! end line holds a checksum of the lines before it, so a state that has lost or changed a line is
+//! refused and never counts too little. `docs/fleets.md` describes the format.
 //!
 //! ```
 //! use truetally::read::{Reader, Search, state_file};
@@ -36,7 +36,8 @@ use crate::{Origin, Record, Source, State};
 /// Version 2 has the lines of version 1, and may hold facts that the first release does not know.
 const VERSION: u64 = 2;
 
-/// A long thread takes several lines, so that none comes near the limit.
+/// The most facts in one line. A long thread takes several lines, so that none comes near
+/// [`MAX_LINE_BYTES`].
 const FACTS_PER_LINE: usize = 1000;
 
 /// The most that a reader holds of one line. The writer keeps to it too.
@@ -78,7 +79,8 @@ pub enum Error {
         "line {0}: The state has version {1}, and this release reads up to {VERSION}. Upgrade truetally."
     )]
     NewerVersion(u64, u64),
-    /// This line is intact, and a later release wrote something into it that this one does not know.
+    /// This line is intact, and a later release wrote something into it that this one does not
+    /// know.
     #[error(
         "line {0}: The state holds a runtime, format or fact that this release does not know. Upgrade truetally."
     )]
@@ -86,7 +88,8 @@ pub enum Error {
     /// The file is a runtime's store.
     #[error("This is a database. Make a state of it with `truetally scan`.")]
     Store,
-    /// The file is another of our own, which this sentence names.
+    /// The file is another kind that truetally writes, such as a ledger. The text says which
+    /// command reads it.
     #[error("{0}")]
     OtherFile(&'static str),
     /// A folder has no file in it.
@@ -101,7 +104,7 @@ pub enum Error {
 pub struct FileError {
     /// The file or folder.
     pub path: PathBuf,
-    /// What is wrong with it.
+    /// What is wrong with the file or folder.
     pub error: Error,
 }
 
@@ -109,7 +112,8 @@ pub struct FileError {
 #[serde(rename_all = "camelCase")]
 struct Line {
     state_version: u64,
-    /// Only for whoever regroups the lines. An end line has none.
+    /// The key by which another program may regroup the lines. truetally does not read it, and an
+    /// end line has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     #[serde(flatten)]
@@ -138,7 +142,8 @@ impl Body {
         if bytes.len() <= MAX_LINE_BYTES { Ok(bytes) } else { Err(Error::ThreadTooLarge) }
     }
 
-    /// `None` is a line of a known version whose content is not understood.
+    /// Decodes line `number`. Returns `None` for a line of a known version whose content this
+    /// release does not understand.
     fn decode(bytes: &[u8], number: u64) -> Result<Option<Self>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -167,7 +172,8 @@ fn hex_digest(hasher: Sha256) -> String {
 ///
 /// If the state has no total, because of a conflict or an overflow.
 pub fn encode(state: &mut State) -> Result<Vec<Vec<u8>>, Error> {
-    // Records do not carry a conflict, so it must stop the work here. This also joins repeats.
+    // Records cannot express a conflict, so one must be reported here. Adding up also merges
+    // repeated facts.
     state.tally()?;
     let threads = state.records().flat_map(|(origin, record)| {
         let parts = record.split(FACTS_PER_LINE).into_iter();
@@ -175,7 +181,8 @@ pub fn encode(state: &mut State) -> Result<Vec<Vec<u8>>, Error> {
     });
     let sources = state.sources().cloned().map(Body::Source);
     let mut lines = threads.chain(sources).map(Body::encode).collect::<Result<Vec<_>, _>>()?;
-    // Threads come in the order in which the workers finished.
+    // Threads come in the order in which the workers finished, and sorting makes the file
+    // reproducible.
     lines.sort_unstable();
     let sha256 = hex_digest(lines.iter().fold(Sha256::new(), Digest::chain_update));
     lines.push(Body::End { sha256 }.encode()?);
@@ -190,7 +197,8 @@ pub fn encode(state: &mut State) -> Result<Vec<Vec<u8>>, Error> {
 pub fn decode(text: impl Read, state: &mut State) -> Result<(), Error> {
     let (mut text, mut buffer) = (BufReader::new(text), Vec::new());
     let (mut hasher, mut is_sealed) = (Sha256::new(), false);
-    // Only the checksum tells whether such a line was written like this or changed later.
+    // A line with unknown content is either from a later release or damaged, and only the checksum
+    // at the end tells which.
     let mut first_unknown = None;
     for number in 1_u64.. {
         buffer.clear();

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Request;
 use crate::Error;
-use crate::follow::{self, Feed, Finished, Follower, GroupTotals, Observer, Totals};
+use crate::follow::{self, Finished, Follower, GroupTotals, GroupTracker, Observer, Totals};
 
 /// One line of `truetally follow --json`.
 #[derive(Serialize)]
@@ -25,7 +25,7 @@ pub struct FollowLoop {
     pub follower: Follower,
     request: Arc<Request>,
     last_totals: Option<Totals>,
-    last_groups: Feed,
+    last_groups: GroupTracker,
 }
 
 impl FollowLoop {
@@ -40,7 +40,7 @@ impl FollowLoop {
         } else {
             Follower::start(&request.search.paths, &settings)?
         };
-        Ok(Self { follower, request, last_totals: None, last_groups: Feed::default() })
+        Ok(Self { follower, request, last_totals: None, last_groups: GroupTracker::default() })
     }
 
     /// Calls `visit` at once, and again after each wait for input. `visit` either gives the longest

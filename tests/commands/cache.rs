@@ -64,7 +64,8 @@ impl Home {
     /// How many bytes `truetally WORDS` reads, from all files.
     #[cfg(target_os = "linux")]
     fn bytes_read(&self, words: &str) -> u64 {
-        // The shell is charged with what the children that it has waited for read.
+        // Linux adds what a child has read to its parent's count, once the parent has waited for
+        // it.
         let script = format!("\"$0\" {words} > /dev/null; grep rchar /proc/$$/io");
         let mut shell = Command::new("/bin/sh");
         shell.current_dir(&self.0).env_clear().env("HOME", self.0.path());
@@ -73,7 +74,7 @@ impl Home {
     }
 }
 
-/// A stamp is trusted only once the clock has moved on from it.
+/// Sleeps until the files' stamps are old enough for the cache to trust them.
 fn let_stamps_settle() {
     std::thread::sleep(Duration::from_millis(30));
 }
@@ -107,8 +108,8 @@ fn edit(bytes: &mut [u8], rng: &mut Rng) {
     }
 }
 
-/// Does to one capture something that agents, users and log rotation do. `future` is what its writer
-/// has still to write.
+/// Makes one random change to a capture, of a kind that agents, users or log rotation make.
+/// `future` holds the bytes that its writer has yet to append.
 fn change(path: &mut PathBuf, future: &mut Vec<u8>, sources: &[PathBuf], rng: &mut Rng) {
     let mut bytes = fs::read(&path).unwrap_or_default();
     let is_plain = path.extension().unwrap() == "jsonl";
@@ -320,7 +321,7 @@ fn a_large_ledger_is_checked_only_if_something_else_has_touched_it() {
     };
     fs::write(home.path("in/a.jsonl"), steps("a", 3)).unwrap();
     home.run(import);
-    // Room that a check reads through.
+    // A large table makes the integrity check visible in the count of bytes read.
     let sql =
         |text| rusqlite::Connection::open(home.path("l.db")).unwrap().execute_batch(text).unwrap();
     sql("CREATE TABLE ballast AS SELECT zeroblob(3000000)");

@@ -1,4 +1,4 @@
-//! Files and folders as people really have them.
+//! Reads files and folders with odd names, links, encodings and permissions.
 
 use std::fs;
 use std::io::Write;

@@ -14,7 +14,8 @@ use crate::common::{self, codes, corpus, result, sum};
 use crate::ledger_support::step;
 use crate::live::{self, FUTURE, PAST, Rollout, Running, append, command, exec_end, exec_start};
 
-/// Something that happens to a file which holds `text[..cut]`. It leaves all of `text` written.
+/// An event such as a rotation, which happens to a file that holds `text[..cut]`. Afterwards all of
+/// `text` has been written.
 type FileEvent = fn(&Path, &[u8], usize);
 
 fn gzip(text: &[u8]) -> Vec<u8> {
@@ -61,7 +62,8 @@ const FILE_EVENTS: [(&str, FileEvent); 8] = [
 
 /// Returns once `follow` has read everything that was written under `folder` before the call.
 ///
-/// Files are read in order of path, so the marker comes last. It is a turn, and spends nothing.
+/// This writes a marker file and waits for it to be counted. Files are read in order of path, so
+/// the marker comes last. It holds a turn that spends nothing.
 fn settle(follow: &Running, folder: &Path, markers: u64) {
     let marker =
         format!("{}{{\"type\":\"turn.failed\"}}\n", exec_start(&format!("marker-{markers}")));
@@ -395,6 +397,7 @@ fn an_append_costs_its_own_bytes_whatever_the_log_starts_with_and_however_many_g
         let counters = fs::read_to_string(format!("/proc/{}/io", follower.child.id())).unwrap();
         bytes_read.push(counters.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap());
     }
-    // To read again only the 16 files that are not open would take 1.6 MB.
+    // If the 16 files that are not open were read from their start again, that alone would take 1.6
+    // MB.
     assert!(bytes_read[1] - bytes_read[0] < 1_000_000, "{bytes_read:?}");
 }

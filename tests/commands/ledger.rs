@@ -100,7 +100,8 @@ fn a_capture_that_is_completed_and_moved_takes_its_old_end_back() {
 
 #[test]
 fn a_capture_at_another_path_takes_nothing_back_from_one_that_may_be_its_own() {
-    // The first is still there, or holds only the lines with which every invocation starts.
+    // The first capture is not replaced if its file still exists, or if it holds only the lines
+    // with which every invocation starts.
     for (lines, is_deleted) in [(3, false), (2, true)] {
         let scratch = Scratch::new();
         let killed = scratch.write("killed.jsonl", first_lines(&exec(2), lines));
@@ -169,7 +170,7 @@ fn each_attempt_of_a_resumed_thread_gets_only_its_own_spend() {
         summary["usage"]["totalTokens"].as_u64().unwrap()
     };
     let readings = [0, reading(1), reading(2), reading(3), reading(4)];
-    // 0 stands for the rollouts, which are bound to nothing.
+    // The number 0 stands for the rollouts, which are bound to no attempt.
     for order in [&[1, 2, 3, 4][..], &[4, 3, 2, 1], &[3, 0, 1, 4, 2], &[0, 2, 4, 1, 3]] {
         let scratch = Scratch::new();
         for &nth in order {

@@ -6,11 +6,11 @@ use std::process::{Child, Command, Stdio};
 use crate::common::{json, result, sum};
 use crate::ledger_support::{Scratch, step};
 
-/// More than one batch.
+/// Enough captures for an import to need more than one batch.
 const FILES: u64 = 70;
 
 /// Writes the first `steps` of each capture, and returns their total. Each capture also holds a
-/// step of the next one's, so that importers meet over ids as well as over files.
+/// step of the next one, so that concurrent imports share ids as well as files.
 fn write_archive(scratch: &Scratch, steps: u64) -> u64 {
     let tokens = |file, nth| 100 + 7 * file + nth;
     let line = |file, nth| step(&format!("s{file}"), &format!("p{file}-{nth}"), tokens(file, nth));
@@ -51,20 +51,21 @@ fn two_hundred_kills_at_random_moments_lose_and_double_nothing() {
     while kills < 200 || mid_write == 0 {
         for steps in [1, 2] {
             let total = write_archive(&scratch, steps);
-            let mut patience = time_an_import(&scratch);
+            let mut timeout = time_an_import(&scratch);
             for _ in 0..10 {
                 let mut import = start_import(&scratch);
-                std::thread::sleep(patience.mul_f64(rng.f64()));
+                std::thread::sleep(timeout.mul_f64(rng.f64()));
                 import.kill().unwrap();
                 let output = import.wait_with_output().unwrap();
                 if output.status.signal().is_none() {
                     assert!(output.status.success(), "{output:?}");
-                    patience /= 2;
+                    timeout /= 2;
                     continue;
                 }
                 kills += 1;
                 mid_write += u32::from(scratch.path("ledger.db-journal").exists());
-                // Otherwise it is the next import that meets what the kill left.
+                // When this check is skipped, the next import is the first to open the ledger after
+                // the kill.
                 if scratch.ledger.exists() && rng.u8(..5) == 0 {
                     scratch.assert_sound();
                 }
@@ -75,7 +76,7 @@ fn two_hundred_kills_at_random_moments_lose_and_double_nothing() {
         fs::remove_file(&scratch.ledger).unwrap();
     }
 
-    /// How long the import takes that is due next, measured on a copy of the ledger.
+    /// How long the next import would take, measured on a copy of the ledger.
     fn time_an_import(scratch: &Scratch) -> std::time::Duration {
         let copy = Scratch::new();
         if scratch.ledger.exists() {

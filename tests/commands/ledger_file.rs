@@ -46,7 +46,7 @@ fn a_ledger_of_format_1_opens_and_takes_more() {
     scratch.assert_sound();
     assert_eq!(format(&scratch), 1, "reading changes nothing");
 
-    // What today's reader makes of the same captures must be recognised, not counted again.
+    // When this release reads the same captures, it must recognise them and not count them again.
     for name in expected["captures"].as_array().unwrap() {
         scratch.import([corpus(name.as_str().unwrap())]);
     }
@@ -186,7 +186,7 @@ fn importing_again_replaces_what_an_earlier_reader_drew_from_the_same_bytes() {
     for first_flags in [&[][..], &["--task=t"], &["--max-event-bytes=999999"]] {
         let scratch = Scratch::new();
         let bytes = step("s", "a", 10);
-        // The earlier reader is made to have found two steps in the bytes of one.
+        // The row is edited as if an earlier reader had found two steps in the bytes of one.
         scratch.write("run.jsonl", bytes.clone() + &step("s", "phantom", 9));
         scratch.import([&["run.jsonl"], first_flags].concat());
         scratch.write("run.jsonl", &bytes);
@@ -237,7 +237,7 @@ fn a_locked_store_is_reported_as_locked() {
     assert_error(&output, "keeps it locked. Try again when that has ended.\n");
 }
 
-/// Never write this fixture again either.
+/// Never write this fixture again: it stands for the ledgers of format 2 that users have.
 #[test]
 fn a_ledger_of_format_2_opens() {
     let scratch = Scratch::new();

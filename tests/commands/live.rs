@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::common::{corpus, files};
 
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The timeout for every wait. Only a hang takes this long.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn eventually(is_so: impl Fn() -> bool) {
@@ -67,7 +67,7 @@ impl Running {
     }
 
     pub fn line(&self) -> String {
-        self.lines.recv_timeout(PATIENCE).expect("the expected line never came")
+        self.lines.recv_timeout(TIMEOUT).expect("the expected line never came")
     }
 
     pub fn until(&self, is_reached: impl Fn(&Value) -> bool) -> Value {
@@ -86,7 +86,7 @@ impl Running {
 
     /// Waits for the end, and returns the exit status and the last line, if that is JSON.
     pub fn end(mut self) -> (i32, Value) {
-        let next = || match self.lines.recv_timeout(PATIENCE) {
+        let next = || match self.lines.recv_timeout(TIMEOUT) {
             Err(mpsc::RecvTimeoutError::Timeout) => panic!("it never ended"),
             line => line.ok(),
         };
@@ -94,7 +94,7 @@ impl Running {
         (self.child.wait().unwrap().code().unwrap(), last.parse().unwrap_or_default())
     }
 
-    /// Closes its stdin, and expects it to end well by itself.
+    /// Closes the process's stdin, and expects it to exit successfully.
     #[track_caller]
     pub fn finish(mut self) {
         drop(self.child.stdin.take());
@@ -225,12 +225,12 @@ pub fn exec_start(thread: &str) -> String {
     )
 }
 
-/// The line with which it ends one, when the thread's counter stands at `total`.
+/// The line with which `codex exec` ends a turn, when the thread's counter stands at `total`.
 pub fn exec_end(total: u64) -> String {
     format!("{}\n", json!({"type": "turn.completed", "usage": usage(total)}))
 }
 
-/// Whether a file's mode can keep this user out, which it cannot for root.
+/// Whether a file's mode can deny this user access. For root it cannot.
 pub fn has_permissions_enforced() -> bool {
     use std::os::unix::fs::PermissionsExt;
     let file = tempfile::NamedTempFile::new().unwrap();

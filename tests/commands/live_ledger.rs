@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::common::{self, codes, corpus, json, result, sum};
 use crate::live::{self, FUTURE, PAST, Rollout, Running, append, command, exec_end, exec_start};
 
-/// `ledger show WORDS...`, of a ledger that verifies.
+/// Checks that the ledger verifies, and returns the output of `ledger show WORDS...`.
 fn show(home: &Path, words: &[&str]) -> Value {
     assert!(command(home, &["ledger", "verify"]).output().unwrap().status.success());
     json(&command(home, &["ledger", "show", "--json"]).args(words).output().unwrap())

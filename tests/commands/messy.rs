@@ -1,4 +1,4 @@
-//! One table of files as people have them, given to every command that reads captures.
+//! Gives one table of oddly saved and damaged files to every command that reads captures.
 
 use std::fs;
 use std::io::Write;

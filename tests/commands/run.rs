@@ -103,7 +103,8 @@ fn a_store_adds_the_sub_agents_of_the_runs_session_and_no_other() {
 
 #[test]
 fn a_budget_interrupts_a_turn_and_kills_a_group_that_will_not_end() {
-    // The sleeper holds the test's pipe, so the run's output ends only when it is dead too.
+    // The `sleep` process holds the test's pipe, so the run's output ends only once that process is
+    // dead too.
     let deaf = ["sh", "-c", "trap '' INT; sleep 600 & cat"];
     for (agent, signal) in [(&["cat"][..], "SIGINT"), (&deaf, "SIGKILL")] {
         let home = tempdir().unwrap();
@@ -239,7 +240,7 @@ fn an_output_that_is_another_file_of_the_command_is_refused_and_harms_nothing() 
 
 #[test]
 fn a_child_that_is_left_writing_does_not_keep_the_run_alive() {
-    // Each of these ends when its pipe is closed.
+    // Each of these agents ends when its pipe is closed.
     for child in ["while echo; do sleep 0.05; done", "yes $(printf %04000d 0)"] {
         let home = tempdir().unwrap();
         let mut run = start(home.path(), &[], &["sh", "-c", &format!("cat; {child} &")]);
@@ -342,7 +343,7 @@ fn a_budget_holds_when_the_system_reports_no_change() {
     let file = ".codex/sessions/2026/01/02/rollout-own.jsonl";
     let mut own = Rollout::new("own", None, PAST);
     own.begin(PAST).spend(1000).complete().write(&elsewhere);
-    // What is written through another link to a file is not reported in this link's folder.
+    // A write through another link to a file causes no notification in this link's folder.
     fs::create_dir_all(home.join(file).parent().unwrap()).unwrap();
     fs::hard_link(elsewhere.join(file), home.join(file)).unwrap();
     let mut run = start(home, &["--max-tokens", "100"], &["cat"]);

@@ -196,7 +196,8 @@ fn a_tools_stream_that_was_counted_is_taken_back_with_its_rollout() {
     print(&mut run, first);
     Rollout::new("tool", None, FUTURE).begin(FUTURE).spend(700).complete().write(home);
     print(&mut run, &(exec_start("tool") + &exec_end(700)));
-    // The ledger gets the rollout, which alone counts requests, once it is taken for the run's.
+    // Only the rollout counts requests, and the ledger gets it once it is known to belong to the
+    // run.
     let has_rollout = |shown: Value| shown["usage"]["totalTokens"] == 700 && shown["requests"] == 1;
     eventually(|| has_rollout(charged()));
     print(&mut run, rest);
@@ -214,7 +215,7 @@ fn an_agent_that_is_started_by_its_own_name_is_not_stopped_by_a_tools_stream() {
     let (home, [other, _, _, real]) = (tempdir().unwrap(), streams());
     let home = home.path();
     std::os::unix::fs::symlink("/bin/sh", home.join("opencode")).unwrap();
-    // The first event of this one begins no work.
+    // The first event of this stream begins no work.
     let joined_late = corpus("opencode/1.2.27/attach_concurrent/run-2.jsonl");
     for real in [real, fs::read_to_string(joined_late).unwrap()] {
         let (total, _) = counted(home, "cat", &real, NO_BUDGET);

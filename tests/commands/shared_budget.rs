@@ -99,7 +99,8 @@ fn a_budget_stops_all_its_runs_even_while_the_ledger_is_locked_and_starts_no_mor
     drop(lock);
     assert_eq!([first, second, idle].map(|run| run.end().0), [124; 3]);
     assert!(stderr(home).contains("the budget b is spent: 120 of 100 tokens"));
-    // The lock may have put off the stranger's commit, which is certain only once it has ended.
+    // The lock may have postponed the other run's commit, which is certain only once that run has
+    // ended.
     stranger.finish();
     assert_eq!(runs(home, "/stoppedBy"), json!(["budget", "budget", "budget", null]));
     assert_eq!(ledger(home, &["show"])["usage"]["totalTokens"], 210);

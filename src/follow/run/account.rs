@@ -1,4 +1,4 @@
-//! A run's place in the ledger: its row, and its part in a shared budget.
+//! Keeps a supervised run's row in the ledger up to date, and checks its shared budget.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,17 +8,19 @@ use crate::ledger::runs::log::RunLog;
 use crate::ledger::{self, Ledger, Problem, Spent, StopReason};
 use crate::{Binding, State};
 
-/// How often the other runs of a shared budget are looked at.
-const SHARED_CHECK: Duration = Duration::from_millis(20);
+/// How often the spending of the other runs under a shared budget is checked.
+const SHARED_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Account {
+/// One run's connection to the ledger.
+pub struct RunAccount {
     ledger: Ledger,
     log: RunLog,
     budget: Option<SharedBudget>,
+    /// A write has failed and was reported. Later failures are not reported again.
     has_failed: bool,
 }
 
-impl Account {
+impl RunAccount {
     /// Records the start of a run, unless its budget has nothing left.
     pub fn open(
         path: &Path,
@@ -39,14 +41,14 @@ impl Account {
     }
 
     /// How many earlier runs had the same task and attempt.
-    pub fn namesakes(&self) -> usize {
-        self.log.namesakes
+    pub fn earlier_runs(&self) -> usize {
+        self.log.earlier_runs
     }
 
     /// How long the run may go without a call of [`publish`](Self::publish) and
     /// [`sync`](Self::sync).
-    pub fn patience(&self) -> Option<Duration> {
-        self.budget.as_ref().map(|_| SHARED_CHECK).or(self.log.sync_due())
+    pub fn timeout(&self) -> Option<Duration> {
+        self.budget.as_ref().map(|_| SHARED_CHECK_INTERVAL).or(self.log.sync_due())
     }
 
     /// Tells the other runs what this one has spent so far.
@@ -54,12 +56,15 @@ impl Account {
         let tally = follower.state().tally().ok()?;
         if tally.may_include_earlier_usage() && Spent::of(&tally.tokens()) != self.log.record.spent
         {
-            // A resumed stream reports its whole thread, which must not stop the other runs.
+            // A resumed `codex exec` reports the total of its whole thread. The rollout is read
+            // first, so that the old usage does not stop the other runs.
             follower.catch_up().ok()?;
         }
         self.publish_state(follower.state())
     }
 
+    /// Tells the other runs the total of `state`. Like every method here, it returns a failure to
+    /// write as a notice.
     pub fn publish_state(&mut self, state: &mut State) -> Option<Error> {
         let spent = Spent::of(&state.tally().ok()?.tokens());
         let threads = state.thread_tallies().ok()?.map(|(thread, _)| thread);
@@ -74,6 +79,7 @@ impl Account {
         Some(budget.metric.of(self.log.shared())).filter(|&spent| spent > budget.max_tokens)
     }
 
+    /// Saves the run's row if that is due. If the ledger is locked, a later call tries again.
     pub fn sync(&mut self) -> Option<Error> {
         match self.log.sync(&mut self.ledger) {
             Err(ledger::Error::Ledger { problem: Problem::Locked, .. }) => None,

@@ -5,23 +5,24 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 /// How long an interrupted agent has to record its last request and end.
-pub const GRACE: Duration = Duration::from_secs(5);
+pub const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 /// How an agent's own process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Exit {
-    /// With this status.
+    /// The process exited with this status.
     Code(i32),
-    /// By the signal with this number.
+    /// The signal with this number ended the process.
     Signal(i32),
-    /// The system would not say.
+    /// The system did not report how the process ended.
     Unknown,
 }
 
-/// What the threads around an agent know about its end.
+/// The agent's status, which the threads for its signals, its exit and its stdout share.
 #[derive(Default)]
-pub struct Fate {
+pub struct AgentStatus {
+    /// How the agent's own process ended. This is empty while it runs.
     pub exit: OnceLock<Exit>,
     /// A signal or the budget has asked for the run to end.
     pub is_told_to_stop: AtomicBool,

@@ -1,4 +1,7 @@
-//! One run of an agent, from its start to its summary.
+//! Supervises one run of an agent: starts it, counts its usage, and stops it at a budget.
+//!
+//! `system` starts and signals the agent's processes on each platform, `output` handles its stdout,
+//! and `account` keeps its row in the ledger.
 
 mod account;
 mod exit;
@@ -19,9 +22,9 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use self::account::Account;
+use self::account::RunAccount;
 pub use self::exit::Exit;
-use self::exit::GRACE;
+use self::exit::GRACE_PERIOD;
 use self::launch::Launch;
 use self::system::Agent;
 use super::follower::Scope;
@@ -29,8 +32,9 @@ use super::{Budget, Error, Follower, Settings, SharedBudget};
 use crate::ledger::StopReason;
 use crate::{Code, Runtime, Summary, read};
 
-/// Nothing announces that a process group is empty.
-const GROUP_CHECK: Duration = Duration::from_millis(20);
+/// How often an interrupted agent's processes are checked. No event announces that a process group
+/// is empty.
+const GROUP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// An agent to start, count and hold to a budget. Its stdout passes through to this process's.
 ///
@@ -50,28 +54,30 @@ const GROUP_CHECK: Duration = Duration::from_millis(20);
 pub struct Run {
     program: OsString,
     arguments: Vec<OsString>,
-    /// How to read and record. No fault in a capture ends the counting, whatever this says.
+    /// How to read and record. A fault in a capture never ends the counting, whatever these
+    /// settings say.
     pub settings: Settings,
-    /// Once this is passed, the agent's process group gets SIGINT, and SIGKILL five seconds later.
-    /// On Windows, all its processes are ended at once.
+    /// Once this budget is passed, the agent's process group gets SIGINT, and SIGKILL five seconds
+    /// later. On Windows, all its processes are ended at once.
     pub budget: Budget,
-    /// The same, for the sum of all the runs under its name in the ledger of `settings`.
+    /// A budget for the sum of all the runs under one name in the ledger of `settings`. It stops
+    /// the agent as `budget` does.
     pub shared_budget: Option<SharedBudget>,
     /// A file for a raw copy of the agent's stdout, and the name under which the summary cites it.
     pub capture: Option<(File, String)>,
-    /// Catch this process's signals, such as SIGINT and SIGTERM, and send them to the agent. They do
-    /// not get their default actions back, and on Linux the process adopts the agent's orphans. So
-    /// this suits a process that does nothing else, and ends with the run.
+    /// This process catches signals such as SIGINT and SIGTERM, and sends them to the agent. The
+    /// signals do not get their default actions back, and on Linux the process adopts the agent's
+    /// orphans. So this suits a process that does nothing else, and ends with the run.
     ///
-    /// On Windows, Ctrl-C is left to the agent, which is ended if it is still there five seconds
-    /// later. That can be asked for once in a process.
+    /// On Windows, Ctrl-C is left to the agent, which is ended if it still runs five seconds later.
+    /// Only one run in a process can set this there.
     pub forwards_signals: bool,
 }
 
 /// How a run ended, and what it spent.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct RunOutcome {
     /// How the agent ended.
     pub exit: Exit,
     /// The budget that interrupted the agent, if one did.
@@ -82,21 +88,22 @@ pub struct Outcome {
     pub shared_excess: Option<u64>,
     /// How many earlier runs the ledger has under the same task and attempt.
     pub earlier_runs: usize,
-    /// What the run spent. There is none after a conflict or an overflow.
+    /// What the run spent, or the conflict or overflow that left it without a total.
     pub summary: Result<Summary, crate::Error>,
 }
 
-/// A summary with the member `run`, ready for serde.
+/// A summary with the extra member `run`, ready to be serialized.
 #[derive(Debug, Serialize)]
 pub struct RunReport<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
-    run: Ending,
+    run: RunEnding,
 }
 
+/// The member `run` of a [`RunReport`].
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Ending {
+struct RunEnding {
     exit_code: Option<i32>,
     signal: Option<String>,
     stopped_by: Option<StopReason>,
@@ -113,12 +120,12 @@ fn code_and_signal(exit: Exit) -> (Option<i32>, Option<String>) {
     }
 }
 
-impl Outcome {
+impl RunOutcome {
     /// The summary together with how the agent ended, if there is a summary.
     pub fn report(&self) -> Option<RunReport<'_>> {
         let (exit_code, signal) = code_and_signal(self.exit);
         let earlier_runs = NonZeroUsize::new(self.earlier_runs);
-        let run = Ending { exit_code, signal, stopped_by: self.stopped_by, earlier_runs };
+        let run = RunEnding { exit_code, signal, stopped_by: self.stopped_by, earlier_runs };
         Some(RunReport { summary: self.summary.as_ref().ok()?, run })
     }
 }
@@ -146,21 +153,21 @@ impl Run {
     /// # Errors
     ///
     /// Only if the agent was not started.
-    pub fn supervise(mut self, mut notice: impl FnMut(Error)) -> Result<Outcome, Error> {
-        // The budget depends on every line that follows a bad one.
+    pub fn supervise(mut self, mut notice: impl FnMut(Error)) -> Result<RunOutcome, Error> {
+        // Counting must go on after a bad line, or one line of garbage would disable the budget.
         self.settings.template.keep_going = true;
         (self.settings.options.pass_over_bad_lines, self.settings.options.strict) = (true, false);
         let mut follower =
             Follower::new(&read::local_paths(), Scope::OwnRun, self.settings.clone())?;
         let (capture, name) = self.capture.take().unzip();
         let relay = follower.add_stream(name.as_deref().unwrap_or("stdout"), self.runtime());
-        // Neither the agent's output nor its budget may depend on another process.
+        // Another process that locks the ledger must not delay the agent's output or its budget.
         follower.facts.wait_for_ledger(false);
         if self.has_budget() {
-            follower.watch.hurry();
+            follower.watch.speed_up();
         }
         let mut account = self.open_account()?;
-        let earlier_runs = account.as_ref().map_or(0, Account::namesakes);
+        let earlier_runs = account.as_ref().map_or(0, RunAccount::earlier_runs);
         if earlier_runs > 0 {
             notice(Error::AttemptReused(earlier_runs));
         }
@@ -199,7 +206,7 @@ impl Run {
             finished.notices.drain(..).for_each(&mut notice);
             finished.summary()
         });
-        let shared_excess = account.as_mut().and_then(Account::excess);
+        let shared_excess = account.as_mut().and_then(RunAccount::excess);
         let is_over_budget = stopped_by.is_some()
             || shared_excess.is_some()
             || summary.as_ref().is_ok_and(|it| self.budget.is_passed(&it.usage.tokens));
@@ -210,28 +217,29 @@ impl Run {
                 notice(failure);
             }
         }
-        Ok(Outcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary })
+        Ok(RunOutcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary })
     }
 
     fn has_budget(&self) -> bool {
         self.budget.max_tokens.is_some() || self.shared_budget.is_some()
     }
 
-    fn open_account(&self) -> Result<Option<Account>, Error> {
+    fn open_account(&self) -> Result<Option<RunAccount>, Error> {
         let (binding, budget) = (&self.settings.template.binding, self.shared_budget.clone());
         match &self.settings.ledger {
-            Some(path) => Account::open(path, binding, budget).map(Some),
+            Some(path) => RunAccount::open(path, binding, budget).map(Some),
             None if budget.is_some() => Err(Error::NoLedger),
             None => Ok(None),
         }
     }
 
-    /// Counts until the agent and its output have ended. Also says which budget stopped it.
+    /// Counts until the agent and its output have ended. Returns how it ended, and which budget
+    /// stopped it if one did.
     fn watch(
         &self,
         agent: &Agent,
         follower: &mut Follower,
-        account: &mut Option<Account>,
+        account: &mut Option<RunAccount>,
         notice: &mut impl FnMut(Error),
     ) -> (Exit, Option<StopReason>) {
         let mut interrupted: Option<(Instant, StopReason)> = None;
@@ -241,13 +249,15 @@ impl Run {
             if let Some(exit) = agent.exit().filter(|_| follower.streams_ended() && !is_ending) {
                 return (exit, interrupted.map(|(_, reason)| reason));
             }
-            if is_ending && interrupted.is_some_and(|(since, _)| since.elapsed() >= GRACE) {
+            if is_ending && interrupted.is_some_and(|(since, _)| since.elapsed() >= GRACE_PERIOD) {
                 agent.kill();
                 is_killed = true;
                 continue;
             }
-            let waits =
-                [is_ending.then_some(GROUP_CHECK), account.as_ref().and_then(Account::patience)];
+            let waits = [
+                is_ending.then_some(GROUP_CHECK_INTERVAL),
+                account.as_ref().and_then(RunAccount::timeout),
+            ];
             let stepped = follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX));
             stepped.unwrap_or_else(|error| notice(error.into()));
             account.iter_mut().filter_map(|it| it.publish(follower)).for_each(&mut *notice);
@@ -260,33 +270,35 @@ impl Run {
                 }
                 interrupted = Some((Instant::now(), reason));
             }
-            // A commit waits for the disk, so the budgets come first.
+            // A commit waits for the disk, so it comes after the check of the budgets.
             follower.commit();
-            let failure = account.as_mut().and_then(Account::sync);
+            let failure = account.as_mut().and_then(RunAccount::sync);
             follower.notices().into_iter().chain(failure).for_each(&mut *notice);
         }
     }
 
+    /// The budget that has been passed, if any. The run's own budget is named before a shared one.
     fn passed_budget(
         &self,
         follower: &mut Follower,
-        account: &mut Option<Account>,
+        account: &mut Option<RunAccount>,
     ) -> Option<StopReason> {
-        // A sum that is too large to state is past any budget.
+        // A sum that overflows is over any budget.
         let is_over = self.has_budget()
             && follower.is_over(&self.budget).unwrap_or_else(|error| error.code == Code::Overflow);
-        match account.as_mut().and_then(Account::excess) {
+        match account.as_mut().and_then(RunAccount::excess) {
             _ if is_over && self.budget.max_tokens.is_some() => Some(StopReason::MaxTokens),
             excess => (is_over || excess.is_some()).then_some(StopReason::Budget),
         }
     }
 
-    /// The runtime that the program is named after.
+    /// The runtime that the program is named after, such as Codex for `/usr/bin/codex`.
     fn runtime(&self) -> Option<Runtime> {
         Runtime::from_name(Path::new(&self.program).file_stem()?.to_str()?)
     }
 
-    /// A client that is attached to a server may print nothing at all for a quick reply.
+    /// Whether the command is a client of a server, such as `opencode run --attach`. Such a client
+    /// may print nothing at all for a quick reply, so its thread must be found by its prompt.
     fn is_client(&self) -> bool {
         Runtime::agents().flat_map(|runtime| runtime.client_flags).any(|flag| {
             self.arguments.iter().any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()))
@@ -294,7 +306,8 @@ impl Run {
     }
 }
 
-/// Whether `prompt` is some of the `arguments`, which a client quotes and joins with spaces.
+/// Whether `prompt` equals some consecutive `arguments`. A client quotes them and joins them with
+/// spaces, so quotes and backslashes are ignored.
 fn is_among(prompt: &str, arguments: &[OsString]) -> bool {
     let bare = |text: &str| text.replace(['"', '\\'], "").trim().to_owned();
     let words: Vec<_> = arguments.iter().map(|word| bare(&word.to_string_lossy())).collect();

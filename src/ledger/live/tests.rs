@@ -18,16 +18,16 @@ fn corpus(name: &str) -> Vec<u8> {
 }
 
 /// A ledger, and the path of a capture beside it.
-struct Bench {
+struct Fixture {
     ledger: Ledger,
     path: PathBuf,
     _folder: TempDir,
 }
 
-/// A recorder. To drop it is to crash.
+/// A capture that is being recorded. Dropping it simulates a crash.
 struct Follower(Capture, Recording);
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let ledger = Ledger::open(&folder.path().join("ledger.db")).unwrap();
@@ -86,19 +86,19 @@ impl Bench {
 #[test]
 fn a_recorder_that_starts_again_after_a_crash_loses_and_doubles_nothing() {
     for bytes in CAPTURES.map(corpus) {
-        let mut bench = Bench::new();
+        let mut fixture = Fixture::new();
         let mut furthest = 0;
         for tenths in [4, 2, 7, 7, 9] {
             let cut = bytes.len() * tenths / 10;
-            let mut follower = bench.follow_file(&bytes);
-            bench.feed(&mut follower, &bytes[..cut]).unwrap();
+            let mut follower = fixture.follow_file(&bytes);
+            fixture.feed(&mut follower, &bytes[..cut]).unwrap();
             furthest = furthest.max(cut);
-            bench.assert_holds_only(&bytes[..furthest]);
+            fixture.assert_holds_only(&bytes[..furthest]);
         }
-        let mut follower = bench.follow_file(&bytes);
-        bench.feed(&mut follower, &bytes).unwrap();
-        bench.finish(follower);
-        bench.assert_holds_only(&bytes);
+        let mut follower = fixture.follow_file(&bytes);
+        fixture.feed(&mut follower, &bytes).unwrap();
+        fixture.finish(follower);
+        fixture.assert_holds_only(&bytes);
     }
 }
 
@@ -106,18 +106,18 @@ fn a_recorder_that_starts_again_after_a_crash_loses_and_doubles_nothing() {
 fn imports_before_during_and_after_a_recording_change_nothing() {
     for bytes in CAPTURES.map(corpus) {
         let (first, second) = (bytes.len() / 3, bytes.len() * 2 / 3);
-        let mut bench = Bench::new();
-        let mut follower = bench.follow_file(&bytes[..first]);
-        bench.import();
-        fs::write(&bench.path, &bytes[..second]).unwrap();
-        bench.feed(&mut follower, &bytes[..first + 1]).unwrap();
-        bench.import();
-        fs::write(&bench.path, &bytes).unwrap();
-        bench.feed(&mut follower, &bytes[first + 1..]).unwrap();
-        bench.assert_holds_only(&bytes);
-        bench.finish(follower);
-        bench.import();
-        bench.assert_holds_only(&bytes);
+        let mut fixture = Fixture::new();
+        let mut follower = fixture.follow_file(&bytes[..first]);
+        fixture.import();
+        fs::write(&fixture.path, &bytes[..second]).unwrap();
+        fixture.feed(&mut follower, &bytes[..first + 1]).unwrap();
+        fixture.import();
+        fs::write(&fixture.path, &bytes).unwrap();
+        fixture.feed(&mut follower, &bytes[first + 1..]).unwrap();
+        fixture.assert_holds_only(&bytes);
+        fixture.finish(follower);
+        fixture.import();
+        fixture.assert_holds_only(&bytes);
     }
 }
 
@@ -128,15 +128,15 @@ fn a_killed_stream_stays_unfinished_unless_its_own_attempt_replays_it() {
     for (attempt, unfinished) in [(None, 1), (Some("1"), 0)] {
         let mut origin = Origin::new("-");
         Arc::make_mut(&mut origin.binding).attempt_id = attempt.map(Into::into);
-        let mut bench = Bench::new();
-        let mut follower = bench.follow(None, origin.clone());
-        bench.feed(&mut follower, &start.concat()).unwrap();
-        assert_eq!(bench.summary().turns.unfinished, 1);
+        let mut fixture = Fixture::new();
+        let mut follower = fixture.follow(None, origin.clone());
+        fixture.feed(&mut follower, &start.concat()).unwrap();
+        assert_eq!(fixture.summary().turns.unfinished, 1);
 
-        let mut follower = bench.follow(None, origin);
-        bench.feed(&mut follower, &bytes).unwrap();
-        bench.finish(follower);
-        let turns = bench.summary().turns;
+        let mut follower = fixture.follow(None, origin);
+        fixture.feed(&mut follower, &bytes).unwrap();
+        fixture.finish(follower);
+        let turns = fixture.summary().turns;
         assert_eq!((turns.completed, turns.unfinished), (1, unfinished));
     }
 }
@@ -148,23 +148,23 @@ fn a_recording_that_conflicts_is_refused_and_leaves_the_ledger_sound() {
         let part = format!(r#"{{"id":"{id}","sessionID":"s","reason":"stop","tokens":{tokens}}}"#);
         format!("{{\"type\":\"step_finish\",\"sessionID\":\"s\",\"part\":{part}}}\n").into_bytes()
     };
-    let mut bench = Bench::new();
-    fs::write(&bench.path, step("a", 10)).unwrap();
-    bench.import();
-    let mut follower = bench.follow(None, Origin::new("-"));
-    bench.feed(&mut follower, &step("b", 5)).unwrap();
-    let error = bench.feed(&mut follower, &step("a", 11)).unwrap_err();
+    let mut fixture = Fixture::new();
+    fs::write(&fixture.path, step("a", 10)).unwrap();
+    fixture.import();
+    let mut follower = fixture.follow(None, Origin::new("-"));
+    fixture.feed(&mut follower, &step("b", 5)).unwrap();
+    let error = fixture.feed(&mut follower, &step("a", 11)).unwrap_err();
     assert!(matches!(error, Error::Capture(error) if error.code == Code::ConflictingId));
-    assert_eq!(bench.summary().usage.tokens.total_tokens, Some(15));
+    assert_eq!(fixture.summary().usage.tokens.total_tokens, Some(15));
 }
 
 #[test]
 fn bytes_that_bring_no_fact_cause_no_commit() {
-    let mut bench = Bench::new();
-    let mut follower = bench.follow(None, Origin::new("-"));
-    bench.feed(&mut follower, &corpus(CAPTURES[2])).unwrap();
-    let file = bench.ledger.path().to_owned();
+    let mut fixture = Fixture::new();
+    let mut follower = fixture.follow(None, Origin::new("-"));
+    fixture.feed(&mut follower, &corpus(CAPTURES[2])).unwrap();
+    let file = fixture.ledger.path().to_owned();
     let before = fs::read(&file).unwrap();
-    bench.feed(&mut follower, b"noise\nand the start of a long line").unwrap();
+    fixture.feed(&mut follower, b"noise\nand the start of a long line").unwrap();
     assert!(fs::read(&file).unwrap() == before);
 }

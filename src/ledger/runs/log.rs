@@ -10,28 +10,33 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::meter::Meters;
-use super::{RunRecord, RunStatus, Spent, settle_the_dead};
+use super::{RunRecord, RunStatus, Spent, record_dead_runs};
 use crate::Binding;
 use crate::ledger::error::Failure;
 use crate::ledger::{Error, Ledger};
 
-/// Meters carry the news. Rows are written and read only this often, in case a meter is lost.
+/// How often the rows of runs are written and read. Spending normally travels through the meters,
+/// and the rows are the fallback if a meter is lost.
 const ROW_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The writer of one run's row and meter.
 pub struct RunLog {
     pub record: RunRecord,
     /// How many runs had this task and attempt before.
-    pub namesakes: usize,
+    pub earlier_runs: usize,
     meters: Meters,
+    /// This run's own meter, which stays locked while the run lives.
     meter: Option<File>,
     /// What the other runs of the budget spent, by the name of their meters.
     others: HashMap<String, Spent>,
+    /// The spending that the run's row has.
     saved: Option<Spent>,
     synced_at: Instant,
 }
 
 impl RunLog {
-    /// Learns what `budget` has spent. Nothing is written yet.
+    /// Prepares a run, and reads what the other runs under `budget` have spent. Nothing is written
+    /// yet.
     pub fn new(
         ledger: &mut Ledger,
         binding: &Binding,
@@ -51,24 +56,25 @@ impl RunLog {
             threads: Default::default(),
         };
         let (meters, synced_at) = (Meters::beside(ledger.path()), Instant::now());
-        let (namesakes, meter, others, saved) = Default::default();
-        let mut log = Self { record, namesakes, meters, meter, others, saved, synced_at };
-        // A run that ends meanwhile writes its row before it removes its meter.
+        let (earlier_runs, meter, others, saved) = Default::default();
+        let mut log = Self { record, earlier_runs, meters, meter, others, saved, synced_at };
+        // The meters are read before the rows. A run that ends writes its row before it removes its
+        // meter, so it is not missed in between.
         log.shared();
         log.read_rows(ledger)?;
         Ok(log)
     }
 
-    /// Records the start.
+    /// Records the start of the run, and counts the earlier runs of its attempt.
     pub fn begin(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
         let path = ledger.path().to_owned();
         self.meter =
             Some(self.meters.create(&self.record).map_err(|e| Failure::from(e).at(&path))?);
         let begun = ledger.change(|database| {
-            settle_the_dead(database, &path)?;
+            record_dead_runs(database, &path)?;
             let attempt = self.record.attempt();
-            let is_namesake = |run: &&RunRecord| attempt.is_some() && run.attempt() == attempt;
-            self.namesakes = RunRecord::all(database)?.iter().filter(is_namesake).count();
+            let is_same_attempt = |run: &&RunRecord| attempt.is_some() && run.attempt() == attempt;
+            self.earlier_runs = RunRecord::all(database)?.iter().filter(is_same_attempt).count();
             self.record.save(database)
         });
         begun.inspect_err(|_| self.meters.remove(&self.record))
@@ -121,7 +127,7 @@ impl RunLog {
         Ok(())
     }
 
-    /// Records the end, as `record` describes it.
+    /// Records the end of the run, as `record` describes it.
     pub fn end(&mut self, ledger: &mut Ledger) -> Result<(), Error> {
         let run = &mut self.record;
         run.ended_at = Some(Timestamp::now());

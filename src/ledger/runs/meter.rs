@@ -1,7 +1,8 @@
-//! A small file beside the ledger for each run that has not ended.
+//! Keeps a meter, a small file beside the ledger, for each run that has not ended.
 //!
-//! Its supervisor holds a lock on it, which the system lifts however that process ends. It also
-//! appends what the run has spent, so that a shared budget never waits for the ledger's lock.
+//! The run's supervisor holds a lock on the meter, which the system releases however that process
+//! ends. The supervisor also appends what the run has spent, so that a shared budget never waits
+//! for the ledger's lock.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{Read, Seek, SeekFrom};
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 use super::record::{RunRecord, RunStatus, Spent};
 use crate::model::Fingerprint;
 
-/// Two counts. Readings are only appended, so a reader never sees half of one.
+/// The size of one reading: the total and the uncached tokens. Readings are only appended, and a
+/// reader takes the last whole one.
 const READING_BYTES: u64 = 16;
 
 /// The folder of a ledger's meters.
@@ -23,12 +25,14 @@ impl Meters {
         Self(name.into())
     }
 
-    /// An id from a merged ledger is hashed like any other, so it cannot name another file.
+    /// The file name of a run's meter. The id is hashed, so an id such as `../x` from a merged
+    /// ledger cannot name another file.
     pub fn name(run: &RunRecord) -> String {
         format!("{}{}", prefix(run.budget.as_deref()), Fingerprint::of(&run.id))
     }
 
-    /// Gives a run with no recorded end its latest reading, and finds out whether it is dead.
+    /// Gives a run with no recorded end its meter's latest reading, and marks it as dead if the
+    /// meter is not locked.
     pub fn bring_up_to_date(&self, run: &mut RunRecord) {
         if run.status != RunStatus::Running {
             return;
@@ -41,7 +45,8 @@ impl Meters {
         }
     }
 
-    /// A meter that stays does no harm, and the folder goes only with its last one.
+    /// Removes a run's meter, and the folder if that was the last one. Errors are ignored, since a
+    /// leftover meter does no harm.
     pub fn remove(&self, run: &RunRecord) {
         if fs::remove_file(self.0.join(Self::name(run))).is_ok() {
             let _ = fs::remove_dir(&self.0);

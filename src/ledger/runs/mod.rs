@@ -22,7 +22,8 @@ impl Ledger {
     /// If the ledger is damaged.
     pub fn runs(&mut self) -> Result<Runs, Error> {
         let meters = Meters::beside(self.path());
-        // No run can record its end during this read, so one that has none and no lock is dead.
+        // No run can record its end during this read, so a run with no end and an unlocked meter is
+        // dead.
         self.read(|database| {
             let mut runs = RunRecord::all(database)?;
             runs.iter_mut().for_each(|run| meters.bring_up_to_date(run));
@@ -31,8 +32,9 @@ impl Ledger {
     }
 }
 
-/// Writes into their rows what dead runs left in their meters, and removes those.
-pub(super) fn settle_the_dead(database: &Connection, ledger: &std::path::Path) -> Result<()> {
+/// Copies the last reading of each dead run from its meter into its row. The meter is removed by a
+/// later call.
+pub(super) fn record_dead_runs(database: &Connection, ledger: &std::path::Path) -> Result<()> {
     let meters = Meters::beside(ledger);
     for mut run in RunRecord::all(database)? {
         match run.status {
@@ -42,7 +44,7 @@ pub(super) fn settle_the_dead(database: &Connection, ledger: &std::path::Path) -
                     run.save(database)?;
                 }
             }
-            // Only now is it certain that the row was committed.
+            // The row already says that the run is dead, so it was committed and the meter can go.
             RunStatus::Dead => meters.remove(&run),
             _ => {}
         }
@@ -50,7 +52,8 @@ pub(super) fn settle_the_dead(database: &Connection, ledger: &std::path::Path) -
     Ok(())
 }
 
-/// Takes those of the deleted `runs` that are dead out of their shared budgets.
+/// Removes the meters of the deleted `runs` that are dead, so that they no longer count in a shared
+/// budget.
 pub(super) fn remove_meters(ledger: &std::path::Path, runs: &[RunRecord]) {
     let meters = Meters::beside(ledger);
     runs.iter().filter(|run| run.status == RunStatus::Dead).for_each(|run| meters.remove(run));

@@ -16,17 +16,17 @@ use crate::{Binding, Tokens};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RunRecord {
-    /// Tells it from every other run, in any ledger.
+    /// The run's id, which is unique across ledgers.
     pub id: String,
-    /// How it stands.
+    /// Whether the run is running, or how it ended.
     pub status: RunStatus,
-    /// The work that it was for.
+    /// The task, attempt and labels that the run was for.
     pub binding: Binding,
-    /// The name of the budget that it shares.
+    /// The name of the budget that the run shares.
     pub budget: Option<String>,
-    /// When it began.
+    /// When the run began.
     pub started_at: Timestamp,
-    /// When it ended, unless it is running or dead.
+    /// When the run ended. A running or dead run has no end.
     pub ended_at: Option<Timestamp>,
     /// The agent's exit status, if it had one.
     pub exit_code: Option<i32>,
@@ -34,22 +34,22 @@ pub struct RunRecord {
     pub signal: Option<String>,
     /// Why the agent was told to end.
     pub stopped_by: Option<StopReason>,
-    /// What it spent, if anything was measured.
+    /// What the run spent, if anything was measured.
     pub spent: Option<Spent>,
-    /// The threads that it worked in.
+    /// The threads that the run worked in.
     pub threads: BTreeSet<String>,
 }
 
-/// How a run stands.
+/// Whether a run is running, or how it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// Its supervisor is alive.
+    /// The run's supervisor is alive.
     Running,
-    /// Its supervisor is gone, and recorded no end.
+    /// The run's supervisor is gone, and recorded no end.
     Dead,
-    /// A budget or a signal ended it.
+    /// A budget or a signal ended the run.
     Stopped,
     /// The agent could not be started, or ended by itself with a status other than 0.
     Failed,
@@ -62,11 +62,11 @@ pub enum RunStatus {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum StopReason {
-    /// It passed its own budget.
+    /// The run passed its own budget.
     MaxTokens,
     /// The runs of a shared budget passed it together.
     Budget,
-    /// Its supervisor was sent a signal.
+    /// The run's supervisor was sent a signal.
     Signal,
 }
 
@@ -77,7 +77,7 @@ pub enum StopReason {
 pub struct Spent {
     /// Input plus output.
     pub total_tokens: u64,
-    /// The same without cached input. Where the cached part is unknown, all of it counts.
+    /// The total without cached input. If the cached part is unknown, this equals the total.
     pub uncached_tokens: u64,
 }
 
@@ -139,7 +139,8 @@ impl RunRecord {
         Ok(())
     }
 
-    /// The task and attempt that it adds to, if it names an attempt and its agent was started.
+    /// The task and attempt to which the run's usage is added. Returns `None` if the run names no
+    /// attempt, or if its agent never started.
     pub(super) fn attempt(&self) -> Option<(Option<&str>, &str)> {
         let never_began = self.status == RunStatus::Failed
             && (self.exit_code, &self.signal, self.spent) == (None, &None, None);

@@ -1,4 +1,5 @@
-//! Where the cache keeps its entries: one SQLite file, of which any part may be lost at any time.
+//! Stores the cache's entries in one SQLite file. Any part of the file may be lost at any time, and
+//! that costs only time.
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -8,11 +9,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
-/// Entries of another build never fit. See `build.rs`.
+/// Names this build. It is part of every checksum, so an entry that another build wrote is never
+/// used. See `build.rs`.
 const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("TRUETALLY_READER"));
 
-/// Without a sync, a power cut may damage the file. It is then made anew. Most entries fit in one
-/// page, and each is read once, so keeping more pages would only touch more memory.
+/// Writes are not synced, so a power cut may damage the file, which is then made anew. SQLite's
+/// page cache is small because most entries fit in one page and each is read once.
 const SCHEMA: &str = "
     PRAGMA synchronous = OFF;
     PRAGMA page_size = 32768;
@@ -25,16 +27,19 @@ const SCHEMA: &str = "
         UNIQUE (path, variant)
     ) STRICT;";
 
-/// A writer holds the lock for milliseconds. One that was stopped is not waited for again.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for another process's lock. A writer holds it for milliseconds, so after one
+/// timeout this process does without the cache.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// New entries share a transaction up to this size.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// One file has an entry for each set of flags that it was read with. The newest of them stay.
+/// One file has an entry for each set of flags that it was read with. Pruning keeps this many of
+/// the newest.
 const MAX_VARIANTS: u32 = 16;
 
-/// A capture's path, and a hash of all else that decides what its bytes are taken to say.
+/// The key of an entry: a capture's path, and a hash of the options and the binding with which it
+/// was read.
 #[derive(Debug)]
 pub struct Key {
     path: String,
@@ -60,29 +65,37 @@ impl Key {
     }
 }
 
-/// What is stored under a key. It is checked once other threads can use the database again.
+/// The bytes that are stored under a key. The caller verifies them after releasing the mutex, so
+/// that other threads need not wait for that.
 pub struct Row {
     checksum: u32,
     value: Vec<u8>,
 }
 
 impl Row {
+    /// Returns the value if it matches its checksum.
     pub fn checked(self, key: &Key) -> Option<Vec<u8>> {
         (self.checksum == key.checksum(&self.value)).then_some(self.value)
     }
 }
 
+/// The cache's file, which is opened when it is first needed.
 #[derive(Debug)]
 pub struct Database {
     path: PathBuf,
     access: Access,
+    /// The entries that wait to be written in one transaction.
     pending: Vec<(Key, Vec<u8>)>,
 }
 
 #[derive(Debug)]
 enum Access {
     NotOpened,
-    Open { connection: Connection, is_writable: bool },
+    Open {
+        connection: Connection,
+        is_writable: bool,
+    },
+    /// An error has occurred, and this process no longer uses the cache.
     GivenUp,
 }
 
@@ -96,7 +109,8 @@ impl Database {
         self.path.exists()
     }
 
-    /// One look after another shares a lock, which keeps writers out until [`release`](Self::release).
+    /// Looks up `key`. Consecutive lookups share one read lock, which keeps writers out until
+    /// [`release`](Self::release).
     pub fn get(&mut self, key: &Key) -> Option<Row> {
         let query = "SELECT checksum, value FROM entry WHERE path = ? AND variant = ?";
         let connection = self.connection()?;
@@ -109,6 +123,7 @@ impl Database {
         Some(Row { checksum, value })
     }
 
+    /// Ends the read lock that [`get`](Self::get) took.
     pub fn release(&mut self) {
         if let Access::Open { connection, .. } = &self.access
             && !connection.is_autocommit()
@@ -118,12 +133,13 @@ impl Database {
         }
     }
 
-    /// Whether an entry that is put now may be kept.
+    /// Whether new entries can still be written.
     pub fn is_writable(&mut self) -> bool {
         self.connection();
         matches!(self.access, Access::Open { is_writable: true, .. })
     }
 
+    /// Queues an entry, and writes the queue once it is large enough.
     pub fn put(&mut self, key: Key, value: Vec<u8>) {
         self.pending.push((key, value));
         let sizes = self.pending.iter().map(|(_, value)| value.len());
@@ -132,6 +148,7 @@ impl Database {
         }
     }
 
+    /// Writes the queued entries.
     pub fn flush(&mut self) {
         self.release();
         let entries = std::mem::take(&mut self.pending);
@@ -171,7 +188,8 @@ impl Database {
         if let Access::Open { connection, .. } = &self.access { Some(connection) } else { None }
     }
 
-    /// Does without the cache from now on. A damaged one is deleted, for the next run to fill.
+    /// Stops using the cache after `error`. A damaged file is deleted, so that the next run makes a
+    /// new one.
     fn give_up(&mut self, error: &rusqlite::Error) {
         if is_damage(error) {
             let _ = self.clear();
@@ -186,10 +204,12 @@ impl Drop for Database {
     }
 }
 
-/// Whether the fault is in the file's own bytes. Any other may pass.
+/// Whether `error` shows that the file itself is damaged. Other errors, such as a lock or a full
+/// disk, may go away.
 fn is_damage(error: &rusqlite::Error) -> bool {
     use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
-    // A row of the wrong type has no code, and a schema that makes no sense has the generic one.
+    // A row of the wrong type gives an error with no code, and a broken schema gives the generic
+    // code.
     error.sqlite_error_code().is_none_or(|code| {
         matches!(code, DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown)
     })
@@ -205,7 +225,7 @@ fn make_private(path: &Path) -> io::Result<()> {
     }
     if path.symlink_metadata().is_err() {
         folder.recursive(true).create(path.parent().unwrap_or(path))?;
-        // Another process may be first.
+        // Another process may create the file first, which is harmless.
         let _ = file.write(true).create_new(true).open(path);
     }
     let found = path.symlink_metadata()?;
@@ -214,7 +234,8 @@ fn make_private(path: &Path) -> io::Result<()> {
     }
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&found) & 0o077 != 0 {
-        // This fails for a file that somebody else put into a shared folder, which is then not used.
+        // This fails for a file that somebody else put into a shared folder, which is then not
+        // used.
         fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     }
     Ok(())
@@ -223,11 +244,13 @@ fn make_private(path: &Path) -> io::Result<()> {
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(LOCK_TIMEOUT)?;
     connection.execute_batch(SCHEMA)?;
     Ok(connection)
 }
 
+/// Writes `entries` in one transaction. The first write of each day also prunes, and `user_version`
+/// holds that day.
 fn write(connection: &mut Connection, entries: &[(Key, Vec<u8>)]) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let today = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400) as i32;

@@ -1,4 +1,4 @@
-//! What the cache knows of one capture, and when that still holds.
+//! What the cache stores for one capture.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,13 +6,14 @@ use crate::read::identity::{HashState, Snapshot};
 use crate::reconcile::Sums;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CacheEntry {
     /// The proof by which the files are recognised.
     pub snapshot: Snapshot,
-    /// Where in the file the capture was paused. Without one, its input had ended.
+    /// The offset in the file at which the capture was paused. It is `None` if the capture cannot
+    /// be resumed, as for a compressed file.
     pub offset: Option<u64>,
 
-    /// For a ledger, the hash of the file.
+    /// The state of the file's SHA-256, from which a ledger's import goes on hashing.
     pub hash: Option<HashState>,
     /// What the capture added up to at the end of the file.
     pub sums: Sums,
@@ -20,7 +21,7 @@ pub struct Entry {
     pub paused: Vec<u8>,
 }
 
-impl Entry {
+impl CacheEntry {
     pub fn decode(mut value: Vec<u8>) -> Option<Self> {
         let (entry, rest): (Self, _) = postcard::take_from_bytes(&value).ok()?;
         value.drain(..value.len() - rest.len());

@@ -1,9 +1,9 @@
-//! Remembers how far each capture was read, so that an unchanged file costs a `stat` and a grown
-//! one its new bytes.
+//! Remembers how far each capture was read. An unchanged file then costs a `stat`, and a grown one
+//! costs a checksum of its old bytes and the parsing of its new ones.
 //!
-//! An [`Entry`] holds a [paused](crate::Capture::pause) capture, and the evidence by which its
-//! bytes are known again. Whatever goes wrong here, the caller reads the file as if there were no
-//! cache, so every function gives `None` in place of an error.
+//! An [`CacheEntry`] holds a [paused](crate::Capture::pause) capture, and the proof by which its
+//! file is recognised. After any fault here the caller reads the file as if there were no cache, so
+//! functions return `None` in place of an error.
 
 mod database;
 mod entry;
@@ -14,11 +14,11 @@ use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::database::{Database, Key};
-use self::entry::Entry;
-pub(crate) use self::reading::Cached;
+use self::entry::CacheEntry;
+pub(crate) use self::reading::CachedFile;
 
-/// Where a [`Reader`](super::Reader) keeps what it has read. It changes no answer, holds no content,
-/// and may be deleted at any time. Any number of threads and processes may share one.
+/// Where a [`Reader`](super::Reader) keeps what it has read. It changes no answer, holds no
+/// content, and may be deleted at any time. Any number of threads and processes may share one.
 ///
 /// ```
 /// use truetally::Options;
@@ -35,7 +35,7 @@ pub(crate) use self::reading::Cached;
 pub struct Cache(Arc<Mutex<Database>>);
 
 impl Cache {
-    /// The cache in `folder`. Both are made when they are first needed.
+    /// The cache in `folder`. The folder and the file are made when they are first needed.
     pub fn in_folder(folder: &Path) -> Self {
         Self::in_file(folder.join("truetally-cache.db"))
     }
@@ -50,21 +50,22 @@ impl Cache {
         Self(Arc::new(Mutex::new(Database::new(path::absolute(&path).unwrap_or(path)))))
     }
 
-    /// Deletes all that it holds.
+    /// Deletes everything in the cache.
     ///
     /// # Errors
     ///
-    /// If its file cannot be deleted.
+    /// If the cache's file cannot be deleted.
     pub fn clear(&self) -> io::Result<()> {
         self.lock().clear()
     }
 
-    /// Writes the entries that are waiting for others.
+    /// Writes the entries that are still queued.
     pub(crate) fn flush(&self) {
         self.lock().flush();
     }
 
-    /// Keeps `note` about the file at `path`, which is no capture.
+    /// Stores a `note` about a file that is no capture. A ledger notes in this way that its own
+    /// file was checked.
     #[cfg(feature = "ledger")]
     pub(crate) fn remember(&self, path: &Path, note: &impl serde::Serialize) {
         let mut database = self.lock();
@@ -76,7 +77,8 @@ impl Cache {
         }
     }
 
-    /// What was last [remembered](Self::remember) about `path`. This makes no file.
+    /// Returns the note that was last [remembered](Self::remember) about `path`. This never creates
+    /// the cache's file.
     #[cfg(feature = "ledger")]
     pub(crate) fn recall<T: serde::de::DeserializeOwned>(&self, path: &Path) -> Option<T> {
         let mut database = Some(self.lock()).filter(|database| database.exists())?;
@@ -86,18 +88,20 @@ impl Cache {
         postcard::from_bytes(&row?.checked(&key)?).ok()
     }
 
-    /// It keeps other processes from writing until the next [`release`](Self::release) or flush.
-    fn get(&self, key: &Key) -> Option<Entry> {
+    /// Looks up an entry. Other processes cannot write until the next [`release`](Self::release) or
+    /// flush.
+    fn get(&self, key: &Key) -> Option<CacheEntry> {
         let row = self.lock().get(key)?;
-        Entry::decode(row.checked(key)?)
+        CacheEntry::decode(row.checked(key)?)
     }
 
-    /// Lets other processes write, before work that may take long.
+    /// Lets other processes write again. Call this before work that may take long, such as parsing
+    /// a file.
     pub(crate) fn release(&self) {
         self.lock().release();
     }
 
-    fn put(&self, key: Key, entry: &Entry) {
+    fn put(&self, key: Key, entry: &CacheEntry) {
         if let Some(value) = entry.encode() {
             self.lock().put(key, value);
         }

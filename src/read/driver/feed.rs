@@ -12,7 +12,7 @@ use crate::{Capture, Code, Error, Origin};
 
 /// Why reading stopped before the end of the input.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
+pub enum FeedError {
     /// The input could not be read or decompressed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -21,7 +21,7 @@ pub enum Stop {
     Capture(#[from] Error),
 }
 
-impl Stop {
+impl FeedError {
     /// The error to report for the capture `origin`.
     pub fn into_error(self, origin: &Origin) -> Error {
         match self {
@@ -44,7 +44,7 @@ pub fn from_reader(
     capture: &mut Capture,
     mut text: impl Read,
     mut inspect: impl FnMut(&[u8]),
-) -> Result<(), Stop> {
+) -> Result<(), FeedError> {
     loop {
         let spare = capture.spare();
         let count = read_chunk(&mut text, spare)?;
@@ -62,7 +62,7 @@ pub fn from_file(
     text: impl Read,
     mut checksum: Option<&mut crc32fast::Hasher>,
     progress: &dyn Progress,
-) -> Result<(), Stop> {
+) -> Result<(), FeedError> {
     from_reader(capture, text, |bytes| {
         if let Some(checksum) = &mut checksum {
             checksum.update(bytes);
@@ -101,7 +101,7 @@ impl<T> SharedCapture<T> {
         &self,
         pipe: &mut impl Read,
         inspect: impl FnOnce(&mut T, &[u8]),
-    ) -> Result<bool, Stop> {
+    ) -> Result<bool, FeedError> {
         let Some(mut spare) = self.lock().0.as_mut().map(Capture::lend_spare) else {
             return Ok(false);
         };
@@ -128,9 +128,9 @@ pub fn read_chunk(text: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> 
 ///
 /// A compressed file that breaks off keeps the lines before the break and gets a `source-gap`,
 /// unless the reading is strict. Every other early stop is an error.
-pub fn check_end(capture: &mut Capture, result: Result<(), Stop>) -> Result<(), Error> {
+pub fn check_end(capture: &mut Capture, result: Result<(), FeedError>) -> Result<(), Error> {
     match result {
-        Err(Stop::Io(error)) if Damaged::is_cause_of(&error) && !capture.options().strict => {
+        Err(FeedError::Io(error)) if Damaged::is_cause_of(&error) && !capture.options().strict => {
             capture.mark_incomplete();
             Ok(())
         }

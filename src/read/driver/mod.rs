@@ -11,11 +11,11 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use self::feed::{Stop, unreadable};
+use self::feed::{FeedError, unreadable};
+use super::file_range::FileRange;
 use super::open::{self, Opened};
 use super::own_files::OwnFile;
 use super::progress::Progress;
-use super::slice::Slice;
 use super::store;
 use crate::capture::Buffers;
 use crate::{Capture, Error, Filter, Options, Origin, State};
@@ -83,11 +83,11 @@ impl Driver<'_> {
         range: Range<u64>,
         capture: &mut Capture,
         checksum: Option<&mut crc32fast::Hasher>,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), FeedError> {
         if range.end - range.start >= open::LARGE_BYTES && rayon::current_num_threads() > 1 {
             segments::read(file, range, capture, checksum, self.progress)
         } else {
-            feed::from_file(capture, Slice { file, range }, checksum, self.progress)
+            feed::from_file(capture, FileRange { file, range }, checksum, self.progress)
         }
     }
 }

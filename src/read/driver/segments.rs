@@ -1,5 +1,5 @@
-//! Reads one large file on several threads: runs of whole lines are decoded side by side, and
-//! folded in order.
+//! Reads one large file on several threads. Runs of whole lines, called segments, are decoded in
+//! parallel and then folded into the capture in order.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,20 +10,22 @@ use std::sync::{Mutex, PoisonError};
 
 use rayon::ScopeFifo;
 
-use super::feed::{self, Stop};
+use super::feed::{self, FeedError};
 use crate::Capture;
 use crate::capture::Segment;
+use crate::read::file_range::FileRange;
 use crate::read::progress::Progress;
-use crate::read::slice::Slice;
 
-/// Segments are this long, and shorter where the lines are so short that one would have too many.
+/// The usual length of a segment. Segments are shorter if the lines are so short that one would
+/// have too many.
 const MAX_SEGMENT_BYTES: u64 = 1 << 20;
 const MIN_SEGMENT_BYTES: u64 = MAX_SEGMENT_LINES as u64;
 
-/// How far decoding may run ahead of folding.
+/// How many segments each thread may decode ahead of the folding.
 const SEGMENTS_PER_THREAD: usize = 4;
 
-/// A segment with more lines than this is read in line instead, so that memory stays bounded.
+/// A segment with more lines than this is dropped, and the capture reads its bytes directly, so
+/// that memory stays bounded.
 const MAX_SEGMENT_LINES: usize = 16 * 1024;
 
 /// A run of whole lines in the file.
@@ -35,12 +37,13 @@ struct Part {
     checksum: Option<crc32fast::Hasher>,
 }
 
-/// How long the next segment should be. Each one that is decoded corrects it.
-struct Stride(AtomicU64);
+/// The length in bytes of the next segment. Each decoded segment adjusts it.
+struct SegmentLength(AtomicU64);
 
-impl Stride {
-    /// Aims at a quarter of the most lines, after `bytes` turned out to hold `lines`.
-    fn learn(&self, bytes: u64, lines: usize) {
+impl SegmentLength {
+    /// Adjusts the length after `bytes` turned out to hold `lines`, aiming at a quarter of
+    /// [`MAX_SEGMENT_LINES`].
+    fn adjust(&self, bytes: u64, lines: usize) {
         let fitting = bytes / lines.max(1) as u64 * (MAX_SEGMENT_LINES / 4) as u64;
         self.0.store(fitting.clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES), Ordering::Relaxed);
     }
@@ -57,10 +60,10 @@ pub fn read(
     capture: &mut Capture,
     checksum: Option<&mut crc32fast::Hasher>,
     progress: &dyn Progress,
-) -> Result<(), Stop> {
+) -> Result<(), FeedError> {
     let queue = Queue {
         file,
-        stride: &Stride(MIN_SEGMENT_BYTES.into()),
+        segment_length: &SegmentLength(MIN_SEGMENT_BYTES.into()),
         capture,
         checksum,
         progress,
@@ -68,6 +71,7 @@ pub fn read(
         open: range.start..range.start,
         count: 0,
         decoded: BTreeMap::new(),
+
         spares: Vec::new(),
     };
     let shared = Mutex::new(Ok(queue));
@@ -75,19 +79,19 @@ pub fn read(
     shared.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
 }
 
-/// Takes a part back, and starts on as many more as there is room for. No thread waits for a slow
-/// part: whoever brings the next one in order folds all that are ready.
+/// Accepts a decoded `part`, and starts as many more as the limit allows. No thread waits for a
+/// slow part: the thread that delivers the next part in order folds all that are ready.
 fn advance<'s>(
     scope: &ScopeFifo<'s>,
-    shared: &'s Mutex<Result<Queue<'_>, Stop>>,
+    shared: &'s Mutex<Result<Queue<'_>, FeedError>>,
     part: Option<Part>,
 ) {
     let Ok(mut state) = shared.lock() else { return };
     let Ok(queue) = &mut *state else { return };
-    let (file, stride) = (queue.file, queue.stride);
+    let (file, segment_length) = (queue.file, queue.segment_length);
     let start = |mut part: Part| {
         scope.spawn_fifo(move |scope| {
-            part.segment = decode(file, &mut part, stride);
+            part.segment = decode(file, &mut part, segment_length);
             advance(scope, shared, Some(part));
         });
     };
@@ -96,24 +100,28 @@ fn advance<'s>(
     }
 }
 
+/// The state that the threads share under one lock.
 struct Queue<'a> {
     file: &'a File,
-    stride: &'a Stride,
+    segment_length: &'a SegmentLength,
     capture: &'a mut Capture,
     checksum: Option<&'a mut crc32fast::Hasher>,
     progress: &'a dyn Progress,
+    /// The offset at which the reading ends.
     len: u64,
     /// The bytes that were handed out and are not folded yet.
     open: Range<u64>,
-    /// How many parts they make.
+    /// How many parts the range `open` consists of.
     count: usize,
-    /// The parts that came back ahead of their turn, by their start.
+    /// The parts that were decoded before their turn, by their start.
     decoded: BTreeMap<u64, Part>,
+    /// Emptied segments, whose memory the next parts reuse.
     spares: Vec<Segment>,
 }
 
 impl Queue<'_> {
-    fn fold(&mut self, part: Option<Part>) -> Result<(), Stop> {
+    /// Stores `part`, and folds every part whose turn has come into the capture.
+    fn fold(&mut self, part: Option<Part>) -> Result<(), FeedError> {
         self.decoded.extend(part.map(|part| (part.range.start, part)));
         while let Some(Part { range, segment, checksum }) = self.decoded.remove(&self.open.start) {
             self.open.start = range.end;
@@ -126,14 +134,15 @@ impl Queue<'_> {
                 self.progress.add_bytes((range.end - range.start) as usize);
                 self.spares.push(segment);
             } else {
-                let slice = Slice { file: self.file, range };
+                let slice = FileRange { file: self.file, range };
                 feed::from_file(self.capture, slice, self.checksum.as_deref_mut(), self.progress)?;
             }
         }
         Ok(())
     }
 
-    fn hand_out(&mut self, start: impl Fn(Part)) -> Result<(), Stop> {
+    /// Cuts the next parts at line ends, and calls `start` for each.
+    fn hand_out(&mut self, start: impl Fn(Part)) -> Result<(), FeedError> {
         let most = SEGMENTS_PER_THREAD * rayon::current_num_threads();
         while self.open.end < self.len && self.count < most {
             let segment = self.spares.pop().or_else(|| self.capture.segment());
@@ -141,7 +150,7 @@ impl Queue<'_> {
             if segment.is_none() && self.count > 0 {
                 break;
             }
-            let end = line_end(self.file, self.open.end + self.stride.get(), self.len)?;
+            let end = line_end(self.file, self.open.end + self.segment_length.get(), self.len)?;
             let checksum = self.checksum.is_some().then(crc32fast::Hasher::new);
             start(Part { range: self.open.end..end, segment, checksum });
             self.open.end = end;
@@ -151,10 +160,11 @@ impl Queue<'_> {
     }
 }
 
-/// `None` leaves the range to be read in line, which reports any error in its turn.
-fn decode(file: &File, part: &mut Part, stride: &Stride) -> Option<Segment> {
+/// Decodes the lines of `part`. If this returns `None`, the capture reads the range itself, and so
+/// reports any error in the right order.
+fn decode(file: &File, part: &mut Part, segment_length: &SegmentLength) -> Option<Segment> {
     let mut segment = part.segment.take()?;
-    let mut slice = Slice { file, range: part.range.clone() };
+    let mut slice = FileRange { file, range: part.range.clone() };
     loop {
         let spare = segment.spare();
         let count = slice.read(spare).ok()?;
@@ -166,7 +176,7 @@ fn decode(file: &File, part: &mut Part, stride: &Stride) -> Option<Segment> {
         }
         let lines = segment.commit(count);
         if lines > MAX_SEGMENT_LINES || slice.range.is_empty() {
-            stride.learn(slice.range.start - part.range.start, lines);
+            segment_length.adjust(slice.range.start - part.range.start, lines);
         }
         if lines > MAX_SEGMENT_LINES {
             return None;
@@ -176,7 +186,7 @@ fn decode(file: &File, part: &mut Part, stride: &Stride) -> Option<Segment> {
 
 /// The offset just past the first newline at or after `from`, or `len` if there is none.
 fn line_end(file: &File, from: u64, len: u64) -> io::Result<u64> {
-    let mut slice = Slice { file, range: from.min(len)..len };
+    let mut slice = FileRange { file, range: from.min(len)..len };
     let mut window = [0; 16 * 1024];
     while !slice.range.is_empty() {
         let start = slice.range.start;

@@ -1,17 +1,18 @@
-//! A checkpoint that is checked in constant time: the first and last bytes of the text.
+//! A follower's proof: the first and last bytes of the text, which are checked in constant time.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::change::{Change, Proof};
+use crate::read::file_range::FileRange;
 use crate::read::open::{self, Opened};
-use crate::read::slice::Slice;
 
-/// Enough to take in a time or an id at either end.
+/// How many bytes are kept at each end. That is enough to include a timestamp or an id.
 const EDGE_BYTES: usize = 256;
 
-/// The length of some text, with its first and last bytes. It never leaves memory.
+/// The length of some text, with its first and last bytes. These may be content, so they are never
+/// stored on disk.
 #[derive(Clone, Default)]
 pub struct Edges {
     len: u64,
@@ -24,7 +25,7 @@ impl Edges {
     pub fn of(file: &File, len: u64) -> io::Result<Self> {
         let edge = |range| {
             let mut bytes = Vec::new();
-            Slice { file, range }.read_to_end(&mut bytes).map(|_| bytes)
+            FileRange { file, range }.read_to_end(&mut bytes).map(|_| bytes)
         };
         let size = len.min(EDGE_BYTES as u64);
         Ok(Self { len, head: edge(0..size)?, tail: edge(len - size..len)? })
@@ -38,11 +39,13 @@ impl Edges {
         self.tail.last().is_none_or(|&last| last == b'\n')
     }
 
-    /// Whether `text` and this text agree for as long as both are known.
+    /// Whether `text` starts like this text, as far as the shorter of the two beginnings goes.
     pub fn starts_like(&self, text: &[u8]) -> bool {
         self.head.iter().zip(text).all(|(ours, theirs)| ours == theirs)
     }
 
+    /// Whether this text may start with the text of `other`, going by their lengths and first
+    /// bytes.
     pub fn may_include(&self, other: &Self) -> bool {
         self.len >= other.len && self.starts_like(&other.head)
     }
@@ -54,7 +57,8 @@ impl Edges {
         let mut has = |offset, bytes| {
             file.seek(SeekFrom::Start(offset)).is_ok() && comes_next(&mut file, bytes)
         };
-        // A network mount may cache an old length, so only the bytes can show that the text is gone.
+        // A network mount may cache an old length, so only the bytes can show that the text is
+        // gone.
         let len = len.max(self.len);
         Change::between(self.len, len, || has(0, &self.head) && has(self.tail_offset(), &self.tail))
     }
@@ -72,14 +76,15 @@ impl Edges {
     }
 }
 
-/// The file may have been compressed or encoded in any way.
+/// The file at the path is decoded first, so a log is still recognised after it was compressed.
 impl Proof for Edges {
     fn compare(&self, path: &Path) -> io::Result<Change<'static>> {
         let mut text = match open::file(path)? {
             Opened::Large(file, _) => return Ok(self.change_in(&file)),
             opened => opened.into_text()?,
         };
-        // UTF-16 that was cut within a character ended in a stand-in for it.
+        // UTF-16 that was cut within a character was decoded with U+FFFD at its end, which the
+        // longer file lacks.
         let tail = self.tail.strip_suffix("\u{fffd}".as_bytes()).unwrap_or(&self.tail);
         io::copy(&mut (&mut text).take(self.tail_offset()), &mut io::sink())?;
         if !comes_next(&mut text, tail) {

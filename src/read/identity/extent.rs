@@ -1,4 +1,4 @@
-//! A checkpoint that can be stored: the length and the hash of the bytes that were read.
+//! A ledger's proof: the length and the SHA-256 of the bytes that were read.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -11,10 +11,10 @@ use sha2::digest::common::hazmat::SerializableState;
 use sha2::{Digest, Sha256};
 
 use super::change::{Change, Proof};
+use crate::read::file_range::FileRange;
 use crate::read::open;
-use crate::read::slice::Slice;
 
-/// The first `bytes` of a capture, as they lie on disk.
+/// The length and hash of the first `bytes` of a capture, as they lie on disk. Ledgers store this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub bytes: u64,
@@ -76,17 +76,19 @@ impl Prefixes {
     }
 }
 
-/// Hashes a capture, and notes the hash of its first bytes at each of some lengths.
+/// Hashes a capture, and notes the hash so far at certain lengths, called marks. A ledger sets a
+/// mark at the length of each stored reading, to learn whether the capture starts with it.
 #[derive(Debug, Default)]
 pub struct Hasher {
     sha256: Sha256,
     bytes: u64,
+    /// The marks that have not been reached yet.
     marks: BTreeSet<u64>,
     prefixes: Vec<Extent>,
 }
 
-/// A hash that can go on in another process. It stands at the end of a block of SHA-256, where
-/// none of the hashed bytes wait in its buffer.
+/// The state of a hash, from which another process can go on. It is taken at the end of a 64-byte
+/// block, when the hasher's buffer holds none of the file's bytes.
 #[derive(Serialize, Deserialize)]
 pub struct HashState {
     bytes: u64,
@@ -94,10 +96,10 @@ pub struct HashState {
 }
 
 impl Hasher {
-    /// Hashes the first `len` bytes of `file`, starting `from` the state of an earlier hash. `marks`
-    /// that lie before that state are passed over. Also returns a state for the next time, which
-    /// covers at most `resumable_len` bytes.
-    pub fn go_on(
+    /// Hashes the first `len` bytes of `file`, starting `from` the state of an earlier hash.
+    /// `marks` that lie before that state are passed over. Also returns a state for the next time,
+    /// which covers at most `resumable_len` bytes.
+    pub fn resume(
         from: Option<&HashState>,
         marks: &[u64],
         file: &File,
@@ -112,7 +114,7 @@ impl Hasher {
         let marks = marks.iter().copied().filter(|&mark| mark >= bytes).collect();
         let mut hasher = Self { sha256, bytes, marks, prefixes: Vec::new() };
         let hash_to = |hasher: &mut Self, end| {
-            let slice = Slice { file, range: hasher.bytes..end };
+            let slice = FileRange { file, range: hasher.bytes..end };
             io::copy(&mut io::BufReader::with_capacity(64 * 1024, slice), hasher)
         };
         hash_to(&mut hasher, resumable_len - resumable_len % BLOCK_BYTES)?;
@@ -123,7 +125,7 @@ impl Hasher {
 
     pub fn with_marks(marks: impl IntoIterator<Item = u64>) -> Self {
         let mut hasher = Self { marks: marks.into_iter().collect(), ..Self::default() };
-        // The empty prefix is there before any byte is.
+        // A mark at length 0 is reached before any byte comes.
         hasher.update(&[]);
         hasher
     }
@@ -146,12 +148,12 @@ impl Hasher {
         self.bytes += bytes.len() as u64;
     }
 
-    /// All the bytes so far.
+    /// The extent of all the bytes so far.
     pub fn extent(&self) -> Extent {
         Extent { bytes: self.bytes, sha256: hex::encode(self.sha256.clone().finalize()) }
     }
 
-    /// The bytes up to each mark that was reached.
+    /// The extent at each mark that was reached.
     pub fn prefixes(&self) -> &[Extent] {
         &self.prefixes
     }
@@ -168,7 +170,7 @@ impl Write for Hasher {
     }
 }
 
-/// What the file at `path` now starts with, at each of `lengths` that it has.
+/// Hashes the file at `path`, and returns its extent at each of `lengths` that it reaches.
 fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let mut hasher = Hasher::with_marks(lengths.iter().copied());
     let longest = lengths.iter().copied().max().unwrap_or(0);
@@ -176,26 +178,27 @@ fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     Ok(hasher.prefixes)
 }
 
-/// What `whole` starts with at each of `lengths`, both as it lies on disk and as text. There is
-/// nothing if the file at `path` no longer has it.
+/// The extents at `lengths` of the file at `path`, both as it lies on disk and decompressed.
+/// Returns none if the file no longer starts with `whole`.
 fn raw_and_text_prefixes(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let hasher = || Hasher::with_marks(lengths.iter().copied());
-    let (mut tap, mut text) = (Tap::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
-    let decoded = open::bytes(tap.clone())?;
+    let (mut hashing, mut text) =
+        (HashingReader::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
+    let decoded = open::bytes(hashing.clone())?;
     if decoded.is_compressed {
-        // What comes before any damage still counts.
+        // If the compressed data breaks off, the prefixes before the break are still valid.
         let _ = io::copy(&mut decoded.take(lengths.iter().copied().max().unwrap_or(0)), &mut text);
     }
-    io::copy(&mut tap, &mut io::sink())?;
-    let raw = tap.into_hasher();
+    io::copy(&mut hashing, &mut io::sink())?;
+    let raw = hashing.into_hasher();
     Ok(if raw.extent() == *whole { [raw.prefixes, text.prefixes].concat() } else { Vec::new() })
 }
 
-/// A reader that hashes what passes through it. A clone keeps the hash in reach after a decoder
-/// has consumed the reader.
-pub struct Tap<R>(Arc<Mutex<(R, Hasher)>>);
+/// A reader that hashes every byte read through it. Clones share the hash, so the caller can still
+/// get it after a decompressor has taken ownership of the reader.
+pub struct HashingReader<R>(Arc<Mutex<(R, Hasher)>>);
 
-impl<R> Tap<R> {
+impl<R> HashingReader<R> {
     pub fn new(source: R, hasher: Hasher) -> Self {
         Self(Arc::new(Mutex::new((source, hasher))))
     }
@@ -209,13 +212,13 @@ impl<R> Tap<R> {
     }
 }
 
-impl<R> Clone for Tap<R> {
+impl<R> Clone for HashingReader<R> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<R: Read> Read for Tap<R> {
+impl<R: Read> Read for HashingReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (source, hasher) = &mut *self.lock();
         let count = source.read(buffer)?;

@@ -1,7 +1,8 @@
 //! Says whether a file is the same as when it was read, or has grown, moved or been replaced.
 //!
 //! An inode cannot say that: a rewrite keeps the inode and changes the text, and compression does
-//! the reverse. So each user keeps a proof of the bytes that it read, and gets a [`Change`] from it.
+//! the reverse. So each user keeps a proof of the bytes that it read, and gets a [`Change`] from
+//! it.
 //!
 //! | Proof | User | Why that one |
 //! |---|---|---|
@@ -19,7 +20,7 @@ mod stamp;
 
 pub use self::change::{Change, Proof};
 pub use self::edges::Edges;
-pub use self::extent::{Extent, HashState, Hasher, Prefixes, Tap};
+pub use self::extent::{Extent, HashState, Hasher, HashingReader, Prefixes};
 pub use self::snapshot::{Checksum, Snapshot};
 pub use self::stamp::Stamp;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::Change;
 use super::stamp::Stamp;
-use crate::read::slice::Slice;
+use crate::read::file_range::FileRange;
 
 /// What a capture's files were like when they were read.
 #[derive(Default, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ pub struct Checksum {
 impl Checksum {
     /// Whether `file` still starts with the bytes of this checksum.
     pub fn matches(self, file: &File) -> bool {
-        let mut bytes = BufReader::with_capacity(128 << 10, Slice { file, range: 0..self.len });
+        let mut bytes = BufReader::with_capacity(128 << 10, FileRange { file, range: 0..self.len });
         let mut hasher = crc32fast::Hasher::new();
         loop {
             let count = match bytes.fill_buf() {

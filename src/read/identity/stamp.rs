@@ -1,4 +1,4 @@
-//! What the file system says about a file, which changes whenever its bytes do.
+//! A file's metadata, which changes whenever its bytes do.
 
 use std::fmt;
 use std::fs::{File, Metadata};
@@ -9,21 +9,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::read::store;
 
-/// A file's size, inode and times. Ledgers store its text.
+/// A file's size, inode and times. Ledgers store a stamp as the text that `Display` gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub len: u64,
     inode: u64,
-    /// A new file may be given the inode of one that was just deleted.
+    /// The time of creation, which tells a new file from a deleted one whose inode it was given.
     created: Option<SystemTime>,
-    /// This time can be set, as restoring a backup does.
+    /// The modification time. Any program can set it, as restoring a backup does.
     pub modified: SystemTime,
-    /// This one cannot. It also moves when the file is copied, renamed or given other permissions.
+    /// The change time, which no program can set. It also moves when the file is copied, renamed or
+    /// given other permissions.
     pub changed: SystemTime,
 }
 
 impl Stamp {
-    /// There is none unless `path` leads to a regular file.
+    /// The stamp of the regular file at `path`, or `None` for anything else.
     pub fn of(path: &Path) -> Option<Self> {
         Self::new(&path.metadata().ok()?)
     }
@@ -46,16 +47,17 @@ impl Stamp {
         Some(Self { len: file.len(), inode, created, modified, changed })
     }
 
-    /// The stamps of a capture's files: one, or all of a store's.
+    /// The stamps of a capture's files. A log has one file, and a store may have several.
     pub fn of_capture(path: &Path) -> Option<Vec<Self>> {
-        // Most files say by their name that they are no store, which saves looking beside each.
+        // A name such as `rollout-….jsonl` shows that the file is no store, which saves looking for
+        // a `-wal` file beside it.
         if store::text_format_by_name(path).is_some() {
             return Some(vec![Self::of(path)?]);
         }
         store::files(path).iter().map(|file| Self::of(file)).collect()
     }
 
-    /// The same, unless the capture is a folder.
+    /// Like [`of_capture`](Self::of_capture), but returns `None` for a store that is a folder.
     pub fn of_one_capture(path: &Path) -> Option<Vec<Self>> {
         let own = Self::of(path)?;
         store::text_format_by_name(path).map(|_| vec![own]).or_else(|| Self::of_capture(path))

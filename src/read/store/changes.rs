@@ -1,7 +1,7 @@
-//! Reads what has changed in a database, at a cost that does not depend on its history.
+//! Reads what has changed in a database, at a cost that does not grow with the database.
 //!
-//! New rows are at the end of their tables. Rows are also updated in place, but only those of a
-//! session's latest response, so that is all that is compared and read again.
+//! New rows are at the end of their tables. An agent also updates rows in place, but only those of
+//! a session's latest response, so only those rows are compared and read again.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
@@ -9,87 +9,93 @@ use std::path::Path;
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::choice::Choice;
-use super::sqlite::{Access, Layout, Stop, feed_sessions, with_snapshot};
+use super::choice::SessionChoice;
+use super::sqlite::{Access, DatabaseError, Layout, feed_sessions, with_snapshot};
 use crate::runtimes::Schema;
 use crate::{Capture, Error, Origin};
 
-/// How many of a table's last rows are remembered. A revert deletes rows and SQLite then reuses
-/// their `rowid`s, so one number would not do.
-const LANDMARKS: usize = 64;
+/// How many ids of a table's last rows are remembered. Undoing a turn deletes rows, and SQLite then
+/// reuses their `rowid`s, so the highest `rowid` alone would miss new rows.
+const REMEMBERED_ROWS: usize = 64;
 /// How many of the sessions that changed last are checked for updates in place.
 const RECENT_SESSIONS: usize = 64;
 
 /// The ids of the last rows of each table.
-type Landmarks = Vec<Vec<String>>;
+type LastRowIds = Vec<Vec<String>>;
 
 /// How far a database has been read.
 #[derive(Default)]
 pub struct Cursor {
-    /// By each schema's first table. An upgrade adds a schema while we watch.
+    /// A cursor for each schema, under the name of its first table. An upgrade of the agent may add
+    /// a schema while it is followed.
     schemas: HashMap<&'static str, SchemaCursor>,
 }
 
+/// How far the tables of one schema have been read.
 #[derive(Clone, Default)]
 struct SchemaCursor {
-    /// `None` until the tables have been looked at.
-    landmarks: Option<Landmarks>,
+    /// The ids of each table's last rows. This is `None` before the first reading.
+    last_rows: Option<LastRowIds>,
     sessions: HashMap<String, Position>,
-    /// The oldest comes first.
+    /// The sessions that changed last, oldest first.
     recent: Vec<String>,
 }
 
-/// Where a session's latest response starts, and what its rows from there on looked like.
+/// The creation time of a session's latest response, and a summary of its rows from then on. A
+/// different summary means that the session has changed.
 #[derive(Clone, Copy, PartialEq)]
 struct Position {
     from: i64,
     stamp: [f64; 4],
 }
 
-/// How a schema's cursor moves once its changes are read.
-struct Move {
-    landmarks: Option<Landmarks>,
+/// The update to a schema's cursor, which is applied only once the whole reading has succeeded.
+struct CursorUpdate {
+    last_rows: Option<LastRowIds>,
     positions: Vec<(String, Position)>,
 }
 
 impl Cursor {
-    /// A cursor past the rows that are there now. It starts at the beginning if there are none.
+    /// A cursor past the rows that are there now. If the database cannot be read, the cursor is at
+    /// its beginning.
     pub fn at_end(path: &Path) -> Self {
-        let schemas = consistently(path, |snapshot, layout| {
+        let schemas = with_stable_snapshot(path, |snapshot, layout| {
             let at_end = |schema: &&Schema| {
-                let landmarks = Some(SchemaCursor::default().new_rows(snapshot, schema)?.0);
-                Ok((schema.tables[0], SchemaCursor { landmarks, ..SchemaCursor::default() }))
+                let last_rows = Some(SchemaCursor::default().new_rows(snapshot, schema)?.0);
+                Ok((schema.tables[0], SchemaCursor { last_rows, ..SchemaCursor::default() }))
             };
             layout.schemas.iter().map(at_end).collect()
         });
         Self { schemas: schemas.unwrap_or_default() }
     }
 
-    /// Feeds what has changed to a capture from `start`. After an error, the cursor is where it was.
+    /// Feeds the changed rows to a capture that `start` makes. After an error, the cursor is
+    /// unchanged.
     pub fn advance(
         &mut self,
         path: &Path,
         origin: &Origin,
-        choice: Choice<'_>,
+        choice: SessionChoice<'_>,
         start: impl Fn() -> Capture,
     ) -> Result<Capture, Error> {
         let unread = SchemaCursor::default();
-        let read = consistently(path, |snapshot, layout| {
+        let read = with_stable_snapshot(path, |snapshot, layout| {
             let (mut capture, mut moves) = (start(), Vec::new());
             for schema in &layout.schemas {
                 let cursor = self.schemas.get(schema.tables[0]).unwrap_or(&unread);
                 moves
                     .push((schema.tables[0], cursor.feed(snapshot, schema, choice, &mut capture)?));
             }
-            // That may take a pass over a whole table, so it is left for the last look.
+            // The search for unknown usage may scan a whole table, so only the last reading does
+            // it.
             let is_unknown =
-                matches!(choice, Choice::Known) && layout.has_unknown_usage(snapshot)?;
+                matches!(choice, SessionChoice::Known) && layout.has_unknown_usage(snapshot)?;
             if is_unknown {
                 capture.mark_unknown_usage();
             }
             Ok((capture, moves))
         });
-        let (capture, moves) = read.map_err(|stop| stop.explain(origin))?;
+        let (capture, moves) = read.map_err(|stop| stop.into_error(origin))?;
         moves
             .into_iter()
             .for_each(|(table, moved)| self.schemas.entry(table).or_default().apply(moved));
@@ -102,10 +108,10 @@ impl SchemaCursor {
         &self,
         snapshot: &Connection,
         schema: &Schema,
-        choice: Choice<'_>,
+        choice: SessionChoice<'_>,
         capture: &mut Capture,
-    ) -> Result<Move, Stop> {
-        let (landmarks, candidates) = self.candidates(snapshot, schema, choice)?;
+    ) -> Result<CursorUpdate, DatabaseError> {
+        let (last_rows, candidates) = self.candidates(snapshot, schema, choice)?;
         let (mut chosen, mut positions) = (Vec::new(), Vec::new());
         for session in candidates {
             let known = self.sessions.get(&session).copied();
@@ -123,11 +129,11 @@ impl SchemaCursor {
         if !chosen.is_empty() {
             feed_sessions(snapshot, schema, chosen.into_iter(), capture)?;
         }
-        Ok(Move { landmarks, positions })
+        Ok(CursorUpdate { last_rows, positions })
     }
 
-    fn apply(&mut self, Move { landmarks, mut positions }: Move) {
-        self.landmarks = landmarks;
+    fn apply(&mut self, CursorUpdate { last_rows, mut positions }: CursorUpdate) {
+        self.last_rows = last_rows;
         positions.sort_by_key(|(_, position)| position.from);
         for (session, position) in positions {
             self.recent.retain(|other| *other != session);
@@ -137,13 +143,15 @@ impl SchemaCursor {
         }
     }
 
+    /// The sessions that may have changed under this `choice`, with the new ids of each table's
+    /// last rows.
     fn candidates(
         &self,
         snapshot: &Connection,
         schema: &Schema,
-        choice: Choice<'_>,
-    ) -> rusqlite::Result<(Option<Landmarks>, BTreeSet<String>)> {
-        if let Choice::Families(roots) = choice {
+        choice: SessionChoice<'_>,
+    ) -> rusqlite::Result<(Option<LastRowIds>, BTreeSet<String>)> {
+        if let SessionChoice::Families(roots) = choice {
             let (mut family, mut sessions) = (snapshot.prepare(schema.family)?, BTreeSet::new());
             for root in roots {
                 for session in family.query_map([root], |row| row.get(0))? {
@@ -152,44 +160,45 @@ impl SchemaCursor {
             }
             return Ok((None, sessions));
         }
-        let (landmarks, mut sessions) = self.new_rows(snapshot, schema)?;
-        if self.landmarks.is_none() {
+        let (last_rows, mut sessions) = self.new_rows(snapshot, schema)?;
+        if self.last_rows.is_none() {
             let mut all = snapshot.prepare(schema.sessions)?;
             sessions = all.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        } else if matches!(choice, Choice::Known) {
+        } else if matches!(choice, SessionChoice::Known) {
             sessions.extend(self.sessions.keys().cloned());
         } else {
             sessions.extend(self.recent.iter().cloned());
         }
-        Ok((Some(landmarks), sessions))
+        Ok((Some(last_rows), sessions))
     }
 
-    /// The next landmarks, and the sessions of the rows that came after the present ones.
+    /// Returns the ids of each table's last rows, and the sessions of the rows that are newer than
+    /// the remembered ones.
     fn new_rows(
         &self,
         snapshot: &Connection,
         schema: &Schema,
-    ) -> rusqlite::Result<(Landmarks, BTreeSet<String>)> {
-        let (mut landmarks, mut sessions) =
+    ) -> rusqlite::Result<(LastRowIds, BTreeSet<String>)> {
+        let (mut last_rows, mut sessions) =
             (vec![Vec::new(); schema.newest_rows.len()], BTreeSet::new());
         for (table, query) in schema.newest_rows.iter().enumerate() {
             let mut query = snapshot.prepare(query)?;
             let mut rows = query.query([])?;
-            let mut known = self.landmarks.as_ref().map(|known| &known[table]);
+            let mut known = self.last_rows.as_ref().map(|known| &known[table]);
             while let Some(row) = rows.next()? {
                 let id: String = row.get(0)?;
                 known = known.filter(|known| !known.contains(&id));
                 if known.is_some() {
                     sessions.insert(row.get(1)?);
                 }
-                if landmarks[table].len() < LANDMARKS {
-                    landmarks[table].push(id);
+                if last_rows[table].len() < REMEMBERED_ROWS {
+                    last_rows[table].push(id);
                 } else if known.is_none() {
                     break;
                 }
             }
         }
-        Ok((landmarks, sessions))
+        Ok((last_rows, sessions))
     }
 }
 
@@ -205,14 +214,15 @@ fn position(
     Ok(Position { from, stamp })
 }
 
-/// The top-level sessions that were given a prompt which `matches`, at `since` or later.
+/// The top-level sessions that were given a prompt which satisfies `matches`, at the time `since`
+/// or later.
 pub fn prompted(
     path: &Path,
     origin: &Origin,
     since: i64,
     matches: impl Fn(&str) -> bool,
 ) -> Result<HashSet<String>, Error> {
-    let found = consistently(path, |snapshot, layout| {
+    let found = with_stable_snapshot(path, |snapshot, layout| {
         let mut sessions = HashSet::new();
         for schema in &layout.schemas {
             let mut prompts = snapshot.prepare(schema.prompts)?;
@@ -225,14 +235,15 @@ pub fn prompted(
         }
         Ok(sessions)
     });
-    found.map_err(|stop| stop.explain(origin))
+    found.map_err(|stop| stop.into_error(origin))
 }
 
-/// Runs `work` again if the agent started while it read without locks.
-fn consistently<T>(
+/// Runs `work` on a snapshot of the database. A database that no agent has open is read without
+/// locks, so `work` runs again if an agent wrote to it in the meantime.
+fn with_stable_snapshot<T>(
     path: &Path,
-    work: impl Fn(&Connection, &Layout) -> Result<T, Stop>,
-) -> Result<T, Stop> {
+    work: impl Fn(&Connection, &Layout) -> Result<T, DatabaseError>,
+) -> Result<T, DatabaseError> {
     let modified = || fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
     let (before, access) = (modified(), Access::of(path));
     let outcome = with_snapshot(path, access, &work);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-/// Which sessions to look at.
+/// Which sessions of a store are checked for changes.
 #[derive(Clone, Copy)]
-pub enum Choice<'a> {
-    /// Those that are new or have grown, and those that changed last.
+pub enum SessionChoice<'a> {
+    /// The sessions that are new or have grown, and the few that changed last.
     Recent,
-    /// Those that are new or have grown, and all that were ever read.
+    /// The sessions that are new or have grown, and all that were ever read. The last reading uses
+    /// this.
     Known,
-    /// These, and their sub-agents at any depth.
+    /// These sessions, and their sub-agents at any depth. A supervised run uses this.
     Families(&'a BTreeSet<String>),
 }

@@ -1,4 +1,4 @@
-//! Captures that are no stream of bytes: the stores in which a runtime keeps its sessions.
+//! Reads the stores in which a runtime keeps its sessions: a database, or a tree of JSON files.
 //!
 //! Callers know a store only by its path and through this module. They never assume that it is
 //! SQLite, or one file.
@@ -13,10 +13,10 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use self::choice::Choice;
+pub use self::choice::SessionChoice;
 use self::sqlite::{DATABASE, SIDE_FILES};
 pub use self::sqlite::{has_irregular_side_file, side_file};
-use self::tree::Folder;
+use self::tree::TreeFolder;
 use crate::runtimes::{Container, Tree};
 use crate::{Capture, Error, Filter, Format, Options, Origin, State};
 
@@ -36,12 +36,12 @@ pub fn has_store_magic(magic: &[u8]) -> bool {
     magic == b"SQLite f"
 }
 
-/// Whether a runtime gives its store this name.
+/// Whether `path` has the name that a runtime gives its store, such as `opencode.db`.
 pub fn has_store_name(path: &Path) -> bool {
     Format::by_name(path).is_some_and(is_store_format)
 }
 
-/// The format that the name of `path` stands for, unless that is a store's.
+/// The format that the name of `path` implies, unless that format is a store's.
 pub fn text_format_by_name(path: &Path) -> Option<Format> {
     Format::by_name(path).filter(|&format| !is_store_format(format))
 }
@@ -57,12 +57,13 @@ pub fn looks_like_store(path: &Path) -> bool {
         && !["sha256", "md5", "lock", "json", "txt", "log"].into_iter().any(has_extension)
 }
 
-/// The store of which the file at `path` is a part, going by its name.
+/// The store to which the file at `path` belongs, going by its name. For `opencode.db-wal` that is
+/// `opencode.db`.
 pub fn owner(path: &Path) -> Option<PathBuf> {
     if let Some(name) = path.file_name()?.to_str()?.strip_suffix("-wal") {
         return Some(path.with_file_name(name));
     }
-    // A file of a tree is in the folder of its parent, within the folder of its level.
+    // A file of a tree lies at `ROOT/LEVEL/PARENT/FILE`, so its level is at most two folders up.
     let is_level = |folder: &&Path| {
         trees().flat_map(|(_, spec)| spec.levels).any(|level| folder.ends_with(level))
     };
@@ -75,7 +76,8 @@ pub fn owner(path: &Path) -> Option<PathBuf> {
     root.map(Path::to_owned)
 }
 
-/// The regular files that hold the store's content, in a fixed order. It changes only if they do.
+/// The regular files that hold the store's content, in a fixed order. The content changes only if
+/// one of them does.
 pub fn files(path: &Path) -> Vec<PathBuf> {
     if let Some((_, tree)) = tree(path) {
         return tree.files().unwrap_or_default();
@@ -96,9 +98,11 @@ fn trees() -> impl Iterator<Item = (Format, &'static Tree)> {
     })
 }
 
-/// The tree at `root`, if that is one.
-fn tree(root: &Path) -> Option<(Format, Folder<'_>)> {
-    trees().map(|(format, spec)| (format, Folder { root, spec })).find(|(_, tree)| tree.is_one())
+/// The tree at `root` with its format, if the folder is laid out like one.
+fn tree(root: &Path) -> Option<(Format, TreeFolder<'_>)> {
+    trees()
+        .map(|(format, spec)| (format, TreeFolder { root, spec }))
+        .find(|(_, tree)| tree.matches_spec())
 }
 
 /// Whether captures of this format are stores.
@@ -106,7 +110,7 @@ pub fn is_store_format(format: Format) -> bool {
     matches!(format.spec().container, Container::Database(_) | Container::Tree(_))
 }
 
-/// A capture that has been fed the whole store.
+/// Starts a capture, and feeds it the whole store.
 pub fn read(
     path: &Path,
     origin: &Origin,
@@ -138,13 +142,13 @@ impl Cursor {
         }
     }
 
-    /// The facts of what has changed, if anything has.
+    /// Reads the sessions that have changed and returns their facts, or `None` if there are none.
     pub fn advance(
         &mut self,
         path: &Path,
         origin: &Origin,
         options: &Options,
-        choice: Choice<'_>,
+        choice: SessionChoice<'_>,
     ) -> Result<Option<State>, Error> {
         let start = || start(path, origin, options);
         let capture = match tree(path) {
@@ -164,8 +168,9 @@ impl Cursor {
     }
 }
 
-/// The top-level sessions that were given a prompt which `matches`, at `since` or later. Only the
-/// releases that keep a database have a client that may print nothing.
+/// The top-level sessions that were given a prompt which satisfies `matches`, at the time `since`
+/// or later. A tree gives none, since only the releases with a database have a client that may
+/// print nothing.
 pub fn prompted(
     path: &Path,
     origin: &Origin,
@@ -175,7 +180,7 @@ pub fn prompted(
     if path.is_dir() { Ok(HashSet::new()) } else { changes::prompted(path, origin, since, matches) }
 }
 
-/// A capture that takes a store's rows as events.
+/// Starts a capture that takes a store's rows as events.
 fn start(path: &Path, origin: &Origin, options: &Options) -> Capture {
     let options = Options { format: Some(format(path)), pointer: None, ..options.clone() };
     Capture::new(origin.clone(), &options)

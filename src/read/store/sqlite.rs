@@ -14,10 +14,10 @@ use crate::read::driver::feed::unreadable;
 use crate::runtimes::{Container, Database, Schema};
 use crate::{Capture, Code, Error, Format, Origin};
 
-/// What SQLite adds to a database's name for the files that it keeps beside it.
+/// The suffixes of the side files that SQLite keeps beside a database.
 pub const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
-/// The format that is a database.
+/// The one format that is a database, with its spec.
 pub const DATABASE: (Format, &Database) = {
     let mut at = 0;
     loop {
@@ -28,8 +28,9 @@ pub const DATABASE: (Format, &Database) = {
     }
 };
 
+/// Why a database could not be read to its end.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
+pub enum DatabaseError {
     #[error(transparent)]
     Database(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -40,8 +41,9 @@ pub enum Stop {
     IrregularSideFile,
 }
 
-impl Stop {
-    pub fn explain(self, origin: &Origin) -> Error {
+impl DatabaseError {
+    /// The error to report for the capture `origin`.
+    pub fn into_error(self, origin: &Origin) -> Error {
         match self {
             Self::Capture(error) => error,
             Self::IrregularSideFile => unreadable(origin, &self),
@@ -53,7 +55,8 @@ impl Stop {
                 Error { has_remedy: true, ..unreadable(origin, &reason) }
             }
             Self::Database(error) => {
-                // SQLite's own message may quote the schema.
+                // SQLite's own message may quote the schema, so only the text of its error code is
+                // used.
                 let reason =
                     error.sqlite_error().map_or("an unexpected schema".into(), ToString::to_string);
                 unreadable(origin, &format!("SQLite: {reason}"))
@@ -62,8 +65,8 @@ impl Stop {
     }
 }
 
-/// Feeds every session to a capture from `start`. The line
-/// that it cites for a row is the row's `rowid`.
+/// Feeds every session to a capture that `start` makes. A row is cited with its `rowid` as the
+/// line. Unless the reading is `strict`, damage after the first event is a gap.
 pub fn read(
     path: &Path,
     origin: &Origin,
@@ -75,17 +78,17 @@ pub fn read(
     let access = Access::of(path);
     let mut outcome = feed(path, access, &mut capture);
     if access != Access::Shared && modified() != before {
-        // The agent started while we read without locks.
+        // The agent started while we read without locks, so the rows may be inconsistent.
         capture = start();
         outcome = feed(path, Access::Shared, &mut capture);
     }
     match outcome {
         Ok(()) => Ok(capture),
-        Err(Stop::Database(_)) if !strict && capture.source().events > 0 => {
+        Err(DatabaseError::Database(_)) if !strict && capture.source().events > 0 => {
             capture.mark_incomplete();
             Ok(capture)
         }
-        Err(stop) => Err(stop.explain(origin)),
+        Err(stop) => Err(stop.into_error(origin)),
     }
 }
 
@@ -96,7 +99,8 @@ pub fn side_file(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// Whether something like a pipe, which would block SQLite for ever, has a side file's name.
+/// Whether a side file of the database is not a regular file. A pipe under such a name would block
+/// SQLite for ever.
 pub fn has_irregular_side_file(path: &Path) -> bool {
     let is_irregular =
         |suffix| side_file(path, suffix).metadata().is_ok_and(|file| !file.is_file());
@@ -106,12 +110,14 @@ pub fn has_irregular_side_file(path: &Path) -> bool {
 /// How to open the database without writing anything, even in a read-only folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// A writer may be there. Take part in SQLite's locking.
+    /// An agent may have the database open, so we take part in SQLite's locking.
     Shared,
-    /// A write-ahead log is there without its index, so nobody has it open. Index it in memory.
+    /// A write-ahead log exists without its index, so no process has the database open. The log is
+    /// indexed in memory.
     OrphanedLog,
-    /// There is no log. A normal open of a database in WAL mode would create one.
-    Quiet,
+    /// There is no log, so the database is opened as immutable. A normal open in WAL mode would
+    /// create a log.
+    NoLog,
 }
 
 impl Access {
@@ -120,7 +126,7 @@ impl Access {
         let has = |suffix| side_file(path, suffix).is_file();
         match (has("-wal"), has("-shm")) {
             (true, false) => Self::OrphanedLog,
-            (false, _) if !has("-journal") => Self::Quiet,
+            (false, _) if !has("-journal") => Self::NoLog,
             _ => Self::Shared,
         }
     }
@@ -134,7 +140,7 @@ impl Access {
             Self::Shared => "",
             Self::OrphanedLog if cfg!(windows) => "?vfs=win32-none",
             Self::OrphanedLog => "?vfs=unix-none",
-            Self::Quiet => "?immutable=1",
+            Self::NoLog => "?immutable=1",
         });
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
             | OpenFlags::SQLITE_OPEN_URI
@@ -156,14 +162,14 @@ impl Access {
 pub fn with_snapshot<T>(
     path: &Path,
     access: Access,
-    work: impl FnOnce(&Connection, &Layout) -> Result<T, Stop>,
-) -> Result<T, Stop> {
-    if access != Access::Quiet && has_irregular_side_file(path) {
-        return Err(Stop::IrregularSideFile);
+    work: impl FnOnce(&Connection, &Layout) -> Result<T, DatabaseError>,
+) -> Result<T, DatabaseError> {
+    if access != Access::NoLog && has_irregular_side_file(path) {
+        return Err(DatabaseError::IrregularSideFile);
     }
     let mut database = access.open(path)?;
     let snapshot = database.transaction()?;
-    let layout = Layout::of(&snapshot)?.ok_or(Stop::Foreign)?;
+    let layout = Layout::of(&snapshot)?.ok_or(DatabaseError::Foreign)?;
     work(&snapshot, &layout)
 }
 
@@ -186,8 +192,8 @@ impl Layout {
         Ok((!schemas.is_empty()).then_some(Self { spec, schemas }))
     }
 
-    /// Whether a table or a column that we do not know holds token counts, as one would to which a
-    /// later release had moved its usage.
+    /// Whether a table or a column that this release does not know holds token counts. That happens
+    /// when a later release of the agent moves its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
         let mut tables = snapshot.prepare(
             "SELECT name FROM sqlite_schema
@@ -208,7 +214,8 @@ impl Layout {
         Ok(false)
     }
 
-    /// In a table that we read, only a count that no query names is unknown.
+    /// Whether a column is unknown. In a table that is read, only a column that is named like a
+    /// count and that no query mentions is unknown.
     fn is_unknown(&self, table: &str, column: &str) -> bool {
         let Some(schema) = self.schemas.iter().find(|schema| schema.tables.contains(&table)) else {
             return true;
@@ -249,7 +256,7 @@ fn holds_counts(snapshot: &Connection, table: &str, column: &str) -> rusqlite::R
     snapshot.prepare(&holds)?.exists([])
 }
 
-fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Stop> {
+fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), DatabaseError> {
     with_snapshot(path, access, |snapshot, layout| {
         for schema in &layout.schemas {
             let mut sessions = snapshot.prepare(schema.sessions)?;
@@ -269,7 +276,7 @@ pub fn feed_sessions(
     schema: &Schema,
     chosen: impl Iterator<Item = rusqlite::Result<(String, i64)>>,
     capture: &mut Capture,
-) -> Result<(), Stop> {
+) -> Result<(), DatabaseError> {
     let mut queries = Vec::new();
     for events in schema.events {
         for &(table, column, query) in events.queries {
@@ -286,11 +293,11 @@ pub fn feed_sessions(
             let parameters: [&dyn ToSql; 2] = [&session, &from];
             let mut rows = query.query(&parameters[..query.parameter_count()])?;
             while let Some(row) = rows.next()? {
-                send(capture, row)?;
+                feed_row(capture, row)?;
                 if let Some(children) = children {
                     let mut rows = children.query([row.get::<_, String>(1)?])?;
                     while let Some(row) = rows.next()? {
-                        send(capture, row)?;
+                        feed_row(capture, row)?;
                     }
                 }
             }
@@ -300,7 +307,7 @@ pub fn feed_sessions(
 }
 
 /// Feeds the event of a row, whose columns [`Events`](crate::runtimes::Events) describes.
-fn send(capture: &mut Capture, row: &Row<'_>) -> Result<(), Stop> {
+fn feed_row(capture: &mut Capture, row: &Row<'_>) -> Result<(), DatabaseError> {
     let text = |column| row.get_ref(column).map(|value| value.as_bytes().unwrap_or_default());
     let members = text(3)?.trim_ascii_start().strip_prefix(b"{").unwrap_or_default();
     capture.number_next_line(row.get::<_, i64>(0)?.unsigned_abs());

@@ -1,4 +1,5 @@
-//! Reads a store that is a tree of JSON files: each session, then its messages, each with its parts.
+//! Reads a store that is a tree of JSON files: each session, then its messages, each with its
+//! parts.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
@@ -8,8 +9,8 @@ use std::time::SystemTime;
 
 use walkdir::WalkDir;
 
-use super::choice::Choice;
-use crate::read::driver::feed::{self, Stop};
+use super::choice::SessionChoice;
+use crate::read::driver::feed::{self, FeedError};
 use crate::read::encoding;
 use crate::runtimes::Tree;
 use crate::{Capture, Error, MAX_EVENT_BYTES};
@@ -19,7 +20,7 @@ const RECENT_SESSIONS: usize = 8;
 
 /// One tree on disk.
 #[derive(Clone, Copy)]
-pub struct Folder<'a> {
+pub struct TreeFolder<'a> {
     pub root: &'a Path,
     pub spec: &'static Tree,
 }
@@ -58,7 +59,7 @@ fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
     Some((file.len(), file.modified().ok()?))
 }
 
-/// Whether a file under `folder` has counts of tokens.
+/// Whether a file under `folder` has a key that ends in `tokens` or `Tokens`.
 fn holds_counts(folder: &Path) -> bool {
     let files =
         WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
@@ -70,9 +71,9 @@ fn holds_counts(folder: &Path) -> bool {
     })
 }
 
-impl Folder<'_> {
+impl TreeFolder<'_> {
     /// Whether the folder is laid out as its spec says.
-    pub fn is_one(self) -> bool {
+    pub fn matches_spec(self) -> bool {
         let Tree { name, levels, session_prefix, .. } = self.spec;
         let has_session = || {
             self.sessions()
@@ -93,7 +94,7 @@ impl Folder<'_> {
             .concat())
     }
 
-    /// The folder with the children of `file`, which is at `level`.
+    /// The folder with the children of `file`. Level 0 is a session, 1 a message and 2 a part.
     fn children(self, file: &Path, level: usize) -> Option<PathBuf> {
         Some(self.root.join(self.spec.levels.get(level + 1)?).join(id(file)))
     }
@@ -116,11 +117,14 @@ impl Folder<'_> {
         self.files_of(self.sessions()?)
     }
 
+    /// Feeds `capture` every session, and adds a gap if token counts lie in files that no session
+    /// leads to.
     pub fn feed_all(self, capture: &mut Capture) -> Result<(), Error> {
-        let mut work = || -> Result<(), Stop> {
+        let mut work = || -> Result<(), FeedError> {
             let files = self.files()?;
             feed_files(&files, capture)?;
-            // Usage whose session or message is gone cannot be placed, and may be a fork's copy.
+            // Usage whose session or message was deleted is not counted, since it may be a fork's
+            // copy. It is a gap instead.
             let reached: HashSet<_> = files.iter().filter_map(|file| file.parent()).collect();
             for level in &self.spec.levels[1..] {
                 let folders = entries(&self.root.join(level))?;
@@ -141,8 +145,9 @@ impl Folder<'_> {
     }
 }
 
-/// The line that a report cites is the number of a file in this order.
-fn feed_files(files: &[PathBuf], capture: &mut Capture) -> Result<(), Stop> {
+/// Feeds `files` to `capture`. A report cites a file by its position in this list, in place of a
+/// line.
+fn feed_files(files: &[PathBuf], capture: &mut Capture) -> Result<(), FeedError> {
     for (number, file) in (1..).zip(files) {
         let file = File::open(file)?;
         capture.begin_file(number);
@@ -155,35 +160,38 @@ fn feed_files(files: &[PathBuf], capture: &mut Capture) -> Result<(), Stop> {
     Ok(())
 }
 
+/// The length and modification time of each of some paths.
 type Stamps = Vec<Option<(u64, SystemTime)>>;
 
 /// How far a tree has been read. A session that has changed is read again as a whole.
 #[derive(Default)]
 pub struct Cursor {
-    /// The stamps of each session's own file and of its folder of messages, and of all its files.
+    /// For each session, its [`shallow_stamps`] and the stamps of all its files.
     sessions: HashMap<PathBuf, (Stamps, Stamps)>,
-    /// The oldest comes first.
+    /// The sessions that changed last, oldest first.
     recent: Vec<PathBuf>,
     /// The parent of each session, by their ids.
     parents: HashMap<String, Option<String>>,
 }
 
-fn outline(tree: Folder<'_>, session: &Path) -> Stamps {
+/// The stamps of a session's own file and of its folder of messages. They change when a message is
+/// added, but not when one is rewritten.
+fn shallow_stamps(tree: TreeFolder<'_>, session: &Path) -> Stamps {
     vec![stamp(session), tree.children(session, 0).as_deref().and_then(stamp)]
 }
 
 impl Cursor {
-    pub fn at_end(tree: Folder<'_>) -> Self {
+    pub fn at_end(tree: TreeFolder<'_>) -> Self {
         let sessions = tree.sessions().unwrap_or_default().into_iter();
         let sessions =
-            sessions.map(|session| (session.clone(), (outline(tree, &session), Vec::new())));
+            sessions.map(|session| (session.clone(), (shallow_stamps(tree, &session), Vec::new())));
         Self { sessions: sessions.collect(), ..Self::default() }
     }
 
     pub fn advance(
         &mut self,
-        tree: Folder<'_>,
-        choice: Choice<'_>,
+        tree: TreeFolder<'_>,
+        choice: SessionChoice<'_>,
         capture: &mut Capture,
     ) -> Result<(), Error> {
         self.try_advance(tree, choice, capture)
@@ -192,29 +200,30 @@ impl Cursor {
 
     fn try_advance(
         &mut self,
-        tree: Folder<'_>,
-        choice: Choice<'_>,
+        tree: TreeFolder<'_>,
+        choice: SessionChoice<'_>,
         capture: &mut Capture,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), FeedError> {
         let mut sessions = tree.sessions()?;
-        if let Choice::Families(roots) = choice {
+        if let SessionChoice::Families(roots) = choice {
             self.keep_families(&mut sessions, roots, tree.spec);
         }
         for session in sessions {
-            let (present, known) = (outline(tree, &session), self.sessions.get(&session));
+            let (present, known) = (shallow_stamps(tree, &session), self.sessions.get(&session));
             let is_watched = match choice {
-                Choice::Recent => self.recent.contains(&session),
-                Choice::Known => known.is_some_and(|(_, all)| !all.is_empty()),
-                Choice::Families(_) => true,
+                SessionChoice::Recent => self.recent.contains(&session),
+                SessionChoice::Known => known.is_some_and(|(_, all)| !all.is_empty()),
+                SessionChoice::Families(_) => true,
             };
-            if !is_watched && known.is_some_and(|(outline, _)| *outline == present) {
+            if !is_watched && known.is_some_and(|(shallow_stamps, _)| *shallow_stamps == present) {
                 continue;
             }
             let files = tree.files_of([session.clone()])?;
             let all: Stamps = files.iter().map(|file| stamp(file)).collect();
-            // A file that is being written again is empty for a moment.
-            let is_torn =
-                all.iter().flatten().any(|&(len, _)| len == 0) && !matches!(choice, Choice::Known);
+            // A file that the agent is rewriting is empty for a moment, so its session waits for
+            // the next reading.
+            let is_torn = all.iter().flatten().any(|&(len, _)| len == 0)
+                && !matches!(choice, SessionChoice::Known);
             if is_torn || known.is_some_and(|(_, known)| *known == all) {
                 continue;
             }
@@ -227,6 +236,7 @@ impl Cursor {
         Ok(())
     }
 
+    /// Keeps only those of `sessions` that are in `roots` or descend from one of them.
     fn keep_families(
         &mut self,
         sessions: &mut Vec<PathBuf>,

@@ -1,8 +1,9 @@
-//! The agent's process group: its output, its signals and its end.
+//! Runs the agent in a process group of its own, on Unix.
 //!
-//! Each of these has a thread of its own, so none of them waits for counting.
+//! Forwarding signals, waiting for the agent's exit and reading its stdout each have a thread, so
+//! none of them waits for the counting.
 
-mod guard;
+mod watchdog;
 
 mod strays;
 
@@ -24,24 +25,26 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::{Handle, Signals};
 
-use self::guard::Guard;
+use self::watchdog::Watchdog;
 
 use self::strays::Strays;
-use super::exit::{Exit, Fate};
+use super::exit::{AgentStatus, Exit};
 use super::launch::Launch;
 use super::output;
 use crate::follow::Error;
 use crate::follow::stream::Message;
 
+/// The signals that are sent on to the agent's process group.
 const FORWARDED: [i32; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT];
 
+/// A running agent.
 pub struct Agent {
     group: Pid,
-    fate: Arc<Fate>,
+    status: Arc<AgentStatus>,
     signals: Handle,
     strays: Strays,
-    _guard: Option<Guard>,
+    _watchdog: Option<Watchdog>,
 }
 
 impl Drop for Agent {
@@ -61,21 +64,30 @@ impl Agent {
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let mark = format!("TRUETALLY_RUN_{:016X}", RandomState::new().hash_one(()));
         let are_adopted = launch.forwards_signals && strays::adopt_orphans();
-        let mut guard = Guard::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
+        let mut watchdog = Watchdog::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
         let mut command = Command::new(launch.program);
         command.env(&mark, "1");
         let mut child =
             command.args(launch.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().cast_signed());
-        if let Some(Err(reason)) = guard.as_mut().map(|guard| guard.watch(group)) {
+        if let Some(Err(reason)) = watchdog.as_mut().map(|watchdog| watchdog.watch(group)) {
             notice(Error::Unguarded(reason));
         }
-        let strays =
-            Strays { agent: group, guard: guard.as_ref().map(Guard::id), mark, are_adopted };
-        let agent =
-            Self { group, fate: Arc::default(), signals: signals.handle(), strays, _guard: guard };
+        let strays = Strays {
+            agent: group,
+            watchdog: watchdog.as_ref().map(Watchdog::id),
+            mark,
+            are_adopted,
+        };
+        let agent = Self {
+            group,
+            status: Arc::default(),
+            signals: signals.handle(),
+            strays,
+            _watchdog: watchdog,
+        };
 
-        let (fate, strays) = (agent.fate.clone(), agent.strays.clone());
+        let (status, strays) = (agent.status.clone(), agent.strays.clone());
         thread::spawn(move || {
             for signal in signals.forever() {
                 if signal == SIGCHLD {
@@ -83,68 +95,75 @@ impl Agent {
                     continue;
                 }
                 let is_stop = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal);
-                fate.is_told_to_stop.fetch_or(is_stop, Ordering::SeqCst);
+                status.is_told_to_stop.fetch_or(is_stop, Ordering::SeqCst);
                 Signal::try_from(signal).into_iter().for_each(|signal| send(group, signal));
             }
         });
-        let (pipe, fate, sender) = (child.stdout.take(), agent.fate.clone(), launch.relay.clone());
+        let (pipe, status, sender) =
+            (child.stdout.take(), agent.status.clone(), launch.relay.clone());
         thread::spawn(move || {
-            fate.exit.get_or_init(|| wait(group, child));
+            status.exit.get_or_init(|| wait(group, child));
             sender.send(Message::Wake);
         });
-        output::start(pipe, stdout, launch.capture, agent.fate.clone(), launch.relay);
+        output::start(pipe, stdout, launch.capture, agent.status.clone(), launch.relay);
         Ok(agent)
     }
 
     /// How the agent's own process ended, if it has.
     pub fn exit(&self) -> Option<Exit> {
-        self.fate.exit.get().copied()
+        self.status.exit.get().copied()
     }
 
-    /// Whether a signal or a budget has asked it to end.
+    /// Whether a signal or a budget has asked the agent to end.
     pub fn was_told_to_stop(&self) -> bool {
-        self.fate.is_told_to_stop.load(Ordering::SeqCst)
+        self.status.is_told_to_stop.load(Ordering::SeqCst)
     }
 
-    /// Asks all its processes to end. Returns how many are outside its group.
+    /// Asks all the agent's processes to end. Returns how many of them had left its group.
     pub fn interrupt(&self) -> usize {
-        // A shell starts a background process with SIGINT ignored.
+        // Processes outside the group get SIGTERM, since a shell starts a background process with
+        // SIGINT ignored.
         self.stop(Signal::SIGINT, Signal::SIGTERM)
     }
 
+    /// Kills all the agent's processes.
     pub fn kill(&self) {
-        // A stray may start another between the search and the signal.
+        // A process outside the group may start another between the search and the signal, so this
+        // tries up to three times.
         let _ = (0..3).find(|_| self.stop(Signal::SIGKILL, Signal::SIGKILL) == 0);
     }
 
+    /// Sends one signal to the agent's group, and another to its processes outside the group.
+    /// Returns how many of those there were.
     fn stop(&self, for_group: Signal, for_strays: Signal) -> usize {
-        self.fate.is_told_to_stop.store(true, Ordering::SeqCst);
-        // Without adoption, the end of a parent would hide its children.
+        self.status.is_told_to_stop.store(true, Ordering::SeqCst);
+        // Unless this process adopts orphans, the end of a parent hides its children, so they are
+        // listed first.
         let before = (!self.strays.are_adopted).then(|| self.strays.find());
         send(self.group, for_group);
         let strays = before.unwrap_or_else(|| self.strays.find());
         strays.iter().filter(|&&stray| kill(stray, for_strays).is_ok()).count()
     }
 
-    /// How many of its processes are outside its group.
+    /// How many of the agent's processes are outside its group.
     pub fn strays(&self) -> usize {
         self.strays.find().len()
     }
 
-    /// Whether any of its processes is left.
+    /// Whether any of the agent's processes is still running.
     pub fn has_processes(&self) -> bool {
         killpg(self.group, None).is_ok() || self.strays() > 0
     }
 }
 
-/// Real-time signals have only numbers.
+/// The name of a signal, such as `SIGINT`. A real-time signal has only a number, as in `SIG34`.
 pub fn signal_name(number: i32) -> String {
     Signal::try_from(number).map_or(format!("SIG{number}"), |it| it.to_string())
 }
 
 /// Whether we run under `nohup`, whose protection the agent inherits only if we leave SIGHUP alone.
 ///
-/// Safe code can only learn that from Linux's `/proc`.
+/// Without unsafe code, only Linux's `/proc` can tell which signals are ignored.
 fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
@@ -153,16 +172,17 @@ fn ignores_hangups() -> bool {
 }
 
 fn send(group: Pid, signal: Signal) {
-    // It fails only if there is nobody left to signal.
+    // Sending fails only if the group has no process left.
     let _ = killpg(group, signal);
 }
 
-/// Waits for the agent to end, and meanwhile does for it what a shell does for a job.
+/// Waits for the agent to end. In the meantime this does a shell's job control: it gives the agent
+/// the terminal when needed, and stops this process when the agent is stopped by Ctrl-Z.
 ///
-/// The terminal is handed over only when the agent reaches for it, so that a pager further down
+/// The terminal is handed over only when the agent tries to use it, so that a pager further down
 /// the pipeline keeps it.
 fn wait(agent: Pid, mut child: Child) -> Exit {
-    // Taking the terminal back is done from the background, which would otherwise stop us.
+    // The terminal is taken back from the background, and SIGTTOU would stop us for that.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
     let terminal = File::open("/dev/tty").ok();
     let hand = |from, to| {
@@ -184,7 +204,8 @@ fn wait(agent: Pid, mut child: Child) -> Exit {
             }
             Ok(WaitStatus::Stopped(_, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
                 hand(agent, getpgrp());
-                // The SIGCONT that resumes us is forwarded.
+                // The SIGCONT that later resumes this process is forwarded, and so resumes the
+                // agent too.
                 let _ = raise(Signal::SIGSTOP);
             }
             Ok(_) | Err(Errno::EINTR) => {}
@@ -195,8 +216,8 @@ fn wait(agent: Pid, mut child: Child) -> Exit {
     exit
 }
 
-/// Looks at the agent's next status without taking it. `waitpid` would take this one and fail,
-/// since `nix` has no name for the signal.
+/// Whether the agent's next status is death by a real-time signal. This peeks at the status without
+/// consuming it. `waitpid` would consume it and then fail, since `nix` has no name for the signal.
 #[cfg(target_os = "linux")]
 fn ends_by_realtime_signal(agent: Pid) -> bool {
     use nix::sys::wait::{Id, waitid};

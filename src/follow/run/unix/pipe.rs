@@ -1,4 +1,4 @@
-//! Waiting for a pipe, for a limited time.
+//! Waits for a pipe with a timeout, on Unix.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -19,9 +19,9 @@ impl From<ChildStdout> for Pipe {
 }
 
 impl Pipe {
-    /// Whether a read would return at once, after at most `patience`.
-    pub fn wait(&mut self, patience: Duration) -> bool {
-        wait_for(self.0.as_fd(), PollFlags::POLLIN, patience)
+    /// Waits at most `timeout` for input. Returns whether a read would now return at once.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        wait_for(self.0.as_fd(), PollFlags::POLLIN, timeout)
     }
 }
 
@@ -31,15 +31,15 @@ impl Read for Pipe {
     }
 }
 
-/// Waits at most `patience` until `file` takes more bytes.
-pub fn wait_for_room(file: &File, patience: Duration) {
-    wait_for(file.as_fd(), PollFlags::POLLOUT, patience);
+/// Waits at most `timeout` until `file` takes more bytes.
+pub fn wait_for_room(file: &File, timeout: Duration) {
+    wait_for(file.as_fd(), PollFlags::POLLOUT, timeout);
 }
 
-fn wait_for(file: BorrowedFd<'_>, event: PollFlags, patience: Duration) -> bool {
-    let patience = patience.try_into().unwrap_or(PollTimeout::MAX);
+fn wait_for(file: BorrowedFd<'_>, event: PollFlags, timeout: Duration) -> bool {
+    let timeout = timeout.try_into().unwrap_or(PollTimeout::MAX);
     loop {
-        match poll(&mut [PollFd::new(file, event)], patience) {
+        match poll(&mut [PollFd::new(file, event)], timeout) {
             Err(Errno::EINTR) => {}
             polled => return polled != Ok(0),
         }

@@ -1,7 +1,8 @@
-//! The agent's processes that have left its process group, as `setsid` makes them do.
+//! Finds strays: the agent's processes that have left its process group, as `setsid` makes them do.
+//! A signal to the group misses them.
 //!
-//! They are found in Linux's `/proc`, by descent or by a mark in their environment. Other systems
-//! show none.
+//! Strays are found in Linux's `/proc`, by their ancestry or by a variable in their environment. On
+//! other systems none is found.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,14 +10,16 @@ use std::fs;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpid};
 
+/// What is needed to recognise one agent's processes.
 #[derive(Clone)]
 pub struct Strays {
     /// The agent's process, which leads its group.
     pub agent: Pid,
-    pub guard: Option<Pid>,
+    /// The watchdog shell, which is a child of this process but does not belong to the agent.
+    pub watchdog: Option<Pid>,
     /// The name of a variable that only this agent was given.
     pub mark: String,
-    /// Orphans become children of this process, and it has no children but the run's.
+    /// Orphans become children of this process, and all its children belong to the run.
     pub are_adopted: bool,
 }
 
@@ -24,14 +27,15 @@ struct Process {
     id: Pid,
     parent: Pid,
     group: Pid,
+    /// The process is a zombie.
     has_ended: bool,
 }
 
 /// Asks for orphans to become children of this process. Returns whether they will.
 #[cfg(target_os = "linux")]
 pub fn adopt_orphans() -> bool {
-    // A shell that ends with `exec truetally` leaves its own children to us, and they are not the
-    // agent's.
+    // A shell that ends with `exec truetally` leaves its own children to us. They would be mistaken
+    // for the agent's orphans, so nothing is adopted then.
     let own = getpid();
     let is_alone = processes().iter().all(|process| process.parent != own);
     is_alone && nix::sys::prctl::set_child_subreaper(true).is_ok()
@@ -43,6 +47,7 @@ pub fn adopt_orphans() -> bool {
 }
 
 impl Strays {
+    /// The agent's running processes that are outside its group.
     pub fn find(&self) -> Vec<Pid> {
         let mut all = processes();
         all.retain(|process| !process.has_ended);
@@ -58,7 +63,7 @@ impl Strays {
         all.iter().map(|process| process.id).collect()
     }
 
-    /// Collects the adopted processes that have ended, as `init` would have.
+    /// Reaps the adopted processes that have ended, as `init` would have.
     pub fn reap(&self) {
         if self.are_adopted {
             for orphan in processes().iter().filter(|it| it.has_ended && self.is_adopted(it)) {
@@ -68,7 +73,7 @@ impl Strays {
     }
 
     fn is_adopted(&self, process: &Process) -> bool {
-        let is_own_child = process.id == self.agent || Some(process.id) == self.guard;
+        let is_own_child = process.id == self.agent || Some(process.id) == self.watchdog;
         self.are_adopted && process.parent == getpid() && !is_own_child
     }
 
@@ -78,11 +83,12 @@ impl Strays {
     }
 }
 
+/// Every process in `/proc`.
 fn processes() -> Vec<Process> {
     let read = |entry: fs::DirEntry| {
         let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
         let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The program's name comes first, in brackets, and may hold anything.
+        // The program's name comes first, in brackets, and may itself contain spaces and brackets.
         let stat = String::from_utf8_lossy(&stat);
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
         let has_ended = fields.next()? == "Z";

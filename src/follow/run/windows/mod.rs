@@ -1,7 +1,7 @@
-//! The agent's job object, which holds every process that it starts.
+//! Runs the agent in a job object, on Windows. The job holds every process that the agent starts.
 //!
-//! The system ends them all when the job's last handle closes, so none outlives the run, even if
-//! this process is killed.
+//! The system ends all those processes when the job's last handle closes. So none outlives the run,
+//! even if this process is killed.
 
 use std::any::Any;
 use std::fs::File;
@@ -15,18 +15,18 @@ use std::thread;
 
 use process_wrap::std::{CommandWrap, JobObject, JobObjectChild, JobObjectHandle, KillOnDrop};
 
-use super::exit::{Exit, Fate, GRACE};
+use super::exit::{AgentStatus, Exit, GRACE_PERIOD};
 use super::launch::Launch;
 use super::output;
 use crate::follow::Error;
 use crate::follow::stream::Message;
 
 /// The exit code of the processes that we end.
-const ENDED: u32 = 1;
+const TERMINATED_EXIT_CODE: u32 = 1;
 
 pub struct Agent {
     job: Arc<JobObjectHandle>,
-    fate: Arc<Fate>,
+    status: Arc<AgentStatus>,
 }
 
 impl Agent {
@@ -46,64 +46,65 @@ impl Agent {
         let mut child = command.wrap(KillOnDrop).wrap(JobObject).spawn()?;
         let in_job = (&*child as &dyn Any).downcast_ref::<JobObjectChild>();
         let job = in_job.ok_or_else(|| io::Error::other("it got no job object"))?.job_handle();
-        let agent = Self { job: Arc::new(job.clone()), fate: Arc::default() };
+        let agent = Self { job: Arc::new(job.clone()), status: Arc::default() };
 
-        let (job, fate) = (Arc::downgrade(&agent.job), agent.fate.clone());
+        let (job, status) = (Arc::downgrade(&agent.job), agent.status.clone());
         thread::spawn(move || {
-            // The console has told the agent too. A `.cmd` file may then ask whether to go on.
+            // The console has sent Ctrl-C to the agent too. A `.cmd` file may then wait for an
+            // answer to "Terminate batch job?", so the job is ended after the grace period.
             if presses.recv().is_ok() {
-                fate.is_told_to_stop.store(true, Ordering::SeqCst);
-                thread::sleep(GRACE);
-                job.upgrade().map(|job| job.terminate(ENDED));
+                status.is_told_to_stop.store(true, Ordering::SeqCst);
+                thread::sleep(GRACE_PERIOD);
+                job.upgrade().map(|job| job.terminate(TERMINATED_EXIT_CODE));
             }
         });
-        let (pipe, fate, sender) =
-            (child.stdout().take(), agent.fate.clone(), launch.relay.clone());
+        let (pipe, status, sender) =
+            (child.stdout().take(), agent.status.clone(), launch.relay.clone());
         thread::spawn(move || {
             // The wrapper's own `wait` would wait for the whole job.
             let code = child.inner_mut().wait().ok().and_then(|status| status.code());
-            fate.exit.get_or_init(|| code.map_or(Exit::Unknown, Exit::Code));
+            status.exit.get_or_init(|| code.map_or(Exit::Unknown, Exit::Code));
             sender.send(Message::Wake);
         });
-        output::start(pipe, stdout, launch.capture, agent.fate.clone(), launch.relay);
+        output::start(pipe, stdout, launch.capture, agent.status.clone(), launch.relay);
         Ok(agent)
     }
 
     /// How the agent's own process ended, if it has.
     pub fn exit(&self) -> Option<Exit> {
-        self.fate.exit.get().copied()
+        self.status.exit.get().copied()
     }
 
-    /// Whether Ctrl-C or a budget has asked it to end.
+    /// Whether Ctrl-C or a budget has asked the agent to end.
     pub fn was_told_to_stop(&self) -> bool {
-        self.fate.is_told_to_stop.load(Ordering::SeqCst)
+        self.status.is_told_to_stop.load(Ordering::SeqCst)
     }
 
-    /// Ends all its processes, since Ctrl-C would go to everything on the console. Returns how
-    /// many are outside its job.
+    /// Ends all the agent's processes at once, since Ctrl-C would go to everything on the console.
+    /// Returns how many are outside its job.
     pub fn interrupt(&self) -> usize {
         self.kill();
         self.strays()
     }
 
     pub fn kill(&self) {
-        self.fate.is_told_to_stop.store(true, Ordering::SeqCst);
-        // If this fails, closing the job ends them.
-        let _ = self.job.terminate(ENDED);
+        self.status.is_told_to_stop.store(true, Ordering::SeqCst);
+        // If this call fails, the processes still end when the job is closed.
+        let _ = self.job.terminate(TERMINATED_EXIT_CODE);
     }
 
-    /// No process can leave the job.
+    /// How many of the agent's processes are outside its job. Windows lets none leave.
     pub fn strays(&self) -> usize {
         0
     }
 
-    /// The others end with the run, which ends with the agent's own.
+    /// Whether the agent's own process is running. Its other processes end when the job is closed.
     pub fn has_processes(&self) -> bool {
         self.exit().is_none()
     }
 }
 
-/// No process ends by a signal here.
+/// The name of a signal. No process ends by a signal on Windows, so a number is enough.
 pub fn signal_name(number: i32) -> String {
     format!("SIG{number}")
 }

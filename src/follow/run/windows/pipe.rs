@@ -1,4 +1,5 @@
-//! Waiting for a pipe, for a limited time. Windows cannot poll one, so a thread reads ahead.
+//! Waits for a pipe with a timeout, on Windows. Windows cannot poll a pipe, so a thread reads
+//! ahead.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -8,8 +9,9 @@ use std::thread;
 use std::time::Duration;
 
 const CHUNK_BYTES: usize = 64 << 10;
-/// The least that a wait takes. A chunk that is in the pipe needs a moment to pass the thread.
-const HANDOVER: Duration = Duration::from_millis(50);
+/// The shortest timeout. A chunk that is already in the pipe needs a moment to come through the
+/// thread.
+const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 
 /// The agent's stdout.
 pub struct Pipe {
@@ -19,7 +21,7 @@ pub struct Pipe {
 
 impl From<ChildStdout> for Pipe {
     fn from(mut pipe: ChildStdout) -> Self {
-        // With no room in between, a slow reader slows the agent.
+        // The channel has no buffer, so a slow reader slows the agent.
         let (sender, chunks) = mpsc::sync_channel(0);
         thread::spawn(move || {
             let mut buffer = vec![0; CHUNK_BYTES];
@@ -35,10 +37,10 @@ impl From<ChildStdout> for Pipe {
 }
 
 impl Pipe {
-    /// Whether a read would return at once, after at most `patience`.
-    pub fn wait(&mut self, patience: Duration) -> bool {
+    /// Waits at most `timeout` for input. Returns whether a read would now return at once.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
         if self.unread.is_none() {
-            match self.chunks.recv_timeout(patience.max(HANDOVER)) {
+            match self.chunks.recv_timeout(timeout.max(SHORTEST_WAIT)) {
                 Ok(chunk) => self.unread = Some(chunk.map(Cursor::new)),
                 Err(reason) => return reason == RecvTimeoutError::Disconnected,
             }
@@ -59,7 +61,7 @@ impl Read for Pipe {
     }
 }
 
-/// Waits until `file` may take more bytes. Nothing says when it does.
-pub fn wait_for_room(_: &File, patience: Duration) {
-    thread::sleep(patience.min(HANDOVER));
+/// Sleeps briefly before a write is tried again. Windows does not say when a pipe has room.
+pub fn wait_for_room(_: &File, timeout: Duration) {
+    thread::sleep(timeout.min(SHORTEST_WAIT));
 }

@@ -1,8 +1,8 @@
-//! Reads the events that are not one short line each: indented, in an array, in a document, over
-//! several `data:` lines, or with their usage after a long payload.
+//! Reads the events that are not one short line each. An event may be indented by `jq .`, stand in
+//! an array or a document, span several `data:` lines, or have its usage after a long payload.
 //!
-//! No line can make this swallow the events that follow it. A line that starts like an event of its
-//! own ends whatever value was open, and that value is damage.
+//! A stray `{` must not hide the events that follow it. So a line that starts like an event of its
+//! own ends whatever value was open, and that value is reported as damage.
 
 use std::collections::VecDeque;
 
@@ -11,23 +11,27 @@ use super::markers;
 use crate::json::PADDING;
 use crate::json::condense::{Condenser, Guide, Stop};
 
-/// The field in which server-sent events have their JSON.
+/// The field in which server-sent events carry their JSON.
 pub(super) const DATA: &[u8] = b"data:";
 
 /// The character U+FEFF in UTF-8.
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// Collects a value from several lines or pieces, and decodes it once it is complete.
 #[derive(Debug)]
-pub(super) struct Spread {
+pub(super) struct MultilineValue {
+    /// The condenser tracks the nesting, and drops long strings so that the value fits the bound.
     condenser: Condenser,
+    /// A reusable buffer for the completed value.
     value: Vec<u8>,
     /// The lines that are decoded and not handed out yet.
     pub(super) ready: VecDeque<Line>,
-    /// Where the present value starts.
+    /// The number of the line on which the current value starts.
     first_line: u64,
-    /// Text came before the present value. If it goes on, that text was `data:`.
+    /// Text came before the current value. If such a value continues in the next line, that text
+    /// was `data:`.
     prefixed: bool,
-    /// The value was given up, so the rest of this line means nothing.
+    /// The current value was abandoned, so the rest of its line is ignored.
     is_skipping_line: bool,
 }
 
@@ -46,7 +50,7 @@ pub(super) fn unindented(line: &[u8]) -> &[u8] {
     line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii_start()
 }
 
-impl Spread {
+impl MultilineValue {
     pub(super) fn new(bound: usize) -> Self {
         Self {
             condenser: Condenser::new(bound),
@@ -58,6 +62,7 @@ impl Spread {
         }
     }
 
+    /// Whether a value, or an array or document of values, continues in the next line.
     #[inline]
     pub(super) fn is_open(&self) -> bool {
         self.condenser.is_open()
@@ -68,8 +73,9 @@ impl Spread {
         self.condenser.has_lost_bytes() || self.is_skipping_line
     }
 
-    /// The part of a line, or of its first piece, that continues what is open. If there is none, the
-    /// line is to be read on its own.
+    /// Returns the part of `line` that continues the open value or array. `None` means that the
+    /// line is to be read on its own, and any open value is then reported as damage. For a line
+    /// over the bound, `line` is its first piece.
     pub(super) fn continuation<'a>(&mut self, line: &'a [u8]) -> Option<&'a [u8]> {
         let text = line.trim_ascii_start();
         if !self.condenser.is_in_value() {
@@ -85,17 +91,18 @@ impl Spread {
             (is_member || object_start(text).is_none()).then_some(text)
         };
         if rest.is_none() {
-            self.give_up(LineKind::Malformed);
+            self.abandon(LineKind::Malformed);
         }
         rest
     }
 
-    /// Prepares for a value that starts on this line, after some other text if it is `prefixed`.
+    /// Prepares for a value that starts on this line. `prefixed` says that other text comes before
+    /// it.
     pub(super) fn begin(&mut self, prefixed: bool) {
         self.prefixed = prefixed;
     }
 
-    /// Takes in the next bytes of line `number`.
+    /// Takes in the next `bytes` of line `number`, and queues each value that they complete.
     pub(super) fn feed(&mut self, mut bytes: &[u8], number: u64, decoder: &mut Decoder) {
         while !self.is_skipping_line {
             if self.condenser.is_between_values() {
@@ -104,7 +111,7 @@ impl Spread {
             let format = decoder.format;
             let guide = Guide {
                 is_list: &|key| markers::is_list_key(key, format),
-                matters: &|json| markers::hold_usage(json, format),
+                matters: &|json| markers::contain_usage(json, format),
             };
             let damage = match self.condenser.feed(&mut bytes, guide) {
                 Stop::Hungry => return,
@@ -119,30 +126,32 @@ impl Spread {
                 Stop::TooLarge => LineKind::Unread,
                 Stop::Broken => LineKind::Malformed,
             };
-            self.give_up(damage);
+            self.abandon(damage);
             self.is_skipping_line = true;
         }
     }
 
-    /// Ends line `number`. Unless its value `may_go_on` in the next line, it must be whole by now.
+    /// Ends line `number`. An open string is damage, and so is an open value unless it `may_go_on`
+    /// in the next line.
     pub(super) fn end_line(&mut self, number: u64, may_go_on: bool, decoder: &mut Decoder) {
         if self.condenser.is_in_string() || self.condenser.is_in_value() && !may_go_on {
-            self.give_up(LineKind::Malformed);
+            self.abandon(LineKind::Malformed);
         }
         self.feed(b"\n", number, decoder);
         self.is_skipping_line = false;
     }
 
-    /// Ends the input after line `number`. Whatever is open was cut short.
+    /// Ends the input after line `number`. An open value or array was cut short, and is damage.
     pub(super) fn close(&mut self, number: u64) {
         if self.condenser.is_in_value() || self.condenser.is_in_array() {
             self.first_line = self.first_line.min(number);
-            self.give_up(LineKind::Malformed);
+            self.abandon(LineKind::Malformed);
         }
         self.condenser.abandon_all();
     }
 
-    fn give_up(&mut self, damage: LineKind) {
+    /// Abandons the current value, and queues `damage` in its place.
+    fn abandon(&mut self, damage: LineKind) {
         let oversized = self.condenser.has_lost_bytes() || matches!(damage, LineKind::Unread);
         self.condenser.abandon_value();
         self.push(damage, oversized);

@@ -5,12 +5,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 /// Reads a range of a file without a cursor that threads would share.
-pub struct Slice<'a> {
+pub struct FileRange<'a> {
     pub file: &'a File,
     pub range: Range<u64>,
 }
 
-impl Read for Slice<'_> {
+impl Read for FileRange<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let left = usize::try_from(self.range.end - self.range.start).unwrap_or(usize::MAX);
         let wanted = left.min(buffer.len());

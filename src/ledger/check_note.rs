@@ -1,4 +1,5 @@
-//! Spares an import the check of a large ledger that nothing has touched since the last import.
+//! Lets an import skip the integrity check of a large ledger that nothing has touched since the
+//! last import.
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -7,18 +8,20 @@ use super::error::Result;
 use super::moved::ThreadIndex;
 use crate::read::identity::Stamp;
 
-/// A smaller ledger is checked in a few milliseconds.
+/// The least size at which the check is worth skipping. A smaller ledger is checked in a few
+/// milliseconds.
 const LARGE_BYTES: u64 = 1_000_000;
 
-/// What the ledger's cache remembers of the file as an import left it, when it was known to be sound.
+/// The note in the ledger's cache which says that the file with this stamp was intact.
 #[derive(Serialize, Deserialize)]
-pub struct Checked<T = ThreadIndex> {
+pub struct CheckNote<T = ThreadIndex> {
     pub stamp: Stamp,
-    /// There are none if the import had nothing to write, and so decoded no record.
+    /// The ledger's index of threads. It is `None` if the import had nothing to write, and so
+    /// decoded no record.
     pub threads: Option<T>,
 }
 
-/// The stamp of the ledger at `path`, if it is worth remembering.
+/// The stamp of the ledger at `path`, if the ledger is large enough for a note.
 pub fn stamp(path: &std::path::Path) -> Option<Stamp> {
     Stamp::of(path).filter(|stamp| stamp.len >= LARGE_BYTES)
 }

@@ -1,6 +1,7 @@
-//! Takes a capture's lines in order: gives events to their translator, and decides what damage means.
+//! Takes a capture's decoded lines in order. It gives each event to the format's translator, and
+//! decides whether a bad line is noise, a gap or an error.
 //!
-//! This is the one policy for bad lines, whichever command is reading.
+//! Every command reads through this one policy, so `sum` and `follow` treat a torn line alike.
 
 use std::collections::BTreeMap;
 use std::mem::swap;
@@ -8,9 +9,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::{Line, LineKind, Trust};
+use super::line::{FormatTrust, Line, LineKind};
 use super::options::Options;
-use super::rival::{Led, Rival, Standing, has_begun};
+use super::rival::{FormatEvidence, ReadAs, Rival, has_begun};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Filter, Source, State};
 use crate::runtimes::{
@@ -18,58 +19,72 @@ use crate::runtimes::{
     ThreadKey,
 };
 
-/// Past this many damaged lines of one kind, the rest are only counted, so memory stays bounded.
+/// The most damaged lines of one kind that each get a gap. Later ones only raise the count of the
+/// last gap, so that a file of garbage takes bounded memory.
 const MAX_LISTED_DAMAGE: u64 = 1000;
 
-/// These take about 100 MB to reconcile.
+/// The most facts without an id, such as the turns of `codex exec`, that a compressed capture may
+/// state. That many take about 100 MB to reconcile.
 const MAX_UNNAMED_FACTS: u64 = 100_000;
 
-/// These take about 50 MB, and only an audit keeps them.
+/// The most items that a compressed capture may state. That many take about 50 MB, and only an
+/// audit keeps items.
 const MAX_ITEMS: u64 = 500_000;
 
 const NOT_TEXT: &str = "This is not UTF-8 text. Only zstd and gzip are unpacked, UTF-16 needs a \
     byte-order mark, and opencode.db must be a plain file.";
 
+/// Everything about a capture that depends on the order of its lines.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Judge {
+pub(super) struct LinePolicy {
+    /// The facts that the caller has not taken yet.
     #[serde(skip)]
     pub(super) state: State,
+    /// The capture's entry in the summary: its format, and its counts of events and noise.
     pub(super) source: Source,
-    /// The first error that was passed over, until the caller takes it.
+    /// The first error that `pass_over_bad_lines` turned into a gap. It is kept until the caller
+    /// takes it.
     #[serde(skip)]
     pub(super) fault: Option<Error>,
+    /// The translator writes its facts here. The emitter also holds the current line and thread.
     pub(super) out: Emitter,
-    /// There is one from the first event on.
+    /// The translator of the capture's format. There is none before the first event.
     pub(super) translator: Option<AnyTranslator>,
     pass_over_bad_lines: bool,
     strict: bool,
     pub(super) guard_against_bombs: bool,
-    /// The format, if the lines are the rows of a database. One with no rows has lost nothing.
+    /// The declared format, if the lines are the rows of a database. A database with no rows is not
+    /// an `empty-capture`, since an agent creates it before its first session.
     pub(super) database: Option<Format>,
-    /// How many lines of each kind were damaged, and the identity of the last gap for them.
+    /// For each kind of damage, how many lines had it, and the fingerprint of the last gap for it.
     damage: BTreeMap<Code, (u64, Fingerprint)>,
-    /// The first line of JSON that is no event, or of bytes that are no text.
+    /// The number of the first line that held JSON of no known format, or bytes that are not text.
+    /// If no event ever comes, the error cites this line.
     foreign: Option<u64>,
-    /// That line was no text.
+    /// The line `foreign` was binary, so the error explains which encodings can be read.
     binary: bool,
-    /// Whether the last known event had a log prefix.
+    /// The last event had text before it, such as the timestamp that a CI log adds.
     prefixed: bool,
-    /// Tells the capture from another at its path: its name, and its first thread and time.
+    /// A fingerprint of the capture's path, first thread and first time. It is the same for a
+    /// longer copy of the capture, and differs for another file that later takes the path.
     opening: Option<Fingerprint>,
-    pub(super) standing: Standing,
+    /// How sure it is that the agent itself wrote the current format.
+    pub(super) evidence: FormatEvidence,
+    /// The other formats that have appeared in the stream and may yet prove to be the agent's.
     pub(super) rivals: Vec<Rival>,
-    /// The runtime that is known to be writing, so that no other can come before it.
+    /// The runtime that `truetally run` started directly. No wrapper can print a line before it.
     #[serde(skip)]
     pub(super) expected: Option<Runtime>,
-    /// The format has taken the lead with the present line.
-    pub(super) is_back: bool,
-    /// A format whose facts were stated, and seem to be a tool's since this line.
-    pub(super) ousted: Option<(Format, u64)>,
-    /// The line to come has no newline, so its writer may not have finished it.
+    /// The current line has switched the capture to another format.
+    pub(super) has_just_switched: bool,
+    /// A format whose facts were already stated, but which now seems to be output of the agent's
+    /// tools, with the line that showed this.
+    pub(super) rejected_format: Option<(Format, u64)>,
+    /// The next line is the last and has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
 
-impl Judge {
+impl LinePolicy {
     pub(super) fn new(origin: Origin, options: &Options) -> Self {
         let (mut state, mut source) = (State::new(), Source::new(Arc::new(origin)));
         (state.audit, source.skimmed) = (options.audit, options.skim);
@@ -90,22 +105,23 @@ impl Judge {
             binary: false,
             prefixed: false,
             opening: None,
-            standing: Standing::Unproven,
+            evidence: FormatEvidence::Unproven,
             rivals: Vec::new(),
             expected: None,
-            is_back: false,
-            ousted: None,
+            has_just_switched: false,
+            rejected_format: None,
             is_at_end: false,
         }
     }
 
-    /// Whether the input broke off, which another reading of the same bytes may not repeat.
+    /// Whether the input broke off, as a compressed file does while it is still being written. A
+    /// later reading may get further, so the cache must not keep such a capture.
     #[cfg(feature = "read")]
     pub(super) fn has_broken_off(&self) -> bool {
         self.damage.contains_key(&Code::SourceGap)
     }
 
-    /// Gives a deserialized judge the origin of the present reading.
+    /// Gives a policy that was restored from the cache the origin of the present reading.
     #[cfg(feature = "read")]
     pub(super) fn set_origin(&mut self, origin: Arc<Origin>) {
         self.out.set_origin(&origin);
@@ -113,20 +129,27 @@ impl Judge {
         self.source.origin = origin;
     }
 
+    /// An error with this `code` at the current line.
     pub(super) fn error(&self, code: Code) -> Error {
         Error::new(code, &self.source.origin.path, Some(self.out.line).filter(|&line| line > 0))
     }
 
+    /// The error with which a strict reading refuses a line over the bound.
     pub(super) fn refuse_long_line(&mut self, line: u64) -> Error {
         self.out.line = line;
         self.error(Code::OversizedEvent).because("A line is over the size bound.")
     }
 
-    /// The thread of an exec turn that has started and is not a fact yet.
+    /// The thread of a turn that has started but is no fact yet. A turn of `codex exec` has no id,
+    /// so it is stated only when it ends.
     pub(super) fn running(&self) -> Option<&Id> {
         self.translator.as_ref()?.has_unstated_turn().then_some(&self.out.thread.id)
     }
 
+    /// Takes in the next line. `format` is the format as which the scanner decoded it.
+    ///
+    /// With `pass_over_bad_lines`, an error becomes a gap. A conflict between two counts of one id
+    /// stays an error, since no total can be trusted after it.
     #[inline(always)]
     pub(super) fn line(&mut self, line: Line, format: Option<Format>) -> Result<(), Error> {
         match self.try_line(line, format) {
@@ -135,7 +158,7 @@ impl Judge {
                 self.fault.get_or_insert(error);
                 Ok(())
             }
-            judged => judged,
+            result => result,
         }
     }
 
@@ -159,7 +182,8 @@ impl Judge {
                         "A compressed capture may hold at most 100,000 stream turns, readings and gaps, and 500,000 items. Decompress it first.",
                     ));
                 }
-                // Checked line by line, so that the first error does not depend on the chunks.
+                // Conflicts are checked after every line, so that the first error does not depend
+                // on how the input was cut into chunks.
                 return self.state.conflict().cloned().map_or(Ok(()), Err);
             }
             LineKind::Malformed => return self.damaged(Code::MalformedLine),
@@ -187,6 +211,8 @@ impl Judge {
         Ok(())
     }
 
+    /// Takes in a line that was decoded as an event. `prefixed` says that text came before its
+    /// JSON.
     #[inline]
     fn event(
         &mut self,
@@ -200,7 +226,8 @@ impl Judge {
             Decoded::Ignored | Decoded::Invalid(_) => false,
         };
         if prefixed && !self.prefixed && could_be_anyones() {
-            // A line of stderr that quotes some JSON.
+            // The other events have no prefix, and this one is not typical of the format. It is a
+            // line of stderr that quotes some JSON, such as `retrying: {"type":"error"}`.
             self.source.noise += 1;
             return Ok(());
         }
@@ -236,6 +263,7 @@ impl Judge {
         Ok(())
     }
 
+    /// Gives `event` to the translator, and moves the facts that result into the state.
     #[inline(always)]
     fn fold(&mut self, event: AnyEvent) -> Result<(), Error> {
         let folded = self
@@ -253,6 +281,7 @@ impl Judge {
         folded.or_else(|code| self.damaged(code))
     }
 
+    /// Sets `opening` at the first event that names a thread.
     fn note_opening(&mut self) {
         self.opening.get_or_insert_with(|| {
             let named = Fingerprint::of(&self.source.origin.path).and(&*self.out.thread.id);
@@ -260,7 +289,8 @@ impl Judge {
         });
     }
 
-    /// Reports damage at the current line, as an error if the options or the format demand that.
+    /// Reports that the current line is damaged. That is a gap, unless a strict reading or the
+    /// format's spec makes this `code` an error.
     fn damaged(&mut self, code: Code) -> Result<(), Error> {
         let fatal = match code {
             Code::InvalidUsage => {
@@ -280,7 +310,10 @@ impl Judge {
         Ok(())
     }
 
-    /// Reports a gap in this copy of the capture, at `line` or in the whole of it.
+    /// States a gap at `line`, or in the whole capture if there is no line.
+    ///
+    /// The gap belongs to this copy of the capture, so its fingerprint includes the path. The gap
+    /// of a half-written last line closes once a longer copy of the capture is merged in.
     pub(super) fn add_damage(&mut self, code: Code, line: Option<u64>) {
         self.out.line = line.unwrap_or(0);
         let (count, copy) = self.damage.entry(code).or_default();
@@ -306,6 +339,7 @@ impl Judge {
         self.take_stated();
     }
 
+    /// Moves everything that the translator has stated from the emitter into the state.
     pub(super) fn take_stated(&mut self) {
         for (thread, place, statement) in self.out.stated.drain(..) {
             match statement {
@@ -328,7 +362,8 @@ impl Judge {
         Ok(with_source(self.state, self.source, filter))
     }
 
-    /// States how far the capture was read, which closes the torn last line of an earlier reading.
+    /// Records in each of `threads` how many lines were read. In a merge, that closes the gap that
+    /// a shorter reading of the same file had for its half-written last line.
     fn state_reach(&mut self, threads: Vec<ThreadKey>) {
         let is_export =
             self.source.format.is_some_and(|format| format.spec().role == SourceRole::Export);
@@ -343,12 +378,13 @@ impl Judge {
         }
     }
 
-    /// States what the end of the capture shows.
+    /// States the facts that only the end shows, such as a turn that never finished. If no event
+    /// was recognised, this decides between `empty-capture` and `unrecognised-format`.
     fn close(&mut self) -> Result<(), Error> {
         self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
         self.close_rivals();
         let source = &self.source;
-        // Unknown types alone do not show that a declared format is the right one.
+        // Events of unknown types do not prove that a format from `--format` is the right one.
         if source.events > source.unknown.count {
             return Ok(());
         }
@@ -371,85 +407,96 @@ impl Judge {
 }
 
 // These methods choose between formats that compete for one stream. `rival.rs` describes the rules.
-impl Judge {
-    pub(super) fn trust(&self) -> Trust {
-        match self.standing {
-            Standing::Unproven if self.is_expected() => Trust::Runtime,
-            Standing::Unproven => Trust::None,
-            Standing::Begun | Standing::Settled => Trust::Contested,
+impl LinePolicy {
+    /// How far the decoder may rely on the current format for the next line.
+    pub(super) fn trust(&self) -> FormatTrust {
+        match self.evidence {
+            FormatEvidence::Unproven if self.is_expected() => FormatTrust::Runtime,
+            FormatEvidence::Unproven => FormatTrust::None,
+            FormatEvidence::Begun | FormatEvidence::Settled => FormatTrust::Contested,
         }
     }
 
+    /// Whether the current format belongs to the runtime that is known to write the stream.
     fn is_expected(&self) -> bool {
         self.source.format.is_some_and(|format| Some(format.runtime()) == self.expected)
     }
 
-    /// If `line` shows the capture to be of another format, makes it an ordinary line of that
-    /// format, and returns the format.
-    pub(super) fn contest(&mut self, line: &mut Line) -> Option<Format> {
+    /// Handles a `line` of another format than the current one. If that format has now shown enough
+    /// to take over, this switches the capture to it, turns `line` into an ordinary event, and
+    /// returns the format.
+    pub(super) fn switch_format_if_shown(&mut self, line: &mut Line) -> Option<Format> {
         let LineKind::OtherFormat(format, ref mut event) = line.kind else { return None };
         let event = *event.take()?;
         let (own, translator) = self.source.format.as_mut().zip(self.translator.as_mut())?;
-        let is_open = self.standing == Standing::Begun;
+        let is_open = self.evidence == FormatEvidence::Begun;
         if is_open && self.rivals.iter().all(|rival| rival.format != format) {
             self.rivals.push(Rival::new(format, self.out.clone()));
         }
         let mut rivals = self.rivals.iter_mut();
-        let rival = rivals.find(|rival| rival.format == format && (is_open || rival.has_led()))?;
-        if rival.standing == Standing::Unproven {
+        let rival =
+            rivals.find(|rival| rival.format == format && (is_open || rival.was_current()))?;
+        if rival.evidence == FormatEvidence::Unproven {
             if let Decoded::Event(event) = event {
-                rival.hear(event, line.number);
+                rival.translate(event, line.number);
             }
             return None;
         }
         swap(own, &mut rival.format);
         swap(translator, &mut rival.translator);
         swap(&mut self.out, &mut rival.out);
-        swap(&mut self.standing, &mut rival.standing);
-        rival.led = if rival.led == Led::First { Led::Second } else { Led::First };
-        (self.is_back, self.ousted) = (true, None);
+        swap(&mut self.evidence, &mut rival.evidence);
+        rival.read_as = if rival.read_as == ReadAs::First { ReadAs::Second } else { ReadAs::First };
+        (self.has_just_switched, self.rejected_format) = (true, None);
         self.take_stated();
         line.kind = LineKind::Event(event);
         Some(format)
     }
 
-    /// Whether the events to come may still change which format counts.
+    /// Whether later events may still change which format counts.
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.standing != Standing::Settled || !self.rivals.is_empty()
+        self.evidence != FormatEvidence::Settled || !self.rivals.is_empty()
     }
 
-    /// Notes that a known event has come, before it is folded.
+    /// Notes that a known event of the current format has come. Call this before folding the event.
     pub(super) fn note_event(&mut self) {
-        if self.standing == Standing::Begun {
-            self.standing = Standing::Settled;
+        if self.evidence == FormatEvidence::Begun {
+            self.evidence = FormatEvidence::Settled;
         }
-        if self.standing == Standing::Settled {
-            self.rivals.retain(Rival::has_led);
+        if self.evidence == FormatEvidence::Settled {
+            self.rivals.retain(Rival::was_current);
         }
-        if !std::mem::take(&mut self.is_back) {
-            self.oust();
+        if !std::mem::take(&mut self.has_just_switched) {
+            self.reject_second_format();
         }
     }
 
-    /// Notes what the event that was just folded has shown.
+    /// Notes whether the event that was just folded began work or reported usage.
     pub(super) fn note_work(&mut self) {
-        let translator = self.translator.as_ref().filter(|_| self.standing == Standing::Unproven);
+        let translator =
+            self.translator.as_ref().filter(|_| self.evidence == FormatEvidence::Unproven);
         if translator.is_some_and(|translator| has_begun(translator, &self.out)) {
-            self.standing = if self.is_expected() { Standing::Settled } else { Standing::Begun };
+            self.evidence =
+                if self.is_expected() { FormatEvidence::Settled } else { FormatEvidence::Begun };
         } else if self.out.has_stated_usage() {
-            self.oust();
+            self.reject_second_format();
         }
     }
 
-    /// Ousts the second format, if the capture is being read as its first again.
-    fn oust(&mut self) {
-        let second = self.rivals.iter().find(|rival| rival.led == Led::Second);
-        self.ousted = self.ousted.or(second.map(|rival| (rival.format, self.out.line)));
+    /// Marks the second format as a tool's output, if the capture is being read as its first format
+    /// again.
+    fn reject_second_format(&mut self) {
+        let second = self.rivals.iter().find(|rival| rival.read_as == ReadAs::Second);
+        self.rejected_format =
+            self.rejected_format.or(second.map(|rival| (rival.format, self.out.line)));
     }
 
-    /// States what the end of the capture shows for a rival that counts.
+    /// States the closing facts of each rival that was once the current format, unless one was
+    /// found to be a tool's output.
     pub(super) fn close_rivals(&mut self) {
-        for rival in self.rivals.iter_mut().filter(|it| it.has_led() && self.ousted.is_none()) {
+        for rival in
+            self.rivals.iter_mut().filter(|it| it.was_current() && self.rejected_format.is_none())
+        {
             rival.translator.close(&mut rival.out);
             self.out.stated.append(&mut rival.out.stated);
         }

@@ -11,13 +11,13 @@ use crate::{Turns, UsageSummary};
 
 /// Tells which groups of a report have changed since the one before.
 #[derive(Debug, Default)]
-pub struct Feed(HashMap<Vec<Option<String>>, GroupTotals>);
+pub struct GroupTracker(HashMap<Vec<Option<String>>, GroupTotals>);
 
 /// What one group has spent so far.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct GroupTotals {
-    /// Its value for each key, or `None` where that is unknown.
+    /// The group's value for each key, or `None` where that is unknown.
     pub key: BTreeMap<String, Option<String>>,
     /// The tokens, and whether a gap is open.
     pub usage: UsageSummary,
@@ -27,8 +27,9 @@ pub struct GroupTotals {
     pub turns: Turns,
 }
 
-impl Feed {
-    /// The groups that are new or changed. One whose usage has moved to another comes with none.
+impl GroupTracker {
+    /// Returns the groups of `report` that are new or changed. A group that has vanished is
+    /// returned with no usage, as when a sub-agent's usage moves to its parent's run.
     pub fn changes(&mut self, report: &Report) -> Vec<GroupTotals> {
         let (mut before, mut changes) = (std::mem::take(&mut self.0), Vec::new());
         for group in &report.groups {
