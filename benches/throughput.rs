@@ -28,9 +28,9 @@ fn add_captures(folder: &Path, captures: &mut BTreeMap<Format, Vec<Vec<u8>>>) {
             let text = std::fs::read(path).unwrap();
             let format =
                 read(&text, CHUNK, &Options::default()).sources().find_map(|source| source.format);
-            format
-                .into_iter()
-                .for_each(|format| captures.entry(format).or_default().push(text.clone()));
+            if let Some(format) = format {
+                captures.entry(format).or_default().push(text);
+            }
         }
     }
 }

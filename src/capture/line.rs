@@ -243,12 +243,13 @@ impl Decoder {
 
     /// Decodes the line that a recorder stored as a string, as Docker's `json-file` driver does.
     fn wrapped_line(&mut self) -> LineKind {
-        let (mut text, pointer) =
-            (std::mem::take(&mut self.scratch), std::mem::take(&mut self.pointer));
+        let mut text = std::mem::take(&mut self.scratch);
+        let pointer = std::mem::take(&mut self.pointer);
         let len = text.len();
         text.resize(len + PADDING, 0);
         let line = self.line(&mut text, len);
-        (self.scratch, self.pointer) = (text, pointer);
+        self.scratch = text;
+        self.pointer = pointer;
         line.map_or(LineKind::Text, |(kind, _)| kind)
     }
 

@@ -86,8 +86,10 @@ pub(super) struct LinePolicy {
 
 impl LinePolicy {
     pub(super) fn new(origin: Origin, options: &Options) -> Self {
-        let (mut state, mut source) = (State::new(), Source::new(Arc::new(origin)));
-        (state.audit, source.skimmed) = (options.audit, options.skim);
+        let mut state = State::new();
+        let mut source = Source::new(Arc::new(origin));
+        state.audit = options.audit;
+        source.skimmed = options.skim;
         Self {
             out: Emitter::new(source.origin.clone(), options.audit, options.projects),
             state,
@@ -232,8 +234,8 @@ impl LinePolicy {
             return Ok(());
         }
         if let Some(format) = format.filter(|_| self.source.format != format) {
-            (self.source.format, self.translator) =
-                (Some(format), Some(AnyTranslator::new(format)));
+            self.source.format = Some(format);
+            self.translator = Some(AnyTranslator::new(format));
             self.out.set_format(format);
         }
         self.source.events += 1;
@@ -270,7 +272,8 @@ impl LinePolicy {
             .translator
             .as_mut()
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
-        (self.source.version, self.source.major) = (self.out.version, self.out.major);
+        self.source.version = self.out.version;
+        self.source.major = self.out.major;
         if self.is_in_doubt() && !self.out.thread.id.is_empty() {
             self.note_opening();
             self.note_work();
@@ -381,7 +384,9 @@ impl LinePolicy {
     /// States the facts that only the end shows, such as a turn that never finished. If no event
     /// was recognised, this decides between `empty-capture` and `unrecognised-format`.
     fn close(&mut self) -> Result<(), Error> {
-        self.translator.iter_mut().for_each(|translator| translator.close(&mut self.out));
+        if let Some(translator) = &mut self.translator {
+            translator.close(&mut self.out);
+        }
         self.close_rivals();
         let source = &self.source;
         // Events of unknown types do not prove that a format from `--format` is the right one.
@@ -447,7 +452,8 @@ impl LinePolicy {
         swap(&mut self.out, &mut rival.out);
         swap(&mut self.evidence, &mut rival.evidence);
         rival.read_as = if rival.read_as == ReadAs::First { ReadAs::Second } else { ReadAs::First };
-        (self.has_just_switched, self.rejected_format) = (true, None);
+        self.has_just_switched = true;
+        self.rejected_format = None;
         self.take_stated();
         line.kind = LineKind::Event(event);
         Some(format)

@@ -51,7 +51,8 @@ impl Capture {
         let needs_every_line =
             options.audit || options.remarks.activity || options.remarks.rate_limits;
         let options = Options { skim: options.skim && !needs_every_line, ..options.clone() };
-        let (scanner, policy) = (Scanner::new(&options), LinePolicy::new(origin, &options));
+        let scanner = Scanner::new(&options);
+        let policy = LinePolicy::new(origin, &options);
         Self { scanner, policy, options, filter: Filter::default(), failure: None }
     }
 
@@ -306,7 +307,8 @@ impl Capture {
             capture.process_lines()?;
             let whole = capture.scanner.is_between_lines() && segment.scanner.is_between_lines();
             assert!(whole, "a segment must start and end between lines");
-            let (before, format) = (capture.scanner.lines, capture.format());
+            let before = capture.scanner.lines;
+            let format = capture.format();
             capture.scanner.lines += std::mem::take(&mut segment.scanner.lines);
             let mut lines = segment.lines.drain(..);
             lines.try_for_each(|line| {

@@ -158,7 +158,8 @@ impl MultilineValue {
     }
 
     fn push(&mut self, kind: LineKind, oversized: bool) {
-        let (number, prefixed) = (self.first_line, self.prefixed);
+        let number = self.first_line;
+        let prefixed = self.prefixed;
         self.ready.push_back(Line { number, kind, prefixed, oversized });
     }
 }

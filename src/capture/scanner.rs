@@ -439,7 +439,10 @@ fn end_long_line(
         Some(LongLineMode::Condensed { head, may_go_on }) => {
             multiline.end_line(number, may_go_on, decoder);
             let head = head.filter(|_| decoder.format.is_none());
-            head.inspect(|_| multiline.ready.retain(|line| line.number != number))
+            if head.is_some() {
+                multiline.ready.retain(|line| line.number != number);
+            }
+            head
         }
         None => None,
     };

@@ -122,8 +122,8 @@ impl Reconciler {
     ///
     /// As for [`sum`](super::sum). Nothing is added then.
     pub fn read(&self, paths: Vec<PathBuf>, cancel: &Cancel) -> Result<(), Error> {
-        let (mut search, reader) =
-            (self.request.search.clone(), cancellable_reader(&self.request, cancel)?);
+        let mut search = self.request.search.clone();
+        let reader = cancellable_reader(&self.request, cancel)?;
         search.paths = paths;
         let mut inputs = search.inputs(reader.options.strict)?;
         for input in &mut inputs {

@@ -67,7 +67,9 @@ impl SharedBudget {
     /// The message for a budget that is used up, such as `the budget nightly is spent: 5,200 of
     /// 5,000 tokens`.
     pub fn complaint(&self, spent: u64) -> String {
-        let (spent, limit, unit) = (number(spent), number(self.max_tokens), self.metric.unit());
+        let spent = number(spent);
+        let limit = number(self.max_tokens);
+        let unit = self.metric.unit();
         format!("the budget {} is spent: {spent} of {limit} {unit}", name(&self.name))
     }
 }

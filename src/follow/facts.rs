@@ -60,17 +60,16 @@ impl LiveFacts {
         let mut state = State::new();
         state.set_filter(filter.clone());
         let own_run = is_one_run.then(OwnRun::default);
-        let (preexisting, has_possible_copies, huge, notices, faults) = Default::default();
         Self {
             state,
             filter,
             own_run,
-            preexisting,
-            has_possible_copies,
+            preexisting: PreexistingFiles::default(),
+            has_possible_copies: false,
             recorder,
-            huge,
-            notices,
-            faults,
+            huge: HugeCaptures::default(),
+            notices: Vec::new(),
+            faults: HashMap::new(),
         }
     }
 
@@ -89,7 +88,9 @@ impl LiveFacts {
     /// Chooses what a commit does when another process has locked the ledger: wait, or try again
     /// later.
     pub fn wait_for_ledger(&mut self, waits: bool) {
-        self.recorder.iter_mut().for_each(|recorder| recorder.wait_for_locks(waits));
+        if let Some(recorder) = &mut self.recorder {
+            recorder.wait_for_locks(waits);
+        }
     }
 
     /// Adds a `batch` of facts from `capture`, or holds it back while the capture may belong to
@@ -98,10 +99,9 @@ impl LiveFacts {
         self.has_possible_copies |= !self.preexisting.is_empty() && batch.has_possible_copies();
         match &mut self.own_run {
             None => {
-                self.huge
-                    .hold_if_huge(capture, batch)
-                    .into_iter()
-                    .for_each(|batch| self.state.merge(batch));
+                if let Some(batch) = self.huge.hold_if_huge(capture, batch) {
+                    self.state.merge(batch);
+                }
             }
             Some(run) if run.has_capture(&capture.path) => {
                 run.learn(&mut batch);
@@ -143,7 +143,9 @@ impl LiveFacts {
 
     /// Declares that everything in `capture` belongs to the supervised run, as its stdout does.
     pub fn claim_capture(&mut self, capture: &Origin) {
-        self.own_run.iter_mut().for_each(|run| run.add_capture(&capture.path));
+        if let Some(run) = &mut self.own_run {
+            run.add_capture(&capture.path);
+        }
     }
 
     /// Declares that `thread` belongs to the supervised run, and counts the held files that name

@@ -94,7 +94,9 @@ impl Files {
                 self.stores.skip_history(&path);
             }
         }
-        self.cache.iter().for_each(Cache::flush);
+        if let Some(cache) = &self.cache {
+            cache.flush();
+        }
         Ok(())
     }
 
@@ -144,7 +146,9 @@ impl Files {
             // History is left out of the total, so a file that has changed since the start cannot
             // be used as history.
             let history = reader.read_one(&input).ok().filter(|_| Stamp::of(path) == *stamp);
-            history.into_iter().for_each(|history| facts.state.merge(history));
+            if let Some(history) = history {
+                facts.state.merge(history);
+            }
         }
         self.searched_parents.insert(thread);
         self.read_ancestors(facts);
@@ -248,14 +252,7 @@ impl Files {
     /// Enforces [`MAX_OPEN`] and [`MAX_PAUSED`], starting with the least recently written file.
     fn make_room(&mut self) {
         let tails = &mut self.tails;
-        let take_stalest = |paths: &mut BTreeSet<PathBuf>,
-                            tails: &BTreeMap<_, FollowedFile>,
-                            most| {
-            let modified = |path: &&PathBuf| Some(tails.get(*path)?.stamp?.modified);
-            let stalest = (paths.len() > most).then(|| paths.iter().min_by_key(modified))??.clone();
-            paths.take(&stalest)
-        };
-        if let Some(path) = take_stalest(&mut self.open, tails, MAX_OPEN)
+        if let Some(path) = take_oldest(&mut self.open, tails, MAX_OPEN)
             && let Some(followed) = tails.get_mut(&path)
         {
             if followed.is_active {
@@ -265,15 +262,19 @@ impl Files {
                 followed.tail.park();
             }
         }
-        if let Some(path) = take_stalest(&mut self.paused, tails, MAX_PAUSED) {
-            tails.entry(path).and_modify(|followed| followed.tail.park());
+        if let Some(path) = take_oldest(&mut self.paused, tails, MAX_PAUSED)
+            && let Some(followed) = tails.get_mut(&path)
+        {
+            followed.tail.park();
         }
     }
 
     /// Commits the facts of the open and paused files that the ledger lacks.
     pub fn commit(&mut self, facts: &mut LiveFacts) {
         for path in self.open.iter().chain(&self.paused) {
-            self.tails.get_mut(path).into_iter().for_each(|followed| followed.tail.commit(facts));
+            if let Some(followed) = self.tails.get_mut(path) {
+                followed.tail.commit(facts);
+            }
         }
     }
 
@@ -309,7 +310,8 @@ impl Files {
         }
         // Turns without ids would count under both the old and the new path of a moved file. Only
         // now can a move be told from a copy, since a compressor removes its source last.
-        let (anonymous, mut moves) = (facts.captures_with_anonymous_turns(), Vec::new());
+        let anonymous = facts.captures_with_anonymous_turns();
+        let mut moves = Vec::new();
         for (path, FollowedFile { tail, .. }) in &self.tails {
             if anonymous.contains(&tail.origin().path) {
                 let next =
@@ -332,6 +334,20 @@ impl Files {
         };
         Some(&self.tails.get(next)?.tail)
     }
+}
+
+/// If there are more than `limit` `paths`, removes and returns the least recently written one.
+fn take_oldest(
+    paths: &mut BTreeSet<PathBuf>,
+    tails: &BTreeMap<PathBuf, FollowedFile>,
+    limit: usize,
+) -> Option<PathBuf> {
+    if paths.len() <= limit {
+        return None;
+    }
+    let modified = |path: &&PathBuf| Some(tails.get(*path)?.stamp?.modified);
+    let oldest = paths.iter().min_by_key(modified)?.clone();
+    paths.take(&oldest)
 }
 
 /// Which pass over the files a reading belongs to.

@@ -107,7 +107,8 @@ impl Follower {
     ///
     /// If the ledger cannot be written, or a capture that may not be set aside is missing or bad.
     pub fn start(paths: &[PathBuf], settings: &Settings) -> Result<Self, Error> {
-        let (mut files, mut pipes) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut pipes = Vec::new();
         for path in paths {
             let found = path.metadata();
             let is_pipe = found.as_ref().is_ok_and(|found| !found.is_file() && !found.is_dir());
@@ -144,7 +145,8 @@ impl Follower {
     ///
     /// If the ledger cannot be written.
     pub fn local(settings: &Settings) -> Result<Self, Error> {
-        let (paths, mut settings) = (read::local_paths(), settings.clone());
+        let paths = read::local_paths();
+        let mut settings = settings.clone();
         let strict = settings.options.strict;
         settings.template.keep_going |= !strict;
         let mut follower = Self::new(&paths, Scope::FromNow, settings.clone())?;
@@ -241,7 +243,8 @@ impl Follower {
         }
         self.streams.iter_mut().for_each(|stream| stream.hand_over(&mut self.facts));
         has_input |= self.files.read_changed(&self.watch.changes(), &mut self.facts)?;
-        let (files, facts) = (&mut self.files, &mut self.facts);
+        let files = &mut self.files;
+        let facts = &mut self.facts;
         has_input |= self.watch.recheck.when_due(|| files.read_active(facts))?;
         has_input |= self.watch.sweep_when_due(|| files.read_everything(facts))?;
         has_input |= self.files.stores.reread_due(&mut self.facts)?;

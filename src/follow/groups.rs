@@ -31,7 +31,8 @@ impl GroupTracker {
     /// Returns the groups of `report` that are new or changed. A group that has vanished is
     /// returned with no usage, as when a sub-agent's usage moves to its parent's run.
     pub fn changes(&mut self, report: &Report) -> Vec<GroupTotals> {
-        let (mut before, mut changes) = (std::mem::take(&mut self.0), Vec::new());
+        let mut before = std::mem::take(&mut self.0);
+        let mut changes = Vec::new();
         for group in &report.groups {
             let names = report.keys.iter().map(|key| key.name().to_owned());
             let totals = GroupTotals::new(names.zip(group.values.clone()).collect(), &group.tally);

@@ -15,7 +15,9 @@ use crate::{Capture, Format, Options, Origin, State};
 pub fn without_task(origin: &Origin) -> Origin {
     let mut origin = origin.clone();
     let binding = Arc::make_mut(&mut origin.binding);
-    (binding.task_id, binding.attempt_id, binding.revision) = (None, None, None);
+    binding.task_id = None;
+    binding.attempt_id = None;
+    binding.revision = None;
     origin
 }
 
@@ -65,7 +67,9 @@ impl Journal {
 
     /// Adds the capture's next bytes to the hash by which the ledger identifies it.
     pub fn saw(&mut self, bytes: &[u8]) {
-        self.recording.iter_mut().for_each(|recording| recording.saw(bytes));
+        if let Some(recording) = &mut self.recording {
+            recording.saw(bytes);
+        }
     }
 
     /// Adds the whole file at `path` to that hash. A compressed file is hashed as it lies on disk.
@@ -82,12 +86,16 @@ impl Journal {
 
     /// Keeps `batch` for the next commit.
     pub fn keep(&mut self, batch: &State) {
-        self.recording.iter_mut().for_each(|recording| recording.add(batch));
+        if let Some(recording) = &mut self.recording {
+            recording.add(batch);
+        }
     }
 
     /// Drops the facts that were kept since the last commit.
     pub fn discard(&mut self) {
-        self.recording.iter_mut().for_each(|recording| recording.discard());
+        if let Some(recording) = &mut self.recording {
+            recording.discard();
+        }
     }
 
     /// Takes the capture's new facts and counts them, together with the facts that were already
@@ -100,7 +108,9 @@ impl Journal {
             kept.merge(batch);
             batch = kept;
         }
-        capture.take_fault().inspect(|fault| facts.note_fault(fault));
+        if let Some(fault) = capture.take_fault() {
+            facts.note_fault(&fault);
+        }
         facts.add(&origin, batch);
         self.is_ahead = true;
         if facts.recorder.as_ref().is_some_and(|recorder| recorder.waits()) {

@@ -98,9 +98,12 @@ impl OwnRun {
 
     /// Declares that `thread` belongs to the run. Returns whether that was not known before.
     pub fn add_thread(&mut self, runtime: Runtime, thread: &str) -> bool {
-        !thread.is_empty()
-            && self.threads.entry(runtime).or_default().insert(thread.to_owned())
-                | self.ids.threads.insert(thread.to_owned())
+        if thread.is_empty() {
+            return false;
+        }
+        let is_new_in_runtime = self.threads.entry(runtime).or_default().insert(thread.to_owned());
+        let is_new_id = self.ids.threads.insert(thread.to_owned());
+        is_new_in_runtime || is_new_id
     }
 
     pub fn has_threads(&self) -> bool {

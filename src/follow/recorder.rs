@@ -49,7 +49,8 @@ impl Recorder {
 
     /// Chooses whether commits wait for a lock, and tries the queued ones.
     pub fn wait_for_locks(&mut self, waits: bool) {
-        (self.waits, self.retry_at) = (waits, None);
+        self.waits = waits;
+        self.retry_at = None;
         self.attempt(|ledger| ledger.wait_for_locks(waits));
         self.commit_ended();
     }

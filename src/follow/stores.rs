@@ -73,7 +73,8 @@ impl Stores {
     /// Skips the rows that the store at `path` has now, so that only new usage counts.
     pub fn skip_history(&mut self, path: &Path) {
         if let Some(store) = self.stores.get_mut(path) {
-            (store.cursor, store.is_unread) = (Cursor::at_end(path), false);
+            store.cursor = Cursor::at_end(path);
+            store.is_unread = false;
         }
     }
 
@@ -99,7 +100,8 @@ impl Stores {
 
     /// Reads each store whose delay has passed, or in which the supervised run has gained a thread.
     pub fn reread_due(&mut self, facts: &mut LiveFacts) -> Result<bool, Error> {
-        let (now, mut has_input) = (Instant::now(), false);
+        let now = Instant::now();
+        let mut has_input = false;
         for (path, store) in &mut self.stores {
             if store.seen.as_ref().and_then(|(_, threads)| *threads) != own_threads(path, facts) {
                 has_input |= store.read_changed(path, &self.options, facts)?;
@@ -157,7 +159,8 @@ impl Store {
         if self.seen == seen {
             return Ok(false);
         }
-        (self.seen, self.next_reread) = (seen, Some((Instant::now() + REREAD_DELAYS[0], 0)));
+        self.seen = seen;
+        self.next_reread = Some((Instant::now() + REREAD_DELAYS[0], 0));
         self.read(path, options, facts, false)
     }
 
@@ -203,7 +206,8 @@ impl Store {
             }
             Some(read) => read,
         };
-        (self.failing_since, self.is_unread) = (None, false);
+        self.failing_since = None;
+        self.is_unread = false;
         let mut batch = skip_or_set_aside(read, origin, *walked)?;
         let mut journal = Journal::begin(Some(path), origin, options, facts);
         if journal.is_recording() {

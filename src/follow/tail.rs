@@ -245,7 +245,8 @@ impl Tail {
             return Ok(());
         }
         let piece = if self.journal.is_recording() { RECORDED_PIECE_BYTES } else { u64::MAX };
-        let (start, mut kept) = (self.edges.len(), None::<State>);
+        let start = self.edges.len();
+        let mut kept = None::<State>;
         loop {
             let before = self.edges.len();
             feed::from_reader(capture, (&*plain).take(piece), |bytes| {
@@ -326,7 +327,8 @@ impl Tail {
     /// Stops following the current text. Its ending is kept for later, unless it adds nothing or
     /// the text is still at `path` and will be read again.
     fn close_text(&mut self, path: &Path) {
-        let (edges, journal) = (std::mem::take(&mut self.edges), std::mem::take(&mut self.journal));
+        let edges = std::mem::take(&mut self.edges);
+        let journal = std::mem::take(&mut self.journal);
         let adds = |last_facts: &Result<State, Error>| {
             !last_facts.as_ref().is_ok_and(|state| state.records().next().is_none())
         };
@@ -367,7 +369,8 @@ impl Tail {
 /// The first line of the file `plain`. Returns `None` while the line is unfinished, unless it has
 /// reached the bound or this is the `last` pass.
 fn first_line(mut plain: &File, options: &Options, last: bool) -> io::Result<Option<Vec<u8>>> {
-    let (mut line, most) = (Vec::new(), options.max_event_bytes);
+    let mut line = Vec::new();
+    let most = options.max_event_bytes;
     plain.rewind()?;
     BufReader::new(plain).take(most as u64).read_until(b'\n', &mut line)?;
     Ok((last || line.ends_with(b"\n") || line.len() == most).then_some(line))

@@ -139,7 +139,8 @@ impl Watch {
     fn set_watches(&mut self) -> notify::Result<()> {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
         for root in &mut self.roots {
-            (root.real, root.is_file) = (resolve(&root.named), root.named.is_file());
+            root.real = resolve(&root.named);
+            root.is_file = root.named.is_file();
         }
         let folders: Vec<_> = self.roots.iter().filter(|root| root.real.is_dir()).collect();
         for root in &self.roots {
@@ -196,7 +197,8 @@ impl Watch {
     pub fn changes(&mut self) -> Vec<PathBuf> {
         let Notifications { paths, overflowed, failed } =
             std::mem::take(&mut *self.notifications.lock().unwrap_or_else(PoisonError::into_inner));
-        let (mut changed, mut is_stale) = (BTreeSet::new(), overflowed);
+        let mut changed = BTreeSet::new();
+        let mut is_stale = overflowed;
         for path in paths.into_iter().map(|path| store::owner(&path).unwrap_or(path)) {
             for root in &self.roots {
                 is_stale |= !root.is_file && root.real.starts_with(&path);

@@ -156,7 +156,8 @@ impl CaptureRow {
     /// The capture's records. It is an error if one is missing or fails its checksum.
     pub fn records(&self, database: &Connection) -> Result<Vec<RecordRow>> {
         let records = RecordRow::of_capture(database, self.id)?;
-        let (found, written) = (records.len(), self.about.records);
+        let found = records.len();
+        let written = self.about.records;
         if found != written {
             return Err(self.damage(&format!("it has {found} of {written} records")));
         }
@@ -187,7 +188,8 @@ fn select(
     let rows = query.query_map(params, |row| {
         let (id, path, stated_tokens): (_, String, i64) = (row.get(0)?, row.get(1)?, row.get(2)?);
         let bytes = |column| row.get_ref(column).map(|value| value.as_bytes().unwrap_or_default());
-        let (sum, json) = (bytes(3)?, bytes(4)?);
+        let sum = bytes(3)?;
+        let json = bytes(4)?;
         let stated_tokens = stated_tokens.unsigned_abs();
         Ok(match (sum == checksum(json)).then(|| serde_json::from_slice::<Provenance>(json)) {
             Some(Ok(about)) if about.origin().path == path => {
@@ -229,7 +231,8 @@ pub fn load_with_names(
     database: &Connection,
     without: &[i64],
 ) -> Result<(State, Vec<(String, CaptureRow)>)> {
-    let (mut state, mut rows) = (State::new(), Vec::new());
+    let mut state = State::new();
+    let mut rows = Vec::new();
     let mut seen_names = HashMap::new();
     for row in all_intact(database)? {
         if without.contains(&row.id) {

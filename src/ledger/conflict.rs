@@ -41,7 +41,8 @@ impl fmt::Display for Conflict {
         let names: Vec<_> = names.map(|(key, value)| name(&format!("{key}={value}"))).collect();
         let result =
             if self.is_imported { "What both hold goes to only one" } else { "It stays there" };
-        let (path, names) = (plain(&self.path), names.join(", "));
+        let path = plain(&self.path);
+        let names = names.join(", ");
         let remedy = match self.is_stated {
             true => "import it with --relabel and a --task or --label to choose",
             false => "`ledger import --relabel` moves it",
@@ -60,7 +61,8 @@ pub(super) fn conflicting_captures(
     new: &Provenance,
     walked: bool,
 ) -> Result<Vec<CaptureRow>> {
-    let (origin, ours) = (new.origin(), &new.origin().binding);
+    let origin = new.origin();
+    let ours = &new.origin().binding;
     if !ours.is_claim() || new.status == Status::SetAside || new.source.events == 0 {
         return Ok(Vec::new());
     }
@@ -69,8 +71,8 @@ pub(super) fn conflicting_captures(
     rows.extend(CaptureRow::at_path(database, &origin.path)?);
     let is_file = std::path::Path::new(&origin.path).is_file();
     rows.retain(|CaptureRow { about: old, .. }| {
-        let (theirs, same_file) =
-            (&old.origin().binding, is_file && old.origin().path == origin.path);
+        let theirs = &old.origin().binding;
+        let same_file = is_file && old.origin().path == origin.path;
         // Two invocations of `codex exec` may print exactly the same bytes, so equal bytes prove
         // nothing for turns without ids.
         let is_same = old.extent == new.extent
@@ -90,7 +92,8 @@ pub(super) fn conflicting_export(
     new: &Provenance,
     records: &[EncodedRecord],
 ) -> Result<Option<Conflict>> {
-    let (origin, format) = (new.origin(), new.source.format);
+    let origin = new.origin();
+    let format = new.source.format;
     if origin.binding.is_claim() || format.is_none_or(|it| it.spec().role != SourceRole::Export) {
         return Ok(None);
     }
@@ -104,7 +107,8 @@ pub(super) fn conflicting_export(
             let mut theirs = stored.stated_bindings();
             let rival = theirs.find(|(id, it)| ours.get(id).is_some_and(|own| contradict(own, it)));
             if let Some((_, known_as)) = rival {
-                let (path, known_as) = (origin.path.clone(), known_as.clone());
+                let path = origin.path.clone();
+                let known_as = known_as.clone();
                 return Ok(Some(Conflict { path, known_as, is_imported: true, is_stated: true }));
             }
         }

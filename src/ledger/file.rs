@@ -74,7 +74,7 @@ impl Ledger {
             })?;
         }
         let cache = ledger.cache();
-        (ledger.checked_at, ledger.write_index) = ledger.read(|database| {
+        let (checked_at, write_index) = ledger.read(|database| {
             // Reading the version takes the read lock, so no commit comes between the stamp and the
             // check.
             let version = Some(data_version(database)?);
@@ -86,13 +86,16 @@ impl Ledger {
             check_pages(database, "quick_check")?;
             captures::check_all(database).map(|()| (version, None))
         })?;
+        ledger.checked_at = checked_at;
+        ledger.write_index = write_index;
         Ok(ledger)
     }
 
     /// Notes in the ledger's cache that the file is intact, unless another process has written to
     /// it since it was checked.
     pub(super) fn remember_check(&mut self) {
-        let (path, checked_at) = (self.path.clone(), self.checked_at);
+        let path = self.path.clone();
+        let checked_at = self.checked_at;
         let stamp = self.read(|database| {
             let is_ours = Some(data_version(database)?) == checked_at;
             Ok(check_note::stamp(&path).filter(|_| is_ours))

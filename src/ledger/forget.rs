@@ -122,7 +122,8 @@ struct ForgetPlan {
 
 impl ForgetPlan {
     fn of(state: &mut State, what: &Forget, old_paths: HashSet<String>) -> Result<Self> {
-        let (mut plan, mut families) = (Self { old_paths, ..Self::default() }, HashSet::new());
+        let mut plan = Self { old_paths, ..Self::default() };
+        let mut families = HashSet::new();
         state.entries(|entry| {
             let thread = entry.thread.unwrap_or_default().to_owned();
             if plan.takes(what, entry) {
@@ -222,7 +223,8 @@ fn rewrite(
     plan: &ForgetPlan,
     what: &Forget,
 ) -> Result<bool> {
-    let (mut is_touched, mut has_threads) = (is_chosen, false);
+    let mut is_touched = is_chosen;
+    let mut has_threads = false;
     for stored in row.records(database)? {
         let record = stored.decode()?;
         let thread = record.thread();
@@ -261,8 +263,10 @@ fn rewrite(
 impl fmt::Display for Forgotten {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if self.removed { "Removed" } else { "Would remove" };
-        let (tokens, threads) = (count(self.tokens, "token"), count(self.threads, "thread"));
-        let (captures, runs) = (count(self.captures, "capture"), count(self.runs, "run"));
+        let tokens = count(self.tokens, "token");
+        let threads = count(self.threads, "thread");
+        let captures = count(self.captures, "capture");
+        let runs = count(self.runs, "run");
         writeln!(f, "{verb} {tokens} in {threads}, with {captures} and {runs}.")?;
         for (project, &tokens) in &self.projects {
             let project =

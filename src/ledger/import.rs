@@ -12,7 +12,7 @@ use super::receipt::Receipt;
 use super::records::stated_tokens;
 use super::write::StoreResult;
 use crate::read::policy::HUGE_TOTAL;
-use crate::read::{Cache, Input, Reader};
+use crate::read::{Input, Reader};
 
 /// The least number of captures in one commit. A commit waits for the disk, so captures share one,
 /// and a crash loses at most one batch.
@@ -60,10 +60,12 @@ impl Ledger {
         reader: &Reader,
     ) -> Result<Receipt, Error> {
         let mut reader = reader.clone();
-        (reader.options.projects, reader.filter) = (true, Default::default());
+        reader.options.projects = true;
+        reader.filter = crate::Filter::default();
         let all = distinct_jobs(inputs);
         let jobs = self.read(|database| {
-            let (mut jobs, mut renewals) = (Vec::new(), Vec::new());
+            let mut jobs = Vec::new();
+            let mut renewals = Vec::new();
             for job in all {
                 let (job, more) = job.plan(database, &reader.options, receipt.relabels)?;
                 receipt.unchanged += u64::from(job.is_none());
@@ -75,7 +77,9 @@ impl Ledger {
         })?;
         reader.progress.begin(jobs.len());
         let imported = reader.install(|| self.run(jobs, &reader, &mut receipt));
-        reader.cache.iter().for_each(Cache::flush);
+        if let Some(cache) = &reader.cache {
+            cache.flush();
+        }
         reader.progress.end();
         if imported.is_ok() && reader.cache.is_some() {
             self.remember_check();
@@ -100,7 +104,9 @@ impl Ledger {
         // Every input that can stop the import is in the first batch, so that a refusal leaves the
         // ledger unchanged.
         let mut wanted = size.max(jobs.partition_point(|job| !job.input.origin.keep_going));
-        let (mut jobs, mut batch, mut huge) = (jobs.into_iter(), Batch::new(), Batch::new());
+        let mut jobs = jobs.into_iter();
+        let mut batch = Batch::new();
+        let mut huge = Batch::new();
         while jobs.len() > 0 || !batch.is_empty() {
             let next: Vec<_> = jobs.by_ref().take(std::mem::replace(&mut wanted, size)).collect();
             let (written, next) = rayon::join(

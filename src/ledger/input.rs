@@ -87,7 +87,8 @@ impl ImportJob {
             return Ok((Some(self), Vec::new()));
         }
         let method = ReadMethod::new(options, origin);
-        let (mut is_current, mut renewals) = (false, Vec::new());
+        let mut is_current = false;
+        let mut renewals = Vec::new();
         for CaptureRow { about, .. } in CaptureRow::at_path(database, &origin.path)? {
             let same_binding = about.origin().binding == origin.binding;
             self.known_lengths.extend(same_binding.then_some(about.extent.bytes));
@@ -109,12 +110,14 @@ impl ImportJob {
     fn renewal(&self, row: Provenance) -> Self {
         let origin = Origin { keep_going: true, ..Origin::clone(row.origin()) };
         let input = Input { origin, ..self.input.clone() };
-        let (file, stamp) = (self.file.clone(), row.stamp.clone());
+        let file = self.file.clone();
+        let stamp = row.stamp.clone();
         Self { input, file, stamp, known_lengths: Vec::new(), renews: Some(Box::new(row)) }
     }
 
     pub fn read(self, reader: &Reader) -> Result<ReadResult> {
-        let (origin, mut reader) = (self.input.origin.clone(), reader.clone());
+        let origin = self.input.origin.clone();
+        let mut reader = reader.clone();
         if let Some(row) = &self.renews {
             reader.options = row.method.options();
         }

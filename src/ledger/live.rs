@@ -113,11 +113,14 @@ impl Recording {
     ) -> Result<State, Error> {
         let origin = Arc::new(self.origin.clone());
         let all = restored(&origin, &self.records).map_err(|failure| failure.at(ledger.path()))?;
-        let (mut taken, mut kept) = (State::new(), State::new());
+        let mut taken = State::new();
+        let mut kept = State::new();
         all.records().for_each(|(_, record)| record.divide(format, &origin, &mut taken, &mut kept));
         self.records.clear();
         self.add(&kept);
-        self.row.iter_mut().for_each(|row| row.committed = None);
+        if let Some(row) = &mut self.row {
+            row.committed = None;
+        }
         Ok(taken)
     }
 
@@ -153,7 +156,10 @@ impl Recording {
                 let committed = Some(self.records.len());
                 self.row = Some(LiveRow { id, committed, ending, ending_ids });
             }
-            StoreResult::Known(bytes) => (self.row, self.known_bytes) = (None, bytes),
+            StoreResult::Known(bytes) => {
+                self.row = None;
+                self.known_bytes = bytes;
+            }
             StoreResult::Refused(error) => return Err(error.into()),
         }
         Ok(())
@@ -191,7 +197,8 @@ impl Recording {
     /// The provenance for the row, or `None` before the first facts have come.
     fn provenance(&self, status: Status) -> Result<Option<Provenance>, crate::Error> {
         self.fault.clone().map_or(Ok(()), Err)?;
-        let (extent, method) = (self.hasher.extent(), self.method.clone());
+        let extent = self.hasher.extent();
+        let method = self.method.clone();
         let about = |source| Provenance::new(source, &self.origin, extent, method, status);
         Ok(self.source.clone().map(about))
     }

@@ -84,7 +84,8 @@ fn nested_extents(
     let has_ids = !new.source.format.is_some_and(crate::read::names::has_anonymous_turns);
     let mut extents = vec![new.extent.clone()];
     for row in CaptureRow::with_name(database, new.origin())? {
-        let (mut old_threads, mut old_keys) = (HashSet::new(), HashSet::new());
+        let mut old_threads = HashSet::new();
+        let mut old_keys = HashSet::new();
         for stored in row.records(database)? {
             let record = stored.decode()?;
             old_threads.insert(record.thread().to_owned());

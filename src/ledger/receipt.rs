@@ -52,7 +52,8 @@ impl Receipt {
 /// Prints one line of counts, and a line for each conflict and refusal.
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (updated, unchanged) = (number(self.updated), number(self.unchanged));
+        let updated = number(self.updated);
+        let unchanged = number(self.unchanged);
         let added = count(self.added, "capture");
         write!(f, "{added} added, {updated} updated, {unchanged} unchanged")?;
         if !self.refused.is_empty() {

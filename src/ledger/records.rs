@@ -32,7 +32,8 @@ impl EncodedRecord {
 
     pub fn of(record: &Record) -> io::Result<Self> {
         let facts = zstd::bulk::compress(&serde_json::to_vec(record)?, 1)?;
-        let (keys, stated_tokens) = (keys(record), record.stated_tokens());
+        let keys = keys(record);
+        let stated_tokens = record.stated_tokens();
         Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
     }
 

@@ -80,7 +80,8 @@ fn is_charged_elsewhere(task: &Option<String>, state: &mut State) -> Result<bool
     let has_events =
         state.sources().any(|source| source.origin.binding.task_id == *task && source.events > 0);
     state.set_filter(Filter::default());
-    let (mut has_own, mut has_rival) = (false, false);
+    let mut has_own = false;
+    let mut has_rival = false;
     state.entries(|entry| {
         has_own |= entry.task == task.as_deref();
         has_rival |= entry.task.is_some();

@@ -75,7 +75,8 @@ fn verify(database: &Connection) -> Result<Verification> {
 
 /// Checks all that is stored about one capture against its facts. Returns how many ids it has.
 fn recompute(database: &Connection, row: &CaptureRow) -> Result<u64> {
-    let (mut stated, mut keys) = (0_u64, 0);
+    let mut stated = 0_u64;
+    let mut keys = 0;
     for stored in row.records(database)? {
         let record = stored.decode()?;
         stated = stated.saturating_add(record.stated_tokens());

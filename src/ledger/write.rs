@@ -88,7 +88,8 @@ impl WriteIndex {
 
     /// Decodes every record, to learn the threads and to check the index that keeps conflicts out.
     pub fn of(database: &Connection) -> Result<Self> {
-        let (mut write_index, mut index) = (Self::default(), Vec::new());
+        let mut write_index = Self::default();
+        let mut index = Vec::new();
         for row in CaptureRow::all(database)? {
             let row = row?;
             for stored in row.records(database)? {
@@ -144,7 +145,8 @@ impl<'a> Writer<'a> {
         }
         let is_same = |row: &&CaptureRow| row.about.extent == new.extent;
         let Some(rival) = conflicting_captures.iter().max_by_key(is_same) else { return Ok(true) };
-        let (path, is_imported) = (new.origin().path.clone(), !is_same(&rival));
+        let path = new.origin().path.clone();
+        let is_imported = !is_same(&rival);
         let known_as = Binding::clone(&rival.about.origin().binding);
         receipt.conflicts.push(Conflict { path, known_as, is_imported, is_stated: false });
         Ok(is_imported)
@@ -258,7 +260,8 @@ impl<'a> Writer<'a> {
         if !(change.is_store() && old.is_store() && old.source.events > 0) {
             return Ok(false);
         }
-        let (source, method) = (old.source.clone(), old.method.clone());
+        let source = old.source.clone();
+        let method = old.method.clone();
         Ok(self
             .extend(*id, Provenance { source, method, ..change.clone() }, records, &[])?
             .is_some())
@@ -300,7 +303,8 @@ impl<'a> Writer<'a> {
         // Only an id that occurs twice can be in conflict, so only its records are decoded.
         let mut keys: Vec<_> = records.iter().flat_map(|record| &record.keys).copied().collect();
         keys.sort_unstable();
-        let (mut shared, mut holders) = (HashSet::new(), BTreeSet::new());
+        let mut shared = HashSet::new();
+        let mut holders = BTreeSet::new();
         for equal in keys.chunk_by(i64::eq) {
             let mut found = records::holders(self.database, equal[0])?;
             found.retain(|id| !leaving.contains(id));

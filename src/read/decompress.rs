@@ -120,7 +120,8 @@ impl<R: BufRead> Read for Gzip<R> {
 fn skip_zeros(bytes: &mut impl BufRead) -> io::Result<bool> {
     loop {
         let ahead = bytes.fill_buf()?;
-        let (zeros, len) = (ahead.iter().take_while(|&&byte| byte == 0).count(), ahead.len());
+        let zeros = ahead.iter().take_while(|&&byte| byte == 0).count();
+        let len = ahead.len();
         bytes.consume(zeros);
         if zeros < len || len == 0 {
             return Ok(len > 0);

@@ -141,7 +141,8 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
     if !path.is_dir() || store::is_store(path) {
         return vec![Input::new(path, Location::File(path.to_owned()), template, false)];
     }
-    let (mut inputs, mut links) = (Vec::new(), FollowedLinks::default());
+    let mut inputs = Vec::new();
+    let mut links = FollowedLinks::default();
     // Entries of one folder differ only in their names, and comparing whole paths is faster than
     // extracting the names.
     let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());

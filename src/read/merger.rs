@@ -51,10 +51,9 @@ impl Merger {
 impl Merged {
     fn add(&mut self, captures: Vec<(Origin, State)>) {
         for (origin, facts) in captures {
-            self.huge
-                .hold_if_huge(&origin, facts)
-                .into_iter()
-                .for_each(|facts| self.state.merge(facts));
+            if let Some(facts) = self.huge.hold_if_huge(&origin, facts) {
+                self.state.merge(facts);
+            }
         }
     }
 }

@@ -110,7 +110,9 @@ impl DistinctFiles {
         {
             use std::os::fd::AsFd;
             use std::os::unix::fs::MetadataExt;
-            let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
+            let stdin = io::stdin();
+            let stdout = io::stdout();
+            let stderr = io::stderr();
             let streams = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
             for (name, stream) in ["stdin", "stdout", "stderr"].into_iter().zip(streams) {
                 let file = stream.try_clone_to_owned().and_then(|own| File::from(own).metadata());

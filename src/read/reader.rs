@@ -104,7 +104,8 @@ impl Reader {
     pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
         let mut state = State::new();
         state.set_filter(self.filter.clone());
-        let (merger, first_failure) = (Merger::new(state), AtomicU32::new(u32::MAX));
+        let merger = Merger::new(state);
+        let first_failure = AtomicU32::new(u32::MAX);
         let read = |input: Input| {
             let order = input.origin.order;
             if order > first_failure.load(Ordering::Relaxed) {
@@ -119,7 +120,9 @@ impl Reader {
         };
         self.progress.begin(inputs.len());
         let failure = self.install(|| drain_in_order(inputs).par_bridge().filter_map(read).min());
-        self.cache.iter().for_each(Cache::flush);
+        if let Some(cache) = &self.cache {
+            cache.flush();
+        }
         self.progress.end();
         failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))
     }
@@ -141,7 +144,9 @@ impl Reader {
         {
             return Ok(state);
         }
-        self.cache.iter().for_each(Cache::release);
+        if let Some(cache) = &self.cache {
+            cache.release();
+        }
         let opened = match location {
             Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
             Location::File(path) => open::file(path),

@@ -74,7 +74,8 @@ pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<OldFile
         Stamp::of(path).is_some_and(|stamp| stamp.modified >= limit)
     };
     let may_be_reset = ages.contains(&Age::SaidToBeOld) && !inputs.iter().any(is_dated_recent);
-    let (mut recent, mut old) = (Vec::new(), Vec::new());
+    let mut recent = Vec::new();
+    let mut old = Vec::new();
     for (input, age) in inputs.into_iter().zip(ages) {
         if age == Age::Recent || age == Age::SaidToBeOld && may_be_reset {
             recent.push(input);
@@ -305,7 +306,8 @@ impl OldFile {
 
     fn into_history(mut self) -> Input {
         // A fault in an old file lies before the window too, so it must not stop the reading.
-        (self.input.origin.earlier, self.input.origin.keep_going) = (true, true);
+        self.input.origin.earlier = true;
+        self.input.origin.keep_going = true;
         self.input
     }
 }

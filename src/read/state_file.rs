@@ -195,8 +195,10 @@ pub fn encode(state: &mut State) -> Result<Vec<Vec<u8>>, Error> {
 ///
 /// If any line is lost, changed or from a later release. `state` must then not be used.
 pub fn decode(text: impl Read, state: &mut State) -> Result<(), Error> {
-    let (mut text, mut buffer) = (BufReader::new(text), Vec::new());
-    let (mut hasher, mut is_sealed) = (Sha256::new(), false);
+    let mut text = BufReader::new(text);
+    let mut buffer = Vec::new();
+    let mut hasher = Sha256::new();
+    let mut is_sealed = false;
     // A line with unknown content is either from a later release or damaged, and only the checksum
     // at the end tells which.
     let mut first_unknown = None;
@@ -264,7 +266,8 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if is_stdin(path) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let (mut files, mut links) = (Vec::new(), FollowedLinks::default());
+    let mut files = Vec::new();
+    let mut links = FollowedLinks::default();
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(|entry| links.is_first_visit(entry)) {
         let entry = entry.map_err(io::Error::from)?;

@@ -174,12 +174,14 @@ impl Rollout {
     }
 
     pub fn begin(&mut self, time: &'static str) -> &mut Self {
-        (self.time, self.turn) = (time, format!("{}-turn-{}", self.thread, self.requests));
+        self.time = time;
+        self.turn = format!("{}-turn-{}", self.thread, self.requests);
         self.add("event_msg", &json!({"type": "task_started", "turn_id": self.turn}))
     }
 
     pub fn spend(&mut self, tokens: u64) -> &mut Self {
-        (self.requests, self.total) = (self.requests + 1, self.total + tokens);
+        self.requests += 1;
+        self.total += tokens;
         let response = format!("{}-response-{}", self.thread, self.requests);
         let record =
             json!({"thread_id": self.thread, "response_id": response, "usage": usage(tokens)});

@@ -156,7 +156,8 @@ impl Run {
     pub fn supervise(mut self, mut notice: impl FnMut(Error)) -> Result<RunOutcome, Error> {
         // Counting must go on after a bad line, or one line of garbage would disable the budget.
         self.settings.template.keep_going = true;
-        (self.settings.options.pass_over_bad_lines, self.settings.options.strict) = (true, false);
+        self.settings.options.pass_over_bad_lines = true;
+        self.settings.options.strict = false;
         let mut follower =
             Follower::new(&read::local_paths(), Scope::OwnRun, self.settings.clone())?;
         let (capture, name) = self.capture.take().unzip();
@@ -197,10 +198,14 @@ impl Run {
             let claimed = follower
                 .catch_up()
                 .and_then(|_| follower.files.stores.claim_by_prompt(matches, &mut follower.facts));
-            claimed.unwrap_or_else(|error| notice(error.into()));
+            if let Err(error) = claimed {
+                notice(error.into());
+            }
         }
         let finished = follower.finish_and(|state| {
-            account.iter_mut().filter_map(|it| it.publish_state(state)).for_each(&mut notice);
+            if let Some(failure) = account.as_mut().and_then(|it| it.publish_state(state)) {
+                notice(failure);
+            }
         });
         let summary = finished.and_then(|mut finished| {
             finished.notices.drain(..).for_each(&mut notice);
@@ -225,7 +230,8 @@ impl Run {
     }
 
     fn open_account(&self) -> Result<Option<RunAccount>, Error> {
-        let (binding, budget) = (&self.settings.template.binding, self.shared_budget.clone());
+        let binding = &self.settings.template.binding;
+        let budget = self.shared_budget.clone();
         match &self.settings.ledger {
             Some(path) => RunAccount::open(path, binding, budget).map(Some),
             None if budget.is_some() => Err(Error::NoLedger),
@@ -259,8 +265,12 @@ impl Run {
                 account.as_ref().and_then(RunAccount::timeout),
             ];
             let stepped = follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX));
-            stepped.unwrap_or_else(|error| notice(error.into()));
-            account.iter_mut().filter_map(|it| it.publish(follower)).for_each(&mut *notice);
+            if let Err(error) = stepped {
+                notice(error.into());
+            }
+            if let Some(failure) = account.as_mut().and_then(|it| it.publish(follower)) {
+                notice(failure);
+            }
             if interrupted.is_none()
                 && let Some(reason) = self.passed_budget(follower, account)
                 && agent.has_processes()

@@ -86,7 +86,10 @@ impl Output {
                 && self.status.exit.get().is_some();
             let timeout = if is_ending { STALL_TIMEOUT } else { SILENCE_TIMEOUT };
             let reason = match writer.written.recv_timeout(timeout) {
-                Ok(Ok(())) => return writer.is_busy = false,
+                Ok(Ok(())) => {
+                    writer.is_busy = false;
+                    return;
+                }
                 Ok(Err(reason)) => reason,
                 Err(RecvTimeoutError::Timeout) if !is_ending => continue,
                 Err(_) => io::Error::other("its reader takes nothing"),

@@ -55,9 +55,15 @@ impl RunLog {
             spent: None,
             threads: Default::default(),
         };
-        let (meters, synced_at) = (Meters::beside(ledger.path()), Instant::now());
-        let (earlier_runs, meter, others, saved) = Default::default();
-        let mut log = Self { record, earlier_runs, meters, meter, others, saved, synced_at };
+        let mut log = Self {
+            record,
+            earlier_runs: 0,
+            meters: Meters::beside(ledger.path()),
+            meter: None,
+            others: HashMap::new(),
+            saved: None,
+            synced_at: Instant::now(),
+        };
         // The meters are read before the rows. A run that ends writes its row before it removes its
         // meter, so it is not missed in between.
         log.shared();
@@ -120,8 +126,8 @@ impl RunLog {
         let Some(budget) = &self.record.budget else { return Ok(()) };
         let runs = ledger.read(|rows| RunRecord::select(rows, "WHERE budget = ?", [budget]))?;
         for run in runs.iter().filter(|run| run.id != self.record.id) {
-            let (known, stated) = (self.others.entry(Meters::name(run)), run.spent);
-            let (known, stated) = (known.or_default(), stated.unwrap_or_default());
+            let known = self.others.entry(Meters::name(run)).or_default();
+            let stated = run.spent.unwrap_or_default();
             *known = if run.ended_at.is_some() { stated } else { stated.max(*known) };
         }
         Ok(())

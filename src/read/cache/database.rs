@@ -166,7 +166,8 @@ impl Database {
 
     /// Deletes the file, with all that it held.
     pub fn clear(&mut self) -> io::Result<()> {
-        (self.access, self.pending) = (Access::NotOpened, Vec::new());
+        self.access = Access::NotOpened;
+        self.pending = Vec::new();
         let journal = format!("{}-journal", self.path.display());
         [&self.path, Path::new(&journal)].into_iter().try_for_each(|path| {
             fs::remove_file(path).or_else(|error| match error.kind() {
@@ -217,7 +218,8 @@ fn is_damage(error: &rusqlite::Error) -> bool {
 
 /// Makes sure that `path` is a regular file which only its owner can read.
 fn make_private(path: &Path) -> io::Result<()> {
-    let (mut folder, mut file) = (DirBuilder::new(), File::options());
+    let mut folder = DirBuilder::new();
+    let mut file = File::options();
     #[cfg(unix)]
     {
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);

@@ -77,7 +77,8 @@ impl<'a> CachedFile<'a> {
                 && entry.offset.is_none_or(|offset| offset == stamps[0].len)
         };
         if let Some(entry) = known.take_if(is_whole) {
-            let (origin, filter) = (self.origin.clone(), self.driver.filter);
+            let origin = self.origin.clone();
+            let filter = self.driver.filter;
             let state = Capture::facts_of_paused(&entry.paused, origin, filter)?;
             return self.settle_and_store(state, entry, true);
         }
@@ -109,7 +110,8 @@ impl<'a> CachedFile<'a> {
         let file = File::open(self.path).ok().filter(is_plain)?;
         let mut partial = self.read_plain(&file, self.cache.get(&self.key))?;
         let CacheEntry { snapshot, hash, .. } = &mut partial.entry;
-        let (checksum, stamp) = (snapshot.checksum?, snapshot.stamps[0]);
+        let checksum = snapshot.checksum?;
+        let stamp = snapshot.stamps[0];
         // The next import trusts the saved hash only as far as it can verify the checksum.
         let (hasher, state) =
             Hasher::resume(hash.as_ref(), marks, &file, checksum.len, stamp.len).ok()?;
@@ -150,7 +152,8 @@ impl<'a> CachedFile<'a> {
     ) -> Option<(PartialRead, Range<u64>)> {
         self.cache.release();
         let stamp = Stamp::of_file(file)?;
-        let (len, is_settled) = (stamp.len, stamp.is_settled());
+        let len = stamp.len;
+        let is_settled = stamp.is_settled();
         let known = known.filter(|entry| {
             entry.offset.is_some()
                 && entry.snapshot.change_in(file, &stamp).is_in_place()

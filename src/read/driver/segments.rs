@@ -88,7 +88,8 @@ fn advance<'s>(
 ) {
     let Ok(mut state) = shared.lock() else { return };
     let Ok(queue) = &mut *state else { return };
-    let (file, segment_length) = (queue.file, queue.segment_length);
+    let file = queue.file;
+    let segment_length = queue.segment_length;
     let start = |mut part: Part| {
         scope.spawn_fifo(move |scope| {
             part.segment = decode(file, &mut part, segment_length);

@@ -182,8 +182,8 @@ fn prefixes(path: &Path, lengths: &[u64]) -> io::Result<Vec<Extent>> {
 /// Returns none if the file no longer starts with `whole`.
 fn raw_and_text_prefixes(path: &Path, whole: &Extent, lengths: &[u64]) -> io::Result<Vec<Extent>> {
     let hasher = || Hasher::with_marks(lengths.iter().copied());
-    let (mut hashing, mut text) =
-        (HashingReader::new(File::open(path)?.take(whole.bytes), hasher()), hasher());
+    let mut hashing = HashingReader::new(File::open(path)?.take(whole.bytes), hasher());
+    let mut text = hasher();
     let decoded = open::bytes(hashing.clone())?;
     if decoded.is_compressed {
         // If the compressed data breaks off, the prefixes before the break are still valid.

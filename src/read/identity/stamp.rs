@@ -34,12 +34,13 @@ impl Stamp {
     }
 
     fn new(file: &Metadata) -> Option<Self> {
-        let (modified, created) =
-            (file.modified().ok().filter(|_| file.is_file())?, file.created().ok());
+        let modified = file.modified().ok().filter(|_| file.is_file())?;
+        let created = file.created().ok();
         #[cfg(unix)]
         let (inode, changed) = {
             use std::os::unix::fs::MetadataExt;
-            let (seconds, nanos) = (file.ctime().try_into(), file.ctime_nsec().try_into());
+            let seconds = file.ctime().try_into();
+            let nanos = file.ctime_nsec().try_into();
             (file.ino(), UNIX_EPOCH + Duration::new(seconds.unwrap_or(0), nanos.unwrap_or(0)))
         };
         #[cfg(not(unix))]

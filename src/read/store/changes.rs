@@ -80,7 +80,8 @@ impl Cursor {
     ) -> Result<Capture, Error> {
         let unread = SchemaCursor::default();
         let read = with_stable_snapshot(path, |snapshot, layout| {
-            let (mut capture, mut moves) = (start(), Vec::new());
+            let mut capture = start();
+            let mut moves = Vec::new();
             for schema in &layout.schemas {
                 let cursor = self.schemas.get(schema.tables[0]).unwrap_or(&unread);
                 moves
@@ -96,9 +97,9 @@ impl Cursor {
             Ok((capture, moves))
         });
         let (capture, moves) = read.map_err(|stop| stop.into_error(origin))?;
-        moves
-            .into_iter()
-            .for_each(|(table, moved)| self.schemas.entry(table).or_default().apply(moved));
+        for (table, update) in moves {
+            self.schemas.entry(table).or_default().apply(update);
+        }
         Ok(capture)
     }
 }
@@ -112,7 +113,8 @@ impl SchemaCursor {
         capture: &mut Capture,
     ) -> Result<CursorUpdate, DatabaseError> {
         let (last_rows, candidates) = self.candidates(snapshot, schema, choice)?;
-        let (mut chosen, mut positions) = (Vec::new(), Vec::new());
+        let mut chosen = Vec::new();
+        let mut positions = Vec::new();
         for session in candidates {
             let known = self.sessions.get(&session).copied();
             if let Some(known) = known
@@ -152,7 +154,8 @@ impl SchemaCursor {
         choice: SessionChoice<'_>,
     ) -> rusqlite::Result<(Option<LastRowIds>, BTreeSet<String>)> {
         if let SessionChoice::Families(roots) = choice {
-            let (mut family, mut sessions) = (snapshot.prepare(schema.family)?, BTreeSet::new());
+            let mut family = snapshot.prepare(schema.family)?;
+            let mut sessions = BTreeSet::new();
             for root in roots {
                 for session in family.query_map([root], |row| row.get(0))? {
                     sessions.insert(session?);
@@ -245,7 +248,8 @@ fn with_stable_snapshot<T>(
     work: impl Fn(&Connection, &Layout) -> Result<T, DatabaseError>,
 ) -> Result<T, DatabaseError> {
     let modified = || fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
-    let (before, access) = (modified(), Access::of(path));
+    let before = modified();
+    let access = Access::of(path);
     let outcome = with_snapshot(path, access, &work);
     if access != Access::Shared && modified() != before {
         return with_snapshot(path, Access::of(path), &work);

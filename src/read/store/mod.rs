@@ -151,7 +151,7 @@ impl Cursor {
         choice: SessionChoice<'_>,
     ) -> Result<Option<State>, Error> {
         let start = || start(path, origin, options);
-        let capture = match tree(path) {
+        let mut capture = match tree(path) {
             Some((_, tree)) => {
                 let mut capture = start();
                 self.files.advance(tree, choice, &mut capture)?;
@@ -162,9 +162,10 @@ impl Cursor {
         if capture.source().events > 0 {
             return capture.finish().map(Some);
         }
-        let marks = { capture }.take();
-        let has_marks = marks.records().next().is_some();
-        Ok(has_marks.then_some(marks))
+        // No row was read, but the capture may hold a gap for usage in an unknown table.
+        let gaps = capture.take();
+        let has_gaps = gaps.records().next().is_some();
+        Ok(has_gaps.then_some(gaps))
     }
 }
 

@@ -74,7 +74,8 @@ pub fn read(
     start: impl Fn() -> Capture,
 ) -> Result<Capture, Error> {
     let modified = || fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
-    let (before, mut capture) = (modified(), start());
+    let before = modified();
+    let mut capture = start();
     let access = Access::of(path);
     let mut outcome = feed(path, access, &mut capture);
     if access != Access::Shared && modified() != before {

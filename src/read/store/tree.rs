@@ -209,7 +209,8 @@ impl Cursor {
             self.keep_families(&mut sessions, roots, tree.spec);
         }
         for session in sessions {
-            let (present, known) = (shallow_stamps(tree, &session), self.sessions.get(&session));
+            let present = shallow_stamps(tree, &session);
+            let known = self.sessions.get(&session);
             let is_watched = match choice {
                 SessionChoice::Recent => self.recent.contains(&session),
                 SessionChoice::Known => known.is_some_and(|(_, all)| !all.is_empty()),

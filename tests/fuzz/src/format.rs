@@ -14,7 +14,8 @@ static FORMAT: LazyLock<Format> = LazyLock::new(|| {
 
 fn read(text: &[u8], chunk: usize, adjust: impl Fn(&mut Options)) -> Result<State, Error> {
     let mut options = Options::default();
-    (options.format, options.max_event_bytes) = (Some(*FORMAT), 1500);
+    options.format = Some(*FORMAT);
+    options.max_event_bytes = 1500;
     adjust(&mut options);
     let mut capture = Capture::new(Origin::new("fuzz"), &options);
     text.chunks(chunk).try_for_each(|chunk| capture.feed(chunk))?;
@@ -91,7 +92,9 @@ libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, see
         _ => {
             let digits: Vec<_> =
                 lines[from].iter_mut().filter(|byte| byte.is_ascii_digit()).collect();
-            rng.choice(digits).into_iter().for_each(|digit| *digit = rng.u8(b'0'..=b'9'));
+            if let Some(digit) = rng.choice(digits) {
+                *digit = rng.u8(b'0'..=b'9');
+            }
         }
     }
     let text = lines.concat();

@@ -87,7 +87,8 @@ impl Agent {
             _watchdog: watchdog,
         };
 
-        let (status, strays) = (agent.status.clone(), agent.strays.clone());
+        let status = agent.status.clone();
+        let strays = agent.strays.clone();
         thread::spawn(move || {
             for signal in signals.forever() {
                 if signal == SIGCHLD {
@@ -96,11 +97,14 @@ impl Agent {
                 }
                 let is_stop = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal);
                 status.is_told_to_stop.fetch_or(is_stop, Ordering::SeqCst);
-                Signal::try_from(signal).into_iter().for_each(|signal| send(group, signal));
+                if let Ok(signal) = Signal::try_from(signal) {
+                    send(group, signal);
+                }
             }
         });
-        let (pipe, status, sender) =
-            (child.stdout.take(), agent.status.clone(), launch.relay.clone());
+        let pipe = child.stdout.take();
+        let status = agent.status.clone();
+        let sender = launch.relay.clone();
         thread::spawn(move || {
             status.exit.get_or_init(|| wait(group, child));
             sender.send(Message::Wake);
@@ -130,7 +134,11 @@ impl Agent {
     pub fn kill(&self) {
         // A process outside the group may start another between the search and the signal, so this
         // tries up to three times.
-        let _ = (0..3).find(|_| self.stop(Signal::SIGKILL, Signal::SIGKILL) == 0);
+        for _ in 0..3 {
+            if self.stop(Signal::SIGKILL, Signal::SIGKILL) == 0 {
+                break;
+            }
+        }
     }
 
     /// Sends one signal to the agent's group, and another to its processes outside the group.

@@ -48,18 +48,22 @@ impl Agent {
         let job = in_job.ok_or_else(|| io::Error::other("it got no job object"))?.job_handle();
         let agent = Self { job: Arc::new(job.clone()), status: Arc::default() };
 
-        let (job, status) = (Arc::downgrade(&agent.job), agent.status.clone());
+        let job = Arc::downgrade(&agent.job);
+        let status = agent.status.clone();
         thread::spawn(move || {
             // The console has sent Ctrl-C to the agent too. A `.cmd` file may then wait for an
             // answer to "Terminate batch job?", so the job is ended after the grace period.
             if presses.recv().is_ok() {
                 status.is_told_to_stop.store(true, Ordering::SeqCst);
                 thread::sleep(GRACE_PERIOD);
-                job.upgrade().map(|job| job.terminate(TERMINATED_EXIT_CODE));
+                if let Some(job) = job.upgrade() {
+                    let _ = job.terminate(TERMINATED_EXIT_CODE);
+                }
             }
         });
-        let (pipe, status, sender) =
-            (child.stdout().take(), agent.status.clone(), launch.relay.clone());
+        let pipe = child.stdout().take();
+        let status = agent.status.clone();
+        let sender = launch.relay.clone();
         thread::spawn(move || {
             // The wrapper's own `wait` would wait for the whole job.
             let code = child.inner_mut().wait().ok().and_then(|status| status.code());
