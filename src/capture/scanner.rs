@@ -4,13 +4,12 @@
 //! spans lines goes through the [`MultilineValue`]. A line over the bound arrives in pieces, and is
 //! read as [`LongLineMode`] describes.
 
-#[cfg(feature = "read")]
 use bytes::BytesMut;
 
 use super::line::{Decoder, FormatTrust, Line, LineKind, LongLine, object_start};
 use super::multiline::{BYTE_ORDER_MARK, DATA, MultilineValue, opens_array, unindented};
 use super::options::Options;
-use crate::json::{Frame, OVERLAP, Splitter};
+use crate::json::{Frame, OVERLAP, Parser, Splitter, Validator};
 use crate::runtimes::Format;
 
 /// The fields with which a stream of server-sent events can start.
@@ -21,12 +20,11 @@ const SSE_DETECTION_BYTES: usize = 256;
 
 /// The memory in which lines are split and parsed. A worker that reads many captures hands it from
 /// one to the next.
-#[cfg(feature = "read")]
 #[derive(Debug, Default)]
 pub(crate) struct Buffers {
     lines: BytesMut,
-    parser: crate::json::Parser,
-    validator: crate::json::Validator,
+    parser: Parser,
+    validator: Validator,
 }
 
 /// The unused end of the splitter's buffer, on loan to a thread that reads a pipe into it.
@@ -188,7 +186,7 @@ impl Scanner {
         Some(scanner)
     }
 
-    #[cfg(feature = "read")]
+    #[cfg_attr(not(feature = "read"), allow(dead_code, reason = "only a reader reuses buffers"))]
     pub(super) fn swap_buffers(&mut self, buffers: &mut Buffers) {
         self.splitter.swap_buffer(&mut buffers.lines);
         std::mem::swap(&mut self.decoder.parser, &mut buffers.parser);

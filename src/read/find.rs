@@ -16,16 +16,15 @@ use crate::{Code, Error, Origin};
 #[non_exhaustive]
 pub struct Input {
     /// Where the capture is.
-    pub location: Location,
+    pub(crate) location: Location,
     /// The capture's name, and what is declared about it.
     pub origin: Origin,
     /// The file was found in a folder and not named, so it is skipped if it is no capture.
-    pub walked: bool,
+    pub(crate) walked: bool,
 }
 
 /// Where an [`Input`] is.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Location {
     /// The capture comes on stdin.
     Stdin,

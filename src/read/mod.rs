@@ -18,16 +18,18 @@
 //! A bad file that was named is an error. One that was found in a folder is a gap, and the others
 //! still count.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "some of this serves only the later layers")
+)]
+
 pub(crate) mod cache;
 mod decompress;
 pub(crate) mod driver;
 pub(crate) mod encoding;
 mod file_range;
 pub(crate) mod find;
-#[cfg_attr(
-    not(feature = "follow"),
-    allow(dead_code, unused_imports, reason = "following uses it all")
-)]
+
 pub(crate) mod identity;
 mod local;
 mod merger;
@@ -40,21 +42,17 @@ mod progress;
 mod reader;
 mod since;
 pub mod state_file;
-#[cfg_attr(
-    not(feature = "follow"),
-    allow(dead_code, unused_imports, reason = "following uses it all")
-)]
+
 pub(crate) mod store;
 
 pub use self::cache::Cache;
-pub use self::encoding::text;
-pub use self::find::{Input, Location, Search, find, listed_paths};
+pub(crate) use self::encoding::text;
+pub use self::find::{Input, Search};
+pub(crate) use self::find::{Location, find, listed_paths};
 pub use self::local::local_paths;
-pub use self::names::has_capture_name;
-pub use self::open::is_stdin;
-#[cfg(feature = "ledger")]
-pub(crate) use self::outputs::new_temp_file;
-pub use self::outputs::{DistinctFiles, SameFile, check_writable, replace_file};
-pub use self::policy::require_capture;
-pub use self::progress::Progress;
+pub(crate) use self::names::has_capture_name;
+pub(crate) use self::open::is_stdin;
+pub(crate) use self::outputs::{DistinctFiles, check_writable, new_temp_file, replace_file};
+pub(crate) use self::policy::require_capture;
+pub(crate) use self::progress::Progress;
 pub use self::reader::Reader;

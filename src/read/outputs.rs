@@ -84,7 +84,6 @@ fn target(path: &Path) -> io::Result<PathBuf> {
 /// An output would destroy another file of the same command.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{output} and {other} are the same file. Give {output} a file of its own.")]
-#[non_exhaustive]
 pub struct SameFile {
     /// The user's name for the output, such as `--summary`.
     pub output: String,

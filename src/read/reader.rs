@@ -64,8 +64,7 @@ impl Reader {
     }
 
     /// Tells `progress` how each read is getting on.
-    #[must_use]
-    pub fn with_progress(self, progress: impl Progress + 'static) -> Self {
+    pub(crate) fn with_progress(self, progress: impl Progress + 'static) -> Self {
         Self { progress: Arc::new(progress), ..self }
     }
 
