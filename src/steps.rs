@@ -10,7 +10,7 @@ use crate::model::{Fact, Fingerprint, Id, MAX_TOKENS, Request, Usage};
 use crate::reconcile::State;
 use crate::runtimes::{Place, Runtime, Scope, ThreadKey};
 
-/// The most bytes of an envelope. Its events are bounded with it, since decoding only shortens them.
+/// The most bytes of an envelope. This bounds its events too, since unescaping only shortens them.
 pub const MAX_ENVELOPE_BYTES: usize = MAX_EVENT_BYTES;
 
 /// The result of an envelope.
@@ -22,7 +22,7 @@ pub struct Steps {
     pub steps: u64,
 }
 
-/// Why an envelope was refused. It displays as the code that the command prints.
+/// Why an envelope was refused. Each variant displays as the code that the command prints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StepsError {
@@ -53,12 +53,12 @@ pub enum StepsError {
     /// There is no step.
     #[error("USAGE_NO_MEASUREMENTS")]
     NoMeasurements,
-    /// Anything else, such as a read error.
+    /// Something else went wrong, such as a read error.
     #[error("USAGE_FAILURE")]
     Failure,
 }
 
-/// Holds an envelope, once: its events are unescaped, split and parsed in the same buffer.
+/// The one buffer that holds an envelope. Its events are unescaped, split and parsed in place.
 #[derive(Debug)]
 pub struct Envelope {
     buffer: BytesMut,
@@ -73,7 +73,7 @@ impl Default for Envelope {
 }
 
 impl Envelope {
-    /// Room for the next bytes.
+    /// The free part of the buffer, for a reader to fill before it calls [`commit`](Self::commit).
     pub fn spare(&mut self) -> &mut [u8] {
         &mut self.buffer[self.len..MAX_ENVELOPE_BYTES + 1]
     }
@@ -142,6 +142,7 @@ impl Envelope {
     }
 }
 
+/// The request that a `step_finish` event reports, or `None` for an event of another type.
 fn step(event: Value<'_>) -> Result<Option<Request>, StepsError> {
     let [name, part, session] = event.pick(["type", "part", "sessionID"]);
     if name.str().ok_or(StepsError::Event)? != "step_finish" {

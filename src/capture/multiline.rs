@@ -114,7 +114,7 @@ impl MultilineValue {
                 matters: &|json| markers::contain_usage(json, format),
             };
             let damage = match self.condenser.feed(&mut bytes, guide) {
-                Stop::Hungry => return,
+                Stop::NeedsInput => return,
                 Stop::Value => {
                     let oversized = self.condenser.take(&mut self.value);
                     let len = self.value.len();

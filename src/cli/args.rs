@@ -1,4 +1,4 @@
-//! The flags that every command which reads captures shares.
+//! The flags that all the commands which read captures share.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
@@ -55,7 +55,7 @@ impl Inputs {
     }
 }
 
-/// How to read them.
+/// How to read the captures.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Reading")]
 pub struct Reading {
@@ -180,6 +180,7 @@ pub struct Bindings {
 }
 
 impl Bindings {
+    /// The binding of the `--binding` file, with each flag taking the place of its field.
     pub fn resolve(&self) -> Result<Binding> {
         let mut binding = match &self.binding {
             Some(path) => {

@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    // `generate` panics if it cannot write, so it is not handed stdout.
+    // `generate` panics if a write fails, as on a closed pipe, so it writes to memory first.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     output::to_stdout(|out| out.write_all(&script))?;

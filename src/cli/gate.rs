@@ -83,6 +83,7 @@ pub struct Args {
     runtime_version: Vec<String>,
 }
 
+/// A method that writes the report in one form, such as Markdown.
 type Render = fn(&GateReport, &mut dyn Write) -> io::Result<()>;
 
 pub fn run(args: &Args) -> Result<u8> {
@@ -90,7 +91,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let limits = args.limits()?;
     let baseline = args.baseline.as_deref().map(|path| args.read("baseline", path, false));
     let baseline = baseline.transpose()?;
-    // Against a baseline, an empty candidate is a result: no task was run.
+    // Against a baseline, an empty candidate is no error: the report says that no task was run.
     let may_be_empty = baseline.is_some() && args.save.is_none();
     let candidate = args.read("candidate", &args.candidate, may_be_empty)?;
     args.check_files(baseline.iter().chain([&candidate]).flat_map(Side::captures))?;
@@ -137,7 +138,7 @@ impl Args {
         Ok(limits)
     }
 
-    /// What goes to stdout, and what goes to files.
+    /// The form of the report for stdout, and the path and form of each report that goes to a file.
     fn outputs(&self) -> Result<(Render, Vec<(&Path, Render)>)> {
         ensure!(!self.save.as_deref().is_some_and(read::is_stdin), "--save needs a file");
         let outputs: [(Option<&Path>, Render); 3] = [
@@ -159,7 +160,9 @@ impl Args {
         files.standard_streams();
         captures.for_each(|path| files.input(&format!("the capture {}", path.display()), path));
         for (flag, path) in [("--limits", &self.limits), ("--prices", &self.prices)] {
-            path.iter().for_each(|path| files.input(flag, path));
+            if let Some(path) = path {
+                files.input(flag, path);
+            }
         }
         let add_output = |files: &mut DistinctFiles, flag, path: &Option<PathBuf>| {
             let Some(path) = path.as_deref().filter(|path| !read::is_stdin(path)) else {
@@ -168,10 +171,13 @@ impl Args {
             files.output(flag, path)?;
             read::check_writable(path).with_context(|| cannot_write(path))
         };
-        // To compare with a baseline and then move it on is what `--save` is for.
+        // `--save` is checked before the baseline is listed as an input, because it may replace the
+        // baseline after the comparison.
         add_output(&mut files, "--save", &self.save)?;
         files.input("--candidate", &self.candidate);
-        self.baseline.iter().for_each(|path| files.input("--baseline", path));
+        if let Some(path) = &self.baseline {
+            files.input("--baseline", path);
+        }
         add_output(&mut files, "--markdown", &self.markdown)?;
         add_output(&mut files, "--junit", &self.junit)
     }
@@ -193,7 +199,7 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Says what a save did to the tasks that the candidate lacks.
+/// Tells the user which tasks `--save` removed or kept because the candidate lacks them.
 fn announce(saved: &Saved, path: &Path) {
     let hint = " To keep them, restore the file and save with --update.";
     for (tasks, verb, place, hint) in
@@ -203,7 +209,7 @@ fn announce(saved: &Saved, path: &Path) {
             let (path, number) = (path.display(), count(tasks.len() as u64, "task"));
             let line =
                 format!("--save {verb} {number} {place} {path}: {}.{hint}", tasks.join(", "));
-            // The baseline is saved, whether or not anyone reads this.
+            // The baseline is already saved, so a failure to write this notice is no error.
             let _ = writeln!(io::stderr(), "truetally: {}", plain(&line));
         }
     }

@@ -286,7 +286,7 @@ fn show(args: &Show, path: &Path) -> Result<u8> {
 
 fn runs(args: &Runs, path: &Path) -> Result<u8> {
     let mut runs = runs_of(&mut Ledger::open_existing(path)?, &args.task, &args.attempt)?;
-    runs.runs.retain(|run| fits(&args.budget, &run.budget));
+    runs.runs.retain(|run| matches_filter(&args.budget, &run.budget));
     if args.csv {
         output::to_stdout(|out| runs.write_csv(out))?;
     } else {
@@ -301,12 +301,16 @@ fn runs_of(
     attempt: &Option<String>,
 ) -> Result<ledger::Runs> {
     let mut runs = ledger.runs()?;
-    runs.runs
-        .retain(|run| fits(task, &run.binding.task_id) && fits(attempt, &run.binding.attempt_id));
+    runs.runs.retain(|run| {
+        matches_filter(task, &run.binding.task_id)
+            && matches_filter(attempt, &run.binding.attempt_id)
+    });
     Ok(runs)
 }
 
-fn fits(wanted: &Option<String>, own: &Option<String>) -> bool {
+/// Whether a run's `own` value passes a flag such as `--task`. Every value passes a flag that is
+/// not given.
+fn matches_filter(wanted: &Option<String>, own: &Option<String>) -> bool {
     wanted.is_none() || wanted == own
 }
 

@@ -9,7 +9,8 @@ use super::{report, scan};
 use crate::read::{self, state_file};
 use crate::{Origin, State};
 
-/// clap makes no group of flags that have others nested in them.
+/// The flags that conflict with `--state`. They are listed one by one, because clap makes no group
+/// for a struct that has another flattened into it.
 const REPORT_FLAGS: [&str; 12] = [
     "json",
     "csv",

@@ -1,4 +1,5 @@
-//! The commands, and what they have in common.
+//! The `truetally` command: one module for each subcommand, which turns flags into a request and
+//! prints the result. It is public only so that the binary can call it.
 
 mod args;
 mod completions;
@@ -75,7 +76,8 @@ pub fn main() -> ExitCode {
     }))
 }
 
-/// Builds only the flags of the command that is run. The help and errors need all the commands.
+/// Parses the arguments. To start quickly, clap builds only the flags of the subcommand that is
+/// run. Help and errors need every subcommand, so then the arguments are parsed again.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|error| {
         let mut whole = Cli::command();
@@ -105,6 +107,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
     }
 }
 
+/// Prints `error` and its causes as one line on stderr.
 fn complain(error: &anyhow::Error) {
     use io::Write;
     // There is nowhere left to report a failure to write to stderr.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::report::Terminal;
 
-/// Runs `write` on stdout. A reader that has gone away, as `head` does, is no error.
+/// Runs `write` on stdout. It is no error if the reader closes the pipe early, as `head` does.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -21,7 +21,7 @@ pub fn measured_terminal() -> Terminal {
     Terminal { width, colour: console::colors_enabled() }
 }
 
-/// The same as [`measured_terminal`], but the variable `COLUMNS` overrides the width.
+/// The width and colours of stdout, where the variable `COLUMNS` overrides the width.
 pub fn terminal() -> Terminal {
     let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let measured = measured_terminal();

@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut files = DistinctFiles::default();
     files.standard_streams();
     for (flag, path) in [
-        ("--prices", &args.selection.terms.prices),
+        ("--prices", &args.selection.presentation.prices),
         ("--files-from", &args.captures.inputs.files_from),
         ("--binding", &args.captures.bindings.binding),
     ] {

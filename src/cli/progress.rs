@@ -1,4 +1,4 @@
-//! Shows on a terminal's stderr that a long read is moving.
+//! A spinner on stderr, which shows how far a long read has got.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use crate::read::Progress;
 
 /// A read that ends sooner than this shows nothing.
-const PATIENCE: Duration = Duration::from_millis(400);
+const DELAY: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Spinner(Mutex<Option<Counts>>);
@@ -38,7 +38,7 @@ impl Progress for Spinner {
             return;
         };
         *bytes_read += count as u64;
-        if bar.elapsed() > PATIENCE {
+        if bar.elapsed() > DELAY {
             let bytes = DecimalBytes(*bytes_read);
             bar.set_message(format!("{files_read} of {files} files, {bytes} read"));
             bar.inc(1);
@@ -46,10 +46,14 @@ impl Progress for Spinner {
     }
 
     fn add_file(&self) {
-        self.counts().iter_mut().for_each(|counts| counts.files_read += 1);
+        if let Some(counts) = &mut *self.counts() {
+            counts.files_read += 1;
+        }
     }
 
     fn end(&self) {
-        self.counts().take().inspect(|counts| counts.bar.finish_and_clear());
+        if let Some(counts) = self.counts().take() {
+            counts.bar.finish_and_clear();
+        }
     }
 }

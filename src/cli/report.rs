@@ -1,4 +1,5 @@
-//! How `sum`, `merge` and `ledger show` print a state.
+//! The flags that split, narrow and price a total, with which `sum`, `merge` and `ledger show`
+//! print a state.
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
@@ -56,12 +57,12 @@ pub struct Selection {
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Report")]
     pub only: Vec<Only>,
     #[command(flatten)]
-    pub terms: Terms,
+    pub presentation: Presentation,
 }
 
-/// The terms in which it is told.
+/// The zone, prices and names in which a report states its usage.
 #[derive(Debug, Default, clap::Args)]
-pub struct Terms {
+pub struct Presentation {
     /// The zone of days, such as Europe/Paris or +05:30 [default: $TRUETALLY_TIMEZONE, or the system's]
     #[arg(long, value_name = "ZONE", value_parser = report::parse_zone, help_heading = "Report")]
     #[arg(allow_hyphen_values = true)]
@@ -77,7 +78,8 @@ pub struct Terms {
     alias: Vec<Alias>,
 }
 
-/// Lists the keys in the help and in completions, and takes `label:KEY` too.
+/// Parses a key of `--by`. The help and completions list the fixed keys, and `label:KEY` is
+/// accepted too.
 #[derive(Clone)]
 pub struct KeyParser;
 
@@ -107,7 +109,7 @@ where
         .try_map(move |text| all.iter().copied().find(|&one| name(one) == text).ok_or("unknown"))
 }
 
-impl Terms {
+impl Presentation {
     pub fn spec(&self) -> QuerySpec {
         QuerySpec {
             timezone: self.timezone.clone(),
@@ -126,7 +128,7 @@ impl Selection {
             since: self.since.clone(),
             until: self.until.clone(),
             only: self.only.clone(),
-            ..self.terms.spec()
+            ..self.presentation.spec()
         }
     }
 }

@@ -28,13 +28,14 @@ pub fn run(args: &Args) -> Result<u8> {
         "--on-reset new-epoch depends on the order of all captures, and states have no order. \
          Use `truetally sum`, or add the rollouts."
     );
-    // Unlike `sum`, finding no capture is no gap yet: the other scans may find some.
+    // Unlike in `sum`, finding no capture is not a gap here, since another scan in the same merge
+    // may find some.
     let request = args.captures.request(args.sending.spec())?;
     let inputs = request.search.inputs(reading.strict)?;
     print(&mut args.sending.state(&request, |reader| Ok(reader.read_all(inputs)?))?)
 }
 
-/// If the state has a fatal error, nothing is written.
+/// Writes `state` to stdout. Nothing is written if it has a fatal error, such as a conflict.
 pub fn print(state: &mut State) -> Result<u8> {
     let lines = state_file::encode(state)?;
     output::to_stdout(|out| lines.iter().try_for_each(|line| out.write_all(line)))?;

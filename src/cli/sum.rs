@@ -25,7 +25,8 @@ pub fn run(args: &Args) -> Result<u8> {
     request.query.jobs = reader.threads();
     let mut state = request.read(reader)?;
     let status = args.report.print(request, &mut state);
-    // The process is about to end, and freeing an archive's facts one by one takes time.
+    // The state is leaked, because the process is about to end and freeing an archive's facts one
+    // by one is slow.
     std::mem::forget(state);
     status
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::args::{self, Reading};
-use super::report::Terms;
+use super::report::Presentation;
 use super::{output, status};
 use crate::read;
 use crate::report::Session;
@@ -26,11 +26,13 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    terms: Terms,
+    presentation: Presentation,
     #[command(flatten)]
     reading: Reading,
 }
 
+/// Whether `target` names a capture, such as `runs/7`, and not the start of a session's id, such as
+/// `019b5a3c`.
 fn is_path(target: &Path) -> bool {
     let has_parts = target.components().count() > 1 || target.extension().is_some();
     has_parts || target.exists() || read::is_stdin(target)
@@ -43,7 +45,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let spec = RequestSpec {
         inputs: InputSpec { local: paths.is_empty(), paths, ..InputSpec::default() },
         reading: args.reading.spec(),
-        query: QuerySpec { cost: true, ..args.terms.spec() },
+        query: QuerySpec { cost: true, ..args.presentation.spec() },
         ..RequestSpec::default()
     };
     let request = spec.check()?;

@@ -1,4 +1,4 @@
-//! One shape for every failure, so that a binding needs one kind of exception.
+//! One type for every failure, so that a binding needs only one kind of exception.
 
 use std::fmt::Display;
 
@@ -11,7 +11,7 @@ use crate::request::RequestError;
 use crate::steps::StepsError;
 use crate::{Code, follow};
 
-/// Why a call has no result. It never holds text from a capture.
+/// Why a call has no result. An error never holds text from a capture.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
@@ -84,7 +84,8 @@ impl From<follow::Error> for Error {
     fn from(error: follow::Error) -> Self {
         match error {
             follow::Error::Capture(error) => error.into(),
-            // The others come of a ledger or an agent, and there is neither here.
+            // The other errors concern a ledger or a supervised agent, and the bindings use
+            // neither.
             error => Self::internal(error),
         }
     }

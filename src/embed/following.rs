@@ -1,4 +1,4 @@
-//! A follower that is asked for one change at a time, as an iterator is.
+//! A follower that gives one change for each call, as an iterator does.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// These options choose among finished usage, so they do not apply to a live total.
 const REFUSED_OPTIONS: [&str; 6] = ["after", "since", "until", "only", "sort", "top"];
 
-/// Counts files and folders while they grow. Its clones share one follower.
+/// Counts files and folders while they grow. Clones of a `Following` share one follower.
 ///
 /// ```
 /// use truetally::embed::{Cancel, Following};

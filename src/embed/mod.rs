@@ -48,7 +48,7 @@ pub fn sum(paths: Vec<PathBuf>, options: &str, cancel: &Cancel) -> Result<String
     let reader = cancellable_reader(&request, cancel)?;
     let mut state = catching(|| Ok(request.read(reader)?))?;
     let summary = report_json(&request, &mut state);
-    // Freeing an archive's facts takes time that the caller need not wait for.
+    // Freeing an archive's facts is slow, so another thread does it while the caller goes on.
     let _ = thread::Builder::new().spawn(move || drop(state));
     summary
 }
@@ -79,7 +79,8 @@ fn to_json(value: &impl Serialize) -> Result<String, Error> {
     serde_json::to_string(value).map_err(Error::internal)
 }
 
-/// A panic may have left the facts half changed, and then no total can be trusted.
+/// Locks `shared`, and fails if a panic poisoned it. The panic may have left the facts half
+/// changed, and then no total can be trusted.
 fn lock<T>(shared: &Mutex<T>) -> Result<MutexGuard<'_, T>, Error> {
     shared.lock().map_err(|_| Error::internal("an earlier call failed halfway"))
 }

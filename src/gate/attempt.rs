@@ -1,4 +1,4 @@
-//! What one try at a task used. Its serialized form is a line of a baseline file.
+//! The usage of one attempt at a task. Its serialized form is one line of a baseline file.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,14 +8,16 @@ use super::limits::Limits;
 use super::metric::Metric;
 use crate::{Code, EntryKind, Error, Observation, State, Summary, Tally, Tokens};
 
-/// The sizes of input at which price lists change their rates. An attempt keeps its requests apart
-/// by these, so that a saved one can be priced later, with the same list as the other side.
+/// The sizes of input at which price lists change their rates. An attempt sums its requests
+/// separately between each two sizes, so that a saved attempt can be priced later with the same
+/// list as the other side.
 const CONTEXT_STEPS: [u64; 6] = [32_000, 128_000, 200_000, 256_000, 272_000, 512_000];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
-    /// Its entry in the task's folder, unless it is the task's own entry.
+    /// The attempt's file or subfolder in the task's folder. It is `None` if the task is a single
+    /// file or run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub total: Option<u64>,
@@ -24,21 +26,24 @@ pub struct Attempt {
     pub output: Option<u64>,
     pub requests: Option<u64>,
     pub gaps: Vec<Code>,
-    /// Turns that failed or were interrupted.
+    /// How many turns failed or were interrupted.
     pub stopped_turns: u64,
     pub may_include_earlier_usage: bool,
-    /// Such as `codex 0.177.3`. Empty if no release is known.
+    /// The releases that wrote the captures, such as `codex 0.177.3`. The set is empty if none is
+    /// known.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub runtimes: BTreeSet<String>,
-    /// They add up to the counts above. A baseline from release 0.1.0 has none.
+    /// The usage split by price and role, which adds up to the counts above. A baseline from
+    /// release 0.1.0 has no parts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parts: Option<Vec<Part>>,
-    /// Where it was read, unless it comes from a baseline file.
+    /// The path of the attempt's captures, unless the attempt comes from a baseline file.
     #[serde(skip)]
     pub path: Option<String>,
 }
 
-/// The usage of an attempt that has one price and one role.
+/// The requests of an attempt that share one price, and are all the main agent's or all
+/// sub-agents'.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Part {
@@ -58,7 +63,7 @@ pub struct Part {
     pub cached: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub cache_write: u64,
-    /// The part of those that lasts an hour.
+    /// The cache writes that last an hour. They are included in `cache_write`.
     #[serde(skip_serializing_if = "is_default")]
     pub cache_write_1h: u64,
     pub output: Option<u64>,
@@ -92,10 +97,12 @@ impl Attempt {
         })
     }
 
+    /// An attempt of which nothing is known but the error `code`.
     pub fn unreadable(code: Code) -> Self {
         Self { gaps: vec![code], ..Self::default() }
     }
 
+    /// The attempt's amount in `metric`, or `None` if the captures or the prices do not give one.
     pub fn value(&self, metric: Metric, limits: &Limits) -> Option<f64> {
         let count = match metric {
             Metric::Total => self.total,
@@ -111,18 +118,19 @@ impl Attempt {
         count.map(|count| count as f64)
     }
 
-    /// Whether the run went to its end, and nothing of it is missing.
+    /// Whether every turn completed and no usage is missing.
     pub fn is_whole(&self) -> bool {
         self.gaps.is_empty() && self.stopped_turns == 0
     }
 
-    /// The least that the attempt can be charged with.
-    pub fn floor(&self, metric: Metric, limits: &Limits) -> f64 {
+    /// The least that the attempt used. That is 0 for a partial attempt that may include earlier
+    /// turns, since all of its usage may be theirs.
+    pub fn lower_bound(&self, metric: Metric, limits: &Limits) -> f64 {
         let is_all_its_own = self.is_whole() || !self.may_include_earlier_usage;
         self.value(metric, limits).filter(|_| is_all_its_own).unwrap_or(0.0)
     }
 
-    /// The whole attempt as one part, for when it has no others.
+    /// The whole attempt as one part, which stands in where the parts were not saved.
     pub fn as_one_part(&self) -> Part {
         let cached = self.total.zip(self.uncached).map(|(all, rest)| all.saturating_sub(rest));
         let Self { requests, input, output, .. } = *self;
@@ -139,7 +147,8 @@ impl Part {
             };
             let (tokens, context) = (usage.tokens(), crate::report::context_size(entry, usage));
             let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
-            // A request that does not say what was cached is priced as uncached, apart from the rest.
+            // A request that does not state its cached input is priced as uncached. It gets a
+            // separate part, or it would make the cached input of the others unknown.
             let key = (
                 entry.is_of_sub_agent(),
                 [entry.model, entry.provider, entry.service_tier]

@@ -15,7 +15,7 @@ use super::attempt::Attempt;
 use super::error::GateError;
 use crate::read;
 
-/// Tells a baseline from our other JSON, which has a `schemaVersion` too.
+/// This `kind` tells a baseline from truetally's other JSON, which has a `schemaVersion` too.
 const KIND: &str = "truetally-baseline";
 const VERSION: u32 = 1;
 
@@ -31,7 +31,8 @@ pub fn save(path: &Path, baseline: &Baseline) -> io::Result<()> {
     read::replace_file(path, |out| write(out, baseline))
 }
 
-/// Each attempt is one line, so that a diff shows which attempts changed, under their task's name.
+/// Writes each attempt on one line below its task's name, so that a diff shows which attempts
+/// changed.
 fn write(out: &mut dyn Write, baseline: &Baseline) -> io::Result<()> {
     write!(out, "{{\n  \"kind\": \"{KIND}\",\n  \"schemaVersion\": {VERSION},\n  \"tasks\": {{")?;
     let comma = |index| if index == 0 { "" } else { "," };

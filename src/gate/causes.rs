@@ -12,21 +12,22 @@ use super::limits::Limits;
 use super::metric::Metric;
 use super::stats::mean;
 
-/// Less than this part of the amounts is an error of rounding.
+/// A cause that is smaller than this share of the total is a rounding error, and is dropped.
 const ROUNDING: f64 = 1e-9;
 
+/// Something whose change moves the metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Cause {
     /// The main agent's number of requests.
     Requests,
-    /// Its input per request.
+    /// The main agent's input per request.
     Context,
-    /// Its input, where the sources do not count requests.
+    /// The main agent's input, where the sources do not count requests.
     Input,
-    /// Its output, per request if those are counted.
+    /// The main agent's output, per request if requests are counted.
     Output,
-    /// The part of its input that was cached.
+    /// The share of the main agent's input that was cached.
     Cache,
     /// The price of a token, as with another model.
     Price,
@@ -39,7 +40,7 @@ pub enum Cause {
 /// What each cause adds to the mean of the metric.
 pub type Causes = BTreeMap<Cause, f64>;
 
-/// Some tokens, and their amount in the metric.
+/// A number of tokens, and what they amount to in the metric, such as dollars.
 #[derive(Clone, Copy, Default)]
 struct Spent {
     tokens: f64,
@@ -52,16 +53,16 @@ impl Spent {
         self.amount += amount * share;
     }
 
-    /// The amount per token. Where there were no such tokens, that of the `later` side stands in.
+    /// The amount per token. If this side had no such tokens, the rate of the `later` side is used.
     fn rate(self, later: Self) -> f64 {
         let known = if self.tokens > 0.0 { self } else { later };
         ratio(known.amount, known.tokens)
     }
 }
 
-/// The mean of a side's attempts.
+/// The mean usage of one side's attempts, by kind of token.
 #[derive(Default)]
-struct Profile {
+struct MeanUsage {
     requests: Option<f64>,
     cached: Spent,
     fresh: Spent,
@@ -69,7 +70,7 @@ struct Profile {
     sub_agents: f64,
 }
 
-impl Profile {
+impl MeanUsage {
     fn new(parts: &[Part], attempts: usize, metric: Metric, limits: &Limits) -> Option<Self> {
         let share = 1.0 / attempts as f64;
         let mut profile = Self { requests: Some(0.0), ..Self::default() };
@@ -122,13 +123,14 @@ fn ratio(part: f64, whole: f64) -> f64 {
 
 /// The causes of the change from the mean of `before` to that of `after`.
 pub fn split(before: &[Attempt], after: &[Attempt], metric: Metric, limits: &Limits) -> Causes {
-    // If one side does not tell sub-agents apart, their usage must not look new on the other.
+    // A baseline from release 0.1.0 does not tell sub-agents apart. Then neither side does, or the
+    // candidate's sub-agents would look new.
     let has_parts = before.iter().chain(after).all(|attempt| attempt.parts.is_some());
     let profile = |side: &[Attempt]| {
         let parts = |one: &Attempt| {
             one.parts.clone().filter(|_| has_parts).unwrap_or_else(|| vec![one.as_one_part()])
         };
-        Profile::new(&side.iter().flat_map(parts).collect::<Vec<_>>(), side.len(), metric, limits)
+        MeanUsage::new(&side.iter().flat_map(parts).collect::<Vec<_>>(), side.len(), metric, limits)
     };
     let profiles = profile(before).zip(profile(after));
     let rest = if profiles.is_some() && metric == Metric::Cost {
@@ -138,14 +140,16 @@ pub fn split(before: &[Attempt], after: &[Attempt], metric: Metric, limits: &Lim
     };
     let mut causes = profiles.map(|(old, new)| steps(&old, &new, metric)).unwrap_or_default();
 
-    let [before, after] = [before, after]
-        .map(|side| mean(&side.iter().map(|one| one.floor(metric, limits)).collect::<Vec<_>>()));
+    let [before, after] = [before, after].map(|side| {
+        mean(&side.iter().map(|one| one.lower_bound(metric, limits)).collect::<Vec<_>>())
+    });
     causes.insert(rest, after - before - causes.values().sum::<f64>());
     causes.retain(|_, amount| amount.abs() > ROUNDING * before.max(after));
     causes
 }
 
-fn steps(old: &Profile, new: &Profile, metric: Metric) -> Causes {
+/// What each factor adds as it moves from its `old` value to its `new` one.
+fn steps(old: &MeanUsage, new: &MeanUsage, metric: Metric) -> Causes {
     let requests = old.requests.zip(new.requests);
     let mut causes = Causes::from([(Cause::SubAgents, new.sub_agents - old.sub_agents)]);
     if metric == Metric::Requests {

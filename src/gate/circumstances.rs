@@ -1,4 +1,5 @@
-//! What else differs between the sides, whatever the metric says.
+//! What differs between the sides apart from the metric: models, releases, cache hits and
+//! sub-agents.
 
 use std::collections::BTreeSet;
 
@@ -6,17 +7,20 @@ use serde::Serialize;
 
 use super::attempt::Attempt;
 
-/// The hit rate of one task moves by this many points through luck alone.
+/// The least change in one task's cache hit rate that is reported, in percentage points. Smaller
+/// changes happen by chance.
 pub const TASK_CACHE_POINTS: f64 = 20.0;
+/// The same threshold for the whole suite, whose rate varies less.
 pub const SUITE_CACHE_POINTS: f64 = 10.0;
 
-/// The circumstances of a side's attempts. `None` is unknown, which is not unchanged.
+/// The circumstances of one side's attempts. `None` means unknown, and is never reported as
+/// unchanged.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Circumstances {
     pub models: Option<BTreeSet<String>>,
     pub runtimes: Option<BTreeSet<String>>,
-    /// The part of the input that was cached.
+    /// The share of the input that was cached.
     pub cache_hit_percent: Option<f64>,
     pub has_sub_agents: Option<bool>,
 }
@@ -49,7 +53,7 @@ pub struct BothSides {
 }
 
 impl BothSides {
-    /// Both values, if they are known and differ.
+    /// The baseline's and the candidate's value of `field`, if both are known and they differ.
     pub fn changed<T: PartialEq>(
         &self,
         field: fn(&Circumstances) -> &Option<T>,
@@ -58,7 +62,7 @@ impl BothSides {
         both.filter(|(before, after)| before != after)
     }
 
-    /// Both hit rates, if they are at least `points` apart.
+    /// The baseline's and the candidate's cache hit rate, if they are at least `points` apart.
     pub fn cache_moved(&self, points: f64) -> Option<(f64, f64)> {
         let (&before, &after) = self.changed(|side| &side.cache_hit_percent)?;
         ((after - before).abs() >= points).then_some((before, after))

@@ -5,12 +5,13 @@ use serde::Serialize;
 use super::limits::{Change, Percent};
 use super::noise::Noise;
 use super::outcome::GateOutcome;
-use super::stats::{POWER_MARGIN, Pair, least_attempts, mean, quantile, variance};
+use super::stats::{POWER_MARGIN, PairedAttempts, least_attempts, mean, quantile, variance};
 
-/// Two-sided, in percent.
+/// The two-sided confidence level of the interval, in percent.
 pub const CONFIDENCE: u8 = 95;
 const UPPER_END: f64 = 0.5 + CONFIDENCE as f64 / 200.0;
 
+/// How the interval of the suite's change was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
@@ -18,10 +19,11 @@ pub enum Method {
     PairedT,
     /// Welch's t, on the spread between attempts.
     WelchT,
-    /// No interval: the totals as they are.
+    /// There is too little data for an interval, so the totals are compared as they are.
     Totals,
 }
 
+/// The change from the baseline to the candidate, over the tasks that both measured fully.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
@@ -31,14 +33,14 @@ pub struct Comparison {
     pub change: Change,
     #[serde(rename = "intervalPercent")]
     pub interval: Option<[Change; 2]>,
-    /// The sum of the tasks' means.
+    /// The sum of the baseline's mean for each task.
     pub baseline_total: f64,
     pub candidate_total: f64,
 }
 
 impl Comparison {
-    /// `None` if there is nothing to compare.
-    pub fn new(pairs: &[&Pair], limit: Percent) -> Option<Self> {
+    /// Compares the `pairs`, or returns `None` if there are none.
+    pub fn new(pairs: &[&PairedAttempts], limit: Percent) -> Option<Self> {
         if pairs.is_empty() {
             return None;
         }
@@ -58,8 +60,9 @@ impl Comparison {
             let interval = [centre - margin?, centre + margin?].map(|end| Change(end.exp()));
             Some(Self { method, change: Change(centre.exp()), interval: Some(interval), ..totals })
         };
-        // The spread between tasks includes their real differences, which no number of attempts
-        // shrinks. So where it cannot decide, the spread between attempts is asked.
+        // The paired interval includes the real differences between tasks, which more attempts do
+        // not shrink. So if that interval has the limit inside it, Welch's interval on the attempts
+        // is tried.
         let paired = with(Method::PairedT, paired_margin(&changes));
         if paired.as_ref().is_some_and(|paired| paired.outcome(limit) != GateOutcome::Blocked) {
             return paired;
@@ -75,11 +78,11 @@ impl Comparison {
         }
     }
 
-    /// If it cannot tell: how many attempts on each side of every task would, four times in five,
-    /// if the change is what it seems.
+    /// For a blocked comparison, how many attempts at every task on each side would settle it four
+    /// times in five, if the measured change is the true one.
     pub fn attempts_needed(
         &self,
-        pairs: &[&Pair],
+        pairs: &[&PairedAttempts],
         noises: &[Option<Noise>],
         limit: Percent,
     ) -> Option<u32> {
@@ -103,14 +106,14 @@ impl Comparison {
     }
 }
 
-/// Half the width of the interval, if there are two tasks or more.
+/// Half the width of the paired interval, if there are two tasks or more.
 fn paired_margin(changes: &[f64]) -> Option<f64> {
     let (variance, freedom) = variance_of_mean(changes)?;
     margin(variance, freedom)
 }
 
-/// Half the width of the interval, if every task has two attempts or more on both sides.
-fn welch_margin(pairs: &[&Pair]) -> Option<f64> {
+/// Half the width of Welch's interval, if every task has two attempts or more on both sides.
+fn welch_margin(pairs: &[&PairedAttempts]) -> Option<f64> {
     let (mut variance, mut weight) = (0.0, 0.0);
     for pair in pairs {
         for side in pair.logs()? {
@@ -119,7 +122,8 @@ fn welch_margin(pairs: &[&Pair]) -> Option<f64> {
             weight += part * part / freedom;
         }
     }
-    // Sides that agree in every attempt are the same runs, not two samples.
+    // Two sides that agree in every attempt are copies of the same runs, so their difference has no
+    // uncertainty.
     if pairs.iter().all(|pair| pair.is_same()) {
         return Some(0.0);
     }
@@ -134,7 +138,7 @@ fn margin(variance: f64, freedom: f64) -> Option<f64> {
     (freedom > 0.0).then(|| quantile(UPPER_END, freedom) * variance.sqrt())
 }
 
-/// The squared standard error, with its degrees of freedom.
+/// The squared standard error of the mean of `values`, with its degrees of freedom.
 fn variance_of_mean(values: &[f64]) -> Option<(f64, f64)> {
     let count = values.len() as f64;
     Some((variance(values)? / count, count - 1.0))

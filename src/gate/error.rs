@@ -19,7 +19,7 @@ pub enum GateError {
     /// The baseline is from a later release.
     #[error("only schemaVersion 1 is known. Update truetally, or save the baseline again.")]
     NewerBaseline,
-    /// The baseline was edited into something that no release writes.
+    /// The baseline has contents that no release writes, such as a task with no attempts.
     #[error("{0}. Restore the file, or save the baseline again.")]
     DamagedBaseline(String),
     /// Two entries of a folder stand for one task.
@@ -36,12 +36,12 @@ pub enum GateError {
     /// A file of limits has a mistake.
     #[error(r#"{message}. Write [tasks."NAME"], then max-increase = "5%" or max-tokens = 500."#)]
     BadLimits {
-        /// Its line, from 1.
+        /// The line of the mistake, counted from 1.
         line: usize,
         /// What is wrong there.
         message: String,
     },
-    /// The text is no [`Percent`](super::Percent).
+    /// The text does not parse as a [`Percent`](super::Percent).
     #[error("expected a percentage of 0% or more, such as 10% or 2.5%")]
     NotAPercentage,
 }

@@ -30,7 +30,8 @@ impl GateReport {
             let metric = metric.unwrap_or_default();
             findings.extend(sentences.iter().map(|sentence| format!("{metric}{sentence}")));
         }
-        // A metric that cannot compare a task, as cost cannot without a price, has less to say.
+        // These findings are the same for every metric, so the first metric that has any gives
+        // them. An earlier one may have none, as cost has none without prices.
         for tell in [MetricReport::surprises, MetricReport::what_else_changed] {
             let mut told = self.metrics().map(|report| tell(report, quote));
             findings.extend(told.find(|sentences| !sentences.is_empty()).unwrap_or_default());
@@ -72,7 +73,10 @@ impl GateReport {
         ));
         findings.extend(report.count(|task| task.left_out).map(|tasks| {
             let allowed = self.limits.max_blocked;
-            format!("{tasks} left out, and --max-blocked allows {allowed}.{}", report.offer())
+            format!(
+                "{tasks} left out, and --max-blocked allows {allowed}.{}",
+                report.min_attempts_hint()
+            )
         }));
         let sides = report.tasks.iter().flat_map(Task::sides);
         let set_aside =
@@ -152,13 +156,13 @@ impl GateReport {
 }
 
 impl MetricReport {
-    /// `3 tasks`, unless none is `wanted`.
+    /// How many tasks are `wanted`, as in `3 tasks`, or `None` if none is.
     fn count(&self, wanted: impl Fn(&Task) -> bool) -> Option<String> {
         let found = self.tasks.iter().filter(|task| wanted(task)).count();
         (found > 0).then(|| count(found as u64, "task"))
     }
 
-    /// `login (+31.0%), search`, unless none is `wanted`.
+    /// The tasks that are `wanted`, as in `login (+31.0%), search`, or `None` if none is.
     fn names(&self, wanted: &dyn Fn(&Task) -> bool, quote: Quote) -> Option<String> {
         let name = |task: &Task| match task.change.filter(|_| !task.left_out) {
             Some(change) => format!("{} ({change})", quote(&task.name)),
@@ -168,8 +172,9 @@ impl MetricReport {
             .filter(|names| !names.is_empty())
     }
 
-    /// The flag that would bring back the tasks which have whole attempts on each side.
-    fn offer(&self) -> String {
+    /// A sentence that suggests `--min-attempts`, if that would bring back a task that is left out.
+    /// Otherwise the text is empty.
+    fn min_attempts_hint(&self) -> String {
         let left_out = self.tasks.iter().filter(|task| task.left_out && task.candidate.is_some());
         let whole = left_out.filter_map(|task| {
             let partial = task.sides().filter(|(_, side)| !side.is_full());
@@ -181,7 +186,8 @@ impl MetricReport {
         })
     }
 
-    /// What passes every limit on a rise, and should be looked at all the same.
+    /// Sentences about the tasks that break no limit but deserve a look: those that fell by half,
+    /// and new ones.
     fn surprises(&self, quote: Quote) -> Vec<String> {
         let mut findings = Vec::new();
         findings.extend(self.names(&Task::has_collapsed, quote).map(|tasks| {

@@ -1,6 +1,7 @@
 //! The report as JUnit XML: one case for the suite, and one for each task in each metric.
 //!
-//! CI servers go red on any failure or error, so there is one only if the exit status is not 0.
+//! A CI server fails the build on any `failure` or `error` element, so the XML has one only if the
+//! gate's exit status is not 0.
 
 use std::io::{self, Write};
 
@@ -14,7 +15,7 @@ use crate::report::text::plain;
 struct Case<'a> {
     class: String,
     name: &'a str,
-    /// The element that says why the case has not passed.
+    /// The XML element of a case that has not passed: `failure`, `error` or `skipped`.
     outcome: Option<&'static str>,
     message: String,
     details: Vec<String>,
@@ -42,7 +43,7 @@ impl GateReport {
                 [&message].into_iter().chain(&details).map(|line| escaped(line)).collect();
             let (message, body) = (&lines[0], lines.join("\n"));
             if let Some(outcome) = outcome {
-                // GitLab shows the body, not the message.
+                // The body repeats the message, because GitLab shows only the body.
                 writeln!(out, r#"      <{outcome} message="{message}">{body}</{outcome}>"#)?;
             }
             writeln!(out, "      <system-out>{body}</system-out>\n    </testcase>")?;
@@ -68,7 +69,8 @@ fn suite_case(report: &GateReport) -> Case<'static> {
 fn task_case<'a>(report: &GateReport, task: &'a Task, metric: Metric) -> Case<'a> {
     let figures = FIGURES.iter().zip(task.figures(metric));
     let figures = figures.map(|(heading, figure)| format!("{heading}: {figure}"));
-    // The first metric keeps its class when others are added, and so its history on a CI server.
+    // The first metric's class has no suffix, so that a CI server keeps its history when more
+    // metrics are added.
     let suffix = (metric != report.first.metric).then(|| format!(".{}", metric.name()));
     let reason = task.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     Case {
@@ -88,7 +90,7 @@ fn escaped(text: &str) -> String {
             '<' => xml.push_str("&lt;"),
             '>' => xml.push_str("&gt;"),
             '"' => xml.push_str("&quot;"),
-            // XML has no way to write these two.
+            // XML forbids these two characters, even as character references.
             '\u{fffe}' | '\u{ffff}' => xml.extend(letter.escape_default()),
             _ => xml.push(letter),
         }

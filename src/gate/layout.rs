@@ -9,13 +9,18 @@ use crate::report::TaskAttempt;
 use crate::runtimes::{Files, SourceRole};
 use crate::{Runtime, Source, State};
 
-/// Items by their task's entry, and then by their attempt's. That is empty for a task whose own
-/// entry is its one attempt.
+/// Items by the file or folder of their task, and then by that of their attempt. The attempt's path
+/// is empty for a task that is itself a single attempt, such as `login.jsonl`.
 pub type Layout<T> = BTreeMap<PathBuf, BTreeMap<PathBuf, Vec<T>>>;
 
-/// Sorts the `items` whose `path` is under `folder`.
-pub fn sort<T>(folder: &Path, items: impl Iterator<Item = T>, path: fn(&T) -> &str) -> Layout<T> {
-    // The paths of captures are text, with a stand-in for any byte that is not UTF-8.
+/// Groups the `items` whose `path` is under `folder` by task and attempt.
+pub fn by_task<T>(
+    folder: &Path,
+    items: impl Iterator<Item = T>,
+    path: fn(&T) -> &str,
+) -> Layout<T> {
+    // The path of a capture is text, with U+FFFD for any byte that is not UTF-8, so the folder is
+    // converted in the same way.
     let folder = folder.to_string_lossy();
     let mut tasks = Layout::new();
     for item in items {
@@ -24,7 +29,8 @@ pub fn sort<T>(folder: &Path, items: impl Iterator<Item = T>, path: fn(&T) -> &s
         let [task, attempt] = [entries.next(), entries.next()].map(Option::unwrap_or_default);
         tasks.entry(task).or_default().entry(attempt).or_default().push(item);
     }
-    // A runtime's own record is never one attempt among others: its folder is that of a single run.
+    // A task's folder that holds a runtime's own record, such as `sessions`, is one run. All of its
+    // entries then belong to one attempt.
     for attempts in tasks.values_mut() {
         if attempts.keys().any(|entry| is_runtime_record(entry)) {
             let items = std::mem::take(attempts).into_values().flatten().collect();
@@ -49,10 +55,11 @@ fn is_runtime_record(name: &Path) -> bool {
 /// read them. A runtime's own folder, and the folder of a single run, hold no tasks.
 #[cfg_attr(not(any(feature = "cli", feature = "embed")), allow(dead_code))]
 pub fn attempts_by_path(folder: &Path, state: &State) -> HashMap<String, TaskAttempt> {
-    let tasks = sort(folder, state.sources(), |source| &source.origin.path);
+    let tasks = by_task(folder, state.sources(), |source| &source.origin.path);
     let is_date = |name: &&OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let above_dates = folder.iter().rfind(|name| !is_date(name)).map(Path::new);
-    // A task may be called `storage` too.
+    // A name alone is not enough, since a task may be called `storage` too. The entry must also
+    // hold only records.
     let is_record = |it: &&Source| it.format.is_none_or(|it| it.spec().role == SourceRole::Record);
     let records = tasks.iter().filter(|(_, attempts)| attempts.values().flatten().all(is_record));
     let mut entries = records.map(|(entry, _)| entry.as_path()).chain(above_dates);
@@ -73,7 +80,8 @@ pub fn attempts_by_path(folder: &Path, state: &State) -> HashMap<String, TaskAtt
     by_path
 }
 
-/// Only a capture's extensions go, so `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.
+/// The name of the task or attempt at `entry`. Only the extensions of a capture are removed, so
+/// `upgrade-1.2.jsonl.gz` is the task `upgrade-1.2`.
 pub fn entry_name(entry: &Path) -> String {
     let mut name = entry.file_name().map_or(entry, Path::new);
     if !entry.is_dir() && read::has_capture_name(name) {

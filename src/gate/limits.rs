@@ -1,4 +1,4 @@
-//! What a candidate is held to.
+//! The limits that a candidate must stay within, and the percentages in which they are stated.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,16 +15,17 @@ use super::metric::Metric;
 use crate::read;
 use crate::report::Prices;
 
-/// Far more than the error of our arithmetic, and less than one token in any real run. Without it,
-/// a change of exactly the limit could land on either side.
+/// The tolerance with which a change is compared to a limit. Without it, a change of exactly the
+/// limit could be rounded to either side. It is far above the error of the arithmetic, and below
+/// one token in any real run.
 const ROUNDING: f64 = 1e-12;
 
-/// What is compared, and what a candidate is held to.
+/// The metrics to compare, and the limits that a candidate must stay within.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Limits {
-    /// What to compare. The suite must pass in each. With none, it is the total.
+    /// The metrics to compare, in each of which the suite must pass. An empty list means the total.
     #[serde(skip)]
     pub metrics: Vec<Metric>,
     /// How far the suite may rise. The default is 10%.
@@ -47,7 +48,7 @@ pub struct Limits {
     /// The prices of both sides. Without them, the cost is unknown.
     #[serde(skip)]
     pub prices: Option<Arc<Prices>>,
-    /// The model to price usage with whose source names none.
+    /// The model whose price applies to usage that names no model.
     #[serde(skip)]
     pub model: Option<String>,
 }
@@ -79,7 +80,7 @@ impl Limits {
             tasks: BTreeMap<String, TaskLimits>,
         }
         let text = io::read_to_string(read::text(File::open(path)?))?;
-        // The error's own rendering takes several lines, and ours are printed on one.
+        // The TOML error displays as several lines, and a `GateError` is printed on one.
         let tables: Tables = toml::from_str(&text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             let line = before.filter(|&byte| byte == b'\n').count() + 1;
@@ -89,7 +90,7 @@ impl Limits {
         Ok(())
     }
 
-    /// Each metric once, and at least one.
+    /// The metrics without repeats, or the total if none is named.
     pub(super) fn metrics(&self) -> Vec<Metric> {
         let is_first =
             |&(index, metric): &(usize, &Metric)| !self.metrics[..index].contains(metric);
@@ -97,7 +98,7 @@ impl Limits {
         metrics.chain(self.metrics.is_empty().then_some(Metric::Total)).collect()
     }
 
-    /// What `max_tokens` counts.
+    /// The metric that `max_tokens` counts, which is the first one that is not cost.
     pub(super) fn budget_metric(&self) -> Metric {
         self.metrics.iter().copied().find(|&metric| metric != Metric::Cost).unwrap_or(Metric::Total)
     }
@@ -112,9 +113,9 @@ impl Limits {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TaskLimits {
-    /// How far it may rise, whatever its noise.
+    /// How far the task may rise, whatever its noise.
     pub max_increase: Option<Percent>,
-    /// How far it may rise, if the rise is also beyond its noise.
+    /// How far the task may rise, if the rise is also beyond its noise.
     pub max_task_increase: Option<Percent>,
     /// The most that one attempt may use.
     pub max_tokens: Option<u64>,
@@ -126,7 +127,7 @@ pub struct TaskLimits {
 pub struct Percent(f64);
 
 impl Percent {
-    /// The highest candidate that is within it, as a multiple of the baseline.
+    /// The highest candidate within this limit, as a multiple of the baseline: 1.1 for 10%.
     pub(super) fn ratio(self) -> f64 {
         1.0 + self.0 / 100.0
     }
@@ -139,7 +140,8 @@ impl Percent {
 impl FromStr for Percent {
     type Err = GateError;
 
-    /// The sign is required, because `0.1` could mean 10% or 0.1%.
+    /// Parses text such as `10%`. The percent sign is required, because `0.1` could mean 10% or
+    /// 0.1%.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let number = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
         let number = number.filter(|number: &f64| number.is_finite() && number.is_sign_positive());
@@ -193,7 +195,8 @@ impl fmt::Display for Change {
 }
 
 impl Serialize for Change {
-    /// In percent, rounded so that the last bits of a platform's logarithm do not show.
+    /// Writes the change in percent. It is rounded, so that platforms whose logarithms differ in
+    /// the last bits print the same.
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_f64(self.percent(4))
     }

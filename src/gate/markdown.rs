@@ -12,13 +12,16 @@ impl GateReport {
         writeln!(out, "### {}\n", self.headline())?;
         self.findings(code).iter().try_for_each(|finding| writeln!(out, "- {finding}"))?;
         for part in self.metrics() {
-            self.heading(part).iter().try_for_each(|heading| writeln!(out, "\n#### {heading}"))?;
+            if let Some(heading) = self.heading(part) {
+                writeln!(out, "\n#### {heading}")?;
+            }
             writeln!(out, "\n| Task | State | {} | Reason |", FIGURES.join(" | "))?;
             writeln!(out, "|---|---|{}---|", "--:|".repeat(FIGURES.len()))?;
             for task in &part.tasks {
                 let reason = task.reason.iter().map(|reason| format!("{reason}."));
                 let reason: Vec<_> = reason.chain(self.notes(task, part.metric, code)).collect();
-                // A table is cut into cells before code spans are read.
+                // GitHub splits a row into cells before it reads code spans, so `|` needs an escape
+                // even within one.
                 let [name, reason] =
                     [code(&task.name), reason.join(" ")].map(|cell| cell.replace('|', "\\|"));
                 let figures = task.figures(part.metric).join(" | ");

@@ -10,6 +10,7 @@ use super::limits::Limits;
 use super::metric::Metric;
 use super::stats::mean;
 
+/// Which side of the comparison some attempts are on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Baseline,
@@ -25,38 +26,41 @@ impl Role {
     }
 }
 
+/// One side's attempts at a task, in one metric.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Measure {
-    /// Of the attempts that count. It is unknown if the value of one is.
+    /// The mean of the attempts that count. It is unknown if the value of any of them is.
     pub mean: Option<f64>,
+    /// The value of every attempt, including those that are set aside.
     pub attempts: Vec<Option<Number>>,
-    /// Why the side is not measured fully. What was set aside is not here.
+    /// The reasons why the side is not measured fully. Attempts that were set aside add none.
     pub missing: BTreeSet<&'static str>,
     pub may_include_earlier_usage: bool,
     pub partial_attempts: Vec<PartialAttempt>,
     /// The attempts that are not set aside.
     #[serde(skip)]
     pub counted: Vec<Attempt>,
-    /// The least that each of those used, which is its value if nothing is missing.
+    /// The least that each counted attempt used, which is its value if nothing is missing.
     #[serde(skip)]
-    pub floors: Vec<f64>,
+    pub lower_bounds: Vec<f64>,
 }
 
 /// An attempt that is not measured fully.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PartialAttempt {
-    /// Its entry's name, or else its number.
+    /// The name of the attempt's file or folder, or else its number.
     pub attempt: String,
     pub path: Option<String>,
     pub missing: BTreeSet<&'static str>,
     pub set_aside: bool,
-    /// What would give a whole attempt a value for the metric.
+    /// What the user can do if the attempt is whole but has no value in this metric.
     #[serde(skip)]
     pub remedy: Option<Remedy>,
 }
 
+/// How to get a value in some metric for an attempt that lacks one.
 #[derive(Debug)]
 pub enum Remedy {
     AddSources,
@@ -68,7 +72,7 @@ pub enum Remedy {
 impl Measure {
     pub fn new(attempts: &[Attempt], role: Role, metric: Metric, limits: &Limits) -> Self {
         let value = |attempt: &Attempt| attempt.value(metric, limits);
-        let floor = |attempt: &Attempt| attempt.floor(metric, limits);
+        let lower_bound = |attempt: &Attempt| attempt.lower_bound(metric, limits);
         let whole: Vec<_> =
             attempts.iter().filter(|one| one.is_whole()).filter_map(value).collect();
         let enough_remain = limits.min_attempts.is_some_and(|least| whole.len() >= least.get());
@@ -76,10 +80,13 @@ impl Measure {
         let (mut counted, mut partial_attempts) = (Vec::new(), Vec::new());
         for (number, attempt) in (1..).zip(attempts) {
             let missing = missing(attempt, value(attempt));
-            // A run that timed out is often the dearest. To drop it would make a saving of it.
-            let is_dear = role == Role::Candidate && floor(attempt) > mean(&whole);
-            let set_aside = enough_remain && !missing.is_empty() && !is_dear;
-            counted.extend((!set_aside).then(|| attempt.clone()));
+            // A candidate's partial attempt that used more than the whole ones is kept. A run that
+            // timed out is often the most expensive, and dropping it would look like a saving.
+            let is_expensive = role == Role::Candidate && lower_bound(attempt) > mean(&whole);
+            let set_aside = enough_remain && !missing.is_empty() && !is_expensive;
+            if !set_aside {
+                counted.push(attempt.clone());
+            }
             if !missing.is_empty() {
                 partial_attempts.push(PartialAttempt {
                     attempt: attempt.name.clone().unwrap_or_else(|| u32::to_string(&number)),
@@ -100,13 +107,13 @@ impl Measure {
             attempts: attempts.iter().map(|attempt| number(value(attempt)?)).collect(),
             missing: blocking.flat_map(|attempt| &attempt.missing).copied().collect(),
             may_include_earlier_usage: counted.iter().any(|one| one.may_include_earlier_usage),
-            floors: counted.iter().map(floor).collect(),
+            lower_bounds: counted.iter().map(lower_bound).collect(),
             partial_attempts,
             counted,
         }
     }
 
-    /// Whether the side can be compared.
+    /// Whether the side is measured fully, so that it can be compared.
     pub fn is_full(&self) -> bool {
         self.missing.is_empty()
     }

@@ -1,10 +1,10 @@
-//! What is compared.
+//! The amounts in which the gate can compare two suites.
 
 use serde::Serialize;
 
 use crate::report::text::{dollars, number};
 
-/// What is compared.
+/// An amount in which the gate compares two suites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -51,12 +51,12 @@ impl Metric {
         }
     }
 
-    /// The least amount that differs from nothing.
+    /// The smallest amount above zero: one token or request, or a millionth of a dollar.
     pub(super) fn unit(self) -> f64 {
         if self == Self::Cost { 1e-6 } else { 1.0 }
     }
 
-    /// A mean for people. Its fraction matters only where it is small, as a number of requests is.
+    /// A mean as text. It has a decimal only below 100, as in 4.5 requests.
     pub(super) fn amount(self, mean: f64) -> String {
         if self == Self::Cost {
             dollars(mean)

@@ -1,11 +1,11 @@
-//! Holds a suite of agent tasks to a baseline and to budgets, and says what caused a change.
+//! Compares a suite of agent tasks with a baseline and with budgets, and says what caused a change.
 //!
 //! - A [`Side`] is a suite's attempts, from a folder of runs or from a saved baseline.
 //! - [`Limits`] say what is compared, and how far it may rise.
-//! - A [`GateReport`] has the [`GateOutcome`], and writes itself as a table, JSON, Markdown or JUnit.
+//! - A [`GateReport`] has the [`GateOutcome`], and is written as text, JSON, Markdown or JUnit.
 //!
 //! ```
-//! use truetally::gate::{GateReport, Limits, GateOutcome, Side};
+//! use truetally::gate::{GateOutcome, GateReport, Limits, Side};
 //! use truetally::read::Reader;
 //! use truetally::{Options, Origin};
 //!

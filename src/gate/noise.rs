@@ -5,24 +5,25 @@
 //! moderated t-test, on logarithms. `docs/gate.md` states the method and its measured rates.
 
 use super::limits::Change;
-use super::stats::{POWER_MARGIN, Pair, least_attempts, mean, quantile, variance};
+use super::stats::{POWER_MARGIN, PairedAttempts, least_attempts, mean, quantile, variance};
 
 /// The chance that any task of an unchanged suite is called beyond its noise.
 const FALSE_ALARMS: f64 = 0.05;
 
-/// Equal attempts have a variance of zero, which has no logarithm. They count as this part of the
-/// suite's variance.
+/// The least variance of a task, as a share of the suite's. Equal attempts have a variance of zero,
+/// which has no logarithm.
 const LEAST_SHARE: f64 = 0.01;
 
-/// The variance of one attempt's logarithm, and how well that is known.
+/// The variance of the logarithm of one attempt, and the degrees of freedom of that estimate.
 #[derive(Clone, Copy, Debug)]
 pub struct Noise {
     pub variance: f64,
     pub freedom: f64,
 }
 
-/// The noise of each of `pairs`, where anything shows it.
-pub fn estimate(pairs: &[&Pair]) -> Vec<Option<Noise>> {
+/// The noise of each of `pairs`, or `None` where there are too few attempts and tasks to estimate
+/// it.
+pub fn estimate(pairs: &[&PairedAttempts]) -> Vec<Option<Noise>> {
     let own: Vec<_> = pairs.iter().map(|pair| between_attempts(pair)).collect();
     let known: Vec<_> = own.iter().flatten().copied().collect();
     if known.is_empty() {
@@ -43,7 +44,8 @@ fn pooled(noises: &[Noise]) -> Noise {
     Noise { variance: squares / freedom, freedom }
 }
 
-fn between_attempts(pair: &Pair) -> Option<Noise> {
+/// The noise that a task's own attempts show, if either side has two or more.
+fn between_attempts(pair: &PairedAttempts) -> Option<Noise> {
     let of_side = |logs: &Vec<f64>| {
         Some(Noise { variance: variance(logs)?, freedom: logs.len() as f64 - 1.0 })
     };
@@ -51,13 +53,15 @@ fn between_attempts(pair: &Pair) -> Option<Noise> {
     (!sides.is_empty()).then(|| pooled(&sides))
 }
 
-/// With one attempt everywhere, only the other tasks' changes show what is usual.
-fn between_tasks(pairs: &[&Pair]) -> Vec<Option<Noise>> {
+/// The noise of each task when every task has one attempt on each side. It is estimated from the
+/// changes of the other tasks.
+fn between_tasks(pairs: &[&PairedAttempts]) -> Vec<Option<Noise>> {
     let changes: Vec<_> = pairs.iter().map(|pair| pair.shift()).collect();
     let without = |index: usize| {
         let others = [&changes[..index], &changes[index + 1..]].concat();
-        // A change holds the noise of two attempts. Nothing shows whether this task is noisier than
-        // the others, so they count half: in full, uneven suites raised an alarm 13% of the time.
+        // A change holds the noise of two attempts, so its variance is halved. The degrees of
+        // freedom are halved too, because this task may be noisier than the others. With all of
+        // them, unchanged suites of uneven noise raise an alarm 13% of the time.
         let freedom = (others.len() as f64 - 1.0) / 2.0;
         Some(Noise { variance: variance(&others)? / 2.0, freedom })
     };
@@ -86,7 +90,7 @@ fn trigamma(x: f64) -> f64 {
 /// The test of one task, as one of `tests` that share the suite's chance of a false alarm.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskTest<'a> {
-    pub pair: &'a Pair,
+    pub pair: &'a PairedAttempts,
     pub noise: Noise,
     pub tests: usize,
 }
@@ -96,7 +100,7 @@ impl TaskTest<'_> {
         quantile(1.0 - FALSE_ALARMS / self.tests as f64, freedom)
     }
 
-    /// The change, give or take what noise explains.
+    /// The confidence interval of the task's change.
     pub fn interval(&self) -> [Change; 2] {
         let weight = 1.0 / self.pair.before.len() as f64 + 1.0 / self.pair.after.len() as f64;
         let margin = self.critical(self.noise.freedom) * (self.noise.variance * weight).sqrt();

@@ -1,4 +1,4 @@
-//! What there is to say about one task: its reason, its causes, and what to do next.
+//! The notes on one task: the causes of its change, its partial attempts, and what to do next.
 
 use super::circumstances::TASK_CACHE_POINTS;
 use super::measure::{PartialAttempt, Remedy, Role};

@@ -4,18 +4,19 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// How a task or a suite came out. The worst comes first.
+/// How a task or a suite came out. The variants are ordered from worst to best, and a suite takes
+/// the least of its metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GateOutcome {
-    /// It is over a limit.
+    /// The task or suite is over a limit.
     Failed,
-    /// The gate cannot tell.
+    /// The data cannot show whether the limits hold, as when an attempt is partial.
     Blocked,
     /// The candidate lacks the task.
     NotRun,
-    /// It is within its limits. That says nothing about the quality of the work.
+    /// The task or suite is within its limits. That says nothing about the quality of the work.
     Passed,
 }
 

@@ -13,23 +13,23 @@ use crate::{Code, Origin};
 /// The attempts at each task of a suite.
 #[derive(Clone, Debug, Default)]
 pub struct Side {
-    /// Each task has at least one attempt.
+    /// The attempts by the name of their task. Each task has at least one.
     pub(super) tasks: BTreeMap<String, Vec<Attempt>>,
-    /// Entries that are named like captures and hold none. Only the other side can show whether
-    /// one is a ruined task or somebody else's file.
+    /// The entries that are named like captures but hold none. Such an entry is a task with an
+    /// unreadable capture if the other side has that task, and otherwise an unrelated file.
     pub(super) skipped: BTreeSet<String>,
-    /// The folder or the baseline file.
+    /// The folder or baseline file that the side was read from.
     pub(super) path: PathBuf,
     pub(super) captures: Vec<PathBuf>,
 }
 
-/// What became of the tasks that a baseline file held and the saved side lacks.
+/// What a save did with the tasks that the baseline file had and the saved side lacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Saved {
-    /// They are no longer in the file.
+    /// The tasks that are no longer in the file.
     pub removed: Vec<String>,
-    /// They are in the file as they were.
+    /// The tasks that are still in the file, unchanged.
     pub kept: Vec<String>,
 }
 
@@ -83,9 +83,10 @@ impl Side {
         &self.captures
     }
 
-    /// The attempts at a task that is known to exist, so that a skipped entry is its ruined capture.
+    /// The attempts at `task`, which one of the sides or the limits name. A skipped entry of that
+    /// name counts as one unreadable attempt.
     pub(super) fn attempts(&self, task: &str) -> Option<Vec<Attempt>> {
-        let ruined = || {
+        let unreadable = || {
             let is_it = |path: &&PathBuf| {
                 path.parent() == Some(&self.path) && layout::entry_name(path) == task
             };
@@ -94,12 +95,13 @@ impl Side {
             let path = path.map(|path| path.display().to_string());
             vec![Attempt { path, ..Attempt::unreadable(Code::UnrecognisedFormat) }]
         };
-        self.tasks.get(task).cloned().or_else(|| self.skipped.contains(task).then(ruined))
+        self.tasks.get(task).cloned().or_else(|| self.skipped.contains(task).then(unreadable))
     }
 }
 
 fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side, GateError> {
-    // Within the folder, what cannot be listed blocks one task. The folder itself is an error.
+    // If the suite's folder cannot be listed, that is an error. A subfolder that cannot be listed
+    // only blocks its task.
     folder.read_dir()?;
     let mut inputs = read::find(folder, template, reader.options.strict);
     inputs.extend(empty_documents(folder, &inputs, template));
@@ -109,7 +111,7 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
     let captures = inputs.iter().map(|input| input.origin.path.clone().into()).collect();
     let mut side = Side { path: folder.to_owned(), captures, ..Side::default() };
     let mut entry_of = BTreeMap::new();
-    for (entry, inputs) in layout::sort(folder, inputs.into_iter(), |input| &input.origin.path) {
+    for (entry, inputs) in layout::by_task(folder, inputs.into_iter(), |input| &input.origin.path) {
         let task = layout::entry_name(&folder.join(&entry));
         let (mut attempts, mut crashed, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
         for (name, inputs) in inputs {
@@ -119,9 +121,9 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
                 Attempt { name, path: Some(path.display().to_string()), ..attempt }
             };
             match read_attempt(reader, inputs)? {
-                Found::Attempt(attempt) => attempts.push(placed(*attempt)),
-                Found::Text => crashed.push(placed(Attempt::unreadable(Code::EmptyCapture))),
-                Found::Other => skipped.push(format!("{task}/{}", name.display())),
+                AttemptEntry::Attempt(attempt) => attempts.push(placed(*attempt)),
+                AttemptEntry::Text => crashed.push(placed(Attempt::unreadable(Code::EmptyCapture))),
+                AttemptEntry::Other => skipped.push(format!("{task}/{}", name.display())),
             }
         }
         if attempts.is_empty() {
@@ -138,7 +140,8 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
     Ok(side)
 }
 
-/// The empty `.json` files beside attempts of that kind. An agent that fails may print nothing.
+/// The empty `.json` files in tasks whose other attempts are `.json` files. A search of a folder
+/// skips them, but each is an attempt in which the agent failed and printed nothing.
 fn empty_documents(folder: &Path, inputs: &[Input], template: &Origin) -> Vec<Input> {
     let is_json = |path: &Path| path.extension().is_some_and(|extension| extension == "json");
     let documents = inputs.iter().map(|input| Path::new(&input.origin.path));
@@ -151,28 +154,29 @@ fn empty_documents(folder: &Path, inputs: &[Input], template: &Origin) -> Vec<In
 }
 
 /// What the entry of an attempt holds.
-enum Found {
+enum AttemptEntry {
     Attempt(Box<Attempt>),
-    /// Plain text under a capture's name, which is all that an agent leaves if it fails to start.
+    /// The entry is plain text under a capture's name, which is all that an agent leaves if it
+    /// fails to start.
     Text,
     Other,
 }
 
-fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<Found, crate::Error> {
+fn read_attempt(reader: &Reader, inputs: Vec<Input>) -> Result<AttemptEntry, crate::Error> {
     let read = || -> Result<_, crate::Error> {
         let mut state = reader.read_all(inputs)?;
         let summary = state.summary()?;
         Ok(if !summary.sources.is_empty() {
-            Found::Attempt(Attempt::new(&summary, &mut state)?.into())
+            AttemptEntry::Attempt(Attempt::new(&summary, &mut state)?.into())
         } else if state.sources().any(|source| source.noise > 0) {
-            Found::Text
+            AttemptEntry::Text
         } else {
-            Found::Other
+            AttemptEntry::Other
         })
     };
     match read() {
         Err(error) if !reader.options.strict => {
-            Ok(Found::Attempt(Attempt::unreadable(error.code).into()))
+            Ok(AttemptEntry::Attempt(Attempt::unreadable(error.code).into()))
         }
         found => found,
     }

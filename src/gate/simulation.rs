@@ -1,4 +1,4 @@
-//! How often the gate is right about seeded, noisy suites.
+//! Measures how often the gate is right about simulated suites with seeded noise.
 
 use fastrand::Rng;
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -20,7 +20,7 @@ fn assert_documented(row: &str) {
 #[derive(Clone, Copy)]
 struct Design {
     tasks: usize,
-    /// Of the baseline, and of the candidate.
+    /// How many attempts the baseline and the candidate make at each task.
     attempts: [usize; 2],
     /// The standard deviation of a run's logarithm, in percent.
     noise: f64,
@@ -114,13 +114,13 @@ fn attempts_make_up_for_a_small_suite() {
 /// How the logarithms of a task's runs scatter.
 #[derive(Clone, Copy)]
 enum Scatter {
-    /// Normally, with this standard deviation.
+    /// The logarithms are normal, with this standard deviation.
     Even(f64),
-    /// Normally, with a deviation of its own for each task, between 5% and 40%.
+    /// The logarithms are normal, and each task has its own deviation between 5% and 40%.
     Uneven,
-    /// Three tasks by 40%, and the rest by 5%.
+    /// Three tasks have a deviation of 40%, and the rest have 5%.
     Split,
-    /// By 10%, and one run in twenty is three times as large.
+    /// The deviation is 10%, and one run in twenty is three times as large.
     Spiky,
 }
 

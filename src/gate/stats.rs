@@ -8,26 +8,27 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 /// An effect that is this many standard errors past the line is found four times in five.
 pub const POWER_MARGIN: f64 = 0.84;
 
-/// To advise more attempts than this would help nobody.
+/// The most attempts that a report advises. Nobody would run more.
 pub const MAX_ATTEMPTS: u32 = 1000;
 
 /// The value of each attempt at a task that both sides measured fully. Neither list is empty.
 #[derive(Debug)]
-pub struct Pair {
+pub struct PairedAttempts {
     pub before: Vec<f64>,
     pub after: Vec<f64>,
-    /// The least amount that differs from nothing.
+    /// The smallest amount above zero in the metric.
     pub unit: f64,
 }
 
-impl Pair {
-    /// Both sides' logarithms, with half a unit for an attempt of zero.
+impl PairedAttempts {
+    /// The logarithms of both sides' attempts. An attempt of zero counts as half a unit.
     pub fn logs_of_all(&self) -> [Vec<f64>; 2] {
         [&self.before, &self.after]
             .map(|side| side.iter().map(|x| x.max(0.5 * self.unit).ln()).collect())
     }
 
-    /// How far the mean of those logarithms moved.
+    /// How far the mean of [`logs_of_all`](Self::logs_of_all) moved from the baseline to the
+    /// candidate.
     pub fn shift(&self) -> f64 {
         let [before, after] = self.logs_of_all();
         mean(&after) - mean(&before)
@@ -37,7 +38,7 @@ impl Pair {
         self.before.len().min(self.after.len())
     }
 
-    /// Both sides' logarithms, unless an attempt is zero.
+    /// The logarithms of both sides' attempts, or `None` if any attempt is zero.
     pub fn logs(&self) -> Option<[Vec<f64>; 2]> {
         let logs = |side: &[f64]| side.iter().map(|&x| (x > 0.0).then(|| x.ln())).collect();
         let (before, after): (Option<_>, Option<_>) = (logs(&self.before), logs(&self.after));
@@ -49,14 +50,17 @@ impl Pair {
             return mean(&after) - mean(&before);
         }
         match (mean(&self.before), mean(&self.after)) {
-            // An infinite saving would hide any regression in the other tasks.
+            // A fall to zero counts as no change, because an infinite saving would hide any rise in
+            // the other tasks.
             (_, 0.0) => 0.0,
-            // The usual continuity correction: a count of zero stands for a half.
+            // For a rise from zero, the baseline counts as half a unit in all, which is the usual
+            // continuity correction.
             (0.0, after) => (after * self.before.len() as f64 / (0.5 * self.unit)).ln(),
             (before, after) => (after / before).ln(),
         }
     }
 
+    /// Whether both sides have the same values, in any order.
     pub fn is_same(&self) -> bool {
         let sorted = |side: &[f64]| {
             let mut side = side.to_vec();
@@ -67,7 +71,7 @@ impl Pair {
     }
 }
 
-/// Of Student's t. With no freedom, nothing is beyond it.
+/// The quantile of Student's t at `share`. It is infinite if there are no degrees of freedom.
 pub fn quantile(share: f64, freedom: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |t| t.inverse_cdf(share))
 }

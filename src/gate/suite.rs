@@ -25,7 +25,7 @@ pub struct GateReport {
     schema_version: u32,
     #[serde(rename = "state")]
     outcome: GateOutcome,
-    /// Few tokens are not accepted work.
+    /// Always `not-evaluated`: the gate judges token use, and not the work.
     acceptance: &'static str,
     #[serde(flatten)]
     pub(super) limits: Limits,
@@ -40,7 +40,7 @@ pub struct GateReport {
     pub(super) candidate_path: PathBuf,
 }
 
-/// The suite in one metric.
+/// The verdict on the suite and its tasks in one metric.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MetricReport {
@@ -48,7 +48,7 @@ pub struct MetricReport {
     #[serde(rename = "metricState")]
     pub outcome: GateOutcome,
     pub comparison: Option<Comparison>,
-    /// On each side of every task, to settle a comparison that cannot tell.
+    /// How many attempts at every task on each side would settle a blocked comparison.
     pub attempts_needed: Option<u32>,
     pub causes: Causes,
     pub circumstances: Option<BothSides>,
@@ -60,7 +60,8 @@ impl GateReport {
     /// Judges `candidate`. Without a baseline, only budgets apply.
     pub fn new(baseline: Option<&Side>, candidate: &Side, limits: &Limits) -> Self {
         let sides = || baseline.into_iter().chain([candidate]);
-        // A misspelt name among the limits shows as a task that was not run.
+        // The names in the limits are included, so that a misspelt one shows as a task that was not
+        // run.
         let names = sides().flat_map(|side| side.tasks.keys()).chain(limits.tasks.keys());
         let names: BTreeSet<_> = names.collect();
         let skipped = sides().flat_map(|side| &side.skipped).filter(|name| !names.contains(name));

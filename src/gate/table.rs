@@ -1,4 +1,5 @@
-//! The report for a terminal. The verdict comes last, where a long table leaves it in view.
+//! The report for a terminal. The verdict comes last, so that a long table does not scroll it out
+//! of view.
 
 use std::io::{self, Write};
 
@@ -13,18 +14,20 @@ use crate::report::Terminal;
 use crate::report::table::{GUTTER, borderless};
 use crate::report::text::plain;
 
-/// The columns that give way to the names in a narrow terminal, in that order: the two means, then
-/// the attempts, then the interval.
-const DISPENSABLE: [&[usize]; 3] = [&[3, 4], &[2], &[6]];
+/// The columns that are hidden in a narrow terminal, in this order: the two means, the attempts,
+/// and the interval.
+const OPTIONAL_COLUMNS: [&[usize]; 3] = [&[3, 4], &[2], &[6]];
 
-/// A name wraps at this width before any column gives way.
+/// Task names wrap down to this width before any column is hidden.
 const MIN_NAME: u16 = 14;
 
 impl GateReport {
     /// Writes the report for a terminal.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         for part in self.metrics() {
-            self.heading(part).iter().try_for_each(|heading| writeln!(out, "{heading}"))?;
+            if let Some(heading) = self.heading(part) {
+                writeln!(out, "{heading}")?;
+            }
             writeln!(out, "{}\n", table(part, terminal))?;
             let mut has_notes = false;
             for task in &part.tasks {
@@ -67,14 +70,14 @@ fn table(report: &MetricReport, terminal: Terminal) -> String {
     }
     let mut widths = table.column_max_content_widths();
     widths[0] = widths[0].min(MIN_NAME);
-    for columns in DISPENSABLE {
+    for columns in OPTIONAL_COLUMNS {
         let shown = widths.iter().filter(|&&width| width > 0);
         let needed: usize = shown.map(|width| usize::from(width + GUTTER)).sum();
         if terminal.width.is_some_and(|width| needed > width.saturating_add(GUTTER.into())) {
             columns.iter().for_each(|&column| widths[column] = 0);
         }
     }
-    // Only the names wrap: a number on two lines reads as two numbers.
+    // Only the names wrap, because a number on two lines reads as two numbers.
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((if index == 0 { 0 } else { GUTTER }, 0));
         if index > 0 {

@@ -12,10 +12,10 @@ use super::metric::Metric;
 use super::noise::{Noise, TaskTest};
 use super::outcome::GateOutcome;
 use super::side::Side;
-use super::stats::{Pair, mean};
+use super::stats::{PairedAttempts, mean};
 use crate::report::text::{count, number};
 
-/// How a task's rise over its limit stands against its noise.
+/// Whether noise can explain a task's rise over its limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rise {
@@ -33,34 +33,39 @@ pub struct Task {
     pub outcome: GateOutcome,
     /// There is a baseline, and this task is not in it.
     pub new: bool,
-    /// Its failure is more than advice.
+    /// The task breaks a limit that fails the whole suite, such as `--max-tokens`. Other failed
+    /// tasks are only warnings.
     pub fails_suite: bool,
-    /// It counts against `--max-blocked`.
+    /// The task was not run or not measured fully, so it counts against `--max-blocked`.
     pub left_out: bool,
-    /// For a candidate that is not measured fully, a lower bound, and known only if it is over the
-    /// limit: such a run must never look like a saving.
+    /// The change from the baseline. For a candidate that is not measured fully it is a lower
+    /// bound, and is given only if it is over the limit, since a cut-off run must never look like a
+    /// saving.
     #[serde(rename = "changePercent")]
     pub change: Option<Change>,
     #[serde(rename = "intervalPercent")]
     pub interval: Option<[Change; 2]>,
     pub rise: Option<Rise>,
-    /// On each side, to settle a rise that is within the noise.
+    /// How many attempts on each side would settle a rise that noise may explain.
     pub attempts_needed: Option<u32>,
     pub baseline: Option<Measure>,
     pub candidate: Option<Measure>,
     pub causes: Option<Causes>,
     pub circumstances: Option<BothSides>,
-    /// Why it has not passed, or has in spite of a rise. It holds none of the user's text.
+    /// Why the task has not passed, or has passed in spite of a rise. The text holds no names or
+    /// paths, so it needs no quoting.
     pub reason: Option<String>,
+    /// The values of both sides, if both are measured fully.
     #[serde(skip)]
-    pub pair: Option<Pair>,
-    /// The budget, and the most that an attempt used, if that is more.
+    pub pair: Option<PairedAttempts>,
+    /// The budget and the most that one attempt used, if an attempt is over the budget.
     #[serde(skip)]
     broken_budget: Option<(u64, u64)>,
 }
 
 impl Task {
-    /// Measures both sides. The verdict waits for [`Self::judge`], since it needs the other tasks.
+    /// Measures both sides. The verdict is left to [`Self::judge`], because the noise is estimated
+    /// from all the tasks.
     pub fn new(
         name: &str,
         baseline: Option<&Side>,
@@ -91,9 +96,9 @@ impl Task {
                 candidate: Circumstances::of(new.counted.iter()),
             }),
             reason: after.is_none().then(|| "the candidate has no capture of it".into()),
-            pair: compared.map(|(old, new)| Pair {
-                before: old.floors.clone(),
-                after: new.floors.clone(),
+            pair: compared.map(|(old, new)| PairedAttempts {
+                before: old.lower_bounds.clone(),
+                after: new.lower_bounds.clone(),
                 unit: metric.unit(),
             }),
             broken_budget: broken_budget(name, candidate, limits)
@@ -103,19 +108,21 @@ impl Task {
         }
     }
 
-    /// `tests` is how many tasks and metrics share the chance of a false alarm.
+    /// Sets the outcome and its reason. `tests` is how many tasks and metrics share the chance of a
+    /// false alarm.
     pub fn judge(&mut self, noise: Option<Noise>, tests: usize, limits: &Limits) {
         let Some(after) = &self.candidate else { return };
         let own = limits.tasks.get(&self.name).copied().unwrap_or_default();
         let plain_limit = own.max_increase.unwrap_or(limits.max_increase);
         let plain_binds = limits.each || own.max_increase.is_some();
-        // A task's own plain limit replaces the general test, as it does every general limit.
+        // A plain limit ignores noise, and a tested limit allows for it. A task's own plain limit
+        // replaces `--max-task-increase`, as it does every general limit.
         let general_test = limits.max_task_increase.filter(|_| own.max_increase.is_none());
         let test_limit = own.max_task_increase.or(general_test);
 
         let before = self.baseline.as_ref().filter(|before| before.is_full());
-        let change =
-            before.map(|before| Change::between(mean(&before.floors), mean(&after.floors)));
+        let change = before
+            .map(|before| Change::between(mean(&before.lower_bounds), mean(&after.lower_bounds)));
         let is_over = |limit: Percent| change.is_some_and(|change| limit.is_exceeded_by(change));
         let test =
             self.pair.as_ref().zip(noise).map(|(pair, noise)| TaskTest { pair, noise, tests });
@@ -129,7 +136,8 @@ impl Task {
         let unsettled = test.filter(|_| self.rise == Some(Rise::WithinNoise));
         self.attempts_needed = unsettled.and_then(|test| test.attempts_needed());
 
-        // The plain limit gives way to the test, unless it binds or there is nothing to test.
+        // A task with a tested limit is not also held to the plain one, unless the plain one binds
+        // through `--each` or the task's own limits.
         let is_tested = test_limit.is_some() && self.pair.is_some();
         let over_plain = is_over(plain_limit) && (plain_binds || !is_tested);
         let tested = self.rise.filter(|_| is_tested);
@@ -175,7 +183,7 @@ impl Task {
         sides.into_iter().filter_map(|(role, side)| Some((role, side.as_ref()?)))
     }
 
-    /// Whether it fell by half or more, as it does when an agent gives up.
+    /// Whether the task fell by half or more, as it does when an agent gives up.
     pub fn has_collapsed(&self) -> bool {
         self.pair.is_some() && self.change.is_some_and(|change| change.0 <= 0.5)
     }
@@ -187,11 +195,15 @@ impl Task {
     }
 }
 
-/// Every attempt is held to the budget, even one that is set aside.
+/// The budget of `task` and the most that one attempt used, if that is over it. Attempts that are
+/// set aside are checked too.
 fn broken_budget(task: &str, candidate: &Side, limits: &Limits) -> Option<(u64, u64)> {
     let max = limits.max_tokens_of(task)?;
-    let floors =
-        candidate.tasks.get(task)?.iter().map(|one| one.floor(limits.budget_metric(), limits));
-    let peak = floors.fold(0.0, f64::max) as u64;
+    let lower_bounds = candidate
+        .tasks
+        .get(task)?
+        .iter()
+        .map(|one| one.lower_bound(limits.budget_metric(), limits));
+    let peak = lower_bounds.fold(0.0, f64::max) as u64;
     (peak > max).then_some((max, peak))
 }

@@ -44,7 +44,7 @@ fn figure(side: &Measure, metric: Metric) -> String {
     }
 }
 
-/// `a, b and 3 more`.
+/// Joins `items` with commas, and counts those past the limit, as in `a, b and 3 more`.
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     let items: Vec<_> = items.into_iter().collect();
     let (listed, more) = items.split_at(items.len().min(MAX_LISTED));
@@ -52,11 +52,12 @@ pub fn list(items: impl IntoIterator<Item = String>) -> String {
     listed.join(", ") + &more
 }
 
-/// `+5,200 from more requests, -40 from less output`, with the largest first.
+/// The causes as text with the largest first, as in
+/// `+5,200 from more requests, -40 from less output`.
 pub fn causes(causes: &Causes, metric: Metric) -> String {
     let mut causes: Vec<_> = causes.iter().map(|(&cause, &amount)| (cause, amount)).collect();
     causes.sort_by(|(_, a), (_, b)| b.abs().total_cmp(&a.abs()));
-    // What would be printed as zero explains nothing.
+    // A cause that would be printed as zero is left out.
     causes.retain(|(_, amount)| amount.abs() >= metric.unit() / 20.0);
     list(causes.into_iter().map(|(cause, amount)| {
         let [more, less] = match cause {

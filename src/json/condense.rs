@@ -1,21 +1,22 @@
-//! Gathers JSON that is not one short line into values that fit the bound.
+//! Turns JSON that is not one short line into values that fit the bound.
 //!
-//! That is an event of many megabytes, an indented one, an array of events, or a document with a
-//! list of messages. The bytes stream past once. Nothing is validated here: each value that comes
-//! out still goes through the parser.
+//! Such JSON is an event of many megabytes, an indented event, an array of events, or a document
+//! with a list of messages. Each byte is read once. Nothing is validated here, since each value
+//! that comes out still goes through the parser.
 
 use crate::model::id::MAX_ID_UNITS;
 
-/// A string of this many bytes is no id, even if every unit of it is a `\u` escape.
+/// A string of this many bytes is too long for an id, even if every unit of it is a `\u` escape.
 const LONG_STRING: usize = 6 * MAX_ID_UNITS + 2;
 
 /// A string that is cut keeps up to this many of its first bytes.
-const KEPT: usize = 128;
+const KEPT_BYTES: usize = 128;
 
-/// An object with more members than this is a map of content, and no part of an event's own shape.
+/// An object with more members than this is taken for a map of content, such as files by name, and
+/// may be shortened like an array.
 const MAX_MEMBERS: usize = 64;
 
-/// The parser refuses anything deeper.
+/// The deepest nesting that the parser accepts.
 const MAX_DEPTH: usize = 1024;
 
 /// What the caller knows about the JSON that it expects.
@@ -23,20 +24,20 @@ const MAX_DEPTH: usize = 1024;
 pub(crate) struct Guide<'a> {
     /// Whether a member of the outermost object with this key is a document's list of messages.
     pub(crate) is_list: &'a dyn Fn(&[u8]) -> bool,
-    /// Whether this compact JSON may not be left out.
+    /// Whether this compact JSON must be kept, as when it holds usage.
     pub(crate) matters: &'a dyn Fn(&[u8]) -> bool,
 }
 
 /// Why [`Condenser::feed`] stopped.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
-    /// The bytes are used up.
-    Hungry,
+    /// All the bytes were consumed, and more are needed.
+    NeedsInput,
     /// [`Condenser::take`] has a value.
     Value,
     /// What must be kept of one value is over the bound.
     TooLarge,
-    /// This is no JSON object, and no array of them.
+    /// The input is neither a JSON object nor an array of objects.
     Broken,
 }
 
@@ -44,24 +45,28 @@ pub(crate) enum Stop {
 #[derive(Debug)]
 struct Container {
     is_array: bool,
-    /// Where its first child starts, and its last.
+    /// The offset of the container's first child.
     first: usize,
+    /// The offset of the container's latest child.
     last: usize,
     children: usize,
-    /// One of its children matters, so all of them stay.
+    /// One child matters to the caller, so no child is dropped.
     is_kept_whole: bool,
 }
 
+/// A string whose closing quote has not come yet.
 #[derive(Debug)]
 struct OpenString {
     start: usize,
     is_cut: bool,
+    /// The last chunk ended in a backslash, which escapes the first byte of the next.
     is_escaping: bool,
 }
 
-/// An array around the events themselves.
+/// The array around the events, in a file such as `[{...}, {...}]`. Its depth is 0 if there is
+/// none.
 #[derive(Debug, Default)]
-struct Outer {
+struct OuterArray {
     depth: usize,
     /// An element has ended, so a comma or the array's end comes next.
     wants_comma: bool,
@@ -79,7 +84,7 @@ pub(crate) struct Condenser {
     kept: Vec<u8>,
     open: Vec<Container>,
     string: Option<OpenString>,
-    outer: Outer,
+    outer: OuterArray,
     has_lost_bytes: bool,
 }
 
@@ -104,7 +109,7 @@ impl Condenser {
         self.string.is_some()
     }
 
-    /// Whether an array of values is open that has more to it than its bracket.
+    /// Whether an array of values is open, and at least one element of it has begun.
     pub(crate) fn is_in_array(&self) -> bool {
         self.outer.depth > 0 && self.outer.has_elements
     }
@@ -114,22 +119,23 @@ impl Condenser {
         self.open.last().is_none_or(|list| self.open.len() == 2 && list.first == self.kept.len())
     }
 
-    /// Whether the present value was too large to be kept whole.
+    /// Whether the current value was too large to be kept whole.
     pub(crate) fn has_lost_bytes(&self) -> bool {
         self.has_lost_bytes
     }
 
-    /// Gives up the present value. An array around it stays open.
+    /// Discards the current value. An array around it stays open.
     pub(crate) fn abandon_value(&mut self) {
         self.kept.clear();
         self.open.clear();
-        (self.string, self.has_lost_bytes) = (None, false);
+        self.string = None;
+        self.has_lost_bytes = false;
     }
 
-    /// Gives up the present value, and any array around it.
+    /// Discards the current value, and any array around it.
     pub(crate) fn abandon_all(&mut self) {
         self.abandon_value();
-        self.outer = Outer::default();
+        self.outer = OuterArray::default();
     }
 
     /// Takes bytes off the front of `bytes` until there is a reason to stop.
@@ -138,11 +144,12 @@ impl Condenser {
             if self.string.is_some() {
                 self.feed_string(bytes);
             }
-            // A string that is still open may yet be cut, wherever the chunk has ended.
+            // The bound is checked only between strings. An open string may still be cut, and the
+            // result must not depend on where a chunk ends.
             if self.kept.len() > self.bound && self.string.is_none() {
                 return Stop::TooLarge;
             }
-            let Some(&byte) = bytes.split_off_first() else { return Stop::Hungry };
+            let Some(&byte) = bytes.split_off_first() else { return Stop::NeedsInput };
             let stop =
                 if self.is_in_value() { self.within(byte, guide) } else { self.between(byte) };
             if let Some(stop) = stop {
@@ -158,20 +165,23 @@ impl Condenser {
             into.extend_from_slice(&self.kept);
             into.extend_from_slice(b"]}");
             self.kept.truncate(list.first);
-            (list.last, list.children) = (list.first, 0);
+            list.last = list.first;
+            list.children = 0;
         } else {
             std::mem::swap(&mut self.kept, into);
         }
         std::mem::take(&mut self.has_lost_bytes)
     }
 
+    /// Handles a byte outside any value.
     fn between(&mut self, byte: u8) -> Option<Stop> {
         let outer = &mut self.outer;
         match byte {
             _ if byte.is_ascii_whitespace() => {}
             b'{' => {
                 if std::mem::take(&mut outer.wants_comma) {
-                    // Values follow each other with no comma, so the bracket was only noise.
+                    // Two values follow each other with no comma, so the `[` before them was noise
+                    // and no array.
                     outer.depth = 0;
                 }
                 outer.has_elements = outer.depth > 0;
@@ -180,12 +190,13 @@ impl Condenser {
             b'[' => outer.depth += 1,
             b',' if outer.depth > 0 => outer.wants_comma = false,
             b']' if outer.depth > 1 => outer.depth -= 1,
-            b']' if outer.depth == 1 => *outer = Outer::default(),
+            b']' if outer.depth == 1 => *outer = OuterArray::default(),
             _ => return Some(Stop::Broken),
         }
         None
     }
 
+    /// Handles a byte that is within a value and outside any string.
     fn within(&mut self, byte: u8, guide: Guide<'_>) -> Option<Stop> {
         match byte {
             b'"' => {
@@ -205,7 +216,8 @@ impl Condenser {
             }
             b',' if self.is_in_list(guide) => return Some(Stop::Value),
             b',' => self.end_child(guide),
-            // `1 2` must not become `12`.
+            // One space is kept after a word or number, so that the invalid `1 2` does not become
+            // `12`.
             b' ' | b'\t' | b'\r' | b'\n' => {
                 if self.kept.last().is_some_and(u8::is_ascii_alphanumeric) {
                     self.kept.push(b' ');
@@ -228,12 +240,15 @@ impl Condenser {
         });
     }
 
+    /// Whether the innermost open container is a document's list of messages.
     fn is_in_list(&self, guide: Guide<'_>) -> bool {
         let [root, list] = self.open.as_slice() else { return false };
         let key = self.kept[root.last..list.first].strip_prefix(b"\"");
         key.and_then(|key| key.strip_suffix(b"\":[")).is_some_and(guide.is_list)
     }
 
+    /// Handles a comma. In a large array or map, it drops the children so far unless one of them
+    /// matters.
     fn end_child(&mut self, guide: Guide<'_>) {
         self.kept.push(b',');
         let Some(container) = self.open.last_mut() else { return };
@@ -273,12 +288,14 @@ impl Condenser {
             let room = most - self.kept.len();
             self.kept.extend_from_slice(&text[..text.len().min(room)]);
             if text.len() > room {
-                // What is left must be whole characters, and still too long for an id.
-                let start = self.kept[string.start..].iter().take(KEPT);
+                // The kept start must end on a whole character, and filler keeps the string too
+                // long for an id.
+                let start = self.kept[string.start..].iter().take(KEPT_BYTES);
                 let plain = start.take_while(|&&byte| byte.is_ascii() && byte != b'\\').count();
                 self.kept.truncate(string.start + plain);
                 self.kept.extend_from_slice(&[b'-'; MAX_ID_UNITS + 1]);
-                (string.is_cut, self.has_lost_bytes) = (true, true);
+                string.is_cut = true;
+                self.has_lost_bytes = true;
             }
         }
         if end.is_some() {
@@ -305,7 +322,7 @@ mod tests {
             for mut chunk in text.as_bytes().chunks(size) {
                 loop {
                     match condenser.feed(&mut chunk, guide) {
-                        Stop::Hungry => break,
+                        Stop::NeedsInput => break,
                         Stop::Value => _ = condenser.take(&mut value),
                         stop => return vec![json!(format!("{stop:?}"))],
                     }

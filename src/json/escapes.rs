@@ -1,6 +1,6 @@
 //! Finds the escaped bytes of a text, with one bit for each byte.
 
-/// So many bytes have their bits in one word.
+/// The bytes in a block. A mask of a block is a `u64` with one bit for each byte.
 pub(super) const BLOCK: usize = 64;
 
 /// Stands in for a lone surrogate, which JavaScript writes for text cut inside an emoji and which
@@ -13,7 +13,7 @@ pub(super) fn is_escaped(text: &[u8], at: usize) -> bool {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
-/// Follows the backslashes of a text from block to block.
+/// Carries an unfinished escape from one block of a text to the next.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Escapes {
     ends_in_escape: bool,
@@ -38,11 +38,11 @@ impl Escapes {
         let carried = u64::from(self.ends_in_escape);
         let backslashes = backslashes & !carried;
         let followers = backslashes << 1 | carried;
-        // Adding its first bit clears a run of backslashes. Do that to those that start on an odd
-        // byte: they escape the even bytes, and the runs that are left escape the odd ones.
-        let even_runs;
-        (even_runs, self.ends_in_escape) =
-            backslashes.overflowing_add(backslashes & !followers & !EVEN);
+        // Adding the lowest bit of a run of backslashes clears the run. That is done to the runs
+        // that start on an odd byte, which escape even bytes. The runs that are left escape odd
+        // bytes.
+        let (even_runs, carry) = backslashes.overflowing_add(backslashes & !followers & !EVEN);
+        self.ends_in_escape = carry;
         followers & (EVEN ^ even_runs << 1)
     }
 }

@@ -7,21 +7,23 @@
 use fearless_simd::prelude::*;
 use fearless_simd::u8x64;
 
-use super::outline::Keys;
+use super::outline::KeyRun;
 
 /// A line with this many runs of keys is left to the parser.
 pub(super) const MAX_KEYS: usize = 1024;
 
-/// A block, with a bit for each byte that is of the line, a quote without an escape, or a backslash.
+/// The bytes of one block, and three masks over them.
 #[derive(Clone, Copy)]
 pub(super) struct Block<S: Simd> {
     pub(super) bytes: u8x64<S>,
+    /// The bytes that belong to the line. The last block also has padding.
     pub(super) live: u64,
+    /// The quotes that are not escaped.
     pub(super) quotes: u64,
     pub(super) backslashes: u64,
 }
 
-/// One kind of byte in the previous block.
+/// The mask of one kind of byte, such as commas, in the previous block.
 #[derive(Clone, Debug, Default)]
 struct Previous(u64);
 
@@ -33,17 +35,17 @@ impl Previous {
     }
 }
 
-/// What the blocks so far leave open.
+/// The state that one block of a line hands to the next.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Grammar {
-    /// All ones if a string is open.
+    /// All bits are set if a string is open, and none otherwise.
     string: u64,
     is_in_key: bool,
-    /// As in [`Keys`].
+    /// The open containers, encoded as in [`KeyRun::nesting`].
     nesting: u32,
-    /// How many runs of keys were filed.
+    /// How many runs of keys have been recorded.
     runs: usize,
-    /// The words and numbers before here have been checked.
+    /// The words and numbers before this offset have been checked.
     checked: usize,
     openers: Previous,
     colons: Previous,
@@ -53,7 +55,8 @@ pub(super) struct Grammar {
 }
 
 impl Grammar {
-    /// The line's own object starts like an element after a comma.
+    /// The state at the start of a line. It acts as if a comma came before, so that a value is
+    /// expected.
     #[inline(always)]
     pub(super) fn new() -> Self {
         Self { commas: Previous(u64::MAX), nesting: 1, ..Self::default() }
@@ -65,21 +68,24 @@ impl Grammar {
         (self.nesting == 1 && self.runs < MAX_KEYS).then_some(self.runs)
     }
 
-    /// Whether a string is open that is no key.
+    /// Whether a string is open that is a value and not a key.
     #[inline(always)]
     pub(super) fn is_in_text(&self) -> bool {
         self.string != 0 && !self.is_in_key
     }
 
+    /// Checks the block at offset `at` of `text`, and records its keys. Returns `None` if the line
+    /// must be left to the parser.
     #[inline(always)]
     pub(super) fn block<S: Simd>(
         &mut self,
         text: &[u8],
         at: usize,
         Block { bytes, live, quotes, backslashes }: Block<S>,
-        keys: &mut [Keys; MAX_KEYS],
+        keys: &mut [KeyRun; MAX_KEYS],
     ) -> Option<()> {
-        // From each opening quote up to its closing one.
+        // `strings` covers each string from its opening quote up to, but not including, its closing
+        // one.
         let strings = running_parity(quotes) ^ self.string;
         self.string = (strings.cast_signed() >> 63).cast_unsigned();
         let outside = !(strings | quotes) & live;
@@ -104,16 +110,17 @@ impl Grammar {
 
         let in_objects = self.brackets(text, at, openers | closers, colons, keys)?;
         let key_starts = starts & !after_colons & in_objects;
-        // Adding its first bit clears a string, and sets the bit of its closing quote.
-        let cleared;
-        (cleared, self.is_in_key) = strings.carrying_add(key_starts, self.is_in_key);
+        // Adding the lowest bit of a key clears its bits in `strings`, and sets the bit of its
+        // closing quote.
+        let (cleared, is_in_key) = strings.carrying_add(key_starts, self.is_in_key);
+        self.is_in_key = is_in_key;
         let wrong = key_starts & !strings
             | (self.key_ends.after(cleared & !strings) ^ colons)
             | strings & !cleared & backslashes;
         (wrong & live == 0).then_some(())
     }
 
-    /// Pairs the `brackets` and files the `colons` by depth. Returns the bytes that are directly
+    /// Pairs the `brackets` and records the `colons` by depth. Returns the bytes that are directly
     /// within an object.
     #[inline(always)]
     fn brackets(
@@ -122,19 +129,23 @@ impl Grammar {
         at: usize,
         mut brackets: u64,
         mut colons: u64,
-        keys: &mut [Keys; MAX_KEYS],
+        keys: &mut [KeyRun; MAX_KEYS],
     ) -> Option<u64> {
         let (mut nesting, mut runs) = (self.nesting, self.runs);
-        // The one that starts the nesting is no object.
+        // In the first block, the lowest bit of `nesting` is its leading one, which stands for no
+        // object.
         let mut in_objects = u64::from(nesting & 1 & u32::from(at > 0)).wrapping_neg();
         loop {
-            // Up to and including the next bracket, or all of the block.
+            // `before` covers the bytes up to and including the next bracket, or the whole block if
+            // none is left.
             let before = brackets ^ brackets.wrapping_sub(1);
-            // An empty run is written over by the next, which saves a branch.
-            keys[runs % MAX_KEYS] = Keys { block: at as u32, colons: colons & before, nesting };
+            // A run with no colons is written too and then overwritten by the next, which saves a
+            // branch.
+            keys[runs % MAX_KEYS] = KeyRun { block: at as u32, colons: colons & before, nesting };
             runs += usize::from(colons & before != 0);
             if brackets == 0 {
-                (self.nesting, self.runs) = (nesting, runs);
+                self.nesting = nesting;
+                self.runs = runs;
                 return Some(in_objects);
             }
             let position = at + brackets.trailing_zeros() as usize;
@@ -146,11 +157,13 @@ impl Grammar {
                 _ => nesting >> 1,
             };
             in_objects = in_objects & before | u64::from(nesting & 1).wrapping_neg() & !before;
-            (brackets, colons) = (brackets & !before, colons & !before);
+            brackets &= !before;
+            colons &= !before;
         }
     }
 
-    /// Checks the words and numbers with an `unusual` byte: no digit, or a zero at the start.
+    /// Checks each word or number that has an `unusual` byte, which is one that is not a digit or
+    /// is a leading zero. Plain digits need no check.
     #[inline(always)]
     fn scalars(&mut self, text: &[u8], at: usize, mut unusual: u64) -> Option<()> {
         while unusual != 0 {
@@ -158,7 +171,7 @@ impl Grammar {
             if first >= self.checked {
                 self.checked = scalar_end(text, first)?;
             }
-            // Adding its first bit clears a run of them.
+            // Adding the lowest set bit clears the run of unusual bytes that it starts.
             unusual &= unusual.wrapping_add(unusual & unusual.wrapping_neg());
         }
         Some(())

@@ -5,10 +5,11 @@ use arrayvec::ArrayVec;
 
 use super::escapes::is_escaped;
 
-/// Writers put a line's kind and ids before its payload, well within this many bytes.
+/// How much of a long line is kept as its head. The agents write a line's kind and ids before its
+/// payload, well within this size.
 pub(crate) const HEAD_BYTES: usize = 8 * 1024;
 
-/// Nothing that is nested deeper than this says what kind of event a line is.
+/// The head is cut at this depth, since no deeper member says what kind of event a line is.
 const MAX_DEPTH: usize = 32;
 
 /// Cuts `head` after its last complete value, and closes the brackets that are open there.

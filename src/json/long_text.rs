@@ -5,15 +5,17 @@ use fearless_simd::{mask8x64, u8x64};
 
 use super::escapes::{BLOCK, Escapes};
 
-/// What ends the common escapes. A backslash is in two sets, so that two masks tell all apart.
+/// The bytes that end the common escapes `\n`, `\r`, `\t`, `\"` and `\\`. A backslash is in both
+/// `LETTERS` and `SIGNS`, so two masks tell letters, quotes and backslashes apart.
 const PLAIN_LETTERS: [u8; BLOCK] = table(b"nrt");
 const LETTERS: [u8; BLOCK] = table(br"nrt\");
 const SIGNS: [u8; BLOCK] = table(br#""\"#);
 
-/// Checks the blocks from the `nth` on, which is not the first, and returns the first that may end
-/// the open string or has a rare escape. It is not inlined, so as to have the registers to itself.
+/// Checks the blocks from number `nth` on, which must not be 0. Returns the first block that may
+/// end the open string or has a rare escape, or `None` if a control character was found. The
+/// function is not inlined, so that its loop has all the registers.
 #[inline(never)]
-pub(super) fn pass<S: Simd>(
+pub(super) fn skip_blocks<S: Simd>(
     simd: S,
     text: &[u8],
     mut nth: usize,
@@ -35,15 +37,17 @@ pub(super) fn pass<S: Simd>(
                 if (next.next(signs & letters) ^ signs) & !letters != 0 {
                     break;
                 }
-                (lowest, escapes, nth) = (lowest.min(bytes), next, nth + 1);
+                lowest = lowest.min(bytes);
+                escapes = next;
+                nth += 1;
             }
             lowest.simd_ge(b' ').all_true().then_some((nth, escapes))
         },
     )
 }
 
-/// How many blocks after the first byte of `text` have only common escapes, and none of a
-/// backslash. Until there is one, a byte is escaped just if it follows a backslash, which takes
+/// How many blocks after the first byte of `text` have only the escapes `\n`, `\r`, `\t` and `\"`.
+/// Without an escaped backslash, a byte is escaped exactly if it follows a backslash, which takes
 /// half the work to tell.
 #[inline(always)]
 fn plain_blocks<S: Simd>(text: &[u8], lowest: &mut u8x64<S>) -> usize {
@@ -60,13 +64,14 @@ fn plain_blocks<S: Simd>(text: &[u8], lowest: &mut u8x64<S>) -> usize {
     blocks.len()
 }
 
-/// The backslashes, and the letters of the common escapes.
+/// The mask of the backslashes and of the letters `n`, `r` and `t`.
 #[inline(always)]
 pub(super) fn letters<S: Simd>(bytes: u8x64<S>) -> u64 {
     among(bytes, &LETTERS).to_bitmask()
 }
 
-/// A set of bytes, each at the place that its lower half gives, once for every 16 lanes.
+/// A lookup table for a set of bytes. Each member is at the index of its low four bits, repeated
+/// for every 16 lanes.
 const fn table(members: &[u8]) -> [u8; BLOCK] {
     let (mut table, mut at) = ([members[0]; BLOCK], 0);
     while at < members.len() * BLOCK / 16 {
@@ -77,6 +82,7 @@ const fn table(members: &[u8]) -> [u8; BLOCK] {
     table
 }
 
+/// The mask of the `bytes` that are members of `table`.
 #[inline(always)]
 fn among<S: Simd>(bytes: u8x64<S>, table: &[u8; BLOCK]) -> mask8x64<S> {
     let table = u8x64::load_array_ref(bytes.simd, table);

@@ -1,8 +1,9 @@
 //! Looks up members in a line that was validated and not parsed.
 //!
-//! All that is known of the line is where its colons are, and how deep each is. That is enough to
-//! find a member and to read a plain string, a word or a whole number. Any other question gets an
-//! empty answer and spoils the outline, so that the caller parses the line after all.
+//! An outline records only where the line's colons are, and how deep each is. That is enough to
+//! find a member and to read a plain string, a word or a whole number. Any other lookup, such as
+//! the elements of an array, gets an empty answer and marks the outline as insufficient. The caller
+//! then parses the line after all.
 
 use std::cell::Cell;
 
@@ -22,14 +23,14 @@ macro_rules! unrolled {
 }
 pub(super) use unrolled;
 
-/// The colons of one block between two brackets, which are those of one object.
+/// A run of keys: the colons between two brackets in one block, which all belong to one object.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Keys {
+pub(super) struct KeyRun {
     /// The offset of the block in the line.
     pub(super) block: u32,
     pub(super) colons: u64,
-    /// A one, and then a bit for each open container, which is set for an object. So the keys of a
-    /// container within another have a larger number.
+    /// A leading one, and then a bit for each open container, which is set for an object. So
+    /// `{"a":[{` is `0b1101`, and the keys of an inner container have a larger number.
     pub(super) nesting: u32,
 }
 
@@ -37,37 +38,38 @@ pub(super) struct Keys {
 #[derive(Debug)]
 pub(super) struct Outline<'a> {
     text: &'a str,
-    /// The text, and at least 64 more bytes.
+    /// The same text, followed by at least 64 bytes of padding.
     padded: &'a [u8],
-    keys: &'a [Keys],
-    is_spoiled: Cell<bool>,
+    keys: &'a [KeyRun],
+    is_insufficient: Cell<bool>,
 }
 
 impl<'a> Outline<'a> {
-    pub(super) fn new(text: &'a str, padded: &'a [u8], keys: &'a [Keys]) -> Self {
-        Self { text, padded, keys, is_spoiled: Cell::new(false) }
+    pub(super) fn new(text: &'a str, padded: &'a [u8], keys: &'a [KeyRun]) -> Self {
+        Self { text, padded, keys, is_insufficient: Cell::new(false) }
     }
 
-    pub(super) fn root(&'a self) -> Spot<'a> {
-        Spot::new(self, 0, 0, 1)
+    pub(super) fn root(&'a self) -> Cursor<'a> {
+        Cursor::new(self, 0, 0, 1)
     }
 
-    /// Whether some answer was not the one that the parser would have given.
-    pub(super) fn is_spoiled(&self) -> bool {
-        self.is_spoiled.get()
+    /// Whether some lookup needed the parser, so that no answer from this outline can be trusted.
+    pub(super) fn is_insufficient(&self) -> bool {
+        self.is_insufficient.get()
     }
 }
 
 /// Where a value starts in an [`Outline`].
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spot<'a> {
+pub(super) struct Cursor<'a> {
     outline: &'a Outline<'a>,
-    /// The offset in the lower half; above it the index of the next [`Keys`], and the depth of the
-    /// value's own members. A spot is copied right after it is made, which is slow for small fields.
+    /// Three fields in one word: the offset in bits 0 to 31, the index of the next [`KeyRun`] from
+    /// bit 32, and the depth of the value's members from bit 56. A cursor is copied right after it
+    /// is made, which is slow with separate small fields.
     place: u64,
 }
 
-impl<'a> Spot<'a> {
+impl<'a> Cursor<'a> {
     #[inline(always)]
     fn new(outline: &'a Outline<'a>, at: u32, keys: usize, depth: u32) -> Self {
         Self { outline, place: u64::from(at) | (keys as u64) << 32 | u64::from(depth) << 56 }
@@ -78,15 +80,15 @@ impl<'a> Spot<'a> {
         self.place as u32 as usize
     }
 
-    /// The value and the rest of the line.
+    /// The bytes from the start of the value to the end of the line.
     #[inline]
     pub(super) fn bytes(self) -> &'a [u8] {
         &self.outline.text.as_bytes()[self.at()..]
     }
 
-    /// Gives up on a question.
-    pub(super) fn spoil<T: Default>(self) -> T {
-        self.outline.is_spoiled.set(true);
+    /// Marks the outline as insufficient, and returns an empty answer.
+    pub(super) fn give_up<T: Default>(self) -> T {
+        self.outline.is_insufficient.set(true);
         T::default()
     }
 
@@ -97,7 +99,8 @@ impl<'a> Spot<'a> {
         let mut places = [0; N];
         let Outline { padded, keys, .. } = *self.outline;
         let (first, depth) = (usize::from((self.place >> 32) as u16), (self.place >> 56) as u32);
-        // An outline leads into no array, so only objects are open here.
+        // A lookup never enters an array, so every open container is an object and every bit is
+        // set.
         let nesting = u32::MAX >> 31_u32.saturating_sub(depth);
         let is_object = padded.get(self.at()) == Some(&b'{');
         let mut rest = if is_object { keys[first..].iter() } else { [].iter() };
@@ -126,16 +129,17 @@ impl<'a> Spot<'a> {
         found
     }
 
-    /// The text of a string that needs no unescaping, and cannot pass for a lone surrogate.
+    /// The text of a string. A string with an escape, or with a byte that may start
+    /// [`SURROGATE_MARK`], needs the parser.
     pub(super) fn str(self) -> Option<&'a str> {
         let (Outline { text, padded, .. }, start) = (self.outline, self.at() + 1);
         let rest = padded.get(self.at()..)?.strip_prefix(b"\"")?;
         let mark = SURROGATE_MARK.encode_utf8(&mut [0; 4]).as_bytes()[0];
         let len = nearby([b'"', b'\\', mark], rest)?;
-        if rest[len] == b'"' { text.get(start..start + len) } else { self.spoil() }
+        if rest[len] == b'"' { text.get(start..start + len) } else { self.give_up() }
     }
 
-    /// Whether it is the string `plain`, which has no quote and no backslash.
+    /// Whether the value is the string `plain`, which has no quote and no backslash.
     #[inline]
     pub(super) fn is(self, plain: &str) -> bool {
         match self.outline.padded.get(self.at()..self.at() + plain.len() + 2) {
@@ -144,11 +148,11 @@ impl<'a> Spot<'a> {
         }
     }
 
-    /// Whether it is a string that starts with `opening`, which has only printable ASCII.
+    /// Whether the value is a string that starts with `opening`, which has only printable ASCII.
     pub(super) fn starts_with(self, opening: &str) -> bool {
         let Some(mut rest) = self.bytes().strip_prefix(b"\"") else { return false };
         opening.bytes().all(|wanted| match rest {
-            [b'\\', b'u', ..] => self.spoil(),
+            [b'\\', b'u', ..] => self.give_up(),
             [b'\\', byte @ (b'"' | b'\\' | b'/'), more @ ..] => {
                 rest = more;
                 *byte == wanted
@@ -172,7 +176,7 @@ impl<'a> Spot<'a> {
                 _ => return (len > 0).then_some(number as f64),
             }
         }
-        self.spoil()
+        self.give_up()
     }
 }
 
@@ -186,8 +190,8 @@ fn word_before(padded: &[u8], end: usize) -> u64 {
     }
 }
 
-/// The last eight bytes of a quote and `name`, and the mask of as many as there are. Both are
-/// constants once this is inlined, so that most keys are told apart by one comparison.
+/// The last eight bytes of `"name`, and a mask that covers fewer if the name is short. Both are
+/// constants once this is inlined, so most keys are told apart by one comparison.
 #[inline(always)]
 fn last_word(name: &str) -> (u64, u64) {
     let (mut word, len) = ([b'"'; 8], name.len().min(8));

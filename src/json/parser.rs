@@ -1,4 +1,4 @@
-//! Parses a line where it lies, onto simd-json's tape.
+//! Parses a line in place, onto simd-json's tape.
 
 use std::fmt;
 
@@ -13,7 +13,8 @@ pub struct Parser {
     buffers: Buffers,
     tape: Tape<'static>,
     unicode_escape: Finder<'static>,
-    /// The text was itself decoded from JSON in which surrogates were marked.
+    /// The lines come from a JSON string in which lone surrogates were replaced, as in the envelope
+    /// of `steps`.
     inherits_marks: bool,
 }
 
@@ -37,8 +38,8 @@ impl fmt::Debug for Parser {
 impl Parser {
     /// Parses `padded[..len]` and gives `read` the value, or returns `None` if it is not JSON.
     ///
-    /// At least 64 bytes must follow the text. Strings are unescaped in place, so the text is
-    /// spent afterwards, even if it was not JSON.
+    /// At least 64 bytes must follow the text. Strings are unescaped in place, so the text cannot
+    /// be used again, even if it was not JSON.
     pub fn parse<T>(
         &mut self,
         padded: &mut [u8],
@@ -57,6 +58,8 @@ impl Parser {
         self.inherits_marks = marked;
     }
 
+    /// Replaces the escape of each lone surrogate with that of the mark, and returns whether there
+    /// was any.
     fn mark_lone_surrogates(&self, text: &mut [u8]) -> bool {
         if text.len() < r#""\ud800""#.len() {
             return false;
@@ -86,7 +89,7 @@ fn escaped_unit(text: &[u8], at: usize) -> Option<u32> {
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
 }
 
-/// Whether JavaScript's `trim` would leave nothing.
+/// Whether JavaScript's `trim` would leave nothing of `text`.
 pub(crate) fn is_blank(text: &[u8]) -> bool {
     let is_space =
         |letter: char| letter == '\u{feff}' || letter.is_whitespace() && letter != '\u{85}';

@@ -1,7 +1,7 @@
 //! Finds a short word or a byte in bytes that are not parsed.
 //!
-//! With `--skim` nearly every byte is searched like this and read no further. `memmem` takes 32 bytes
-//! at a time and has a cost for each call, and most lines are short.
+//! With `--skim`, nearly every byte is only searched and never parsed. `memmem` is slower for that:
+//! it takes 32 bytes at a time and has a cost for each call, and most lines are short.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x64};
@@ -9,11 +9,11 @@ use memchr::arch::all::packedpair::Pair;
 
 use super::escapes::BLOCK;
 
-/// A word of at least two bytes.
+/// A word to search for, of at least two bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Word {
     bytes: &'static [u8],
-    /// Where its two rarest bytes are.
+    /// The offsets of the word's two rarest bytes. Comparing three bytes makes `--skim` 4% slower.
     rare: [usize; 2],
     level: Level,
 }
@@ -29,7 +29,8 @@ impl Word {
         self.occurs(text, |_| true)
     }
 
-    /// Whether the word is in `text` at a place where `fits` what follows it.
+    /// Whether the word occurs in `text` at some place where `fits` accepts the bytes that follow
+    /// it.
     #[inline]
     pub(crate) fn occurs(self, text: &[u8], fits: impl Fn(&[u8]) -> bool) -> bool {
         let is_at = |at: usize| text[at..].strip_prefix(self.bytes).is_some_and(&fits);
@@ -50,7 +51,7 @@ impl Word {
         is_at: impl Fn(usize) -> bool,
     ) -> bool {
         let [x, y] = self.rare.map(|place| self.bytes[place]);
-        // The last block overlaps the one before it.
+        // The second pass takes the last 64 starts, and may overlap the whole blocks of the first.
         for from in [0, starts - BLOCK] {
             let [a, b] = self.rare.map(|place| text[place..][from..starts].as_chunks().0);
             for (nth, (a, b)) in a.iter().zip(b).enumerate() {
@@ -66,8 +67,8 @@ impl Word {
     }
 }
 
-/// Where `text` first has one of the `stops`, for a stop that is only a few dozen bytes away.
-/// `memchr` would spend longer on choosing its vectors than on the search.
+/// The offset of the first of the `stops` in `text`, for a stop that is only a few dozen bytes
+/// away. `memchr` would spend longer on choosing its vectors than on the search.
 #[inline]
 pub(crate) fn nearby<const N: usize>(stops: [u8; N], text: &[u8]) -> Option<usize> {
     dispatch!(Level::baseline(), simd => first_of(simd, stops, text))

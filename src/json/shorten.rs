@@ -1,4 +1,4 @@
-//! Cuts the middle out of a line's long strings, once it is known to be valid.
+//! Cuts the middle out of a line's long strings, after checking that the part to be cut is valid.
 //!
 //! Most bytes of a capture are prompts, patches and command output. Checking them takes a fraction
 //! of the time that the parser would spend on unescaping them, for a text that nobody reads.
@@ -12,12 +12,12 @@ use super::escapes::{BLOCK, Escapes, is_escaped};
 use crate::model::id::MAX_ID_UNITS;
 
 /// Without `\u` escapes a UTF-16 unit takes at most three bytes, so no id is this long.
-const LONG: usize = 3 * MAX_ID_UNITS + BLOCK;
+const MIN_CUT_BYTES: usize = 3 * MAX_ID_UNITS + BLOCK;
 
 /// A string keeps at least this many of its first bytes.
-const KEPT: usize = 2 * BLOCK;
+const KEPT_BYTES: usize = 2 * BLOCK;
 
-/// Stands in for what is cut, so that the string is still too long for an id.
+/// The bytes that replace what is cut, so that the string is still too long for an id.
 const FILLER: [u8; MAX_ID_UNITS + 1] = [b'-'; MAX_ID_UNITS + 1];
 
 /// Shortens lines with the widest vectors that the processor has.
@@ -31,10 +31,11 @@ impl Default for Shortener {
 }
 
 impl Shortener {
-    /// Shortens `text` in place, and returns its new length. Whether it is JSON stays the same.
+    /// Shortens `text` in place, and returns its new length. Valid JSON stays valid, and invalid
+    /// JSON stays invalid.
     #[inline]
     pub fn shorten(self, text: &mut [u8]) -> usize {
-        if text.len() <= LONG {
+        if text.len() <= MIN_CUT_BYTES {
             return text.len();
         }
         dispatch!(self.0, simd => shorten(simd, text))
@@ -44,7 +45,7 @@ impl Shortener {
 #[inline(always)]
 fn shorten<S: Simd>(simd: S, text: &mut [u8]) -> usize {
     let mut strings = Strings::default();
-    // Everything before `read` now lies before `written`.
+    // The bytes before `read` have been moved, less the cuts, to before `written`.
     let (mut read, mut written) = (0, 0);
     let (mut start, mut at) = (0, 0);
     while at < text.len() {
@@ -53,7 +54,8 @@ fn shorten<S: Simd>(simd: S, text: &mut [u8]) -> usize {
             if let Some(cut) = middle(text, start..at) {
                 written += shift(text, read..cut.start, written);
                 text[written..written + FILLER.len()].copy_from_slice(&FILLER);
-                (read, written) = (cut.end, written + FILLER.len());
+                read = cut.end;
+                written += FILLER.len();
             }
             start = at + BLOCK;
         }
@@ -69,19 +71,20 @@ fn shift(text: &mut [u8], from: Range<usize>, to: usize) -> usize {
     from.len()
 }
 
-/// The part of a run of plain blocks that can go: whole characters and escapes, in valid UTF-8.
+/// The part of a run of plain blocks that can be cut. It is valid UTF-8, and splits no character or
+/// escape.
 #[inline(always)]
 fn middle(text: &[u8], run: Range<usize>) -> Option<Range<usize>> {
-    if run.len() < LONG {
+    if run.len() < MIN_CUT_BYTES {
         return None;
     }
     let starts_a_character = |&at: &usize| text[at] & 0xc0 != 0x80 && !is_escaped(text, at);
-    let start = (run.start + KEPT..).take(4).find(starts_a_character)?;
+    let start = (run.start + KEPT_BYTES..).take(4).find(starts_a_character)?;
     let end = (0..=run.end).rev().take(4).find(starts_a_character)?;
     simdutf8::basic::from_utf8(&text[start..end]).is_ok().then_some(start..end)
 }
 
-/// Follows the strings of a text from block to block, with one bit for each byte.
+/// Tracks from block to block whether a string is open.
 #[derive(Default)]
 struct Strings {
     is_open: bool,

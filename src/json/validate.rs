@@ -1,35 +1,36 @@
 //! Checks that a line is JSON, 64 bytes at a time, and builds no tape.
 //!
-//! It knows the JSON that programs write. A line with white space between its tokens, an exponent,
-//! a very long number or an escape in a key is left to the parser, just as a broken one is.
+//! The validator accepts only compact JSON, as programs write it. A line with white space between
+//! its tokens, an exponent, a very long number or an escape in a key is left to the parser, just as
+//! a broken line is.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
 use super::escapes::{BLOCK, Escapes};
 use super::grammar::{Block, Grammar, MAX_KEYS};
-use super::outline::{Keys, Outline};
+use super::outline::{KeyRun, Outline};
 use super::{Value, long_text};
 
 /// Validates lines with the widest vectors that the processor has.
 #[derive(Clone, Debug)]
 pub struct Validator {
     level: Level,
-    /// It is made for the first line.
-    notes: Option<Box<Notes>>,
+    /// The working memory, which is allocated when the first line is validated.
+    scratch: Option<Box<Scratch>>,
 }
 
-/// What is noted of a line. The grammar lies here, since it is too large for the registers and a
-/// local would be shuffled between them and the stack at every block.
+/// The working memory for one line. The grammar is kept here because it is too large for the
+/// registers: as a local, it would be moved between them and the stack at every block.
 #[derive(Clone, Debug)]
-struct Notes {
+struct Scratch {
     grammar: Grammar,
-    keys: [Keys; MAX_KEYS],
+    keys: [KeyRun; MAX_KEYS],
 }
 
 impl Default for Validator {
     fn default() -> Self {
-        Self { level: Level::new(), notes: None }
+        Self { level: Level::new(), scratch: None }
     }
 }
 
@@ -40,11 +41,12 @@ impl Validator {
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         levels.extend(Level::new().as_avx2().map(Level::Avx2));
         levels.push(Level::new());
-        levels.into_iter().map(|level| Self { level, notes: None }).collect()
+        levels.into_iter().map(|level| Self { level, scratch: None }).collect()
     }
 
-    /// Returns just what [`Parser::parse`](super::Parser::parse) would, or `None` if it takes the
-    /// parser to tell: the text is no plainly written object, or `read` asked too much of it.
+    /// Returns what [`Parser::parse`](super::Parser::parse) would, or `None` if the parser is
+    /// needed: the text is not a compact object, or `read` made a lookup that an outline cannot
+    /// answer.
     ///
     /// At least 64 bytes must follow the text.
     #[inline(always)]
@@ -56,28 +58,28 @@ impl Validator {
     ) -> Option<T> {
         let outline = self.outline(padded, len)?;
         let result = read(Value::in_outline(outline.root()));
-        (!outline.is_spoiled()).then_some(result)
+        (!outline.is_insufficient()).then_some(result)
     }
 
     #[inline(always)]
     fn outline<'a>(&'a mut self, padded: &'a [u8], len: usize) -> Option<Outline<'a>> {
-        let notes = self.notes.get_or_insert_with(no_notes);
+        let scratch = self.scratch.get_or_insert_with(new_scratch);
         u32::try_from(len).ok()?;
-        let runs = dispatch!(self.level, simd => validate(simd, padded, len, notes))?;
-        let keys = &notes.keys[..runs];
+        let runs = dispatch!(self.level, simd => validate(simd, padded, len, scratch))?;
+        let keys = &scratch.keys[..runs];
         Some(Outline::new(simdutf8::basic::from_utf8(&padded[..len]).ok()?, padded, keys))
     }
 }
 
 #[cold]
-fn no_notes() -> Box<Notes> {
-    Box::new(Notes { grammar: Grammar::new(), keys: [Keys::default(); MAX_KEYS] })
+fn new_scratch() -> Box<Scratch> {
+    Box::new(Scratch { grammar: Grammar::new(), keys: [KeyRun::default(); MAX_KEYS] })
 }
 
 /// Returns how many runs of keys the line has.
 #[inline(always)]
-fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, notes: &mut Notes) -> Option<usize> {
-    let Notes { grammar, keys } = notes;
+fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, scratch: &mut Scratch) -> Option<usize> {
+    let Scratch { grammar, keys } = scratch;
     *grammar = Grammar::new();
     let text = padded.get(..len).filter(|text| text.starts_with(b"{"))?;
     let (blocks, _) = padded.get(..len.next_multiple_of(BLOCK))?.as_chunks::<BLOCK>();
@@ -99,7 +101,9 @@ fn validate<S: Simd>(simd: S, padded: &[u8], len: usize, notes: &mut Notes) -> O
             bytes.simd_ge(b' ').all_true().then_some(())?;
         }
         if quotes == 0 && grammar.is_in_text() {
-            (nth, escapes) = long_text::pass(simd, text, nth + 1, escapes)?;
+            let (next, next_escapes) = long_text::skip_blocks(simd, text, nth + 1, escapes)?;
+            nth = next;
+            escapes = next_escapes;
             continue;
         }
         grammar.block(text, nth * BLOCK, Block { bytes, live, quotes, backslashes }, keys)?;

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use simd_json::{Node, StaticNode};
 
 use super::escapes::SURROGATE_MARK;
-use super::outline::{Spot, unrolled};
+use super::outline::{Cursor, unrolled};
 use crate::model::id::{self, MAX_ID_UNITS};
 use crate::model::{Id, MAX_TOKENS};
 
@@ -20,10 +20,11 @@ enum Source<'a> {
         nodes: &'a [Node<'a>],
         surrogates: Surrogates,
     },
-    Outline(Spot<'a>),
+    Outline(Cursor<'a>),
 }
 
-/// Whether some lone surrogate of the line was replaced. It fills a word, as the other fields do.
+/// Whether some lone surrogate of the line was replaced. The enum is as wide as a word, like the
+/// other fields of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(usize)]
 enum Surrogates {
@@ -43,40 +44,41 @@ impl<'a> Value<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn in_outline(spot: Spot<'a>) -> Self {
-        Self(Source::Outline(spot))
+    pub(super) fn in_outline(cursor: Cursor<'a>) -> Self {
+        Self(Source::Outline(cursor))
     }
 
-    /// The nodes and the mark, for a question that an outline cannot answer.
+    /// The value's nodes and whether surrogates were marked, for a lookup that only a tape can
+    /// answer. An outline gives no nodes, and is marked as insufficient.
     #[inline(always)]
     fn tape(self) -> (&'a [Node<'a>], bool) {
         match self.0 {
             Source::Tape { nodes, surrogates } => (nodes, surrogates == Surrogates::Marked),
-            Source::Outline(spot) => spot.spoil(),
+            Source::Outline(cursor) => cursor.give_up(),
         }
     }
 
-    /// Every value within it, and itself.
+    /// The value itself, and every value within it at any depth.
     fn descendants(self) -> impl Iterator<Item = Self> {
         let (nodes, marked) = self.tape();
         nodes.chunks(1).map(move |nodes| Self::on_tape(nodes, marked))
     }
 
-    /// The member named `key`. Of several, the last wins, as in JavaScript.
+    /// The member named `key`. If the key is repeated, the last member wins, as in JavaScript.
     #[inline(always)]
     pub fn get(self, key: &str) -> Self {
         let [value] = self.pick([key]);
         value
     }
 
-    /// Several members, found in one pass. Inlining turns each comparison with a key into a few
-    /// instructions instead of a call.
+    /// The members named `keys`, found in one pass. Inlining turns each comparison with a key into
+    /// a few instructions instead of a call.
     #[inline(always)]
     pub(crate) fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut found = [Self::ABSENT; N];
         match self.0 {
-            Source::Outline(spot) => {
-                let members = spot.pick(keys);
+            Source::Outline(cursor) => {
+                let members = cursor.pick(keys);
                 unrolled!(index in N, {
                     found[index] = members[index].map_or(Self::ABSENT, Self::in_outline);
                 });
@@ -142,7 +144,7 @@ impl<'a> Value<'a> {
             Source::Tape { nodes, .. } => {
                 matches!(nodes, [] | [Node::Static(StaticNode::Null), ..])
             }
-            Source::Outline(spot) => spot.bytes().starts_with(b"n"),
+            Source::Outline(cursor) => cursor.bytes().starts_with(b"n"),
         }
     }
 
@@ -151,7 +153,7 @@ impl<'a> Value<'a> {
     pub fn is_object(self) -> bool {
         match self.0 {
             Source::Tape { nodes, .. } => matches!(nodes, [Node::Object { .. }, ..]),
-            Source::Outline(spot) => spot.bytes().starts_with(b"{"),
+            Source::Outline(cursor) => cursor.bytes().starts_with(b"{"),
         }
     }
 
@@ -159,7 +161,7 @@ impl<'a> Value<'a> {
     pub(crate) fn has_members(self) -> bool {
         match self.0 {
             Source::Tape { nodes, .. } => matches!(nodes, [Node::Object { .. }, _, ..]),
-            Source::Outline(spot) => spot.bytes().starts_with(b"{\""),
+            Source::Outline(cursor) => cursor.bytes().starts_with(b"{\""),
         }
     }
 
@@ -167,14 +169,14 @@ impl<'a> Value<'a> {
     pub fn is_array(self) -> bool {
         match self.0 {
             Source::Tape { nodes, .. } => matches!(nodes, [Node::Array { .. }, ..]),
-            Source::Outline(spot) => spot.bytes().starts_with(b"["),
+            Source::Outline(cursor) => cursor.bytes().starts_with(b"["),
         }
     }
 
     pub(crate) fn has_elements(self) -> bool {
         match self.0 {
             Source::Tape { nodes, .. } => matches!(nodes, [Node::Array { .. }, _, ..]),
-            Source::Outline(spot) => matches!(spot.bytes(), [b'[', next, ..] if *next != b']'),
+            Source::Outline(cursor) => matches!(cursor.bytes(), [b'[', next, ..] if *next != b']'),
         }
     }
 
@@ -184,16 +186,16 @@ impl<'a> Value<'a> {
         match self.0 {
             Source::Tape { nodes: [Node::String(text), ..], .. } => Some(text),
             Source::Tape { .. } => None,
-            Source::Outline(spot) => spot.str(),
+            Source::Outline(cursor) => cursor.str(),
         }
     }
 
-    /// Whether it is a string that starts with `opening`, which has only printable ASCII. An outline
-    /// can tell that even if the string has escapes.
+    /// Whether the value is a string that starts with `opening`, which has only printable ASCII. An
+    /// outline can tell that even if the string has escapes.
     pub fn starts_with(self, opening: &str) -> bool {
         match self.0 {
             Source::Tape { .. } => self.str().is_some_and(|text| text.starts_with(opening)),
-            Source::Outline(spot) => spot.starts_with(opening),
+            Source::Outline(cursor) => cursor.starts_with(opening),
         }
     }
 
@@ -202,7 +204,7 @@ impl<'a> Value<'a> {
         match self.0 {
             Source::Tape { nodes: [Node::Static(StaticNode::Bool(value)), ..], .. } => Some(*value),
             Source::Tape { .. } => None,
-            Source::Outline(spot) => match spot.bytes().first()? {
+            Source::Outline(cursor) => match cursor.bytes().first()? {
                 b't' => Some(true),
                 b'f' => Some(false),
                 _ => None,
@@ -215,7 +217,7 @@ impl<'a> Value<'a> {
     pub fn number(self) -> Option<f64> {
         let node = match self.0 {
             Source::Tape { nodes, .. } => nodes.first()?,
-            Source::Outline(spot) => return spot.number(),
+            Source::Outline(cursor) => return cursor.number(),
         };
         match *node {
             Node::Static(StaticNode::U64(number)) => Some(number as f64),
@@ -241,7 +243,8 @@ impl<'a> Value<'a> {
         self.integer()?.try_into().ok()
     }
 
-    /// `Some(None)` for a count that was left out, and `None` for one that is invalid.
+    /// A count that may be absent. The result is `Some(None)` if it is absent or `null`, and `None`
+    /// if it is invalid.
     #[inline]
     pub(crate) fn optional_count(self) -> Option<Option<u64>> {
         if self.is_nothing() { Some(None) } else { self.count().map(Some) }
@@ -265,13 +268,15 @@ impl<'a> Value<'a> {
         self.id_str().map(Id::from)
     }
 
-    /// The same as [`id`](Self::id), for one that most events have in common, as a thread's.
+    /// The same as [`id`](Self::id), but without an allocation for an id that most events repeat,
+    /// such as a thread's.
     pub(crate) fn repeated_id(self) -> Option<Id> {
-        let Source::Outline(spot) = self.0 else { return self.id_str().map(id::repeated) };
-        // These came from outlines, so they have no escapes, and the end need not be looked for.
+        let Source::Outline(cursor) = self.0 else { return self.id_str().map(id::repeated) };
+        // The last two ids came from outlines, so they have no escapes. They can be compared with
+        // the raw bytes, with no search for the end of the string.
         thread_local!(static PLAIN: RefCell<[Option<Id>; 2]> = const { RefCell::new([None, None]) });
         PLAIN.with_borrow_mut(|plain| {
-            if let Some(known) = plain.iter().flatten().find(|id| spot.is(id)) {
+            if let Some(known) = plain.iter().flatten().find(|id| cursor.is(id)) {
                 return Some(known.clone());
             }
             let id = id::repeated(self.id_str()?);

@@ -1,27 +1,29 @@
 //! Turns totals that may be corrected into counters that never fall.
 //!
-//! A late source can lower a total, or move usage to another model. So the counters of one kind
-//! together stand at the highest that their total has ever been, and a rise is only given out
-//! beyond that. To keep each series at its own highest would count moved usage twice.
+//! A late source can lower a total, or move usage to another model. So the series of one kind add
+//! up to the highest total so far, and they rise only when the total passes that. If each series
+//! kept its own highest value, usage that moved would count twice.
 
 use std::collections::BTreeMap;
 
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State};
 
-/// The total and its five parts, in the order of [`Tokens`](crate::Tokens).
+/// How many kinds of count there are: the total and its five parts, in the order of
+/// [`Tokens`](crate::Tokens).
 pub(super) const KINDS: usize = 6;
 
-/// Models and providers are named by captures, which can invent any number of them.
+/// The most series with labels of their own. A capture can name any number of models and providers.
 const MAX_SERIES: usize = 100;
 
-/// The runtime, provider and model of some usage. `None` is the series of all that found no room.
+/// The runtime, provider and model of some usage. `None` is the one series for all usage past
+/// [`MAX_SERIES`].
 pub(super) type Labels = Option<(Runtime, Option<String>, Option<String>)>;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Count {
-    /// What the state had at the last update.
+    /// The true count at the last update.
     known: u64,
-    /// Where the counter stands.
+    /// The value of the exported counter, which never falls.
     shown: u64,
 }
 
@@ -36,7 +38,8 @@ impl Counters {
         rise: impl FnMut(&Labels, usize, u64),
     ) -> Result<(), Error> {
         let mut sums = BTreeMap::<Labels, [u64; KINDS]>::new();
-        // Entries come thread by thread, so most have the labels of the one before.
+        // Entries come thread by thread, so most have the same labels as the one before. Each run
+        // of such entries is summed before its series is looked up.
         let mut run: Option<(Labels, [u64; KINDS])> = None;
         let mut end_run = |counters: &mut Self, run: Option<(Labels, [u64; KINDS])>| {
             if let Some((labels, counts)) = run {
@@ -67,7 +70,8 @@ impl Counters {
         })
     }
 
-    /// The series for usage with these labels. One that has a series keeps it.
+    /// The series for usage with these `labels`: their own if it exists or there is room, and
+    /// otherwise the overflow series.
     fn admit(&mut self, labels: Labels) -> Labels {
         let has_room = self.0.len() < MAX_SERIES || self.0.contains_key(&labels);
         let labels = labels.filter(|_| has_room);
@@ -91,7 +95,9 @@ impl Counters {
                     let floor =
                         if is_first_round { count.known.max(count.shown) } else { count.shown };
                     let amount = now.saturating_sub(floor).min(left);
-                    (count.known, count.shown, left) = (now, count.shown + amount, left - amount);
+                    count.known = now;
+                    count.shown += amount;
+                    left -= amount;
                     if amount > 0 {
                         rise(labels, kind, amount);
                     }

@@ -9,8 +9,8 @@ use opentelemetry::metrics::{Counter, Meter};
 use super::counters::{Counters, KINDS, Labels};
 use crate::{Error, State};
 
-/// The name and description of each kind of count. The conventions have no total, and some sources
-/// state nothing else.
+/// The name and description of each kind of count. The total has a name of truetally's own, because
+/// the GenAI conventions have none and some sources state only a total.
 const COUNTERS: [(&str, &str); KINDS] = [
     ("truetally.usage.tokens", "Input plus output, and totals that have no parts."),
     ("gen_ai.client.inference.usage.input_tokens", "Everything sent, cached or not."),
@@ -22,8 +22,8 @@ const COUNTERS: [(&str, &str); KINDS] = [
 
 const TOKEN: &str = "{token}";
 
-/// The readings of a gauge, by the value of its one attribute. A reading that was once there
-/// returns to zero, since a series that merely stopped would look unchanged for minutes.
+/// The readings of a gauge, by the value of its one attribute. A reading that disappears is set to
+/// zero, because Prometheus shows the last value of a stopped series for minutes.
 #[derive(Clone, Default)]
 struct Gauge(Arc<Mutex<BTreeMap<&'static str, u64>>>);
 

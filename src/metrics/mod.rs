@@ -38,14 +38,14 @@ use prometheus::Registry;
 
 use self::instruments::Instruments;
 pub use self::push::Collector;
-use self::push::Faults;
+use self::push::PushHealth;
 pub use self::serve::Address;
 use self::serve::Server;
 use crate::State;
 use crate::follow::{self, Observer};
 
-/// How long the end waits for the last push.
-const LAST_PUSH: Duration = Duration::from_secs(2);
+/// How long the end of a run waits for the last push.
+const LAST_PUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where the metrics go.
 #[derive(Clone, Debug, Default)]
@@ -57,20 +57,20 @@ pub struct Outlets {
     pub push: Option<Collector>,
 }
 
-/// Why metrics cannot be given at all.
+/// Why metrics cannot be exported at all.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The text is no [`Address`].
+    /// The text does not parse as an [`Address`].
     #[error("give a port, or an address and a port, such as 9464 or 0.0.0.0:9464")]
     NotAnAddress,
-    /// The text is no [`Collector`].
+    /// The text does not parse as a [`Collector`].
     #[error("give a URL such as http://localhost:4318. For HTTPS, go through a local collector")]
     NotACollector,
     /// The address is taken, or not this machine's.
     #[error("cannot serve metrics on {0}: {1}")]
     Listen(SocketAddr, io::Error),
-    /// An `OTEL_*` variable makes no sense.
+    /// An `OTEL_*` variable has an invalid value.
     #[error("cannot export metrics: {0}")]
     Export(String),
 }
@@ -81,7 +81,7 @@ pub struct Metrics {
     provider: SdkMeterProvider,
     registry: Registry,
     server: Option<Server>,
-    faults: Faults,
+    faults: PushHealth,
 }
 
 impl fmt::Debug for Metrics {
@@ -95,9 +95,9 @@ impl Metrics {
     ///
     /// # Errors
     ///
-    /// If the address cannot be had, or an `OTEL_*` variable is invalid.
+    /// If the address cannot be bound, or an `OTEL_*` variable is invalid.
     pub fn start(outlets: &Outlets) -> Result<Self, Error> {
-        let (registry, faults) = (Registry::new(), Faults::default());
+        let (registry, faults) = (Registry::new(), PushHealth::default());
         let server = outlets.listen.map(|address| Server::start(address, &registry)).transpose()?;
         let scraped = opentelemetry_prometheus::exporter()
             .with_registry(registry.clone())
@@ -125,7 +125,8 @@ impl Metrics {
     }
 
     fn update(&self, state: &mut State, is_final: bool) {
-        // A state that cannot be added up ends the work with its own error. The counters stay.
+        // If the state cannot be added up, the follower reports that error itself, and the counters
+        // keep their values.
         let mut instruments = self.instruments.lock().unwrap_or_else(PoisonError::into_inner);
         let _ = instruments.update(state, is_final);
     }
@@ -140,7 +141,7 @@ impl Observer for Metrics {
         self.update(state, true);
         let (provider, (done, pushed)) = (self.provider.clone(), mpsc::channel());
         thread::spawn(move || done.send(provider.force_flush()));
-        if pushed.recv_timeout(LAST_PUSH).is_err() {
+        if pushed.recv_timeout(LAST_PUSH_TIMEOUT).is_err() {
             self.faults.note(Some("the collector did not answer in time".to_owned()));
         }
     }
@@ -151,7 +152,8 @@ impl Observer for Metrics {
 }
 
 impl Drop for Metrics {
-    /// The provider would push once more when it is dropped, and wait for the collector.
+    /// Shuts the provider down on another thread. Dropping it here would push once more, and wait
+    /// for the collector.
     fn drop(&mut self) {
         self.faults.close();
         let provider = self.provider.clone();

@@ -1,4 +1,5 @@
-//! Pushes OTLP over HTTP. The exporter reads the `OTEL_*` variables, and this gives it a client.
+//! Pushes OTLP over HTTP. OpenTelemetry's exporter reads the `OTEL_*` variables, and this module
+//! gives it an HTTP client.
 
 use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
@@ -17,7 +18,7 @@ use super::Error;
 
 /// Where to push. The default is what the `OTEL_*` variables say, or else `http://localhost:4318`.
 ///
-/// It is parsed from a URL, to which `/v1/metrics` is added if it has no path.
+/// A collector is parsed from a URL, to which `/v1/metrics` is added if the URL has no path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Collector(Option<String>);
 
@@ -34,7 +35,7 @@ impl FromStr for Collector {
 }
 
 impl Collector {
-    pub(super) fn exporter(&self, faults: &Faults) -> Result<MetricExporter, Error> {
+    pub(super) fn exporter(&self, faults: &PushHealth) -> Result<MetricExporter, Error> {
         let millis = [otlp::OTEL_EXPORTER_OTLP_METRICS_TIMEOUT, otlp::OTEL_EXPORTER_OTLP_TIMEOUT]
             .into_iter()
             .find_map(|name| variable(name)?.parse().ok());
@@ -43,7 +44,8 @@ impl Collector {
         let agent = ureq::Agent::config_builder()
             .timeout_global(Some(timeout))
             .http_status_as_error(false)
-            // The headers may hold a key, which is for this collector alone.
+            // Redirects are not followed, because the headers may hold a key that is for this
+            // collector alone.
             .max_redirects(0);
         let client = Client { agent: agent.build().into(), faults: faults.clone() };
         let builder = MetricExporter::builder().with_http().with_http_client(client);
@@ -56,7 +58,8 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Who is counting. Each process has an id of its own, or the counters of two runs would collide.
+/// The attributes that identify this process. Each process has its own id, or the counters of two
+/// runs would collide.
 pub(super) fn resource() -> Resource {
     let instance = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
     let own = [
@@ -72,33 +75,34 @@ pub(super) fn resource() -> Resource {
         .build()
 }
 
-/// How the pushes are going. An outage is told once, however many of them it spoils.
+/// Whether pushes are failing. An outage is reported once, however many pushes fail during it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Faults(Arc<Mutex<Health>>);
+pub(super) struct PushHealth(Arc<Mutex<HealthState>>);
 
 #[derive(Debug, Default)]
-struct Health {
+struct HealthState {
     is_failing: bool,
-    untold: Option<String>,
+    /// The first fault of the current outage, until it is taken.
+    unreported: Option<String>,
     /// Nothing more is to be pushed.
     is_closed: bool,
 }
 
-impl Faults {
-    fn health(&self) -> MutexGuard<'_, Health> {
+impl PushHealth {
+    fn health(&self) -> MutexGuard<'_, HealthState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes how a push ended.
+    /// Records how a push ended. `None` is a success.
     pub(super) fn note(&self, fault: Option<String>) {
         let mut health = self.health();
         if !std::mem::replace(&mut health.is_failing, fault.is_some()) || fault.is_none() {
-            health.untold = fault;
+            health.unreported = fault;
         }
     }
 
     pub(super) fn take(&self) -> Option<String> {
-        self.health().untold.take()
+        self.health().unreported.take()
     }
 
     pub(super) fn close(&self) {
@@ -106,11 +110,11 @@ impl Faults {
     }
 }
 
-/// It blocks, which suits the exporter's own thread.
+/// A blocking HTTP client. The exporter calls it on a thread of its own, so it delays nothing else.
 #[derive(Debug)]
 struct Client {
     agent: ureq::Agent,
-    faults: Faults,
+    faults: PushHealth,
 }
 
 #[async_trait::async_trait]

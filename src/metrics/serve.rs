@@ -25,7 +25,7 @@ impl FromStr for Address {
     }
 }
 
-/// It stops when it is dropped.
+/// An HTTP server for `/metrics`, which stops when it is dropped.
 pub(super) struct Server {
     requests: Arc<tiny_http::Server>,
     address: SocketAddr,
@@ -43,7 +43,8 @@ impl Server {
         let (requests, registry) = (server.requests.clone(), registry.clone());
         thread::spawn(move || {
             for request in requests.incoming_requests() {
-                // A client that does not read its answer must not hold up the next.
+                // Each request gets a thread, so that a client that never reads its answer cannot
+                // delay the next.
                 let registry = registry.clone();
                 let _ = thread::Builder::new().spawn(move || answer(request, &registry));
             }
@@ -63,7 +64,7 @@ impl Drop for Server {
 }
 
 pub(super) fn text(registry: &Registry) -> String {
-    // It refuses only a family with no name or no series, and `gather` gives none of those.
+    // The encoder fails only on a family with no name or no series, and `gather` returns neither.
     TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
 }
 
@@ -75,6 +76,8 @@ fn answer(request: Request, registry: &Registry) -> io::Result<()> {
     }
     let mut response = Response::from_data(text(registry));
     let kind = Header::from_bytes("Content-Type", format!("{TEXT_FORMAT}; charset=utf-8"));
-    kind.into_iter().for_each(|kind| response.add_header(kind));
+    if let Ok(kind) = kind {
+        response.add_header(kind);
+    }
     request.respond(response)
 }

@@ -6,7 +6,7 @@ use crate::runtimes::Reports;
 use crate::{Code, Verdict};
 
 use super::check::Check;
-use super::evidence::{Evidence, Sighting, Thread};
+use super::evidence::{Evidence, ThreadEvidence, UsageReport};
 use crate::report::text::{count, number};
 
 pub fn check(evidence: &Evidence) -> Check {
@@ -18,15 +18,15 @@ pub fn check(evidence: &Evidence) -> Check {
     }
     let (mut agreed, mut uncompared) = (0, 0);
     // A parent's stream may show a request that is in the record of its sub-agent.
-    let sightings = evidence.threads.values().flat_map(|thread| &thread.sightings);
-    let recorded = sightings.filter(|seen| is_record(seen)).map(|seen| &*seen.id).collect();
+    let reports = evidence.threads.values().flat_map(|thread| &thread.reports);
+    let recorded = reports.filter(|seen| is_record(seen)).map(|seen| &*seen.id).collect();
     let compared = evidence.threads.values().flat_map(|thread| compare(thread, &recorded));
     for (seen, is_recorded) in compared {
         match is_recorded {
             Some(true) => agreed += 1,
             None => uncompared += 1,
             Some(false) => {
-                // The line that would agree may be the one that is damaged.
+                // If a line of the record is damaged, it may be the one that has this usage.
                 return evidence.blocked_by_damage(check).unwrap_or_else(|| {
                     let (tokens, place) = (number(seen.usage.total()), &seen.place);
                     let seen =
@@ -53,24 +53,25 @@ pub fn check(evidence: &Evidence) -> Check {
     }
 }
 
-fn is_record(seen: &Sighting) -> bool {
+fn is_record(seen: &UsageReport) -> bool {
     seen.format.spec().is_record()
 }
 
-/// Each report in a stream, and whether the thread's rollout or store has it, if there is one.
+/// Each report in a stream of `thread`, and whether the thread's record has it too. That is `None`
+/// if there is no record.
 fn compare<'a>(
-    thread: &'a Thread,
+    thread: &'a ThreadEvidence,
     recorded: &HashSet<&str>,
-) -> impl Iterator<Item = (&'a Sighting, Option<bool>)> {
-    let has_record = thread.sightings.iter().any(is_record);
-    let is_streamed = |seen: &&Sighting| {
+) -> impl Iterator<Item = (&'a UsageReport, Option<bool>)> {
+    let has_record = thread.reports.iter().any(is_record);
+    let is_streamed = |seen: &&UsageReport| {
         let is_request = seen.format.spec().reports == Reports::Requests
             && !is_record(seen)
             && !seen.is_remainder;
         seen.is_reading || is_request && seen.verdict != Verdict::Inherited
     };
-    thread.sightings.iter().filter(is_streamed).map(move |seen| {
-        // The reconciler supersedes a reading exactly if the rollout's counter stood there.
+    thread.reports.iter().filter(is_streamed).map(move |seen| {
+        // A stream's reading is superseded exactly if the rollout's counter had the same value.
         let agrees = seen.verdict == Verdict::Superseded || recorded.contains(&*seen.id);
         (seen, (agrees || has_record).then_some(agrees))
     })

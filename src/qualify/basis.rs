@@ -5,19 +5,23 @@ use std::collections::HashSet;
 use crate::runtimes::Reports;
 use crate::{Basis, Code, Format, Runtime, Usage, Version};
 
-use super::check::{Check, Pending};
-use super::evidence::{Evidence, Sighting, Thread};
+use super::check::{Check, PendingCheck};
+use super::evidence::{Evidence, ThreadEvidence, UsageReport};
 use crate::report::text::{count, number};
 
-const OPEN: &str = "Whether a report includes the ones before it.";
+const OPEN_QUESTION: &str = "Whether a report includes the ones before it.";
 
 pub fn check(evidence: &Evidence) -> Check {
     let check = Check::named("basis");
     match (evidence.runtimes.first(), evidence.version) {
-        (None, _) => check.not_run("There are no events.", Code::EmptyCapture.next()).unknown(OPEN),
+        (None, _) => {
+            check.not_run("There are no events.", Code::EmptyCapture.next()).unknown(OPEN_QUESTION)
+        }
         (_, None) => {
             let next = "Pass --runtime-version, and the captures of one runtime.";
-            check.blocked("There is no one version whose basis to test.", next).unknown(OPEN)
+            check
+                .blocked("There is no one version whose basis to test.", next)
+                .unknown(OPEN_QUESTION)
         }
         (Some(&runtime), Some(version)) if counters_of(runtime).next().is_some() => {
             counters(check, evidence, runtime, version)
@@ -42,7 +46,9 @@ fn reports_turns(format: Format) -> bool {
     matches!(format.spec().reports, Reports::Turns { .. })
 }
 
-fn counters(check: Pending, evidence: &Evidence, runtime: Runtime, version: Version) -> Check {
+/// Checks a runtime that reports counters, such as Codex, by comparing each reading with the
+/// requests in its rollout.
+fn counters(check: PendingCheck, evidence: &Evidence, runtime: Runtime, version: Version) -> Check {
     let mut shown = Vec::new();
     for format in counters_of(runtime) {
         let declared = evidence.declared_basis.filter(|_| reports_turns(format));
@@ -70,7 +76,7 @@ fn counters(check: Pending, evidence: &Evidence, runtime: Runtime, version: Vers
         let format = unshown.map_or("stream", |(format, ..)| format.name());
         let seen = format!("No {format} reading follows earlier usage in its thread's rollout.");
         let next = "Resume a thread, and add the resumed run's stream and the thread's rollout.";
-        return check.not_run(seen, next).unknown(OPEN);
+        return check.not_run(seen, next).unknown(OPEN_QUESTION);
     }
     let shown = shown.iter().map(|&(format, basis, proofs)| {
         format!("{format} is {} in {} after earlier usage.", name(basis), count(proofs, "reading"))
@@ -79,12 +85,13 @@ fn counters(check: Pending, evidence: &Evidence, runtime: Runtime, version: Vers
 }
 
 /// The readings in `format` that only one basis explains, given the requests in the rollout.
-fn proofs(thread: &Thread, format: Format) -> Vec<(Basis, &Sighting)> {
+fn proofs(thread: &ThreadEvidence, format: Format) -> Vec<(Basis, &UsageReport)> {
     let requests: Vec<_> =
         thread.requests().filter(|seen| seen.format.spec().is_record()).collect();
     // An exec stream reports once per turn, and an app-server once per request.
     let reports = requests.chunk_by(|a, b| reports_turns(format) && a.turn == b.turn);
-    // What a delta could read, and what a running total could.
+    // `amounts` has the values that a delta could have, and `levels` those that a running total
+    // could have.
     let (mut amounts, mut levels) = (HashSet::new(), HashSet::new());
     let (mut level, mut since_failure, mut failures) = (0, 0, 0);
     for report in reports {
@@ -94,7 +101,8 @@ fn proofs(thread: &Thread, format: Format) -> Vec<(Basis, &Sighting)> {
             since_failure = 0;
         }
         let amount: u64 = report.iter().map(|request| request.usage.total()).sum();
-        (level, since_failure) = (level + amount, since_failure + amount);
+        level += amount;
+        since_failure += amount;
         amounts.insert(amount);
         levels.extend([level, since_failure]);
     }
@@ -111,7 +119,8 @@ fn proofs(thread: &Thread, format: Format) -> Vec<(Basis, &Sighting)> {
         .collect()
 }
 
-fn steps(check: Pending, evidence: &Evidence) -> Check {
+/// Checks a runtime that reports each request on its own, such as OpenCode.
+fn steps(check: PendingCheck, evidence: &Evidence) -> Check {
     if let Some(place) = evidence.gaps.get(&Code::AmbiguousBasis) {
         return check
             .failed(
@@ -121,7 +130,7 @@ fn steps(check: Pending, evidence: &Evidence) -> Check {
             .unknown("Which of its fields include the others.");
     }
     // A running total never falls, so a fall shows that each step stands alone.
-    let falls = |thread: &Thread| {
+    let falls = |thread: &ThreadEvidence| {
         let steps = thread.requests().zip(thread.requests().skip(1));
         steps.filter(|(before, after)| has_fallen(before.usage, after.usage)).count() as u64
     };
@@ -131,7 +140,7 @@ fn steps(check: Pending, evidence: &Evidence) -> Check {
                 "No step reports less than the one before it.",
                 "Add a session in which a short answer follows a long one.",
             )
-            .unknown(OPEN),
+            .unknown(OPEN_QUESTION),
         falls => check.passed(format!(
             "Steps are delta: a count falls in {}, and the fields of every step add up.",
             count(falls, "step")

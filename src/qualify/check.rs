@@ -2,14 +2,15 @@
 
 use serde::{Serialize, Serializer};
 
-/// How a check ended. The greatest of them all is the state of the whole.
+/// How a check ended. The variants are ordered from best to worst, and a qualification takes the
+/// worst of its checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CheckOutcome {
     /// There was evidence, and all of it fits.
     Passed,
     /// The captures hold no evidence either way.
     NotRun,
-    /// Something stands in the way of judging the evidence.
+    /// The evidence cannot be judged, as when no version was declared or a line is damaged.
     Blocked,
     /// Some evidence contradicts the mapping.
     Failed,
@@ -37,25 +38,25 @@ impl Serialize for CheckOutcome {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// Its name, such as `basis`.
+    /// The name of the check, such as `basis`.
     pub check: &'static str,
-    /// How it ended.
+    /// How the check ended.
     pub state: CheckOutcome,
-    /// The evidence.
+    /// What the captures showed.
     pub seen: String,
     /// What the evidence leaves open.
     pub unknown: Option<String>,
-    /// What to do, unless it passed.
+    /// What to do next, unless the check passed.
     pub next: Option<&'static str>,
 }
 
 /// A check with no outcome yet. Every outcome but a pass needs a next step.
 #[derive(Clone, Copy)]
-pub(super) struct Pending(&'static str);
+pub(super) struct PendingCheck(&'static str);
 
 impl Check {
-    pub(super) fn named(name: &'static str) -> Pending {
-        Pending(name)
+    pub(super) fn named(name: &'static str) -> PendingCheck {
+        PendingCheck(name)
     }
 
     /// Says what the evidence leaves open.
@@ -64,7 +65,7 @@ impl Check {
     }
 }
 
-impl Pending {
+impl PendingCheck {
     pub fn passed(self, seen: impl Into<String>) -> Check {
         self.end(CheckOutcome::Passed, seen.into(), None)
     }

@@ -8,7 +8,7 @@ use crate::{
     Usage, Verdict, Version,
 };
 
-use super::check::{Check, Pending};
+use super::check::{Check, PendingCheck};
 
 /// The gaps that mean that some of a capture was not read.
 const DAMAGE: [Code; 7] = [
@@ -21,55 +21,56 @@ const DAMAGE: [Code; 7] = [
     Code::UnreadableInput,
 ];
 
-/// A file and a line.
+/// A file, and a line in it if one is known.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(String, Option<u64>);
+pub struct FileLine(String, Option<u64>);
 
-impl fmt::Display for Place {
+impl fmt::Display for FileLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&crate::report::text::location(&self.0, self.1))
     }
 }
 
 /// One report of usage that is not all zeros.
-pub struct Sighting {
+pub struct UsageReport {
     pub id: String,
     pub format: Format,
     pub turn: Option<String>,
     pub time: Option<Time>,
     pub usage: Usage,
     pub verdict: Verdict,
-    /// It is a reading of a counter, rather than one request.
+    /// The report is a reading of a counter, and not one request.
     pub is_reading: bool,
-    /// Only a total of the runtime's shows it.
+    /// The usage is the part of a session total that no known request explains.
     pub is_remainder: bool,
-    pub place: Place,
+    pub place: FileLine,
 }
 
+/// What the captures show of one thread.
 #[derive(Default)]
-pub struct Thread {
-    /// In order of time, where that is known.
-    pub sightings: Vec<Sighting>,
-    /// When each failed turn began.
+pub struct ThreadEvidence {
+    /// The thread's reports, in order of time where that is known.
+    pub reports: Vec<UsageReport>,
+    /// The start and the id of each failed turn.
     failures: Vec<(Time, Option<String>)>,
 }
 
-impl Thread {
+impl ThreadEvidence {
     /// How many turns had failed when `request` was made.
-    pub fn failures_before(&self, request: &Sighting) -> usize {
+    pub fn failures_before(&self, request: &UsageReport) -> usize {
         let is_over =
             |(began, turn): &&(Time, _)| Some(*began) <= request.time && *turn != request.turn;
         self.failures.iter().filter(is_over).count()
     }
 
     /// The requests that count.
-    pub fn requests(&self) -> impl Iterator<Item = &Sighting> {
-        self.sightings.iter().filter(|seen| seen.verdict == Verdict::Counted && !seen.is_reading)
+    pub fn requests(&self) -> impl Iterator<Item = &UsageReport> {
+        self.reports.iter().filter(|seen| seen.verdict == Verdict::Counted && !seen.is_reading)
     }
 
-    /// What Codex's streams said of the thread's counter.
-    pub fn readings(&self) -> impl Iterator<Item = &Sighting> {
-        self.sightings.iter().filter(|seen| seen.is_reading)
+    /// The readings of the thread's counter, which Codex's streams report.
+    pub fn readings(&self) -> impl Iterator<Item = &UsageReport> {
+        self.reports.iter().filter(|seen| seen.is_reading)
     }
 }
 
@@ -79,13 +80,14 @@ pub struct Evidence {
     /// The version that was declared for the runtime, if the captures have exactly one.
     pub version: Option<Version>,
     pub declared_basis: Option<Basis>,
-    pub threads: BTreeMap<String, Thread>,
+    pub threads: BTreeMap<String, ThreadEvidence>,
     /// The first gap of each code.
-    pub gaps: BTreeMap<Code, Place>,
+    pub gaps: BTreeMap<Code, FileLine>,
 }
 
 impl Evidence {
-    /// `state` must come from an audit, which keeps the sightings that do not count.
+    /// Collects the evidence in `state`. It must have been read with `Options::audit`, which keeps
+    /// the observations that do not count.
     pub fn gather(state: &mut State, declared: &Origin) -> Result<Self, Error> {
         let sources = state.sources().filter(|source| !source.skipped && !source.origin.earlier);
         let sources: Vec<_> = sources.cloned().collect();
@@ -102,20 +104,20 @@ impl Evidence {
         };
         state.entries(|entry| evidence.add(entry))?;
         for thread in evidence.threads.values_mut() {
-            thread.sightings.sort_by(|a, b| (a.time, &a.place).cmp(&(b.time, &b.place)));
+            thread.reports.sort_by(|a, b| (a.time, &a.place).cmp(&(b.time, &b.place)));
         }
         Ok(evidence)
     }
 
     fn add(&mut self, entry: &Entry<'_>) {
-        let place = || Place(entry.path.to_owned(), entry.line);
+        let place = || FileLine(entry.path.to_owned(), entry.line);
         let thread = || entry.thread.unwrap_or_default().to_owned();
         let turn = || entry.turn.map(str::to_owned);
         match entry.kind {
             EntryKind::Usage(seen) => {
                 let usage = seen.reading.filter(|usage| usage.total() > 0);
                 let Some((usage, format)) = usage.zip(entry.format) else { return };
-                self.threads.entry(thread()).or_default().sightings.push(Sighting {
+                self.threads.entry(thread()).or_default().reports.push(UsageReport {
                     id: seen.id.to_owned(),
                     format,
                     turn: turn(),
@@ -140,7 +142,7 @@ impl Evidence {
     }
 
     /// Blocks `check` if some line could not be read, since that line may be the one to fail it.
-    pub fn blocked_by_damage(&self, check: Pending) -> Option<Check> {
+    pub fn blocked_by_damage(&self, check: PendingCheck) -> Option<Check> {
         let (code, place) = self.gaps.iter().find(|(code, _)| DAMAGE.contains(code))?;
         let blocked = check.blocked(format!("{code} at {place}."), code.next());
         Some(blocked.unknown("What the part that was not read holds."))

@@ -85,14 +85,14 @@ pub fn usage_shape(evidence: &Evidence) -> Check {
     if let Some(blocked) = evidence.blocked_by_damage(check) {
         return blocked;
     }
-    let sightings = || evidence.threads.values().flat_map(|thread| &thread.sightings);
-    let reports = sightings().count() as u64;
-    if reports == 0 {
+    let reports = || evidence.threads.values().flat_map(|thread| &thread.reports);
+    let report_count = reports().count() as u64;
+    if report_count == 0 {
         let next = "Add a capture of a finished turn, with a provider that reports usage.";
         return check.not_run("No usage was reported.", next).unknown("The shape of usage.");
     }
     let never = |part: fn(Tokens) -> Option<u64>| {
-        sightings().all(|seen| part(seen.usage.tokens()).unwrap_or(0) == 0)
+        reports().all(|seen| part(seen.usage.tokens()).unwrap_or(0) == 0)
     };
     let parts = [
         ("input", never(|tokens| tokens.input_tokens)),
@@ -102,7 +102,7 @@ pub fn usage_shape(evidence: &Evidence) -> Check {
         ("reasoning", never(|tokens| tokens.reasoning_output_tokens)),
     ];
     let unseen: Vec<_> = parts.iter().filter(|(_, never)| *never).map(|(part, _)| *part).collect();
-    let passed = check.passed(format!("{} of usage, all valid.", count(reports, "report")));
+    let passed = check.passed(format!("{} of usage, all valid.", count(report_count, "report")));
     if unseen.is_empty() {
         return passed;
     }

@@ -67,6 +67,7 @@ impl Qualification {
     }
 }
 
+/// Whether `input` can be read again, which stdin and a named pipe cannot.
 fn can_be_replayed(input: &Input) -> bool {
     match &input.location {
         Location::Stdin => false,
@@ -78,7 +79,7 @@ fn can_be_replayed(input: &Input) -> bool {
 /// Reads the `inputs` that are evidence, and leaves only those in the list.
 fn read(reader: &Reader, inputs: &mut Vec<Input>) -> Result<State, Error> {
     let state = reader.read_all(inputs.clone())?;
-    // Normalized records are our own words, not the runtime's.
+    // An export was written by truetally, so it is no evidence about the runtime.
     let exports = state.sources().filter(|source| {
         source.format.is_some_and(|format| format.spec().role == SourceRole::Export)
     });
@@ -87,11 +88,13 @@ fn read(reader: &Reader, inputs: &mut Vec<Input>) -> Result<State, Error> {
         return Ok(state);
     }
     inputs.retain(|input| !exports.contains(&&input.origin.path));
-    // Sources that disagree are a finding here, not an error.
+    // Sources that disagree must fail the check `agreement`, so their conflict is read as a gap and
+    // not as an error.
     inputs.iter_mut().for_each(|input| input.origin.keep_going = true);
     reader.read_all(inputs.clone())
 }
 
+/// Checks that reading every input twice more gives the digest of the `first` reading.
 fn replay(reader: &Reader, inputs: &[Input], first: &Summary) -> Check {
     let check = Check::named("replay");
     if first.usage.tokens.total_tokens.is_none() {

@@ -24,10 +24,11 @@ pub struct Report {
     pub recorded_cost: Option<RecordedCost>,
     pub(super) window: TimeWindow,
     pub(super) total: Group,
+    /// The sum of the groups that `--top` left out.
     pub(super) rest: Option<Rest>,
     pub(super) ids: ShortIds,
     pub(super) is_in_key_order: bool,
-    /// How many of the summary's limits, at their end, come of the query.
+    /// How many of the last entries in the summary's `limits` come from the query.
     pub(super) caveats: usize,
     pub(super) price_source: Option<&'static str>,
     pub(super) overrides_prices: bool,

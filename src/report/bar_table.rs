@@ -1,4 +1,4 @@
-//! A table with a bar per row, which gives up its least useful parts to fit the terminal.
+//! A table with a bar for each row. To fit a terminal, it drops its details and shortens its names.
 
 use std::io::{self, Write};
 
@@ -9,19 +9,20 @@ use super::table::{self, GUTTER, Terminal};
 
 const MIN_BAR: usize = 6;
 const MAX_BAR: usize = 30;
-/// The names of most models and projects fit in this.
+/// The width down to which names are shortened to make room for bars. Most models and projects fit
+/// in it.
 const MIN_NAME: usize = 16;
 
-/// What a column is for, which decides what becomes of it when room is short.
+/// What a column holds, which decides what happens to it in a narrow terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ColumnRole {
-    /// It may be shortened.
+    /// The column has names, which are left-aligned and may be shortened.
     Name,
-    /// It stays whole, on the left.
+    /// The column is left-aligned and never shortened, as dates and short ids are.
     Label,
-    /// It may be left out.
+    /// The column has figures of lesser interest, and may be dropped.
     Detail,
-    /// It stays whole.
+    /// The column has figures that are always shown in full.
     Figure,
 }
 
@@ -42,7 +43,7 @@ impl Column {
 
 pub(super) struct BarTable {
     pub columns: Vec<Column>,
-    /// What each row's bar stands for.
+    /// The amount that each row's bar shows, such as its tokens.
     pub weights: Vec<u64>,
 }
 
@@ -104,7 +105,8 @@ impl BarTable {
         if used(&self.columns) + MIN_BAR > width {
             self.columns.retain(|column| column.role != ColumnRole::Detail);
         }
-        // Names give way to the bars down to a readable length, and beyond that only to figures.
+        // Names are first shortened to a readable length, to make room for bars. They get shorter
+        // than that only if the figures would not fit.
         for (shortest, limit) in
             [(MIN_NAME, width.saturating_sub(MIN_BAR)), (1, width + usize::from(GUTTER))]
         {
@@ -132,7 +134,8 @@ pub(super) fn shorten(text: &str, width: usize) -> String {
     format!("{head}…{}", tails.find(|tail| measure_text_width(tail) <= room).unwrap_or_default())
 }
 
-/// A bar in eighths of a cell. No row with any weight goes without one.
+/// A bar of up to `room` cells, drawn in eighths of a cell. Even the smallest weight gets one
+/// eighth.
 fn bar(weight: u64, heaviest: u64, room: usize) -> String {
     const PARTS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
     let eighths = (u128::from(weight) * room as u128 * 8 / u128::from(heaviest)).max(1) as usize;

@@ -1,4 +1,4 @@
-//! The groups as CSV that a spreadsheet can open without running any of it.
+//! A report as CSV, in which no cell can run as a spreadsheet formula.
 
 use std::io::{self, Write};
 
@@ -23,7 +23,8 @@ impl Report {
     /// with no keys has the total as its one row.
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { summary, keys, groups, estimate, .. } = self;
-        // The writer's own errors would hide a closed pipe.
+        // The CSV is built in memory, because the `csv` crate's errors would hide a closed pipe
+        // from the caller.
         let mut csv = csv::Writer::from_writer(Vec::new());
         let prices = PRICE_COLUMNS.into_iter().filter(|_| estimate.is_some());
         csv.write_record(
@@ -56,7 +57,7 @@ impl Report {
     }
 }
 
-/// What was not measured is an empty cell.
+/// The cells of one row after its keys. A count that was not measured is an empty cell.
 fn figures(
     UsageSummary { coverage, tokens, .. }: UsageSummary,
     estimate: Option<&Estimate>,
@@ -85,8 +86,8 @@ fn figures(
     cells
 }
 
-/// `text` with an apostrophe wherever a formula could start. In many countries a spreadsheet
-/// starts a new cell at a semicolon.
+/// `text` with an apostrophe wherever a formula could start, so that `=1+1` becomes `'=1+1`. That
+/// includes after a semicolon, where spreadsheets in many locales start a new cell.
 pub(crate) fn inert(text: &str) -> String {
     let guard = |cell: &str| {
         let start = cell.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');

@@ -51,8 +51,8 @@ impl Explanation {
     fn write_thread(&self, mut thread: ThreadRows, out: &mut dyn Write) -> io::Result<()> {
         thread.rows.sort_unstable_by(|a, b| a.position().cmp(&b.position()));
         for equal in thread.rows.chunk_by(|a, b| a.position() == b.position()) {
-            let render = |kept: &Kept| {
-                let (row, mut text) = (kept.row(thread.id.as_deref()), Vec::new());
+            let render = |pending: &PendingRow| {
+                let (row, mut text) = (pending.row(thread.id.as_deref()), Vec::new());
                 if self.json {
                     json_line(&mut text, &row)
                 } else {
@@ -68,18 +68,19 @@ impl Explanation {
     }
 }
 
-/// A thread's entries come in no fixed order, so they wait here to be sorted. Their text would take
-/// several times the room.
+/// The rows of one thread, which are held until they can be sorted, since a thread's entries come
+/// in no fixed order. They are held as data, because their text would take several times the
+/// memory.
 #[derive(Default)]
 struct ThreadRows {
     id: Option<Box<str>>,
-    contexts: HashSet<Arc<Context>>,
-    rows: Vec<Kept>,
+    shared_fields: HashSet<Arc<SharedFields>>,
+    rows: Vec<PendingRow>,
 }
 
-/// What many rows have in common.
+/// The fields that many rows have in common, which are stored once.
 #[derive(PartialEq, Eq, Hash)]
-struct Context {
+struct SharedFields {
     source: Box<str>,
     format: Option<Format>,
     turn: Option<Box<str>>,
@@ -87,14 +88,15 @@ struct Context {
     epoch: Option<Box<str>>,
 }
 
-struct Kept {
-    context: Arc<Context>,
+/// One observation or gap that waits to be sorted.
+struct PendingRow {
+    shared: Arc<SharedFields>,
     time: Option<Time>,
     line: Option<u64>,
-    detail: KeptDetail,
+    detail: PendingDetail,
 }
 
-enum KeptDetail {
+enum PendingDetail {
     Usage {
         id: Box<str>,
         is_local: bool,
@@ -114,30 +116,30 @@ impl ThreadRows {
             EntryKind::Usage(seen) if !gaps => {
                 let (reading, counted, verdict) = (seen.reading, seen.counted, seen.verdict);
                 let (id, is_local) = (seen.id.into(), seen.is_local());
-                (KeptDetail::Usage { id, is_local, reading, counted, verdict }, seen.epoch)
+                (PendingDetail::Usage { id, is_local, reading, counted, verdict }, seen.epoch)
             }
-            EntryKind::Gap { code, count } if gaps => (KeptDetail::Gap { code, count }, None),
+            EntryKind::Gap { code, count } if gaps => (PendingDetail::Gap { code, count }, None),
             _ => return,
         };
         let [turn, model, epoch] =
             [entry.turn, entry.model, epoch].map(|text| text.map(Into::into));
-        let context =
-            Context { source: entry.path.into(), format: entry.format, turn, model, epoch };
-        let context = self.contexts.get(&context).cloned().unwrap_or_else(|| Arc::new(context));
-        self.contexts.insert(context.clone());
-        self.rows.push(Kept { context, time: entry.time, line: entry.line, detail });
+        let shared =
+            SharedFields { source: entry.path.into(), format: entry.format, turn, model, epoch };
+        let shared = self.shared_fields.get(&shared).cloned().unwrap_or_else(|| Arc::new(shared));
+        self.shared_fields.insert(shared.clone());
+        self.rows.push(PendingRow { shared, time: entry.time, line: entry.line, detail });
     }
 }
 
-impl Kept {
+impl PendingRow {
     fn position(&self) -> (Option<Time>, &str, Option<u64>) {
-        (self.time, &self.context.source, self.line)
+        (self.time, &self.shared.source, self.line)
     }
 
     fn row<'a>(&'a self, thread: Option<&'a str>) -> Row<'a> {
-        let Context { source, format, turn, model, epoch } = &*self.context;
+        let SharedFields { source, format, turn, model, epoch } = &*self.shared;
         let detail = match self.detail {
-            KeptDetail::Usage { ref id, is_local, reading, counted, verdict } => Detail::Usage {
+            PendingDetail::Usage { ref id, is_local, reading, counted, verdict } => Detail::Usage {
                 model: model.as_deref(),
                 identity: id,
                 identity_kind: if is_local { "local" } else { "source" },
@@ -146,7 +148,7 @@ impl Kept {
                 counted: counted.map(Usage::tokens),
                 verdict,
             },
-            KeptDetail::Gap { code, count } => Detail::Gap { code, count, next: code.next() },
+            PendingDetail::Gap { code, count } => Detail::Gap { code, count, next: code.next() },
         };
         let time = self.time.and_then(|time| time.to_rfc3339());
         Row {
@@ -196,7 +198,8 @@ enum Detail<'a> {
 
 const HEADINGS: [&str; 6] = ["VERDICT", "READING", "COUNTED", "EPOCH", "IDENTITY", "WHERE"];
 
-// The columns have fixed widths, so that the table of an archive streams.
+// The columns have fixed widths, so that an archive's rows can be written without measuring all of
+// them first.
 fn usage_line([verdict, reading, counted, epoch, identity, place]: [&str; 6]) -> String {
     format!("{verdict:<10} {reading:>11} {counted:>11}  {epoch:<5}  {identity:<32}  {place}")
 }

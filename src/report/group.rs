@@ -1,6 +1,6 @@
-//! One part of a total.
+//! One group of a report, such as one day's usage of one model.
 
-use super::gaps::Losses;
+use super::losses::Losses;
 use super::prices::{Estimate, Price};
 use super::recorded::RecordedCost;
 use crate::{Entry, Tally, Time, Usage};
@@ -12,29 +12,31 @@ pub struct Group {
     pub values: Vec<Option<String>>,
     /// What the entries add up to.
     pub tally: Tally,
-    /// Their list price, if there are prices.
+    /// The list price of the entries, if the query has prices.
     pub estimate: Option<Estimate>,
-    /// The runtimes' own price for those that have one. That of a whole session is left out of
-    /// groups which split the session.
+    /// The runtimes' own price for the entries that have one. The price of a whole session is left
+    /// out if the session is split between groups.
     pub(super) recorded_cost: Option<RecordedCost>,
-    /// The time of the first and of the last entry.
+    /// The times of the first and of the last entry.
     pub(super) first: Option<Time>,
     pub(super) last: Option<Time>,
     pub(super) losses: Losses,
     project: Option<String>,
-    /// The tokens of each model, if the group is [described](super::Key::describes).
+    /// The tokens of each model, if the groups are [sessions or
+    /// threads](super::Key::is_by_session).
     models: Vec<(String, u64)>,
 }
 
 /// An entry, with what a report works out about it.
-pub(super) struct Charge<'a> {
+pub(super) struct PricedEntry<'a> {
     pub entry: &'a Entry<'a>,
-    /// `None` for a gap.
+    /// The counted usage, or `None` for a gap or a turn.
     pub usage: Option<Usage>,
     pub model: Option<&'a str>,
     pub project: Option<&'a str>,
     pub price: Option<Price>,
-    /// For a gap that nothing can close: its code, its count, and the likely size of each.
+    /// For a gap that no capture can close, its code, its count and the estimated size of each
+    /// request.
     pub loss: Option<(crate::Code, u64, Option<u64>)>,
 }
 
@@ -43,7 +45,7 @@ impl Group {
         Self { estimate: has_prices.then(Estimate::default), ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, Charge { entry, usage, price, loss, .. }: &Charge<'_>) {
+    pub(super) fn add(&mut self, PricedEntry { entry, usage, price, loss, .. }: &PricedEntry<'_>) {
         self.tally.add(entry);
         self.first = self.first.into_iter().chain(entry.time).min();
         self.last = self.last.max(entry.time);
@@ -59,12 +61,19 @@ impl Group {
     pub(super) fn merge(&mut self, other: &Self) {
         self.tally.combine(&other.tally, 1);
         self.losses.merge(&other.losses);
-        self.estimate.iter_mut().zip(&other.estimate).for_each(|(sum, more)| sum.merge(more));
+        if let (Some(sum), Some(more)) = (&mut self.estimate, &other.estimate) {
+            sum.merge(more);
+        }
         self.first = self.first.into_iter().chain(other.first).min();
         self.last = self.last.max(other.last);
     }
 
-    pub(super) fn describe(&mut self, Charge { entry, usage, model, project, .. }: &Charge<'_>) {
+    /// Notes the project and the model of an entry. The project of a run's top thread wins over a
+    /// sub-agent's.
+    pub(super) fn describe(
+        &mut self,
+        PricedEntry { entry, usage, model, project, .. }: &PricedEntry<'_>,
+    ) {
         let is_better = self.project.is_none() || entry.thread == entry.run;
         if is_better && project.is_some() && self.project() != *project {
             self.project = project.map(str::to_owned);
@@ -88,11 +97,12 @@ impl Group {
         self.models.iter().max_by_key(|(model, tokens)| (tokens, model)).map(|(model, _)| &**model)
     }
 
-    /// Whether it has a gap that can be closed, or losses that may be a notable part of it.
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.losses.leave_doubt(self.tally.gaps(), self.tally.tokens().total_tokens.unwrap_or(0))
+    /// Whether the group has a gap that can be closed, or lost requests that may be a notable part
+    /// of it.
+    pub(super) fn is_marked_partial(&self) -> bool {
+        self.losses.make_partial(self.tally.gaps(), self.tally.tokens().total_tokens.unwrap_or(0))
     }
 }
 
-/// A capture can invent any number of models.
+/// The most models that a group keeps totals for, since a capture can name any number.
 const MAX_MODELS: usize = 32;

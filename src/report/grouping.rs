@@ -1,24 +1,25 @@
-//! Splits a state's entries into groups. Each entry goes to exactly one, so they add up.
+//! Splits a state's entries into groups. Each entry goes to exactly one group, so the groups add up
+//! to the total.
 
 use std::{panic, thread};
 
 use hashbrown::HashMap;
 use jiff::civil::Date;
 
-use super::gaps::Neighbours;
-use super::group::{Charge, Group};
+use super::group::{Group, PricedEntry};
 use super::key::Key;
+use super::losses::Neighbours;
 use super::prices::Prices;
 use super::projects::Projects;
-use super::recorded::{RecordedCost, Recorder};
-use super::turns::{SeenTurn, SeenTurns, Start};
+use super::recorded::{RecordedCost, RecordedCosts};
+use super::turns::{SeenTurn, SeenTurns, TurnStart};
 use super::window::TimeWindow;
 use crate::reconcile::Listing;
 use crate::{EntryKind, Error, Observation, Runtime, State};
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    /// In no order.
+    /// The groups, in no particular order.
     pub rows: Vec<Group>,
     pub total: Group,
     pub recorded: Option<RecordedCost>,
@@ -26,7 +27,8 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Takes in the groups of later threads. Neither has descriptions or recorded costs.
+    /// Merges in the groups that another worker made of later threads. Neither side may have
+    /// projects, models or recorded costs, which are not merged.
     fn merge(mut self, other: Self) -> Self {
         let values = self.rows.iter().map(|row| row.values.clone());
         let index: HashMap<_, usize> = values.zip(0..).collect();
@@ -64,25 +66,26 @@ pub(super) struct Grouping<'a> {
 
 impl Grouping<'_> {
     /// Calls `visit` with all counted usage and every open gap, one thread after another.
-    pub fn charges(
+    pub fn visit_entries(
         &self,
         state: &mut State,
-        mut visit: impl FnMut(&Charge<'_>),
+        mut visit: impl FnMut(&PricedEntry<'_>),
     ) -> Result<(), Error> {
         state.tally()?;
-        self.charges_and_turns(&state.listing(), |charge, _| {
-            if !matches!(charge.entry.kind, EntryKind::Turn(_)) {
-                visit(charge);
+        self.visit_with_turns(&state.listing(), |priced, _| {
+            if !matches!(priced.entry.kind, EntryKind::Turn(_)) {
+                visit(priced);
             }
         });
         Ok(())
     }
 
-    /// The same, with a thread's turns between its usage and its gaps, and the [`Start`] of each.
-    fn charges_and_turns(
+    /// Calls `visit` with each thread's usage, then its turns, then its gaps. `visit` also gets the
+    /// [`TurnStart`] of the entry's turn, to read or set.
+    fn visit_with_turns(
         &self,
         listing: &Listing<'_>,
-        mut visit: impl FnMut(&Charge<'_>, &mut Option<Start>),
+        mut visit: impl FnMut(&PricedEntry<'_>, &mut Option<TurnStart>),
     ) {
         let (mut turns, mut neighbours) = (SeenTurns::default(), Neighbours::default());
         listing.visit(|entry| {
@@ -99,48 +102,53 @@ impl Grouping<'_> {
             let model = entry.model.or(turn.model.as_deref().filter(|_| usage.is_none()));
             let model = model.or(self.default_model);
             let is_turn = matches!(entry.kind, EntryKind::Turn(_));
-            let priced = self.prices.zip(usage);
-            let price = priced.map(|(prices, usage)| prices.of_entry(entry, model, usage));
+            let priceable = self.prices.zip(usage);
+            let price = priceable.map(|(prices, usage)| prices.of_entry(entry, model, usage));
             let (project, loss) = (
                 self.projects.name(entry),
                 (listing.has_gaps() && !is_turn).then(|| neighbours.see(entry)).flatten(),
             );
-            visit(&Charge { entry, usage, model, project, price, loss }, &mut turn.start);
+            visit(&PricedEntry { entry, usage, model, project, price, loss }, &mut turn.start);
         });
     }
 
+    /// Adds up the groups of `state`, on up to `jobs` threads.
     pub fn fold(&self, state: &mut State, jobs: usize) -> Result<Groups, Error> {
         state.tally()?;
-        let recorder = Recorder::new(state);
+        let costs = RecordedCosts::new(state);
         let listing = state.listing();
-        // A description and a session's recorded cost need all the threads of a run.
-        let mut all = if Key::describes(self.keys) || !recorder.is_empty() {
-            self.fold_part(&listing, recorder)
+        // A session's project, model and recorded cost need all the threads of its run, so then the
+        // work is not split.
+        let mut all = if Key::is_by_session(self.keys) || !costs.is_empty() {
+            self.fold_part(&listing, costs)
         } else {
             let parts: Vec<_> = listing.split(jobs).collect();
-            let fold = |part: &Listing<'_>| self.fold_part(part, Recorder::default());
-            let groups = side_by_side(&parts, fold).into_iter().reduce(Groups::merge);
+            let fold = |part: &Listing<'_>| self.fold_part(part, RecordedCosts::default());
+            let groups = in_parallel(&parts, fold).into_iter().reduce(Groups::merge);
             groups.unwrap_or_else(|| fold(&listing))
         };
-        // A turn that spent nothing and lacks nothing makes no row.
+        // A group that has only turns, with no usage and no gap, is dropped.
         all.rows.retain(|row| row.tally.tokens().total_tokens.is_some() || row.tally.gaps() > 0);
         Ok(all)
     }
 
-    fn fold_part(&self, part: &Listing<'_>, mut recorder: Recorder) -> Groups {
+    fn fold_part(&self, part: &Listing<'_>, mut costs: RecordedCosts) -> Groups {
         let mut all = Groups { total: Group::new(self.prices.is_some()), ..Groups::default() };
-        let mut rows = Rows::new(self);
-        self.charges_and_turns(part, |charge, start| {
-            let entry = charge.entry;
+        let mut rows = GroupIndex::new(self);
+        self.visit_with_turns(part, |priced, start| {
+            let entry = priced.entry;
             if let EntryKind::Turn(_) = entry.kind {
-                let row = start.take().map(|(_, row)| row).or_else(|| rows.of(charge));
-                return row.into_iter().for_each(|row| rows.groups[row].tally.add(entry));
+                let row = start.take().map(|(_, row)| row).or_else(|| rows.of(priced));
+                if let Some(row) = row {
+                    rows.groups[row].tally.add(entry);
+                }
+                return;
             }
-            all.total.add(charge);
-            let row = rows.of(charge);
-            if let (EntryKind::Usage(seen), Some(usage)) = (entry.kind, charge.usage) {
+            all.total.add(priced);
+            let row = rows.of(priced);
+            if let (EntryKind::Usage(seen), Some(usage)) = (entry.kind, priced.usage) {
                 all.has_untimed_usage |= entry.time.is_none();
-                recorder.add(entry, seen.id, usage.total(), row);
+                costs.add(entry, seen.id, usage.total(), row);
                 let rank = |(time, row): (_, usize)| (time, &rows.groups[row].values);
                 if let Some(here) = row.map(|row| (entry.time, row))
                     && start.is_none_or(|start| rank(here) < rank(start))
@@ -149,20 +157,20 @@ impl Grouping<'_> {
                 }
             }
             if let Some(group) = row.map(|row| &mut rows.groups[row]) {
-                group.add(charge);
-                if Key::describes(self.keys) {
-                    group.describe(charge);
+                group.add(priced);
+                if Key::is_by_session(self.keys) {
+                    group.describe(priced);
                 }
             }
         });
         all.rows = rows.groups;
-        all.recorded = recorder.finish(|row, cost| all.rows[row].recorded_cost = Some(cost));
+        all.recorded = costs.finish(|row, cost| all.rows[row].recorded_cost = Some(cost));
         all
     }
 
-    /// The value of a key that is no time.
-    fn name<'a>(&'a self, key: Key, charge: &Charge<'a>) -> Option<&'a str> {
-        let Charge { entry, model, project, .. } = *charge;
+    /// The value of `key` for an entry. Keys of time, such as `day`, are handled by [`GroupIndex`].
+    fn name<'a>(&'a self, key: Key, priced: &PricedEntry<'a>) -> Option<&'a str> {
+        let PricedEntry { entry, model, project, .. } = *priced;
         let label = || self.attempts_by_path.get(entry.path).filter(|_| entry.task.is_none());
         match key {
             Key::Day | Key::Week | Key::Month | Key::Hour => None,
@@ -180,8 +188,9 @@ impl Grouping<'_> {
     }
 }
 
-/// Works on the first of the `parts` here, and on each other one in a thread, if one will start.
-fn side_by_side<P: Sync, T: Send>(parts: &[P], work: impl Fn(&P) -> T + Sync) -> Vec<T> {
+/// Runs `work` on the first of the `parts` in this thread, and on each other part in a new one. A
+/// part whose thread cannot be started is done here too.
+fn in_parallel<P: Sync, T: Send>(parts: &[P], work: impl Fn(&P) -> T + Sync) -> Vec<T> {
     let work = &work;
     thread::scope(|scope| {
         let start = |part| thread::Builder::new().spawn_scoped(scope, move || work(part)).ok();
@@ -195,20 +204,20 @@ fn side_by_side<P: Sync, T: Send>(parts: &[P], work: impl Fn(&P) -> T + Sync) ->
     })
 }
 
-/// The groups so far. An entry nearly always belongs to the same one as the last, which is then
-/// found without making or hashing any text.
-struct Rows<'a> {
+/// The groups so far, by their values. An entry nearly always belongs to the same group as the one
+/// before, which is then found without building or hashing any text.
+struct GroupIndex<'a> {
     grouping: &'a Grouping<'a>,
     groups: Vec<Group>,
     index: HashMap<Vec<Option<String>>, usize>,
-    /// The values, the minute, the local hour and the group of the last entry.
+    /// The values, minute, local hour and group of the previous entry.
     values: Vec<Option<String>>,
     minute: Option<i64>,
     hour: Option<(Date, i8)>,
     last: Option<usize>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> GroupIndex<'a> {
     fn new(grouping: &'a Grouping<'a>) -> Self {
         let (groups, index, minute, hour, last) = Default::default();
         Self {
@@ -222,11 +231,12 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The index of the group of `charge`, unless there are no keys.
-    fn of(&mut self, charge: &Charge<'_>) -> Option<usize> {
+    /// The index of the entry's group, which is made if it is new, or `None` if there are no keys.
+    fn of(&mut self, priced: &PricedEntry<'_>) -> Option<usize> {
         let Grouping { keys, window, prices, .. } = self.grouping;
-        let time = charge.entry.time.filter(|_| keys.iter().any(|key| key.pattern().is_some()));
-        // Every zone has begun its hours on the minute since 1972.
+        let time = priced.entry.time.filter(|_| keys.iter().any(|key| key.pattern().is_some()));
+        // The local time is looked up once for each minute, since every zone has begun its hours on
+        // a whole minute since 1972.
         let minute = time.map(|time| time.millis().div_euclid(60_000));
         let is_new_minute = std::mem::replace(&mut self.minute, minute) != minute;
         let local = time.filter(|_| is_new_minute).and_then(|time| window.local(time));
@@ -240,10 +250,11 @@ impl<'a> Rows<'a> {
                     date = local.map(|local| local.strftime(pattern).to_string());
                     date.as_deref()
                 }
-                None => self.grouping.name(key, charge),
+                None => self.grouping.name(key, priced),
             };
             if new != value.as_deref() {
-                (*value, self.last) = (new.map(str::to_owned), None);
+                *value = new.map(str::to_owned);
+                self.last = None;
             }
         }
         if self.last.is_none() && !keys.is_empty() {

@@ -11,7 +11,7 @@ use super::window::TimeWindow;
 use super::{Group, Key, RecordedCost, Report};
 use crate::{Summary, Turns, UsageSummary};
 
-/// The summary, with a field more for each flag that asks for one.
+/// The summary, with one more field for each flag that asks for one.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Json<'a> {

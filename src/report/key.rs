@@ -26,7 +26,8 @@ pub enum Key {
     Thread,
     /// A thread with its sub-agents.
     Run,
-    /// The turn. It brings the key `Thread` with it.
+    /// The turn. The key `Thread` is added before it, since a turn's id is unique only in its
+    /// thread.
     Turn,
     /// The task that the usage is charged to.
     Task,
@@ -36,7 +37,8 @@ pub enum Key {
     Hour,
     /// Who served the model.
     Provider,
-    /// The same groups as `Run`. As the only key it brings their start, project and model with it.
+    /// The same groups as `Run`. If it is the only key, each group also shows its start, project
+    /// and model.
     Session,
     /// The value of a [label](crate::Label). It parses from `label:KEY`.
     Label(LabelKey),
@@ -54,7 +56,7 @@ impl LabelKey {
     }
 }
 
-/// The text is no [`Key`].
+/// The text does not parse as a [`Key`].
 #[derive(Debug, thiserror::Error)]
 #[error("the possible values are {} and label:KEY", Key::ALL.iter().map(Key::name).collect::<Vec<_>>().join(", "))]
 #[non_exhaustive]
@@ -114,7 +116,7 @@ impl Key {
         }
     }
 
-    /// How its values are made from a time, if they are.
+    /// The `strftime` pattern of the key's values, if it is a key of time.
     pub(super) fn pattern(self) -> Option<&'static str> {
         match self {
             Self::Day => Some("%F"),
@@ -125,12 +127,14 @@ impl Key {
         }
     }
 
-    /// Whether groups under these `keys` would be known by nothing but an id.
-    pub(super) fn describes(keys: &[Self]) -> bool {
+    /// Whether `keys` make one group of each session, run or thread. An id alone tells a reader
+    /// little, so such groups also show their start, project and model.
+    pub(super) fn is_by_session(keys: &[Self]) -> bool {
         matches!(keys, [Self::Session | Self::Run | Self::Thread])
     }
 
-    /// The keys `asked` for, each once. A turn's id means something only beside its thread's.
+    /// The keys `asked` for, without repeats. `Thread` is added before `Turn`, since a turn's id is
+    /// unique only in its thread.
     pub(super) fn complete(asked: &[Self]) -> Vec<Self> {
         let mut keys = Vec::new();
         for &key in asked {

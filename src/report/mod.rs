@@ -13,8 +13,6 @@ mod csv;
 mod explain;
 pub(crate) mod export;
 #[cfg(feature = "report")]
-mod gaps;
-#[cfg(feature = "report")]
 mod group;
 #[cfg(feature = "report")]
 mod grouping;
@@ -22,6 +20,8 @@ mod grouping;
 mod json;
 #[cfg(feature = "report")]
 mod key;
+#[cfg(feature = "report")]
+mod losses;
 #[cfg(feature = "report")]
 mod only;
 #[cfg(feature = "report")]

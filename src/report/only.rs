@@ -18,16 +18,16 @@ pub struct Only {
     value: String,
 }
 
-/// Why a text is no [`Only`].
+/// Why a text does not parse as an [`Only`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum OnlyError {
-    /// It has no known key, or no value.
+    /// The text has no known key, or no value.
     #[error(
         "expected KEY=VALUE, where KEY is project, model, provider, runtime, session or thread"
     )]
     NotACondition,
-    /// It names a runtime that this release does not know.
+    /// The text names a runtime that this release does not know.
     #[error("the runtimes are {}", Runtime::ALL.iter().map(|runtime| runtime.name()).collect::<Vec<_>>().join(", "))]
     NoSuchRuntime,
 }
@@ -72,7 +72,8 @@ pub(super) fn admits(conditions: &[Only], runtime: Runtime) -> bool {
     named.peek().is_none() || named.any(|only| only.matches(runtime.name()))
 }
 
-/// Whether the conditions hold, or `None` if that depends on something that is unknown.
+/// Whether `entry` meets the conditions, or `None` if it does not state a value that one of them
+/// tests, such as its model.
 fn is_selected(
     all: &[Only],
     default_model: Option<&str>,
@@ -102,10 +103,11 @@ fn is_selected(
     verdict
 }
 
-/// Leaves out of `state` what the query's conditions do not select, and returns what a reader of
-/// the result must be told.
+/// Leaves out of `state` what the `conditions` do not select, and returns the caveats for the
+/// report.
 ///
-/// A gap that may belong to the selection stays: one in a thread with selected usage, or with none.
+/// A gap stays if it may belong to the selection, which is so in a thread that has selected usage
+/// or no usage at all.
 pub(super) fn apply(
     conditions: &[Only],
     default_model: Option<&str>,
@@ -117,18 +119,18 @@ pub(super) fn apply(
         return Ok(Vec::new());
     }
     #[derive(Default)]
-    struct Thread {
+    struct ThreadSelection {
         has_selected: bool,
         has_other: bool,
         others: BTreeSet<(Option<String>, Option<String>)>,
     }
-    let (mut threads, mut has_doubt) = (BTreeMap::<_, Thread>::new(), false);
+    let (mut threads, mut has_unstated) = (BTreeMap::<_, ThreadSelection>::new(), false);
     state.entries(|entry| {
         let id = entry.thread.unwrap_or_default().to_owned();
         let thread = threads.entry((entry.runtime, id)).or_default();
         let is_usage = matches!(entry.kind, EntryKind::Usage(Observation { counted: Some(_), .. }));
         let verdict = is_selected(conditions, default_model, projects, entry);
-        has_doubt |= is_usage && verdict.is_none();
+        has_unstated |= is_usage && verdict.is_none();
         match verdict {
             Some(true) => thread.has_selected = true,
             None if !is_usage => {}
@@ -142,7 +144,7 @@ pub(super) fn apply(
     if !threads.values().any(|thread| thread.has_selected) {
         caveats.push("Nothing matches --only. --by lists the values that there are.");
     }
-    if has_doubt {
+    if has_unstated {
         caveats
             .push("Usage that does not state what --only asks about is left out, and may match.");
     }

@@ -1,4 +1,4 @@
-//! Puts groups in order, and sums up those that do not make the top.
+//! Sorts groups, and adds up those that `--top` leaves out.
 
 use std::cmp::Reverse;
 
@@ -10,7 +10,8 @@ use super::prices::Estimate;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sort {
-    /// By their keys, with the unknown last. Sessions go by their start.
+    /// Groups are in the order of their keys, with unknown values last. Sessions are in the order
+    /// of their starts.
     #[default]
     Key,
     /// The most tokens first.
@@ -38,7 +39,7 @@ impl Sort {
         }
     }
 
-    /// Groups that tie stay in order of their keys.
+    /// Sorts `groups`. Those that tie stay in the order of their keys.
     pub(super) fn apply(self, keys: &[Key], groups: &mut [Group]) {
         groups.sort_by(|a, b| rank(keys, a).cmp(rank(keys, b)));
         let usd = |group: &Group| group.estimate.as_ref().and_then(Estimate::usd).unwrap_or(-1.0);
@@ -54,14 +55,15 @@ impl Sort {
 
 fn rank<'a>(keys: &'a [Key], group: &'a Group) -> impl Iterator<Item = impl Ord + 'a> {
     keys.iter().zip(&group.values).map(move |(key, value)| {
-        // Ids have no order of their own, and attempt 10 comes after attempt 9.
+        // Turns and sessions sort by time, since their ids have no useful order. Attempts sort by
+        // length first, so that 10 comes after 9.
         let time = group.first.filter(|_| *key == Key::Turn || keys == [Key::Session]);
         let digits = value.as_ref().filter(|_| *key == Key::Attempt).map(String::len);
         (value.is_none(), time, digits, value)
     })
 }
 
-/// The groups after the first few, as one.
+/// The groups that `--top` leaves out, added up as one.
 #[derive(Debug)]
 pub(super) struct Rest {
     pub count: usize,

@@ -1,4 +1,5 @@
-//! The first answer: recent days, the heaviest sessions and the rate limits, on one screen.
+//! What bare `truetally` shows on one screen: recent days, the heaviest sessions and the rate
+//! limits.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -20,15 +21,18 @@ pub struct Overview {
     days: Report,
     sessions: Report,
     runtimes: Report,
-    /// The fullest of those that have not been reset, or else the latest. Short windows come first.
+    /// The rate limits to show, each with the time of its reading. The fullest limits that are
+    /// still in force are chosen first, and then the latest. They are sorted with the shortest
+    /// window first.
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
     now: Timestamp,
 }
 
 impl Overview {
-    /// Has `options` keep what an overview needs.
+    /// Sets `options` to keep the projects and rate limits that an overview needs.
     pub fn prepare(options: &mut Options) {
-        (options.projects, options.remarks.rate_limits) = (true, true);
+        options.projects = true;
+        options.remarks.rate_limits = true;
     }
 
     /// The overview of `state` in the window and at the prices of `query`.
@@ -56,7 +60,7 @@ impl Overview {
         self.days.groups.is_empty()
     }
 
-    /// Writes it for people. Seven days take at most 23 lines.
+    /// Writes the overview for people. Seven days take at most 23 lines.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, total, .. } = &self.days;
         let mut text = format!("{}\n", summary_text::headline(summary));
@@ -67,7 +71,8 @@ impl Overview {
         let since = window.describe().unwrap_or("All time".into());
         let runtimes = runtimes.collect::<Vec<_>>().join(", ");
         let width = terminal.width.unwrap_or(usize::MAX);
-        // With many runtimes, the line takes the place of the blank one.
+        // If the runtimes do not fit beside the window, they take the place of the blank line, so
+        // that the height stays the same.
         text += &match format!("{since}: {runtimes}") {
             line if measure_text_width(&line) <= width => format!("{line}\n\n"),
             _ => format!("{since}:\n{runtimes}\n"),
@@ -128,15 +133,17 @@ fn until_reset(limit: &RateLimit, now: Timestamp) -> Option<i64> {
     Some(limit.resets_at?.millis().saturating_sub(now.as_millisecond()))
 }
 
-/// Whether a limit that was `read` then has not been reset.
+/// Whether `limit`, whose reading is from the time `read`, has not been reset since.
 fn is_in_force(limit: &RateLimit, read: Time, now: Timestamp) -> bool {
-    // A window that has passed since the reading has been reset, even if nothing says when.
+    // If a whole window has passed since the reading, the limit has been reset, even if the reading
+    // gives no time for that.
     let age = now.as_millisecond().saturating_sub(read.millis()).unsigned_abs();
     let is_recent = limit.window_minutes.is_none_or(|minutes| age / 60_000 < minutes);
     until_reset(limit, now).map_or(is_recent, |left| left > 0)
 }
 
-/// `5h` or `7d`, after the allowance's name if the runtime has several.
+/// The limit's window, such as `5h` or `7d`. The limit's name comes first if it differs from the
+/// runtime's.
 fn label(runtime: Runtime, limit: &RateLimit) -> String {
     let window = match limit.window_minutes {
         None => "rate".into(),

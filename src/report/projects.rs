@@ -15,7 +15,7 @@ pub struct Alias {
     place: String,
 }
 
-/// Why a text is no [`Alias`].
+/// The text does not parse as an [`Alias`].
 #[derive(Debug, thiserror::Error)]
 #[error("expected NAME=FOLDER or NAME=REMOTE")]
 #[non_exhaustive]
@@ -35,9 +35,10 @@ impl FromStr for Alias {
 /// The project of each run.
 #[derive(Debug, Default)]
 pub(super) struct Projects {
-    /// By the remote or folder that a capture states.
+    /// The name of each project, by the remote or folder that a capture states.
     names: BTreeMap<String, String>,
-    /// What the top thread of each run states, for the sub-agents that state nothing.
+    /// The remote or folder of each run's top thread, which its sub-agents inherit if they state
+    /// none.
     of_runs: BTreeMap<String, String>,
 }
 
@@ -57,6 +58,8 @@ impl Projects {
     }
 }
 
+/// The project's name for each `stated` remote or folder. `checkouts` are the pairs of folder and
+/// remote that some thread stated together.
 fn names(
     stated: &BTreeSet<&str>,
     checkouts: &BTreeSet<(Id, Id)>,
@@ -72,13 +75,15 @@ fn names(
     for (folder, remote) in &checkouts {
         by_folder.entry(folder).or_default().push(remote);
         folders.entry(remote).or_default().push(folder);
-        // A thread may have run in a folder within the checkout.
+        // A thread may have run in a subfolder. The nearest folder that is named like the remote is
+        // taken for the checkout's root.
         let is_root = |above: &&str| short_name(above).eq_ignore_ascii_case(short_name(remote));
         if let Some(root) = ancestors(folder).find(is_root) {
             by_folder.entry(root).or_default().push(remote);
         }
     }
-    // Where no thread had both, a checkout is taken to be named after its repository.
+    // If no thread stated both, a folder such as `~/code/api` is matched to the one remote whose
+    // name is `api`.
     let remote_of = |folder: &str| {
         let named = || by_name.get(&*short_name(folder).to_lowercase());
         let remotes = by_folder.get(folder).or_else(|| named().filter(|_| places.contains(folder)));
@@ -112,11 +117,13 @@ fn names(
 
 type Places<'a> = BTreeMap<&'a str, Vec<&'a str>>;
 
+/// The name that all of `names` are, unless they differ or there are none.
 fn unanimous<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     names.next().filter(|first| names.all(|name| name == *first))
 }
 
-/// What a runtime that hashes its folders calls `folder`.
+/// The name of `folder` in the captures of a runtime that records only its hash, as Gemini CLI
+/// does.
 fn hashed(folder: &str) -> Option<Id> {
     hashed_folder(&hex::encode(Sha256::digest(folder)))
 }

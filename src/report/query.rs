@@ -1,4 +1,4 @@
-//! A question about a state, and its answer.
+//! A question about a state: how to split, narrow and price its total.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -48,9 +48,11 @@ pub struct Query {
     pub model: Option<String>,
     /// The prices for an estimate.
     pub prices: Option<Arc<Prices>>,
-    /// By a capture's path, the task and attempt to show if its usage is charged to no task.
+    /// The task and attempt to show for usage that is charged to no task, by the path of its
+    /// capture.
     pub(crate) attempts_by_path: HashMap<String, TaskAttempt>,
-    /// Conditions on the usage. Of several with one key any may hold, and every key must.
+    /// Conditions on the usage. For each key among them, at least one condition with that key must
+    /// hold.
     pub only: Vec<Only>,
     /// The names of projects that cannot be inferred.
     pub aliases: Vec<Alias>,
@@ -58,22 +60,23 @@ pub struct Query {
     pub sort: Sort,
     /// How many groups to keep.
     pub top: Option<usize>,
-    /// The report is for [`write_text`](Report::write_text), so lost requests are always sized.
+    /// The report will be written by [`write_text`](Report::write_text), which needs an estimate of
+    /// lost requests even if nothing is grouped.
     pub is_for_people: bool,
     /// How many threads may share the grouping of a large state. By default, the caller does it all.
     pub jobs: usize,
 }
 
 impl Query {
-    /// Has `options` keep what this query needs from the captures.
+    /// Sets `options` to keep what this query needs from the captures, such as their projects.
     pub fn prepare(&self, options: &mut Options) {
         options.projects |= self.by.contains(&Key::Project)
-            || Key::describes(&Key::complete(&self.by))
+            || Key::is_by_session(&Key::complete(&self.by))
             || self.only.iter().any(|only| only.key == Key::Project);
         options.remarks.costs |= self.prices.is_some();
     }
 
-    /// Whether it leaves out some usage, by its time or otherwise.
+    /// Whether the query leaves out some usage, by its window or its conditions.
     pub fn is_narrow(&self) -> bool {
         self.window.is_limited() || !self.only.is_empty()
     }
@@ -96,7 +99,7 @@ impl Query {
         summary.limits.extend(caveats);
 
         self.sort.apply(&keys, &mut groups);
-        let described = groups.iter().filter(|_| Key::describes(&keys));
+        let described = groups.iter().filter(|_| Key::is_by_session(&keys));
         let ids = described.filter_map(|group| group.values[0].clone()).collect();
         let rest = self.top.and_then(|top| Rest::split_off(&mut groups, top));
         Ok(Report {

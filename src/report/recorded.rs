@@ -7,23 +7,27 @@ use serde::Serialize;
 use crate::model::{Id, Remark};
 use crate::{Entry, Runtime, State};
 
-/// A runtime's own figure for part of the usage. It too is worked out from list prices.
+/// A runtime's own price for part of the usage. Like an estimate, it comes from list prices and is
+/// no bill.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct RecordedCost {
     /// The sum in US dollars.
     pub usd: f64,
-    /// The tokens that it is for.
+    /// The tokens that the sum pays for.
     pub tokens: u64,
 }
 
 /// Adds up the recorded prices of the usage that is counted, each once.
 #[derive(Default)]
-pub(super) struct Recorder {
+pub(super) struct RecordedCosts {
+    /// The recorded price of each request, by its id.
     requests: HashMap<Id, f64>,
-    /// By a session's id and its tokens at the time.
+    /// The recorded price of each session, by its id and by its total of tokens when the price was
+    /// recorded.
     sessions: HashMap<(Runtime, Id, u64), f64>,
-    /// The tokens of each run that have no price of their own, and their row if they share one.
+    /// For each run, the tokens that have no price of their own, and their row if they are all in
+    /// one.
     runs: HashMap<(Runtime, Id), (u64, Option<usize>)>,
     total: Sum,
     rows: HashMap<usize, Sum>,
@@ -31,7 +35,8 @@ pub(super) struct Recorder {
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
-    /// Billionths of a dollar, which add up alike in any order.
+    /// The sum in billionths of a dollar. Unlike floats, whole numbers give the same sum in any
+    /// order.
     nanodollars: u128,
     tokens: u64,
 }
@@ -43,28 +48,31 @@ impl Sum {
     }
 }
 
-impl Recorder {
+impl RecordedCosts {
     pub fn new(state: &State) -> Self {
-        let mut recorder = Self::default();
+        let mut costs = Self::default();
         for (thread, _, remark) in &state.remarks.all {
             match remark {
-                Remark::Cost(id, usd) => recorder.requests.insert(id.clone(), *usd),
+                Remark::Cost(id, usd) => costs.requests.insert(id.clone(), *usd),
                 Remark::SessionCost(tokens, usd) => {
-                    recorder.sessions.insert((thread.runtime, thread.id.clone(), *tokens), *usd)
+                    costs.sessions.insert((thread.runtime, thread.id.clone(), *tokens), *usd)
                 }
                 _ => None,
             };
         }
-        recorder
+        costs
     }
 
-    /// Takes in the usage `id`, which is in `row` if the total is split.
+    /// Adds the usage with this `id`, which is in `row` if the total is split.
     pub fn add(&mut self, entry: &Entry<'_>, id: &str, tokens: u64, row: Option<usize>) {
         if let Some(&usd) = self.requests.get(id) {
             self.count(usd, tokens, row);
         } else if let Some(run) = entry.run.filter(|_| !self.sessions.is_empty()) {
             let (sum, shared) = self.runs.entry((entry.runtime, run.into())).or_insert((0, row));
-            (*sum, *shared) = (*sum + tokens, row.filter(|_| *shared == row));
+            *sum += tokens;
+            if *shared != row {
+                *shared = None;
+            }
         }
     }
 
@@ -82,8 +90,8 @@ impl Recorder {
 
     /// Returns the total, and gives `each_row` the share of every row that has one.
     ///
-    /// A session's price counts only if it is for just the tokens that were counted. That of a fork
-    /// includes its parent's, and a window may hold half a session.
+    /// A session's price counts only if it is for exactly the tokens that were counted. A fork's
+    /// price includes its parent's tokens, and a time window may hold only half a session.
     pub fn finish(mut self, mut each_row: impl FnMut(usize, RecordedCost)) -> Option<RecordedCost> {
         for ((runtime, run), (tokens, row)) in std::mem::take(&mut self.runs) {
             if let Some(&usd) = self.sessions.get(&(runtime, run, tokens)) {
@@ -91,7 +99,9 @@ impl Recorder {
             }
         }
         for (row, sum) in self.rows {
-            sum.cost().into_iter().for_each(|cost| each_row(row, cost));
+            if let Some(cost) = sum.cost() {
+                each_row(row, cost);
+            }
         }
         self.total.cost()
     }

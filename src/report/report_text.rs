@@ -11,7 +11,9 @@ impl Report {
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, groups, total, .. } = self;
         writeln!(out, "{}", summary_text::headline(summary))?;
-        window.describe().iter().try_for_each(|window| writeln!(out, "{window}"))?;
+        if let Some(window) = window.describe() {
+            writeln!(out, "{window}")?;
+        }
         writeln!(out)?;
         if groups.is_empty() {
             summary_text::breakdown(out, summary, total.tally.tokens_at_least())?;
@@ -28,7 +30,8 @@ impl Report {
             writeln!(out)?;
         }
         summary_text::details(out, summary, &total.losses, !groups.is_empty())?;
-        // Below a table, what holds for every report of these runtimes gets one line.
+        // Below a table, the limits that apply to every report of these runtimes are reduced to one
+        // line.
         let general = summary.limits.len() - self.caveats;
         if groups.is_empty() || general < 2 {
             return summary_text::limits(out, &summary.limits);

@@ -10,7 +10,7 @@ use super::text::{at_least, dollars, name, number};
 use super::{RecordedCost, Report};
 use crate::{Coverage, Tally, Tokens};
 
-/// One line below the headings.
+/// The figures of one line of the table: a group, the groups that `--top` left out, or the total.
 struct Row<'a> {
     tally: &'a Tally,
     estimate: Option<&'a Estimate>,
@@ -20,23 +20,23 @@ struct Row<'a> {
 impl<'a> From<&'a Group> for Row<'a> {
     fn from(group: &'a Group) -> Self {
         let Group { tally, estimate, .. } = group;
-        Self { tally, estimate: estimate.as_ref(), is_marked: group.is_in_doubt() }
+        Self { tally, estimate: estimate.as_ref(), is_marked: group.is_marked_partial() }
     }
 }
 
-/// The table, and whether some row has a star.
+/// The table of `report`, and whether some row has a star for missing usage.
 pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
     let Report { summary, keys, total, rest, window, .. } = report;
     let mut groups: Vec<_> = report.groups.iter().collect();
-    let describes = Key::describes(keys);
-    if describes && report.is_in_key_order {
+    let is_by_session = Key::is_by_session(keys);
+    if is_by_session && report.is_in_key_order {
         groups.sort_by_key(|group| (group.values[0].is_none(), group.first));
     }
     let mut rows: Vec<Row<'_>> = groups.iter().map(|&group| group.into()).collect();
     rows.extend(rest.as_ref().map(|rest| Row::from(&rest.sum)));
-    // A summary may have a gap that no entry stands for.
+    // A summary may have a gap that is in no entry. The total is then marked, although no group is.
     let is_unplaced = summary.usage.coverage == Coverage::Partial && total.tally.gaps() == 0;
-    rows.push(Row { is_marked: total.is_in_doubt() || is_unplaced, ..total.into() });
+    rows.push(Row { is_marked: total.is_marked_partial() || is_unplaced, ..total.into() });
 
     let named = |role, heading, is_first: bool, cell: &dyn Fn(&Group) -> Option<String>| {
         let cells = groups.iter().map(|group| cell(group).unwrap_or("(unknown)".into()));
@@ -46,7 +46,7 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
     };
     let mut columns = Vec::new();
     for (index, key) in keys.iter().enumerate() {
-        let is_short = describes && (*key == Key::Session || terminal.width.is_some());
+        let is_short = is_by_session && (*key == Key::Session || terminal.width.is_some());
         let role = if is_short { ColumnRole::Label } else { ColumnRole::Name };
         columns.push(named(role, key.name(), index == 0, &|group| {
             let value = group.values[index].as_deref()?;
@@ -56,8 +56,9 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
     let column = |role, heading, cell: &dyn Fn(&Row<'_>) -> String| {
         Column::new(role, heading, rows.iter().map(cell))
     };
-    if describes {
-        // A session may have started before the window did.
+    if is_by_session {
+        // A session may have started before the window did, so within a window the heading is not
+        // "started".
         let first = if window.is_limited() { "from" } else { "started" };
         columns.extend([
             named(ColumnRole::Label, first, false, &|group| window.format(group.first?, "%F")),
@@ -70,7 +71,7 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
             }),
         ]);
     }
-    if !describes {
+    if !is_by_session {
         columns.push(column(ColumnRole::Detail, "reqs", &|row| {
             row.tally.requests().map_or("-".into(), number)
         }));
@@ -102,7 +103,8 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
         };
         columns.push(Column::new(ColumnRole::Detail, "recorded", costs.zip(&rows).map(cell)));
     }
-    // The rest is no row to compare the others with.
+    // The row of the groups that `--top` left out gets no bar, since it is a sum and would dwarf
+    // the others.
     let weights = groups.iter().map(|group| group.tally.tokens().total_tokens.unwrap_or(0));
     let weights = weights.chain(rest.iter().map(|_| 0)).collect();
     (BarTable { columns, weights }, rows.iter().any(|row| row.is_marked))

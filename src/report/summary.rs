@@ -8,7 +8,8 @@ use crate::model::{Binding, Error, Tokens};
 use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
 use crate::runtimes::{Format, Limit, Runtime, SourceRole};
 
-/// A summary stays small however many files were read.
+/// The most captures and skipped files that a summary lists, so that it stays small however many
+/// were read.
 const MAX_LISTED: usize = 50;
 
 /// What `truetally sum --json` prints. `docs/summary.md` describes every field.
@@ -30,7 +31,7 @@ pub struct Summary {
     pub requests: Option<u64>,
     /// How the turns ended.
     pub turns: Turns,
-    /// Repeated observations, which counted once.
+    /// How many observations were repeats, and so were not counted again.
     pub duplicates: u64,
     /// A counter may have started before the captures did, so the total may be too high.
     pub may_include_earlier_usage: bool,
@@ -46,7 +47,7 @@ pub struct Summary {
     pub more_skipped: u64,
     /// Events of types that this release does not know.
     pub unknown_events: UnknownTypes,
-    /// Lines that cannot matter were not validated.
+    /// Some capture was read with `--skim`, so its lines that cannot hold usage were not validated.
     pub skimmed: bool,
     /// What these sources cannot show at all.
     pub limits: Vec<&'static str>,
@@ -76,17 +77,17 @@ impl From<&Tally> for UsageSummary {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SourceSummary {
-    /// Its name.
+    /// The capture's path, or the name that it was given.
     pub path: String,
-    /// Its format, if any event was recognised.
+    /// The capture's format, if any event was recognised.
     pub format: Option<Format>,
-    /// The release that it names, or else the one that was declared.
+    /// The release that the capture names, or else the one that was declared.
     pub runtime_version: Option<String>,
-    /// Lines that were events.
+    /// How many lines were events.
     pub events: u64,
-    /// Lines that were something else, such as stderr.
+    /// How many lines were something else, such as stderr.
     pub noise: u64,
-    /// Lines over the size bound.
+    /// How many lines were over the size bound.
     pub oversized: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::gaps::Losses;
+use super::losses::Losses;
 use super::text::{at_least, count, location, number, plain};
 use crate::{Coverage, Summary, Tokens};
 
@@ -30,8 +30,8 @@ pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     limits(out, &summary.limits)
 }
 
-/// Everything that follows the figures: the turns, the sources and what is missing. If it
-/// `is_brief`, the gaps that nothing can close get only their one line.
+/// Writes what follows the figures: the turns, the sources and what is missing. If `is_brief` is
+/// set, lost requests get only their one line, and are not listed again as gaps.
 pub(super) fn details(
     out: &mut dyn Write,
     summary: &Summary,
@@ -40,9 +40,14 @@ pub(super) fn details(
 ) -> io::Result<()> {
     writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
     let lost = losses.describe(summary.usage.tokens.total_tokens.unwrap_or(0));
-    lost.iter().try_for_each(|lost| writeln!(out, "{lost}"))?;
-    let mut issues =
-        summary.issues.iter().filter(|issue| !(is_brief && losses.cover(issue))).peekable();
+    if let Some(lost) = lost {
+        writeln!(out, "{lost}")?;
+    }
+    let mut issues = summary
+        .issues
+        .iter()
+        .filter(|issue| !(is_brief && losses.include_all_of(issue)))
+        .peekable();
     if issues.peek().is_some() {
         writeln!(out, "\nMissing")?;
     }
@@ -65,7 +70,8 @@ pub(super) fn limits(out: &mut dyn Write, limits: &[&str]) -> io::Result<()> {
     limits.iter().try_for_each(|limit| writeln!(out, "  {limit}"))
 }
 
-/// The parts of the total, if there is one. Where one is unknown, `least` may bound it.
+/// Writes the parts of the total, if there is a total. An unknown part is shown as "at least" its
+/// value in `least`.
 pub(super) fn breakdown(out: &mut dyn Write, summary: &Summary, least: Tokens) -> io::Result<()> {
     let tokens = summary.usage.tokens;
     if tokens.total_tokens.is_none() {

@@ -6,7 +6,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Terminal {
-    /// The columns to fit, or `None` if nothing need be cut.
+    /// The width in columns, or `None` if nothing need be cut.
     pub width: Option<usize>,
     /// Whether to write colour codes.
     pub colour: bool,

@@ -13,7 +13,7 @@ pub fn is_unsafe(letter: char) -> bool {
         || matches!(letter, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with everything that a terminal would act on spelled out.
+/// `text` with an escape such as `\u{1b}` for every character that a terminal would act on.
 pub fn plain(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for letter in text.chars() {
@@ -43,7 +43,7 @@ pub fn number(count: u64) -> String {
     text
 }
 
-/// `$1,234.50`. A small sum gets more decimals, so that it does not look free.
+/// An amount such as `$1,234.50`. A small one gets more decimals, so that it does not look free.
 pub fn dollars(usd: f64) -> String {
     let cents = (usd * 100.0).round() as u64;
     match usd {
@@ -73,13 +73,13 @@ pub(super) fn percent(part: u64, whole: u64) -> String {
     }
 }
 
-/// A count, or else the least that it can be after `mark`.
+/// The `exact` count, or else `mark` and the `least` that it can be, as in `≥1,200`.
 pub(super) fn at_least(exact: Option<u64>, least: Option<u64>, mark: &str) -> String {
     let least = || least.filter(|&least| least > 0).map(|least| format!("{mark}{}", number(least)));
     exact.map(number).or_else(least).unwrap_or("unknown".into())
 }
 
-/// `45 min`, `3 h` or `12 days`.
+/// A length of time, such as `45 min`, `3 h` or `12 days`.
 pub(super) fn duration(millis: i64) -> String {
     match millis.unsigned_abs() / 60_000 {
         0 => "under a minute".into(),
@@ -89,12 +89,12 @@ pub(super) fn duration(millis: i64) -> String {
     }
 }
 
-/// `1 turn` or `3,400 turns`.
+/// A count with its noun, such as `1 turn` or `3,400 turns`.
 pub fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// `run.jsonl:9`, or the path alone.
+/// A place such as `run.jsonl:9`, or the path alone if there is no line.
 pub fn location(path: &str, line: Option<u64>) -> String {
     line.map_or_else(|| plain(path), |line| format!("{}:{line}", plain(path)))
 }
@@ -104,7 +104,7 @@ pub fn location(path: &str, line: Option<u64>) -> String {
 /// The checksum of a saved state covers these bytes, so the escaping must never change.
 pub fn json_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
-    // JSON lets some characters through that a terminal would act on.
+    // serde_json leaves some characters unescaped that a terminal would act on, such as U+202E.
     for piece in json.split_inclusive(is_unsafe) {
         match piece.chars().next_back().filter(|&last| is_unsafe(last)) {
             Some(last) => write!(

@@ -1,28 +1,30 @@
-//! What the usage of each turn of the current thread has shown. A thread's usage is listed before
-//! its turns and gaps.
+//! Remembers the model and the first usage of each turn of the current thread. That works because a
+//! thread's usage is listed before its turns and gaps.
 
 use hashbrown::HashMap;
 
 use crate::{Entry, Time};
 
-/// The time and the group of a turn's first usage. That is where the turn counts.
-pub(super) type Start = (Option<Time>, usize);
+/// The time and the group of a turn's first usage. A turn whose usage spans two groups, such as two
+/// days, is counted in that first one.
+pub(super) type TurnStart = (Option<Time>, usize);
 
 #[derive(Default)]
 pub(super) struct SeenTurns {
     thread: Option<String>,
     numbers: HashMap<String, usize>,
     turns: Vec<SeenTurn>,
-    /// An entry is nearly always in the turn of the last one.
+    /// The index of the previous entry's turn, which is nearly always that of the next entry too.
     last: usize,
 }
 
 #[derive(Default)]
 pub(super) struct SeenTurn {
     id: String,
-    /// A gap often names no model, yet it must make partial the one that its turn was using.
+    /// The model of the turn's first usage. A gap often names no model, and is then charged to this
+    /// one.
     pub model: Option<String>,
-    pub start: Option<Start>,
+    pub start: Option<TurnStart>,
 }
 
 impl SeenTurns {
@@ -31,7 +33,8 @@ impl SeenTurns {
             self.thread = entry.thread.map(str::to_owned);
             self.numbers.clear();
             self.turns.clear();
-            // Clearing takes as long as the table is large.
+            // Clearing a map takes time in proportion to its capacity, so one long thread must not
+            // leave it large.
             self.numbers.shrink_to(64);
         }
         let id = entry.turn?;

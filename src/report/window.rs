@@ -15,12 +15,12 @@ use crate::{Filter, State, Summary, Time};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WindowError {
-    /// The text is no [`When`].
+    /// The text does not parse as a [`When`].
     #[error(
         "expected a date (2026-09-01, 2026-09, today, monday), a time (2026-09-01T14:30) or an age (7d, 12h, 2w)"
     )]
     NotATime,
-    /// The text is no time zone.
+    /// The text is neither a known time zone nor an offset.
     #[error("expected a zone that this system knows (Europe/Paris, UTC) or an offset (+05:30)")]
     NotAZone,
     /// The start is outside the calendar.
@@ -48,7 +48,7 @@ pub enum When {
     Ago(Box<Span>),
     /// The whole day this many days before today.
     DaysAgo(u16),
-    /// The latest such day, which may be today.
+    /// The latest day that is this weekday, which may be today.
     Weekday(Weekday),
     /// The whole month of this date.
     Month(Date),
@@ -72,13 +72,14 @@ impl FromStr for When {
             (_, Ok(first)) if text.len() == "2026-09".len() => return Ok(Self::Month(first)),
             _ => {}
         }
-        // The parser of dates would accept a time too, and drop it.
+        // jiff's parser of dates would accept `2026-09-01T14:30` and drop the time, so text with a
+        // time never reaches it.
         let absolute = if text.contains([':', 'T', 't', ' ']) {
             text.parse().map(Self::Instant).or_else(|_| text.parse().map(Self::Local))
         } else {
             text.parse().map(Self::Day)
         };
-        // The parser of spans would take a time of day for that many hours.
+        // jiff's parser of spans would take `14:30:00` for fourteen and a half hours.
         let age = || text.parse::<Span>().ok().filter(|_| !text.contains(':'));
         absolute.ok().or_else(|| Some(Self::Ago(age()?.abs().into()))).ok_or(WindowError::NotATime)
     }
@@ -125,7 +126,8 @@ pub fn parse_zone(text: &str) -> Result<TimeZone, WindowError> {
 pub struct TimeWindow {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
-    /// If it is not set, it is the system's, which takes a walk over all zones to find.
+    /// The zone of days. If it is unset, the system's is looked up on first use, which may scan
+    /// every zone file.
     #[serde(skip)]
     zone: OnceLock<TimeZone>,
 }
@@ -144,7 +146,7 @@ impl TimeWindow {
         zone: TimeZone,
         now: Timestamp,
     ) -> Result<Self, WindowError> {
-        // Captures are dated in milliseconds.
+        // `now` is rounded down to a millisecond, which is the precision of captures.
         let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
         let since =
             since.map(|since| since.start(&zone, now)).transpose().map_err(WindowError::Since)?;
@@ -171,14 +173,12 @@ impl TimeWindow {
 
     /// The filter to read captures with, so that a state reports on this window alone.
     pub fn filter(&self) -> Filter {
-        // Zero is no `Time`, and no capture is older than that.
+        // A `Time` is at least 1, so an earlier end is raised to that. No capture is older.
         let time = |end: Option<Timestamp>| Time::from_millis(end?.as_millisecond().max(1));
-        let mut filter = Filter::default();
-        (filter.since, filter.until) = (time(self.since), time(self.until));
-        filter
+        Filter { since: time(self.since), until: time(self.until), ..Filter::default() }
     }
 
-    /// Adds to `summary` what only the window can tell.
+    /// Adds the window's caveats to `summary`, and gives an idle window a total of zero.
     pub(super) fn amend(&self, summary: &mut Summary, state: &State, has_untimed_usage: bool) {
         if !self.is_limited() {
             return;
@@ -215,7 +215,7 @@ impl TimeWindow {
         Some(self.local(time)?.strftime(pattern).to_string())
     }
 
-    /// What the clocks of its zone show at `time`.
+    /// The local date and time at `time`, in the window's zone.
     pub(super) fn local(&self, time: Time) -> Option<jiff::civil::DateTime> {
         Some(self.zone().to_datetime(Timestamp::from_millisecond(time.millis()).ok()?))
     }

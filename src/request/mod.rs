@@ -115,8 +115,8 @@ impl Request {
         }
     }
 
-    /// A reader that uses `cache`. It has threads of its own, because those of the process's shared
-    /// pool would be missing after a fork, as in Python's `multiprocessing`.
+    /// A reader that uses `cache`. The reader has threads of its own, because those of the
+    /// process's shared pool would be missing after a fork, as in Python's `multiprocessing`.
     pub fn reader(&self, cache: Option<Cache>) -> Result<Reader, RequestError> {
         let reader = Reader::new(self.options.clone()).with_cache(cache);
         reader.with_threads(self.jobs).map_err(RequestError::Threads)

@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
     #[command(flatten)]
-    live: Live,
+    live: LiveFlags,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -66,7 +66,7 @@ pub struct Args {
 /// The flags that `follow` and `run` share.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").multiple(true))]
-pub struct Live {
+pub struct LiveFlags {
     /// Stop once the total passes N tokens
     #[arg(long, value_name = "N", group = "limit")]
     max_tokens: Option<u64>,
@@ -84,7 +84,7 @@ pub struct Live {
     otlp: Option<Option<Collector>>,
 }
 
-impl Live {
+impl LiveFlags {
     pub fn options(&self) -> Result<LiveOptions> {
         let ledger = self.ledger.clone().map(|path| path.map_or_else(ledger::default_path, Ok));
         Ok(LiveOptions {
@@ -229,7 +229,8 @@ fn print_summary(args: &Args, request: &Request, mut finished: Finished) -> Resu
     })
 }
 
-/// A service's stdin is the null device, and it too means the local folders.
+/// Whether stdin is a pipe or a file. The stdin of a service is the null device, which means the
+/// user's own folders just as a terminal does.
 #[cfg(unix)]
 fn stdin_is_piped() -> bool {
     use nix::sys::stat::{SFlag, fstat};

@@ -1,4 +1,4 @@
-//! The view on a terminal, which redraws in place.
+//! The live view of `follow` on a terminal, which redraws in place.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Write};
@@ -10,39 +10,43 @@ use crate::follow::{Budget, Follower};
 use crate::report::text::{count, location, name, number};
 use crate::{Error, Issue, Tally};
 
-/// Drawing passes over every thread, so a burst of changes is drawn only this often.
-const FRAME: Duration = Duration::from_millis(100);
+/// The least time between two frames. Drawing visits every thread, so a burst of changes is drawn
+/// once.
+const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 /// The time that one bar of the sparkline stands for.
-const BAR: Duration = Duration::from_secs(5);
+const BAR_TIME: Duration = Duration::from_secs(5);
 const BARS_PER_MINUTE: usize = 12;
 const MAX_BARS: usize = 60;
 /// How long a thread stays listed after its last change.
-const ACTIVE: Duration = Duration::from_secs(300);
+const ACTIVE_TIME: Duration = Duration::from_secs(300);
 const MAX_THREADS: usize = 8;
 
+/// Draws the view, and erases it when dropped.
 pub struct Screen {
     started: Instant,
     drawn_at: Option<Instant>,
+    /// Input has arrived since the view last took its figures from the follower.
     is_stale: bool,
     /// The lines that are on the terminal.
     lines: Vec<String>,
-    model: Model,
+    view: View,
 }
 
+/// The figures that the screen shows.
 #[derive(Default)]
-struct Model {
+struct View {
     tally: Tally,
-    /// The tokens of each bar, the present one last.
+    /// The tokens of each bar of the sparkline, with the current bar last.
     bars: VecDeque<u64>,
-    /// How many bars have begun.
+    /// How many bars have begun since the start, including those that have scrolled away.
     bars_begun: u64,
-    /// The total of every thread, and when it last changed while we watched.
+    /// The total of every thread, and when that total last changed after the first frame.
     seen: HashMap<String, (Option<u64>, Option<Instant>)>,
-    active: Vec<Row>,
+    active: Vec<ThreadRow>,
     issues: Vec<Issue>,
 }
 
-struct Row {
+struct ThreadRow {
     thread: String,
     tokens: Option<u64>,
     is_running: bool,
@@ -51,40 +55,41 @@ struct Row {
 
 impl Screen {
     pub fn new() -> Self {
-        let (started, model) = (Instant::now(), Model::default());
-        Self { started, drawn_at: None, is_stale: true, lines: Vec::new(), model }
+        let (started, view) = (Instant::now(), View::default());
+        Self { started, drawn_at: None, is_stale: true, lines: Vec::new(), view }
     }
 
-    /// How long the next update may wait. The rate moves, and the terminal may be resized.
+    /// How long the next update may wait. Even with no input, the rate falls and the terminal may
+    /// be resized.
     pub fn timeout(&self) -> Duration {
-        if self.is_stale { FRAME } else { Duration::from_secs(1) }
+        if self.is_stale { FRAME_INTERVAL } else { Duration::from_secs(1) }
     }
 
     pub fn update(&mut self, follower: &mut Follower, budget: &Budget) -> io::Result<()> {
         self.is_stale |= self.drawn_at.is_some_and(|drawn| follower.idle() <= drawn.elapsed());
-        if self.drawn_at.is_some_and(|drawn| drawn.elapsed() < FRAME) {
+        if self.drawn_at.is_some_and(|drawn| drawn.elapsed() < FRAME_INTERVAL) {
             return Ok(());
         }
-        self.model.advance(self.started.elapsed().as_secs() / BAR.as_secs() + 1);
+        self.view.advance(self.started.elapsed().as_secs() / BAR_TIME.as_secs() + 1);
         if std::mem::take(&mut self.is_stale) {
-            self.model.refresh(follower, self.drawn_at.is_none()).map_err(io::Error::other)?;
+            self.view.refresh(follower, self.drawn_at.is_none()).map_err(io::Error::other)?;
         }
         self.drawn_at = Some(Instant::now());
         let (height, width) = Term::stdout().size();
-        let mut lines = self.model.render(budget, width.into());
-        // What scrolls off the top could not be erased.
+        let mut lines = self.view.render(budget, width.into());
+        // A line that scrolled off the top of the terminal could not be erased, so none may.
         lines.truncate(usize::from(height).saturating_sub(1).max(1));
         if lines == self.lines { Ok(()) } else { self.draw(lines) }
     }
 
-    /// Takes the view away, so that something else can be written. The next update brings it back.
+    /// Erases the view, so that a notice can be written. The next update draws it again.
     pub fn clear(&mut self) {
-        // Whatever is written next reports a terminal that has gone.
+        // If the terminal is gone, the next write reports that.
         let _ = self.draw(Vec::new());
     }
 
     fn draw(&mut self, lines: Vec<String>) -> io::Result<()> {
-        // A terminal that was narrowed has wrapped the old lines.
+        // If the terminal was narrowed, each old line may now take several rows.
         let width = usize::from(Term::stdout().size().1).max(1);
         let rows = |line: &String| measure_text_width(line).div_ceil(width).max(1);
         let mut frame = match self.lines.iter().map(rows).sum::<usize>() {
@@ -105,15 +110,17 @@ impl Drop for Screen {
     }
 }
 
-impl Model {
+impl View {
+    /// Adds empty bars up to number `bars_begun`, and drops the threads that have gone quiet.
     fn advance(&mut self, bars_begun: u64) {
         self.bars.extend((self.bars_begun..bars_begun).take(MAX_BARS).map(|_| 0));
         self.bars.drain(..self.bars.len().saturating_sub(MAX_BARS));
         self.bars_begun = bars_begun;
-        self.active.retain(Row::is_active);
+        self.active.retain(ThreadRow::is_active);
     }
 
-    /// What the first look finds was spent earlier, so it is no part of the rate.
+    /// Takes the current figures from `follower`. Usage in the first frame was spent before
+    /// following began, so it is left out of the rate.
     fn refresh(&mut self, follower: &mut Follower, is_first: bool) -> Result<(), Error> {
         let total = |tally: &Tally| tally.tokens().total_tokens;
         let mut unreported: HashSet<_> = follower.running().map(str::to_owned).collect();
@@ -132,10 +139,12 @@ impl Model {
                 self.seen.insert(thread.to_owned(), (tokens, changed));
             }
             let is_running = unreported.remove(thread) || tally.turns().unfinished > 0;
-            let row = Row { thread: thread.to_owned(), tokens, is_running, changed };
-            self.active.extend(Some(row).filter(Row::is_active));
+            let row = ThreadRow { thread: thread.to_owned(), tokens, is_running, changed };
+            if row.is_active() {
+                self.active.push(row);
+            }
         }
-        let row = |thread| Row { thread, tokens: None, is_running: true, changed: None };
+        let row = |thread| ThreadRow { thread, tokens: None, is_running: true, changed: None };
         self.active.extend(unreported.into_iter().map(row));
         self.active.sort_by(|a, b| {
             (b.is_running, b.changed, &b.thread).cmp(&(a.is_running, a.changed, &a.thread))
@@ -189,11 +198,11 @@ impl Model {
 
     fn threads(&self, width: usize) -> Vec<String> {
         let shown = &self.active[..self.active.len().min(MAX_THREADS)];
-        let tokens = |row: &Row| row.tokens.map_or("-".to_owned(), number);
+        let tokens = |row: &ThreadRow| row.tokens.map_or("-".to_owned(), number);
         let digits = shown.iter().map(|row| tokens(row).len()).max().unwrap_or(0);
-        let line = |row: &Row| {
+        let line = |row: &ThreadRow| {
             let state = if row.is_running { style("running").green() } else { style("idle   ") };
-            // Time-ordered ids differ at their ends.
+            // The end of an id is kept, because time-ordered ids such as UUIDv7 share their starts.
             let thread = keep_end(&name(&row.thread), width.saturating_sub(digits + 11));
             format!("{state}  {:>digits$}  {thread}", tokens(row))
         };
@@ -203,9 +212,9 @@ impl Model {
     }
 }
 
-impl Row {
+impl ThreadRow {
     fn is_active(&self) -> bool {
-        self.is_running || self.changed.is_some_and(|changed| changed.elapsed() < ACTIVE)
+        self.is_running || self.changed.is_some_and(|changed| changed.elapsed() < ACTIVE_TIME)
     }
 }
 
@@ -234,13 +243,13 @@ mod tests {
 {"type":"turn.sta"#;
         capture.feed(stream).unwrap();
         let mut state = capture.finish().unwrap();
-        let row = |thread: &str, tokens, is_running| Row {
+        let row = |thread: &str, tokens, is_running| ThreadRow {
             thread: thread.into(),
             tokens,
             is_running,
             changed: None,
         };
-        let model = Model {
+        let view = View {
             tally: state.tally().unwrap().clone(),
             issues: state.issues().unwrap(),
             bars: [100, 0, 12_000, 245].into(),
@@ -248,9 +257,9 @@ mod tests {
                 row("01a2adc5-b90e-7920-a068-d4f30f8023d5", Some(12_345), true),
                 row("ses_\x07", None, false),
             ],
-            ..Model::default()
+            ..View::default()
         };
-        console::strip_ansi_codes(&model.render(&Budget::default(), width).join("\n")).into_owned()
+        console::strip_ansi_codes(&view.render(&Budget::default(), width).join("\n")).into_owned()
     }
 
     #[test]

@@ -31,7 +31,8 @@ impl Stop {
     }
 }
 
-/// SIGINT and SIGTERM, or Ctrl-C on Windows, which are kept from the moment that they are caught.
+/// Catches SIGINT and SIGTERM, or Ctrl-C on Windows. A signal that arrives while the follower is
+/// still starting waits here until `forward_to` is called.
 pub struct Signals(
     #[cfg(unix)] signal_hook::iterator::Signals,
     #[cfg(unix)] Arc<std::sync::atomic::AtomicBool>,
@@ -45,12 +46,12 @@ impl Signals {
         use signal_hook::flag;
 
         // A second signal ends the process at once, even if it is stuck on a full pipe.
-        let was_told = Arc::default();
+        let was_signalled = Arc::default();
         for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, Arc::clone(&was_told))?;
+            flag::register_conditional_default(signal, Arc::clone(&was_signalled))?;
         }
         let signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
-        Ok(Self(signals, was_told))
+        Ok(Self(signals, was_signalled))
     }
 
     pub fn forward_to(self, stop: Stop) {
@@ -61,15 +62,17 @@ impl Signals {
         use nix::errno::Errno;
         use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-        let (Self(mut signals, was_told), by_signal) = (self, stop.clone());
+        let (Self(mut signals, was_signalled), by_signal) = (self, stop.clone());
         thread::spawn(move || {
             signals.forever().next();
             by_signal.request(Reason::Signal);
-            // `timeout` and some shells deliver one signal twice.
+            // `timeout` and some shells deliver one signal twice, so a repeat within a second is
+            // ignored.
             thread::sleep(std::time::Duration::from_secs(1));
-            was_told.store(true, Ordering::SeqCst);
+            was_signalled.store(true, Ordering::SeqCst);
         });
-        // Without this, a closed pipe would only be noticed at the next change.
+        // This thread notices at once when a reader such as `head` exits. A write would notice only
+        // at the next change.
         thread::spawn(move || {
             let stdout = io::stdout();
             let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];

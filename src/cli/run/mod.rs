@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 pub use self::supervise::run;
 use super::args::{Bindings, EventSize};
-use super::follow::Live;
+use super::follow::LiveFlags;
 use crate::follow::SharedBudget;
 
 /// Run an agent, pass its output through, and add up what this run spent
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME=TOKENS", requires = "ledger", group = "limit")]
     budget: Option<SharedBudget>,
     #[command(flatten)]
-    live: Live,
+    live: LiveFlags,
     #[command(flatten)]
     event_size: EventSize,
     /// The agent and its arguments. No shell reads them

@@ -18,17 +18,18 @@ use crate::report::headline;
 use crate::report::text::{json_line, location, plain};
 use crate::request::{ReadingSpec, RequestSpec};
 
-/// The statuses of `timeout` and of shells.
+/// These statuses are those that `timeout` and shells use for the same cases.
 const OVER_BUDGET: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// How long the last messages wait for a stderr that nobody reads.
-const STDERR_PATIENCE: Duration = Duration::from_secs(2);
+const STDERR_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn run(args: &Args) -> Result<u8> {
     let (run, summary_file) = prepare(args)?;
-    // Stderr may be a stalled pipe, which must hold up neither the budget nor the summary.
+    // Messages are written on a thread of their own, because a stalled stderr must delay neither
+    // the budget nor the summary.
     let ((messages, inbox), (done, written)) = (mpsc::channel::<String>(), mpsc::channel());
     thread::spawn(move || {
         let print = |text: String| writeln!(io::stderr(), "truetally: {}", plain(&text));
@@ -37,11 +38,12 @@ pub fn run(args: &Args) -> Result<u8> {
     let status = supervise(run, summary_file.as_deref(), &|text| drop(messages.send(text)));
     drop(messages);
     // There is nowhere left to report a failure to write to stderr.
-    let _ = written.recv_timeout(STDERR_PATIENCE);
+    let _ = written.recv_timeout(STDERR_TIMEOUT);
     status
 }
 
-/// Tries every output before the agent starts to spend. Also returns the summary's path.
+/// Sets up the run, and checks that every output can be written before the agent spends anything.
+/// Also returns the absolute path of the summary.
 fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let (program, arguments) = args.command.split_first().context("no command")?;
     let max_event_bytes = Some(args.event_size.max_event_bytes);
@@ -62,14 +64,18 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
 
     let mut files = DistinctFiles::default();
     files.standard_streams();
-    args.bindings.binding.iter().for_each(|path| files.input("--binding", path));
+    if let Some(path) = &args.bindings.binding {
+        files.input("--binding", path);
+    }
     let outputs = [
         ("--ledger", &run.settings.ledger),
         ("--capture", &args.capture),
         ("--summary", &args.summary),
     ];
     for (flag, path) in outputs {
-        path.iter().try_for_each(|path| files.output(flag, path))?;
+        if let Some(path) = path {
+            files.output(flag, path)?;
+        }
     }
     let summary_file = args.summary.as_deref().map(|path| {
         clear_summary(path)
@@ -90,7 +96,8 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
 fn clear_summary(path: &Path) -> Result<PathBuf> {
     ensure!(!path.exists() || path.is_file(), "it is not a regular file");
     read::check_writable(path)?;
-    // The agent may change what a relative path or a link leads to.
+    // The path is resolved now, because the agent may later change what a relative path or a link
+    // leads to.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     if path.exists() {
         fs::remove_file(&path)?;
@@ -109,7 +116,7 @@ fn private_file(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Who may read the file is up to its folder.
+/// Opens an empty file. On Windows, the file inherits its permissions from its folder.
 #[cfg(windows)]
 fn private_file(path: &Path) -> io::Result<File> {
     File::create(path)
@@ -138,7 +145,9 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
         Err(error) => say(format!("there is no summary: {error}")),
     }
     if let Some(shared) = shared {
-        outcome.shared_excess.into_iter().for_each(|spent| say(shared.complaint(spent)));
+        if let Some(spent) = outcome.shared_excess {
+            say(shared.complaint(spent));
+        }
         if outcome.summary.as_ref().is_ok_and(|it| it.usage.tokens.total_tokens.is_none()) {
             say("--budget had nothing to go by in this run".to_owned());
         }
@@ -150,13 +159,14 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
     }
     Ok(match outcome.exit {
         _ if outcome.is_over_budget => OVER_BUDGET,
-        // Windows has larger codes, and 256 must not become 0.
+        // Windows has exit codes above 255, and 256 must not wrap to 0.
         Exit::Code(code) => code.try_into().unwrap_or(u8::MAX),
         Exit::Signal(signal) => 128 + signal as u8,
         _ => status::ERROR,
     })
 }
 
+/// The lines that tell the summary on stderr.
 fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
     let mut lines = vec![headline(summary)];
     lines.extend(summary.issues.iter().map(|issue| {

@@ -1,4 +1,4 @@
-//! A report as one web page that needs nothing else.
+//! A report as one web page that loads no other file.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -12,24 +12,27 @@ use crate::{Coverage, Error, Options, State};
 const TEMPLATE: &str = include_str!("page.html");
 const SCRIPTS: [&str; 2] = [include_str!("chart.umd.min.js"), include_str!("page.js")];
 
-/// A longer session's chart shows the largest request of each stretch.
+/// The most points in a session's chart. A longer session is cut into stretches, and shows the
+/// largest request of each.
 const MAX_POINTS: usize = 60;
 
 /// Tokens and cost over time, the sessions with their explanations, and the gaps.
 #[derive(Debug)]
 pub struct Page {
-    /// By day, model, runtime and project.
+    /// The usage by day, model, runtime and project.
     pub report: Report,
     sessions: Vec<Why>,
 }
 
 impl Page {
-    /// Has `options` keep what a page needs.
+    /// Sets `options` to keep the projects, tool calls and recorded costs that a page needs.
     pub fn prepare(options: &mut Options) {
-        (options.projects, options.remarks.activity, options.remarks.costs) = (true, true, true);
+        options.projects = true;
+        options.remarks.activity = true;
+        options.remarks.costs = true;
     }
 
-    /// The page of what `query` selects. Its keys and its order do not matter.
+    /// The page for the usage that `query` selects. The query's keys and order are ignored.
     pub fn new(state: &mut State, query: &Query) -> Result<Self, Error> {
         let by = vec![Key::Day, Key::Model, Key::Runtime, Key::Project];
         let report = Query { by, top: None, ..query.clone() }.run(state)?;
@@ -38,13 +41,15 @@ impl Page {
 
     /// Writes the page.
     pub fn write_html(&self, out: &mut dyn Write) -> io::Result<()> {
-        // With no `<` in it, no name can end the element that holds the data.
+        // Every `<` is escaped, so that a name such as `</script>` cannot end the element that
+        // holds the data.
         let data = self.data()?.to_string().replace('<', "\\u003c");
         writeln!(out, "{TEMPLATE}<script type=\"application/json\" id=\"data\">{data}</script>")?;
         SCRIPTS.iter().try_for_each(|script| writeln!(out, "<script>\n{script}</script>"))
     }
 
-    /// Paths are left out, since a page is for sending.
+    /// The data that the page's script draws. Paths are left out, since a page is meant to be
+    /// shared.
     fn data(&self) -> io::Result<Value> {
         let Report { summary, window, groups, total, estimate, .. } = &self.report;
         let mut price = Vec::new();
@@ -53,7 +58,7 @@ impl Page {
             let usd = group.estimate.as_ref().and_then(Estimate::usd);
             json!([group.values, group.tally.tokens().total_tokens, usd])
         });
-        let gaps = summary.issues.iter().filter(|issue| !total.losses.cover(issue));
+        let gaps = summary.issues.iter().filter(|issue| !total.losses.include_all_of(issue));
         let gaps = gaps.map(|gap| json!([gap.code, gap.count, gap.code.meaning(), gap.next]));
         let mut texts = BTreeMap::new();
         let sessions: Vec<_> = self.sessions.iter().map(|why| session(why, &mut texts)).collect();
@@ -74,7 +79,8 @@ impl Page {
     }
 }
 
-/// Many sessions have the same findings, so their `texts` are kept once.
+/// The data of one session. Many sessions have the same findings, so each text is stored once in
+/// `texts` and cited by its index.
 fn session<'a>(why: &'a Why, texts: &mut BTreeMap<&'a str, usize>) -> Value {
     let stride = why.requests.len().div_ceil(MAX_POINTS).max(1);
     let stretches = why.requests.chunks(stride);

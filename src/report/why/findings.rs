@@ -3,27 +3,32 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::growth::Part;
+use super::growth::ContextPart;
 use super::{Finding, Why};
 use crate::report::text::{brief, count, name};
 
-/// Findings are listed until they explain this much.
-const MOST: f64 = 0.85;
+/// Findings are listed until they explain this share of the tokens.
+const EXPLAINED_SHARE: f64 = 0.85;
 const MAX_FINDINGS: usize = 4;
-/// A lost cache is a finding from this share on.
-const NOTABLE: f64 = 0.1;
+/// A lost cache is a finding if it accounts for at least this share of the tokens.
+const NOTABLE_SHARE: f64 = 0.1;
 
 fn finding(why: &Why, cause: &'static str, tokens: u64, text: String) -> Finding {
     let share = tokens as f64 / why.usage.tokens.total_tokens.unwrap_or(0).max(1) as f64;
     Finding { cause, tool: None, tokens, share, text }
 }
 
-/// Every token under one cause, the largest first.
-pub(super) fn causes(why: &Why, carried: &BTreeMap<Part, u64>, undivided: u64) -> Vec<Finding> {
-    let of_part = |(part, &tokens): (&Part, &u64)| {
+/// The causes of the session's tokens, with the largest first. Each token is under exactly one
+/// cause.
+pub(super) fn causes(
+    why: &Why,
+    carried: &BTreeMap<ContextPart, u64>,
+    undivided: u64,
+) -> Vec<Finding> {
+    let of_part = |(part, &tokens): (&ContextPart, &u64)| {
         let found = |cause, text: &str| finding(why, cause, tokens, text.to_owned());
         match part {
-            Part::Opening => {
+            ContextPart::Opening => {
                 let size = brief(why.requests[0].input_tokens);
                 let times = count(why.requests.len() as u64, "request");
                 found(
@@ -31,16 +36,20 @@ pub(super) fn causes(why: &Why, carried: &BTreeMap<Part, u64>, undivided: u64) -
                     &format!("The opening context ({size} at first), sent with {times}"),
                 )
             }
-            Part::Tool(tool) => {
+            ContextPart::Tool(tool) => {
                 let used = why.tools.iter().find(|used| used.name == **tool);
                 let added = brief(used.map_or(0, |used| used.added_tokens));
                 let text =
                     format!("Results of {}: {added}, sent again with later requests", name(tool));
                 Finding { tool: Some(tool.to_string()), ..found("tool-results", &text) }
             }
-            Part::Answers => found("earlier-answers", "The model's answers, sent back as context"),
-            Part::Prompts => found("prompts", "Later prompts, and growth with no known tool"),
-            Part::Summary => found("kept-context", "What was kept when the context was cut"),
+            ContextPart::Answers => {
+                found("earlier-answers", "The model's answers, sent back as context")
+            }
+            ContextPart::Prompts => {
+                found("prompts", "Later prompts, and growth with no known tool")
+            }
+            ContextPart::Summary => found("kept-context", "What was kept when the context was cut"),
         }
     };
     let output = why.requests.iter().map(|request| request.output_tokens).sum();
@@ -62,11 +71,12 @@ pub(super) fn causes(why: &Why, carried: &BTreeMap<Part, u64>, undivided: u64) -
     causes
 }
 
-/// The few causes that explain most of the tokens, and a lost cache, which cuts across them.
+/// The few causes that explain most of the tokens. A lost cache is added if it is notable, although
+/// its tokens are under other causes too.
 pub(super) fn chief(why: &Why) -> Vec<Finding> {
     let (mut findings, mut explained) = (Vec::new(), 0.0);
     for cause in why.causes.iter().take(MAX_FINDINGS) {
-        if explained < MOST {
+        if explained < EXPLAINED_SHARE {
             explained += cause.share;
             findings.push(cause.clone());
         }
@@ -75,6 +85,6 @@ pub(super) fn chief(why: &Why) -> Vec<Finding> {
     let times = count(losses.clone().count() as u64, "time");
     let text = format!("Of all these, sent uncached when the cache was lost ({times})");
     let lost = finding(why, "cache-lost", losses.sum(), text);
-    findings.extend((lost.share >= NOTABLE).then_some(lost));
+    findings.extend((lost.share >= NOTABLE_SHARE).then_some(lost));
     findings
 }

@@ -5,52 +5,59 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::growth::{Growth, Step};
 use super::{SubAgent, Why, findings};
 use crate::model::{Fingerprint, Remark};
-use crate::report::group::{Charge, Group};
+use crate::report::group::{Group, PricedEntry};
 use crate::report::prices::context_size;
 use crate::report::projects::Projects;
-use crate::report::recorded::Recorder;
+use crate::report::recorded::RecordedCosts;
 use crate::report::{Query, RecordedCost};
 use crate::runtimes::Place;
 use crate::{EntryKind, Error, Runtime, State};
 
+/// What the entries show of one session.
 #[derive(Default)]
-struct Gathered {
+struct SessionUsage {
     group: Group,
     steps: Vec<Step>,
-    /// The requests and tokens of each.
+    /// The number of requests and the tokens of each sub-agent, by its thread.
     sub_agents: BTreeMap<String, (u64, u64)>,
-    /// Tokens of the top thread that are not known request by request.
+    /// The tokens of the top thread that are known only as the total of a turn or session.
     undivided: u64,
 }
 
 /// Explains every session that has usage, or `only` the one with that id.
 pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<Vec<Why>, Error> {
     let projects = Projects::of(state, &query.aliases);
-    let mut recorder = only.map(|_| Recorder::new(state));
-    let mut runs: BTreeMap<(String, Runtime), Gathered> = BTreeMap::new();
-    query.grouping(&[], &projects).charges(state, |charge| {
-        let Charge { entry, usage, model, .. } = *charge;
+    let mut costs = only.map(|_| RecordedCosts::new(state));
+    let mut runs: BTreeMap<(String, Runtime), SessionUsage> = BTreeMap::new();
+    query.grouping(&[], &projects).visit_entries(state, |priced| {
+        let PricedEntry { entry, usage, model, .. } = *priced;
         let id = entry.run.unwrap_or_default();
         if only.is_some_and(|only| only != id) {
             return;
         }
-        let new = || Gathered { group: Group::new(query.prices.is_some()), ..Gathered::default() };
+        let new = || SessionUsage {
+            group: Group::new(query.prices.is_some()),
+            ..SessionUsage::default()
+        };
         let run = runs.entry((id.to_owned(), entry.runtime)).or_insert_with(new);
-        run.group.add(charge);
-        run.group.describe(charge);
+        run.group.add(priced);
+        run.group.describe(priced);
         let (Some(usage), EntryKind::Usage(seen)) = (usage, entry.kind) else { return };
-        recorder.iter_mut().for_each(|recorder| recorder.add(entry, seen.id, usage.total(), None));
+        if let Some(costs) = &mut costs {
+            costs.add(entry, seen.id, usage.total(), None);
+        }
         let is_request = context_size(entry, usage) > 0;
         match entry.thread.filter(|&thread| thread != id) {
             Some(thread) => {
                 let (requests, tokens) = run.sub_agents.entry(thread.to_owned()).or_default();
-                (*requests, *tokens) = (*requests + u64::from(is_request), *tokens + usage.total());
+                *requests += u64::from(is_request);
+                *tokens += usage.total();
             }
             None if is_request => run.steps.push(Step::new(entry, model, usage)),
             None => run.undivided += usage.total(),
         }
     })?;
-    let recorded = recorder.and_then(|recorder| recorder.finish(|_, _| {}));
+    let recorded = costs.and_then(|costs| costs.finish(|_, _| {}));
     let mut remarks: HashMap<_, Vec<_>> = HashMap::new();
     for (thread, place, remark) in &state.remarks.all {
         remarks.entry((&*thread.id, thread.runtime)).or_default().push((place, remark));
@@ -66,7 +73,8 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
     Ok(explained.collect())
 }
 
-/// Gives each step its calls and marks those that follow a compaction, whose number it returns.
+/// Gives each step its tool calls, and marks the steps that follow a compaction. Returns the number
+/// of compactions.
 fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
     let mut sizes: HashMap<Fingerprint, u64> = HashMap::new();
     for (_, remark) in remarks {
@@ -78,7 +86,8 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
     for (index, step) in steps.iter().enumerate() {
         lines.entry(step.path.clone()).or_default().insert(step.line, index);
     }
-    // Only within a capture is the order certain, so a remark in another copy is passed over.
+    // A remark is matched to a step by line, so only within one capture. A remark in another copy
+    // of the thread is ignored.
     let step_at = |place: &Place, is_next: bool| {
         let lines = lines.get(&place.scope.origin.path)?;
         let (mut later, mut earlier) = (lines.range(place.line..), lines.range(..=place.line));
@@ -103,7 +112,8 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
             Some(steps.partition_point(|step| step.time <= Some(time)))
         };
         let next = places.iter().find_map(|place| step_at(place, true)).or_else(by_time);
-        // One that comes before any request is a fork's copy of its parent's.
+        // A compaction before the first request is a fork's copy of its parent's, and is not
+        // counted.
         count += u64::from(next != Some(0));
         marked.extend(next.filter(|&at| at < steps.len()));
     }
@@ -113,7 +123,7 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
 
 fn explain(
     (session, runtime): (String, Runtime),
-    Gathered { group, steps, sub_agents, undivided }: Gathered,
+    SessionUsage { group, steps, sub_agents, undivided }: SessionUsage,
     compactions: u64,
     recorded_cost: Option<RecordedCost>,
     query: &Query,

@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{CacheLoss, Request, Tool};
+use super::{CacheLoss, RequestRow, Tool};
 use crate::model::Id;
 use crate::{Entry, Time, Usage};
 
-/// Providers cache no shorter prefix, so a smaller miss is no loss.
+/// The shortest prefix that providers cache. A smaller miss does not count as a lost cache.
 const MIN_CACHED_TOKENS: u64 = 1024;
 
 /// One request of the thread.
@@ -17,7 +17,7 @@ pub(super) struct Step {
     pub time: Option<Time>,
     pub path: String,
     pub line: u64,
-    /// The tools that it called, each with the bytes of its result.
+    /// The tools that the request called, each with the bytes of its result.
     pub calls: Vec<(Id, Option<u64>)>,
     pub follows_compaction: bool,
     model: Option<String>,
@@ -42,7 +42,8 @@ impl Step {
         }
     }
 
-    /// What was sent in the request `before` too, if most of that was not read from the cache.
+    /// The input that the request `before` sent too, if most of it was not read from the cache this
+    /// time.
     fn cache_loss(&self, before: &Self) -> Option<CacheLoss> {
         let repeated = before.input.min(self.input);
         let tokens = repeated.saturating_sub(self.cached?);
@@ -55,9 +56,9 @@ impl Step {
     }
 }
 
-/// A part of the context, in the order in which parts give way when it shrinks a little.
+/// A part of the context. When the context shrinks a little, the parts are reduced in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
+pub(super) enum ContextPart {
     Answers,
     Tool(Id),
     Prompts,
@@ -66,44 +67,52 @@ pub(super) enum Part {
 }
 
 pub(super) struct Growth {
-    pub requests: Vec<Request>,
-    /// The heaviest first.
+    pub requests: Vec<RequestRow>,
+    /// The tools, with the one whose results were sent most often and at most length first.
     pub tools: Vec<Tool>,
-    /// They add up to the input of all the requests.
-    pub carried: BTreeMap<Part, u64>,
+    /// The tokens that each part took over all requests. They add up to the input of those
+    /// requests.
+    pub carried: BTreeMap<ContextPart, u64>,
 }
 
 impl Growth {
     pub fn of(steps: &[Step]) -> Self {
-        let (mut context, mut carried) = (BTreeMap::<Part, u64>::new(), BTreeMap::new());
+        let (mut context, mut carried) = (BTreeMap::<ContextPart, u64>::new(), BTreeMap::new());
         let (mut requests, mut tools) = (Vec::new(), BTreeMap::<Id, Tool>::new());
         let has_cache = steps.iter().any(|step| step.cached > Some(0));
         let mut is_compacting = false;
         for (index, step) in steps.iter().enumerate() {
             let before = index.checked_sub(1).map(|index| &steps[index]);
             let previous = before.map_or(0, |before| before.input);
-            // The request after the mark may be the one that writes the summary.
+            // The request after a compaction's mark may be the one that writes the summary, so the
+            // context may shrink only one request later.
             is_compacting = step.follows_compaction
                 || is_compacting && before.is_some_and(|before| before.follows_compaction);
             let after_compaction = step.input < previous && is_compacting;
             is_compacting &= !after_compaction;
             match before {
-                None => _ = context.insert(Part::Opening, step.input),
+                None => {
+                    context.insert(ContextPart::Opening, step.input);
+                }
                 Some(_) if after_compaction || step.input < previous / 2 => {
                     let opening = steps[0].input.min(step.input);
-                    context =
-                        [(Part::Opening, opening), (Part::Summary, step.input - opening)].into();
+                    context = [
+                        (ContextPart::Opening, opening),
+                        (ContextPart::Summary, step.input - opening),
+                    ]
+                    .into();
                 }
                 Some(_) if step.input < previous => {
                     let mut excess = previous - step.input;
                     for size in context.values_mut() {
                         let taken = excess.min(*size);
-                        (*size, excess) = (*size - taken, excess - taken);
+                        *size -= taken;
+                        excess -= taken;
                     }
                 }
                 Some(before) => {
                     for (part, tokens) in additions(before, step.input - previous) {
-                        if let Part::Tool(name) = &part {
+                        if let ContextPart::Tool(name) = &part {
                             tools.entry(name.clone()).or_default().added_tokens += tokens;
                         }
                         *context.entry(part).or_default() += tokens;
@@ -125,7 +134,7 @@ impl Growth {
                 .collect();
             names.sort();
             names.dedup();
-            requests.push(Request {
+            requests.push(RequestRow {
                 time: step.time.and_then(Time::to_rfc3339),
                 input_tokens: step.input,
                 cached_input_tokens: step.cached,
@@ -138,7 +147,7 @@ impl Growth {
         }
         let named = tools.into_iter().map(|(name, tool)| Tool {
             name: name.to_string(),
-            carried_tokens: carried.get(&Part::Tool(name)).copied().unwrap_or(0),
+            carried_tokens: carried.get(&ContextPart::Tool(name)).copied().unwrap_or(0),
             ..tool
         });
         let mut tools: Vec<_> = named.collect();
@@ -149,15 +158,16 @@ impl Growth {
 
 /// Splits the `growth` that follows `step`: its own answer, then its tools' results in proportion to
 /// their sizes, and then whatever else came.
-fn additions(step: &Step, growth: u64) -> Vec<(Part, u64)> {
+fn additions(step: &Step, growth: u64) -> Vec<(ContextPart, u64)> {
     let answer = growth.min(step.output);
     let rest = growth - answer;
     let size = |bytes: &Option<u64>| u128::from(bytes.unwrap_or(0).max(1));
     let all_bytes: u128 = step.calls.iter().map(|(_, bytes)| size(bytes)).sum();
     let share = |bytes| (u128::from(rest) * size(bytes) / all_bytes) as u64;
-    let results = step.calls.iter().map(|(tool, bytes)| (Part::Tool(tool.clone()), share(bytes)));
+    let results =
+        step.calls.iter().map(|(tool, bytes)| (ContextPart::Tool(tool.clone()), share(bytes)));
     let mut parts: Vec<_> = results.collect();
     let left = rest - parts.iter().map(|(_, tokens)| tokens).sum::<u64>();
-    parts.extend([(Part::Answers, answer), (Part::Prompts, left)]);
+    parts.extend([(ContextPart::Answers, answer), (ContextPart::Prompts, left)]);
     parts
 }

@@ -21,10 +21,10 @@ pub enum WhyError {
     /// The state has no total.
     #[error(transparent)]
     State(#[from] Error),
-    /// No session with usage fits.
+    /// No session that has usage matches the id.
     #[error("no such session has usage; `truetally sum --by session` lists them")]
     NoSession,
-    /// The ids of several sessions start alike. These are the first few.
+    /// The ids of several sessions start with the prefix. The list has the first few.
     #[error("several sessions fit: {}", .0.join(", "))]
     Ambiguous(Vec<String>),
 }
@@ -33,9 +33,9 @@ pub enum WhyError {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Session {
-    /// The id of its top thread.
+    /// The id of the session's top thread.
     pub id: String,
-    /// The captures in which its usage was seen.
+    /// The captures in which the session's usage was seen.
     pub paths: BTreeSet<String>,
 }
 
@@ -70,8 +70,8 @@ impl Session {
         Ok(session)
     }
 
-    /// Explains it with the prices, aliases and zone of `query`. Tools and compactions are named if
-    /// its captures were read with [`Remarks::activity`](crate::Remarks).
+    /// Explains the session with the prices, aliases and zone of `query`. Tools and compactions are
+    /// named if its captures were read with [`Remarks::activity`](crate::Remarks).
     pub fn why(&self, state: &mut State, query: &Query) -> Result<Why, WhyError> {
         sessions(state, query, Some(&self.id))?.pop().ok_or(WhyError::NoSession)
     }
@@ -89,33 +89,34 @@ pub struct Why {
     started: Option<String>,
     #[serde(skip)]
     pub(super) local_start: Option<String>,
-    /// Its tokens, with its sub-agents'.
+    /// The session's tokens, including those of its sub-agents.
     pub usage: UsageSummary,
     pub(super) request_count: Option<u64>,
     pub(super) list_price_estimate: Option<Estimate>,
     recorded_cost: Option<RecordedCost>,
     /// The requests of the top thread.
-    pub(super) requests: Vec<Request>,
+    pub(super) requests: Vec<RequestRow>,
     compactions: u64,
     lost_requests: u64,
     likely_lost_tokens: u64,
     sub_agents: Vec<SubAgent>,
     tools: Vec<Tool>,
-    /// They add up to the total.
+    /// Every cause of the session's tokens. The causes add up to the total.
     causes: Vec<Finding>,
+    /// The few causes that the text shows.
     pub(super) findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Request {
+pub(super) struct RequestRow {
     time: Option<String>,
     pub input_tokens: u64,
     pub cached_input_tokens: Option<u64>,
     output_tokens: u64,
-    /// What the input gained since the request before.
+    /// How many tokens the input gained since the previous request.
     growth: i64,
-    /// The tools whose results came in between.
+    /// The tools whose results arrived since the previous request.
     tools: Vec<String>,
     after_compaction: bool,
     cache_loss: Option<CacheLoss>,
@@ -142,9 +143,9 @@ struct Tool {
     name: String,
     calls: u64,
     result_bytes: u64,
-    /// What its results added to the context.
+    /// The tokens that the tool's results added to the context.
     added_tokens: u64,
-    /// The same, counted in every request that carried it.
+    /// The same tokens, counted again for every request that sent them.
     carried_tokens: u64,
 }
 
@@ -159,12 +160,12 @@ pub(super) struct Finding {
 }
 
 impl Why {
-    /// Writes it as one line of JSON.
+    /// Writes the explanation as one line of JSON.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         super::text::json_line(out, self)
     }
 
-    /// Writes it for people.
+    /// Writes the explanation for people.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         text::write(out, self, terminal)
     }

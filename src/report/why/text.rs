@@ -5,13 +5,14 @@ use std::io::{self, Write};
 
 use console::style;
 
-use super::{Request, Why};
+use super::{RequestRow, Why};
 use crate::Coverage;
 use crate::report::bar_table::{BarTable, Column, ColumnRole, shorten};
 use crate::report::text::{brief, count, dollars, duration, name, number, percent};
 use crate::report::{Terminal, projects};
 
-/// A longer session shows its first and last requests and those at which most happened.
+/// The most requests in the table. A longer session shows its first and last, and those at which
+/// the context changed most.
 const MAX_REQUESTS: usize = 12;
 const MAX_LISTED: usize = 5;
 /// Providers keep a cache for at least this long.
@@ -94,14 +95,14 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
 }
 
 fn context(why: &Why) -> BarTable {
-    let mut shown: Vec<(usize, &Request)> = (1..).zip(&why.requests).collect();
+    let mut shown: Vec<(usize, &RequestRow)> = (1..).zip(&why.requests).collect();
     let mut changes: Vec<_> = why.requests.iter().map(|it| it.growth.unsigned_abs()).collect();
     changes.sort_unstable();
     let usual = changes.get(changes.len() / 2).copied().unwrap_or(0);
     shown.sort_by_key(|&(number, request)| {
         let lost = request.cache_loss.map_or(0, |loss| loss.tokens);
         let is_end = number == 1 || number == why.requests.len();
-        // Requests at which little happened are spread over the session.
+        // If few requests are notable, the other rows are spaced evenly over the session.
         let size = request.growth.unsigned_abs().max(lost);
         let is_on_grid = number % why.requests.len().div_ceil(MAX_REQUESTS - 2) == 0;
         let is_notable = size > 2 * usual || request.after_compaction;
@@ -109,7 +110,7 @@ fn context(why: &Why) -> BarTable {
     });
     shown.truncate(MAX_REQUESTS);
     shown.sort_by_key(|&(number, _)| number);
-    let column = |role, heading, cell: fn(&Request) -> String| {
+    let column = |role, heading, cell: fn(&RequestRow) -> String| {
         Column::new(role, heading, shown.iter().map(|(_, request)| cell(request)))
     };
     let columns = vec![
@@ -129,7 +130,7 @@ fn context(why: &Why) -> BarTable {
 }
 
 /// What came between `request` and the one before it.
-fn events(request: &Request) -> String {
+fn events(request: &RequestRow) -> String {
     let mut events: Vec<_> = request.tools.iter().map(|tool| name(tool)).collect();
     match request.cache_loss {
         _ if request.after_compaction => events.push("compaction".into()),

@@ -1,22 +1,23 @@
-//! Tells the gaps that no capture can close from the others, and guesses their size.
+//! Counts the requests whose usage no capture can ever supply, and estimates their size.
 
 use std::collections::BTreeMap;
 
 use super::text::{brief, count, percent};
 use crate::{Code, Entry, EntryKind, Issue, Observation, Time};
 
-/// A loss below this share of a row is not worth a mark on it.
+/// A row is marked as partial if its estimated losses are above this share of its tokens.
 const NOTABLE_SHARE: f64 = 0.05;
 
 /// Requests whose usage the runtime never recorded, such as those that were interrupted.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Losses {
     pub requests: u64,
-    /// The sum of their neighbours. It is a guess, and is never added to a total.
+    /// An estimate of the lost tokens, which takes each lost request to be as large as the request
+    /// next to it. It is never added to a total.
     pub likely_tokens: u64,
-    /// How many of them had no neighbour.
+    /// How many lost requests have no request next to them to estimate from.
     pub unsized_requests: u64,
-    /// How many of them are under each code.
+    /// How many lost requests have each gap code.
     codes: BTreeMap<Code, u64>,
 }
 
@@ -43,19 +44,20 @@ impl Losses {
         }
     }
 
-    /// Whether all of `issue` is among these.
-    pub fn cover(&self, issue: &Issue) -> bool {
+    /// Whether every gap of `issue` is one of these lost requests.
+    pub fn include_all_of(&self, issue: &Issue) -> bool {
         self.codes.get(&issue.code).is_some_and(|&count| count >= issue.count)
     }
 
-    /// Whether a row with this many `gaps` and `tokens` deserves a mark.
-    pub fn leave_doubt(&self, gaps: u64, tokens: u64) -> bool {
+    /// Whether a row with this many `gaps` and `tokens` is marked as partial. It is not if all its
+    /// gaps are lost requests that are estimated to be small.
+    pub fn make_partial(&self, gaps: u64, tokens: u64) -> bool {
         gaps > self.requests
             || self.unsized_requests > 0
             || self.likely_tokens as f64 > tokens as f64 * NOTABLE_SHARE
     }
 
-    /// One line about them, beside a total of `tokens`.
+    /// One line that describes the losses beside a total of `tokens`, if there are any.
     pub fn describe(&self, tokens: u64) -> Option<String> {
         let size = match (self.likely_tokens, self.unsized_requests) {
             (0, _) => "of unknown size".to_owned(),
@@ -71,7 +73,8 @@ impl Losses {
 
 type TimeAndLine = (Option<Time>, Option<u64>);
 
-/// The requests of the current thread. A thread's usage comes before its gaps.
+/// The requests of the current thread, from which the size of a lost one is estimated. A thread's
+/// usage is listed before its gaps.
 #[derive(Default)]
 pub(super) struct Neighbours {
     thread: Option<String>,
@@ -80,8 +83,8 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
-    /// Takes note of `entry`. If it is a gap that nothing can close, returns its code, its count
-    /// and the size of the request before it, or else of the one after.
+    /// Records `entry`. If it is a gap that no capture can close, returns its code, its count, and
+    /// the size of the request before it or else of the one after.
     pub fn see(&mut self, entry: &Entry<'_>) -> Option<(Code, u64, Option<u64>)> {
         if self.thread.as_deref() != entry.thread {
             self.thread = entry.thread.map(str::to_owned);
@@ -96,7 +99,7 @@ impl Neighbours {
                 }
                 None
             }
-            EntryKind::Gap { code, count } if is_for_good(code, entry) => {
+            EntryKind::Gap { code, count } if is_permanent(code, entry) => {
                 if !std::mem::replace(&mut self.is_sorted, true) {
                     self.requests.sort_unstable();
                 }
@@ -109,8 +112,9 @@ impl Neighbours {
     }
 }
 
-/// The remedy for a stream's gap is the runtime's own record. For the record's there is none.
-fn is_for_good(code: Code, entry: &Entry<'_>) -> bool {
+/// Whether no other capture can close the gap. An unfinished turn in a stream can be closed by the
+/// runtime's own record, but one in the record cannot.
+fn is_permanent(code: Code, entry: &Entry<'_>) -> bool {
     let in_record = entry.format.is_some_and(|format| format.spec().is_record());
     code == Code::LostRequest || code == Code::UnfinishedTurn && in_record
 }
