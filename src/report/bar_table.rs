@@ -74,7 +74,10 @@ impl BarTable {
         let mut table = table::borderless(None);
         let lines = self.columns.iter().map(|column| column.cells.len()).min().unwrap_or(0);
         for line in 0..lines {
-            table.add_row(self.columns.iter().map(|it| shorten(&it.cells[line], it.width)));
+            table.add_row(self.columns.iter().map(|column| match column.role {
+                ColumnRole::Name => shorten(&column.cells[line], column.width),
+                _ => column.cells[line].clone(),
+            }));
         }
         for (laid_out, column) in table.column_iter_mut().zip(&self.columns) {
             let gutter = if laid_out.index == 0 { 0 } else { GUTTER };
