@@ -4,6 +4,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 SRC = Path(__file__).resolve().parent.parent / "src"
@@ -12,6 +13,9 @@ SRC = Path(__file__).resolve().parent.parent / "src"
 PURE = ["model", "json", "runtimes", "reconcile", "capture", "steps", "report"]
 FEATURES = ["read", "ledger", "follow", "metrics", "gate", "qualify"]
 LAYERS = [*PURE, *FEATURES, "request", "embed", "cli"]
+
+# The files of these folders still import each other in a cycle. Those of any other may not.
+FOLDERS_WITH_CYCLES = {"model", "read", "reconcile", "runtimes/gemini", "runtimes/opencode"}
 
 MAX_CLI_LINES = 3500
 NOT_IN_CLI = re.compile(r"\b(?:rusqlite|notify|rayon|walkdir)::")
@@ -84,6 +88,36 @@ def breaches(path: Path, exports: dict[str, str]) -> Iterator[tuple[int, str]]:
             yield line(found), f"{found[0]} {why}"
 
 
+def cycle_in(folder: Path) -> list[str]:
+    """A cycle of imports between the modules of one folder, or nothing if there is none.
+
+    The folder's own `mod.rs` is left out, since it both declares the modules and serves them.
+    """
+    paths = [path for path in folder.rglob("*.rs") if path != folder / "mod.rs"]
+    paths = sorted(path for path in paths if not is_test(path))
+    owners = {path: path.relative_to(folder).with_suffix("").parts[0] for path in paths}
+    # A name that `mod.rs` re-exports belongs to the module that it comes from.
+    homes = {module: module for module in owners.values()}
+    for statement in re.findall(r"\buse self::([^;]*;)", code_of(folder / "mod.rs")):
+        for module, names in re.findall(r"(\w+)::(\{[^}]*\}|[\w:]+)", statement):
+            for name in re.findall(r"\w+", names):
+                homes.setdefault(name, module)
+
+    imports: dict[str, set[str]] = {module: set() for module in owners.values()}
+    absolute = "::".join(["crate", *folder.relative_to(SRC).parts])
+    for path, module in owners.items():
+        depth = len(path.relative_to(folder).parts) - (path.name == "mod.rs")
+        code = code_of(path)
+        for found in re.finditer(rf"\b{absolute}::|(?<!::)\b(?:super::){{{depth}}}", code):
+            used = {homes[name] for name in first_names(code[found.end() :]) if name in homes}
+            imports[module] |= used - {module}
+    try:
+        TopologicalSorter({module: sorted(used) for module, used in imports.items()}).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
 def is_test(path: Path) -> bool:
     """Whether the file's module is declared under `#[cfg(test)]`."""
     folder = path.parent
@@ -102,6 +136,11 @@ def main() -> int:
         if not is_test(path)
         for line, what in breaches(path, exports)
     ]
+    for folder in sorted(path.parent for path in SRC.rglob("mod.rs")):
+        if folder.relative_to(SRC).as_posix() in FOLDERS_WITH_CYCLES:
+            continue
+        if cycle := cycle_in(folder):
+            faults.append(f"{folder.relative_to(SRC.parent)}: a cycle: {' imports '.join(cycle)}")
     cli_lines = sum(path.read_text().count("\n") for path in (SRC / "cli").rglob("*.rs"))
     if cli_lines >= MAX_CLI_LINES:
         faults.append(f"src/cli has {cli_lines} lines, and must stay under {MAX_CLI_LINES}")
