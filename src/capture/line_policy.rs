@@ -88,7 +88,7 @@ impl LinePolicy {
     pub(super) fn new(origin: Origin, options: &Options) -> Self {
         let mut state = State::new();
         let mut source = Source::new(Arc::new(origin));
-        state.audit = options.audit;
+        state.set_audit(options.audit);
         source.skimmed = options.skim;
         Self {
             out: Emitter::new(source.origin.clone(), options.audit, options.projects),

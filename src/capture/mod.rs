@@ -211,7 +211,7 @@ impl Capture {
     /// that depend on where the capture ends, such as an unfinished turn.
     pub fn take(&mut self) -> State {
         let mut state = std::mem::take(&mut self.policy.state);
-        self.policy.state.audit = state.audit;
+        self.policy.state.set_audit(state.is_audit());
         state.add_source(self.policy.source.clone());
         state
     }

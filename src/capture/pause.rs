@@ -8,7 +8,7 @@ use super::line_policy::{LinePolicy, with_source};
 use super::scanner::ScannerPosition;
 use super::{Capture, Options};
 use crate::model::Origin;
-use crate::reconcile::{AsJson, Filter, Packed, Source, State};
+use crate::reconcile::{FactSnapshot, Filter, Source, State};
 
 impl Options {
     /// Whether a capture that is read like this can be paused. What an audit and the activity of a
@@ -20,12 +20,10 @@ impl Options {
 
 /// The first part of a paused capture. It is all that is read if the capture has not grown.
 #[derive(Serialize, Deserialize)]
-struct Findings<'a> {
-    #[serde(borrow)]
-    facts: Packed<'a>,
+struct Findings {
+    facts: FactSnapshot,
     /// What the capture is and adds if it ends here, unless that is an error.
-    #[serde(borrow)]
-    ending: Option<(AsJson<Source>, Packed<'a>)>,
+    ending: Option<(Source, FactSnapshot)>,
 }
 
 impl Capture {
@@ -38,11 +36,14 @@ impl Capture {
             self.failure.is_none() && self.policy.fault.is_none() && !self.policy.has_broken_off();
         let position = self.scanner.position().filter(|_| is_sound)?;
         let findings =
-            Findings { facts: Packed::of(&self.policy.state), ending: self.packed_ending() };
-        postcard::to_stdvec(&(findings, position, AsJson(&self.policy))).ok()
+            Findings { facts: self.policy.state.snapshot(), ending: self.snapshot_of_ending() };
+        // Facts leave out their empty fields, which only an encoding with field names can read back.
+        let mut paused = rmp_serde::to_vec_named(&findings).ok()?;
+        rmp_serde::encode::write_named(&mut paused, &(position, &self.policy)).ok()?;
+        Some(paused)
     }
 
-    fn packed_ending(&mut self) -> Option<(AsJson<Source>, Packed<'static>)> {
+    fn snapshot_of_ending(&mut self) -> Option<(Source, FactSnapshot)> {
         let facts = std::mem::take(&mut self.policy.state);
         let ending = self.policy.clone();
         self.policy.state = facts;
@@ -51,19 +52,17 @@ impl Capture {
         let threads = if states_reach { self.policy.state.thread_keys() } else { Vec::new() };
         let ending = ending.end(threads, &Filter::default()).ok()?;
         let source = Source { origin: Arc::default(), ..ending.sources().next()?.clone() };
-        Some((AsJson(source), Packed::of(&ending)))
+        Some((source, ending.snapshot()))
     }
 
     /// Makes a new capture go on from where one was `paused` by this same build, under the same
     /// options and origin. If that fails, it is still new.
     pub(crate) fn resume(&mut self, paused: &[u8]) -> Option<()> {
-        let (findings, position, AsJson(mut policy)): (
-            Findings<'_>,
-            ScannerPosition,
-            AsJson<LinePolicy>,
-        ) = postcard::from_bytes(paused).ok()?;
+        let mut decoder = rmp_serde::Deserializer::from_read_ref(paused);
+        let findings = Findings::deserialize(&mut decoder).ok()?;
+        let (position, mut policy) = <(ScannerPosition, LinePolicy)>::deserialize(&mut decoder).ok()?;
         let origin = self.policy.source.origin.clone();
-        findings.facts.unpack(&origin, &mut policy.state)?;
+        policy.state.restore_snapshot(&origin, findings.facts)?;
         policy.set_origin(origin);
         self.scanner.restore_position(position);
         self.policy = policy;
@@ -72,10 +71,12 @@ impl Capture {
 
     /// What [`into_facts`](Self::into_facts) would give right after [`resume`](Self::resume).
     pub(crate) fn facts_of_paused(paused: &[u8], origin: Origin, filter: &Filter) -> Option<State> {
-        let Findings { facts, ending } = postcard::from_bytes(paused).ok()?;
-        let ((AsJson(source), ending), origin) = (ending?, Arc::new(origin));
+        let Findings { facts, ending } = rmp_serde::from_slice(paused).ok()?;
+        let (source, ending) = ending?;
+        let origin = Arc::new(origin);
         let mut state = State::new();
-        [facts, ending].into_iter().try_for_each(|facts| facts.unpack(&origin, &mut state))?;
+        state.restore_snapshot(&origin, facts)?;
+        state.restore_snapshot(&origin, ending)?;
         Some(with_source(state, Source { origin, ..source }, filter))
     }
 }

@@ -173,7 +173,9 @@ impl LiveFacts {
         for (origin, record) in counted.records() {
             let kept = captures.entry(origin.path.clone()).or_default();
             if origin.path == stream.path {
-                record.divide(format, &origin, &mut taken, kept);
+                let [of_format, others] = record.partition(format);
+                taken.restore(&origin, of_format);
+                kept.restore(&origin, others);
             } else {
                 kept.restore(&origin, record);
             }

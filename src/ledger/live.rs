@@ -115,7 +115,11 @@ impl Recording {
         let all = restored(&origin, &self.records).map_err(|failure| failure.at(ledger.path()))?;
         let mut taken = State::new();
         let mut kept = State::new();
-        all.records().for_each(|(_, record)| record.divide(format, &origin, &mut taken, &mut kept));
+        for (_, record) in all.records() {
+            let [of_format, others] = record.partition(format);
+            taken.restore(&origin, of_format);
+            kept.restore(&origin, others);
+        }
         self.records.clear();
         self.add(&kept);
         if let Some(row) = &mut self.row {

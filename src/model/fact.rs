@@ -2,14 +2,22 @@
 //!
 //! A longer copy of a capture only adds to these facts or joins with them; it never has to take
 //! one back. They are stored in ledgers and state files, so their serialized form is a contract.
+//! Where two sightings of a fact give different variants of an enum here, the later variant wins, so
+//! the order of the variants matters too.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Fingerprint, Id, Item, Time, Total, Usage, Version};
+use super::code::Code;
+use super::id::{Fingerprint, Id};
+use super::item::Item;
+use super::origin::Version;
+use super::time::Time;
+use super::total::Total;
+use super::usage::Usage;
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -19,8 +27,10 @@ pub(crate) enum Fact {
     About(About),
     Request(Request),
     Reading(Reading),
-    Report(Report),
-    /// Totals at which a rollout shows the thread's counter. Streams are checked against them.
+    #[serde(rename = "report")]
+    TurnReport(TurnReport),
+    /// The totals at which a Codex rollout shows the thread's counter. A stream's readings are
+    /// checked against them.
     Levels(Vec<u64>),
     Turn(Turn),
     Message(Message),
@@ -28,6 +38,7 @@ pub(crate) enum Fact {
     Total(Box<Total>),
 }
 
+/// What holds for a thread as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct About {
@@ -35,18 +46,20 @@ pub(crate) struct About {
     pub(crate) recorded: bool,
     /// The release that created the thread.
     pub(crate) version: Option<Version>,
-    /// The thread that this one works for.
+    /// The thread that this one works for, as a sub-agent or a reviewer.
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
-    /// The thread whose history this one may have copied. It is empty if that one has no known id.
+    /// The thread whose history this one may have copied. The id is empty if the copies do not say
+    /// where they came from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ancestor: Option<Id>,
-    /// How far its captures were read.
+    /// How far the thread's captures were read.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) reaches: Reaches,
 }
 
-/// The number of sound lines that were read of each capture, by its name and its first event.
+/// The number of sound lines that were read of each capture. A capture is known by a fingerprint of
+/// its name and its first event.
 pub(crate) type Reaches = BTreeMap<Fingerprint, u64>;
 
 impl About {
@@ -64,79 +77,91 @@ impl About {
 }
 
 /// Usage under an identity that is unique within its runtime, such as a response or part id.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Request<I = Box<str>> {
-    pub(crate) id: I,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub(crate) id: Box<str>,
     pub(crate) usage: Usage,
-    /// What else a repeat must agree on. For OpenCode it is the step's message.
+    /// What a repeat of the id must agree on besides the usage. For OpenCode it is the step's message.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) check: Fingerprint,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) role: Role,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) doubt: Doubt,
-    /// The id was seen with other content too, so it counts nothing.
+    /// The id was seen with other content too, so the request counts nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) disputed: bool,
 }
 
 impl Request {
     pub(crate) fn new(id: Box<str>, usage: Usage) -> Self {
-        let (check, role, doubt) = Default::default();
-        Self { id, usage, check, role, doubt, disputed: false }
+        Self {
+            id,
+            usage,
+            check: Fingerprint::default(),
+            role: Role::Own,
+            doubt: Doubt::None,
+            disputed: false,
+        }
     }
 }
 
-impl<I> Request<I> {
-    /// The same request, with its id held in another way.
-    pub(crate) fn with_id<J>(&self, id: J) -> Request<J> {
-        let Self { usage, check, role, doubt, disputed, .. } = *self;
-        Request { id, usage, check, role, doubt, disputed }
-    }
-}
-
+/// What a request is to the thread in whose capture it was seen.
+///
+/// When several threads have one request, it lies in the thread whose role comes first here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Role {
     /// The thread made the request itself.
     #[default]
     Own,
-    /// The same, and it stands for its whole message, which other sources give as steps.
+    /// The thread made it, and it stands for a whole OpenCode message, which other sources give as steps.
     Whole,
-    // The next four are in a thread that may have copied its ancestor's history. Any of them is the
-    // ancestor's if the ancestor's record has it. They differ in what is done without that record.
-    /// It counts.
+    // The next four roles occur in a fork, which may have copied its ancestor's history. Such a
+    // request is the ancestor's if the ancestor's record has it. The roles differ in what happens
+    // when that record is not captured.
+    /// Without the ancestor's record, the request counts.
     ProbablyOwn,
-    /// It counts, with a gap.
+    /// Without the ancestor's record, the request counts and raises `ambiguous-duplicate`.
     MaybeCopy,
-    /// It is left out, with a gap.
+    /// Without the ancestor's record, the request is left out and raises `ambiguous-duplicate`.
     ProbablyCopy,
-    /// It is left out, since it is in a turn that is older than the thread.
+    /// The request is in a turn that is older than the thread, so it is left out with no gap.
     Copy,
-    /// Another thread made it. It moves there when that thread is captured.
+    /// Another thread, such as a sub-agent, made the request. It counts here until that thread is captured.
     Relayed,
-    /// No usage: it only holds an event's id, so that other content under that id is noticed.
+    /// No request was made. The id is that of a normalized event, and is kept so that other content
+    /// under the same id is noticed.
     Event,
-    /// No usage: it holds a counter's basis in the same way.
+    /// No request was made. The id names a counter, and is kept so that a second basis is noticed.
     Basis,
-    /// No fact: the row that a request left behind when it moved to another thread.
-    #[serde(skip)]
-    Removed,
 }
 
-/// Why a request's numbers might mean something else.
+impl Role {
+    /// Whether this is a real request, rather than an id that is kept only to notice a conflict.
+    pub(crate) fn has_usage(self) -> bool {
+        !matches!(self, Self::Event | Self::Basis)
+    }
+
+    /// The code under which two contents for one id are reported.
+    pub(crate) fn dispute_code(self) -> Code {
+        if self == Self::Basis { Code::MixedBasis } else { Code::ConflictingId }
+    }
+}
+
+/// Why the numbers of an OpenCode step might mean something else.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Doubt {
     #[default]
     None,
-    /// OpenCode before 1.0.62 counted cached input twice.
+    /// The input may include the cached tokens, as it did before OpenCode 1.0.62.
     IfVersionIsOld,
-    /// With no total, only the version says whether output includes reasoning.
+    /// The step has no total, so only the version says whether its output includes reasoning.
     UnlessVersionIsRecent,
-    /// The total fits no reading of its parts.
+    /// The step's total fits no reading of its parts.
     Inconsistent,
-    /// A later release rewrote it without its total. The original is better wherever it is kept.
+    /// OpenCode 2 rewrote the step without its total. Where the original is captured, that counts instead.
     Migrated,
 }
 
@@ -153,6 +178,7 @@ pub(crate) struct Reading {
     /// The counter had fallen in this capture, so the reading cannot be trusted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) fallen: bool,
+    /// The counter may have started before the capture did.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) may_include_earlier: bool,
 }
@@ -164,36 +190,37 @@ impl Reading {
     }
 }
 
-/// One turn of an exec stream. Whether its reading is a delta is decided after the merge.
+/// One turn of a `codex exec` stream. Whether its reading is a delta is decided after the merge.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Report {
-    /// Covers the invocation's events up to the end of this turn, since a turn has no id.
+pub(crate) struct TurnReport {
+    /// A turn has no id, so it is known by a fingerprint of its process's events up to its end.
     pub(crate) key: Fingerprint,
-    /// The turn's position in its invocation, from 0.
+    /// The turn's position among those of its process, from 0.
     pub(crate) ordinal: u32,
     pub(crate) state: TurnState,
     pub(crate) reading: Option<Usage>,
     pub(crate) retries: u32,
     /// How many times the capture had shown the counter being set to zero.
     pub(crate) epoch: u32,
+    /// The counter had fallen in this capture, so the reading cannot be trusted.
     pub(crate) fallen: bool,
     /// The turn's failure set the counter to zero.
     pub(crate) resets: bool,
 }
 
-/// How a turn ended. Where sources disagree, the later variant stands.
+/// How a turn ended. Where sources disagree, the later variant wins.
 // The digest hashes a variant's number, so their order is fixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TurnState {
-    /// It is still running, or the capture ends before it does.
+    /// The turn is still running, or the capture ends before it does.
     Unfinished,
-    /// It ran to its end, which says nothing about the work's quality.
+    /// The turn ran to its end, which says nothing about the work's quality.
     Completed,
-    /// Somebody stopped it.
+    /// Somebody stopped the turn.
     Interrupted,
-    /// It ended in an error.
+    /// The turn ended in an error.
     Failed,
 }
 
@@ -201,23 +228,28 @@ pub enum TurnState {
 pub(crate) struct Turn {
     pub(crate) id: Id,
     pub(crate) state: TurnState,
-    /// Old rollouts mark no ends, so a turn's state comes and goes; the highest step stands.
+    /// Where a source marks no ends, a turn looks complete after each reply and unfinished after each
+    /// tool call. Those statements are numbered, and the one with the highest step wins.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) step: u32,
-    /// The total of the thread's counter at the end. For a stand-in, the tokens of its main loop.
+    /// The total of the thread's counter at the turn's end. For a stand-in, it is instead the tokens
+    /// of the turn's main loop.
     pub(crate) level: Option<u64>,
+    /// Some capture shows the turn's start.
     pub(crate) started: bool,
-    /// The runtime's own record has it.
+    /// The runtime's own record has the turn.
     pub(crate) recorded: bool,
-    /// It does a review that another thread delegated under the same turn id.
+    /// The turn does a review that another thread delegated under the same turn id.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) review: bool,
-    /// A stream made up its id. It is the turn that the thread's record has between the time of
-    /// this fact and the time here, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) stand_in: Option<StandIn>,
 }
 
+/// Marks a turn whose id was made up, because its capture does not show the real one.
+///
+/// If the thread has a turn with a real id that began between the time of this fact and `until`,
+/// the two are one turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct StandIn {
     pub(crate) until: Option<Time>,
@@ -239,42 +271,47 @@ impl Turn {
     }
 }
 
-/// An assistant message, where no source marks turns. They are derived from the sequence of these.
+/// An assistant message of OpenCode, whose sources mark no turns. Turns are derived from the
+/// sequence of messages.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Message {
     pub(crate) key: Fingerprint,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: MessageOutcome,
+    /// How many steps started within the message. A retry starts another.
     pub(crate) starts: u16,
+    /// How many of those steps finished.
     pub(crate) finishes: u16,
     /// The next message belongs to the same turn.
     pub(crate) followed: bool,
-    /// Nothing can be missing after it: it is in the store, or the session went idle.
+    /// Nothing can be missing after the message: it is in the store, or the session went idle.
     pub(crate) settled: bool,
 }
 
-/// How a message ended. Where sources disagree, the later variant stands.
+/// How a message ended. Where sources disagree, the later variant wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Outcome {
-    /// It is only a prompt, whose request may be under way. Any later message takes its place.
+pub(crate) enum MessageOutcome {
+    /// There is only a prompt so far, whose request may be under way. Any later message replaces it.
     Prompted,
     #[default]
     Running,
+    /// The message ended for no stated reason, and the turn may or may not go on.
     MayContinue,
     CalledTools,
     Stopped,
-    /// It stopped, and OpenCode prompted itself to go on.
+    /// The message stopped, and OpenCode prompted itself to go on.
     Resumes,
     Interrupted,
     Failed,
 }
 
+/// A sign that usage is missing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Gap {
     pub(crate) code: Code,
-    /// Tells it from the thread's other gaps of this code, alike in every copy of the capture.
+    /// Tells the gap from the thread's others of this code. It is the same in every copy of the capture.
     pub(crate) key: Fingerprint,
-    /// Set for damage to one copy, which is listed for each copy that has it.
+    /// Names the copy, if the gap is damage to one copy of a capture. Each damaged copy is listed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) copy: Fingerprint,
     pub(crate) count: u64,
@@ -287,7 +324,7 @@ impl Gap {
         Self { code, key, copy: Fingerprint::default(), count: 1, until: Until::Never }
     }
 
-    /// A child that is missing until `until` holds.
+    /// A sub-agent or reviewer that is missing until `until` holds.
     pub(crate) fn child(name: &str, until: Until) -> Self {
         Self { until, ..Self::new(Code::ChildNotCaptured, Fingerprint::of(name)) }
     }
@@ -297,30 +334,30 @@ impl Gap {
     }
 }
 
-/// The source that would close a gap.
+/// What must be captured for a gap to close.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Until {
     #[default]
     Never,
-    /// The runtime's own record of the same thread.
+    /// The runtime's own record of the gap's thread.
     Recorded,
-    /// Any capture of this thread.
+    /// Any capture of the thread with this id.
     Thread(Id),
     /// The rollout that does the review with this turn id.
     Review(Id),
-    /// The runtime's own record of this other thread.
+    /// The runtime's own record of the thread with this id.
     Record(Id),
-    /// The message of this time in any thread, of which the gap's thread has only a copy.
+    /// A message of this time in any thread. The gap's thread has only a fork's copy of it.
     Original(Time),
     /// A [`Total`] that covers the time of the gap.
     Totalled,
-    /// The same, or a capture of any sub-agent of the thread, since the gap cannot say which.
+    /// Such a total, or any sub-agent of the gap's thread, since the source does not say which ran.
     Child,
-    /// Requests of the thread that add up to this many tokens, which a later reading may find.
+    /// Requests of the gap's thread that add up to this many tokens.
     Spent(u64),
-    /// A [reading](About::reaches) of this capture with more sound lines, since this one was made
-    /// while its last line was being written.
+    /// A [reading](About::reaches) of this capture with more than this many sound lines. The gap was
+    /// raised while the capture's last line was still being written.
     Longer(Fingerprint, u64),
 }
 

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use arrayvec::ArrayString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 
 /// An id or a name from a capture, shared by the facts that mention it.
@@ -15,7 +15,7 @@ pub(crate) type Id = Arc<str>;
 /// Ids are measured as JavaScript measures them, in UTF-16 units.
 pub(crate) const MAX_ID_UNITS: usize = 256;
 
-/// Whether two ids are equal. They are mostly one copy, which `==` does not look for.
+/// Whether two ids are equal. Equal ids mostly share one allocation, which `==` does not look for.
 #[inline]
 pub(crate) fn same(a: &Id, b: &Id) -> bool {
     Arc::ptr_eq(a, b) || a == b
@@ -24,10 +24,7 @@ pub(crate) fn same(a: &Id, b: &Id) -> bool {
 /// A short hash that is the same on every machine and in every release, so it can be stored.
 ///
 /// It tells apart facts within one thread, where 64 bits are ample.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Fingerprint(u64);
 
 impl Fingerprint {
@@ -35,7 +32,7 @@ impl Fingerprint {
         Self::default().and(text)
     }
 
-    /// A quicker one that may differ in another build, and so must get into no fact.
+    /// A quicker fingerprint that may differ in another build, so no fact may hold it.
     pub(crate) fn unstored(text: &str) -> Self {
         Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(text))
     }
@@ -79,17 +76,24 @@ impl fmt::Display for Fingerprint {
     }
 }
 
-impl From<Fingerprint> for String {
-    fn from(fingerprint: Fingerprint) -> Self {
-        fingerprint.to_string()
+/// JSON has a fingerprint as hexadecimal text, since its readers would round a number of 64 bits.
+impl Serialize for Fingerprint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_u64(self.0)
+        }
     }
 }
 
-impl TryFrom<String> for Fingerprint {
-    type Error = &'static str;
-
-    fn try_from(hex: String) -> Result<Self, Self::Error> {
-        Self::parse(&hex).ok_or("a fingerprint that is not hexadecimal")
+impl<'de> Deserialize<'de> for Fingerprint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return u64::deserialize(deserializer).map(Self);
+        }
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| de::Error::custom("a fingerprint that is not hexadecimal"))
     }
 }
 
@@ -115,13 +119,13 @@ pub(crate) fn written<T: From<String> + for<'a> From<&'a str>>(id: fmt::Argument
     ArrayString::<80>::try_from(id).map_or_else(|_| id.to_string().into(), |id| id.as_str().into())
 }
 
-/// `text` as an id, for one that event after event repeats. They share one copy.
+/// `text` as an id. Events that repeat it, as they do a session id, share one allocation.
 pub(crate) fn repeated(text: &str) -> Id {
     thread_local!(static RECENT: Recent<Id> = const { Recent::new() });
     RECENT.with(|recent| recent.get(|id| **id == *text, |id| *id = text.into(), Id::clone))
 }
 
-/// The last few values that a thread has made, the newest first.
+/// The last few values that one operating-system thread has made, the newest first.
 struct Recent<T>(RefCell<[Option<T>; 4]>);
 
 impl<T: Default> Recent<T> {
@@ -141,7 +145,7 @@ impl<T: Default> Recent<T> {
         if let Some(known) = values.iter().flatten().find(|value| is_wanted(value)) {
             return read(known);
         }
-        (1..values.len()).rev().for_each(|at| values.swap(at, at - 1));
+        values.rotate_right(1);
         let value = values[0].get_or_insert_default();
         make(value);
         read(value)

@@ -14,8 +14,8 @@ mod usage;
 
 pub use self::code::{Code, Error};
 pub(crate) use self::fact::{
-    About, Doubt, Fact, Gap, Message, Note, Outcome, Reaches, Reading, Report, Request, Role,
-    StandIn, Turn, Until,
+    About, Doubt, Fact, Gap, Message, MessageOutcome, Note, Reaches, Reading, Request, Role,
+    StandIn, Turn, TurnReport, Until,
 };
 pub use self::fact::{TurnState, Verdict};
 pub(crate) use self::id::{Fingerprint, Id, LOCAL};

@@ -91,7 +91,7 @@ impl Binding {
         }
     }
 
-    /// Whether it matters which usage is charged to it.
+    /// Whether the binding names a task, an attempt or a label, so that it matters what is charged to it.
     pub(crate) fn is_claim(&self) -> bool {
         self.names_work() || !self.labels.is_empty()
     }
@@ -130,10 +130,9 @@ impl Origin {
 
     /// Decides which capture is charged for a fact that several hold: the one with the least value.
     ///
-    /// History comes first, and then a capture that names a task or an attempt, and then one with
-    /// labels. Among those a stream
-    /// comes first, since it covers exactly one invocation and a rollout covers all that came
-    /// before. Last, the earlier attempt wins.
+    /// History comes first, then a capture that names a task or an attempt, then one with labels.
+    /// Among equals a stream comes first, since it covers exactly one invocation, whereas a rollout
+    /// also covers all that came before. Last, the earlier attempt wins.
     pub(crate) fn claim(&self, stream: bool) -> impl Ord + '_ {
         let attempt = self.binding.attempt_id.as_ref().map(|attempt| (attempt.len(), attempt));
         let named = self.binding.names_work();

@@ -24,7 +24,7 @@ pub(crate) enum Remark {
         /// The usage of the request that made the call is written after it, not before.
         precedes_usage: bool,
     },
-    /// The size in bytes of a call's result. Of a line over the bound it is too small.
+    /// The size in bytes of a call's result. If the line was over the size bound, the true size is larger.
     Result(Fingerprint, u64),
     Compaction(Fingerprint),
     /// The price in US dollars of the request with this id.
@@ -32,7 +32,7 @@ pub(crate) enum Remark {
     /// The price of a session with its sub-agents, when they had used this many tokens.
     SessionCost(u64, f64),
     RateLimit(RateLimit),
-    /// The folder of a thread whose project is a remote. It is kept wherever projects are.
+    /// A thread whose project is this git remote ran in this folder.
     Checkout {
         folder: Id,
         remote: Id,

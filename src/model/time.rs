@@ -67,7 +67,9 @@ mod tests {
         let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..5000 {
             let mut text = *b"2024-02-29T23:59:59.678Z";
-            (0..2).for_each(|_| text[rng.usize(..24)] = rng.choice(*b"0123456789-:Z ").unwrap());
+            for _ in 0..2 {
+                text[rng.usize(..24)] = rng.choice(*b"0123456789-:Z ").unwrap();
+            }
             let general = str::from_utf8(&text).unwrap().parse::<jiff::Timestamp>().ok();
             if let Some(millis) = super::usual_form(&text) {
                 assert_eq!(Some(millis), general.map(jiff::Timestamp::as_millisecond));

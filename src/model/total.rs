@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fact::is_default;
 use super::{Id, Time, Usage};
 
 /// Usage by model, where the source names the model.
@@ -18,19 +17,20 @@ pub(crate) fn tokens_of(models: &[(Option<Id>, Usage)]) -> u64 {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Total {
-    /// The kind of source. Totals of two series never add up: the series that shows more stands.
+    /// The kind of source, such as `cost-state`. Totals of two series never add up: only the series
+    /// with the largest remainder counts.
     pub(crate) series: Id,
-    /// Tells it from the others of its series, alike in every copy of the capture.
+    /// Tells the total from the others of its series. It is the same in every copy of the capture.
     pub(crate) id: Id,
     pub(crate) usage: ByModel,
     pub(crate) covers: Covers,
-    /// It covers no request after this time. Without one, it may cover any.
+    /// The total covers no request after this time. Without a time, it may cover any request.
     pub(crate) until: Option<Time>,
-    /// In a fork, it goes on from where the same series stood in the parent.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// In a fork, the total goes on from where the parent's stood, as Claude Code's `cost-state` does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) inherits: bool,
-    /// Unless the thread's record is captured, it may include work from before its capture.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// Unless the thread's record is captured, the total may include work from before its capture.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_include_earlier: bool,
 }
 
@@ -38,9 +38,9 @@ pub(crate) struct Total {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Covers {
-    /// All since the thread began. It is a running counter.
+    /// All requests since the thread began, so the total is a running counter.
     Thread,
-    /// Those of one turn or one process, which began at this time if that is known.
+    /// The requests of one turn or one process, which began at this time if that is known.
     From(Option<Time>),
 }
 
@@ -54,12 +54,12 @@ impl Total {
         tokens_of(&self.usage)
     }
 
-    /// Whether it is the amount of a process, with nothing to say when that ran.
+    /// Whether the total is the amount of a process, with nothing to say when that ran.
     pub(crate) fn is_untimed(&self) -> bool {
         self.covers == Covers::From(None) && self.until.is_none()
     }
 
-    /// Whether a request at `time` is among those that it stands for. One with no time may be.
+    /// Whether a request at `time` is among those that the total covers. A request with no time may be.
     pub(crate) fn spans(&self, time: Option<Time>) -> bool {
         let from = if let Covers::From(from) = self.covers { from } else { None };
         time.is_none() || from <= time && (self.until.is_none() || time <= self.until)

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The largest count or sum: 2^53 - 1, the last integer that every JSON reader keeps exact.
 pub const MAX_TOKENS: u64 = (1 << 53) - 1;
@@ -27,8 +27,7 @@ impl Count {
 ///
 /// Input includes cached and cache-write tokens, and output includes reasoning, as in
 /// OpenTelemetry's GenAI conventions. A part never exceeds its whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "Tokens", try_from = "Tokens")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Usage {
     total: u64,
     output: Count,
@@ -40,20 +39,6 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Its fields as they lie in memory, which is how a shelf and the cache store them.
-    pub(crate) fn to_words(self) -> [u64; 6] {
-        let Self { total, output, cached, cache_write, reasoning, lifetimes: [short, long] } = self;
-        let [a, b, c, d] =
-            [output, cached, cache_write, reasoning].map(|count| count.0.map_or(0, u64::from));
-        [total, a, b, c, d, u64::from(long) << 32 | u64::from(short)]
-    }
-
-    pub(crate) fn from_words([total, parts @ .., lifetimes]: [u64; 6]) -> Self {
-        let [output, cached, cache_write, reasoning] = parts.map(NonZeroU64::new).map(Count);
-        let lifetimes = [lifetimes as u32, (lifetimes >> 32) as u32];
-        Self { total, output, cached, cache_write, reasoning, lifetimes }
-    }
-
     pub(crate) const ZERO: Self = Self {
         total: 0,
         output: Count::ZERO,
@@ -88,8 +73,8 @@ impl Usage {
             .map(|usage| usage.with_lifetimes(tokens.lifetimes()))
     }
 
-    /// Notes how many of the cache writes last five minutes, and an hour. A split that is more than
-    /// the writes is not believed.
+    /// Notes how many of the cache writes last five minutes, and an hour. If the two add up to more
+    /// than the writes, both stay unknown.
     pub(crate) fn with_lifetimes(self, [short, long]: [u64; 2]) -> Self {
         let fits = short.saturating_add(long) <= self.cache_write.get().unwrap_or(0);
         let lifetimes =
@@ -261,5 +246,29 @@ impl TryFrom<Tokens> for Usage {
 
     fn try_from(tokens: Tokens) -> Result<Self, Self::Error> {
         Self::new(tokens).ok_or("token counts that do not add up")
+    }
+}
+
+/// People read usage as [`Tokens`]. A binary format, which the cache uses, gets the bare numbers.
+impl Serialize for Usage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let tokens = self.tokens();
+        if serializer.is_human_readable() {
+            tokens.serialize(serializer)
+        } else {
+            (tokens.fields(), tokens.lifetimes()).serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Usage {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let tokens = if deserializer.is_human_readable() {
+            Tokens::deserialize(deserializer)?
+        } else {
+            let (fields, lifetimes) = Deserialize::deserialize(deserializer)?;
+            Tokens::from_fields(fields).with_lifetimes(lifetimes)
+        };
+        Self::try_from(tokens).map_err(de::Error::custom)
     }
 }

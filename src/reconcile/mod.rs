@@ -1,48 +1,27 @@
-//! The one state machine. All counting happens here.
+//! The one state machine. All counting happens here, in three steps that are a folder each.
 //!
-//! [`State`] holds [facts](crate::model::Fact) per thread. Facts only ever join, so states merge in any order and
-//! any number of times. What they add up to is derived afterwards, one thread at a time, as
-//! [entries](Entry), and only for the threads that changed.
+//! 1. [`facts`] stores what captures say about each thread. Two sightings of one fact join, and no
+//!    fact is taken back, so states merge in any order and any number of times.
+//! 2. [`entries`] derives one thread's [entries](Entry) from the facts. Each counting rule is a file
+//!    there, named for the case that it handles.
+//! 3. [`sums`] keeps what each thread's entries add up to, so that a total costs only the threads
+//!    that changed.
+//!
+//! [`State`] holds the three together, and is what the other layers call.
 
-mod counter;
-mod derive;
-mod digest;
-mod draft;
-mod entry;
-mod forks;
-mod index;
-mod issue;
-mod links;
-mod listing;
-mod messages;
-#[cfg(feature = "read")]
-mod packed;
-mod placed;
-mod recent;
-mod record;
-mod remarks;
-mod reports;
-mod requests;
-mod seen;
-mod set;
-mod settle;
-mod shelf;
-mod source;
+mod entries;
+mod facts;
 mod state;
-mod strays;
-mod tally;
-mod thread;
-mod totals;
-mod wire;
+mod sums;
 
-pub use self::entry::{Entry, EntryKind, Filter, Observation};
-pub(crate) use self::entry::{Evidence, LeftOut};
-pub use self::issue::Issue;
+pub(crate) use self::entries::Evidence;
+pub use self::entries::{Entry, EntryKind, Filter, Observation};
 #[cfg(feature = "report")]
-pub(crate) use self::listing::Listing;
+pub(crate) use self::entries::{LeftOut, Listing};
 #[cfg(feature = "read")]
-pub(crate) use self::packed::{AsJson, Packed, Sums};
-pub use self::record::Record;
-pub use self::source::{Source, UnknownTypes};
+pub(crate) use self::facts::FactSnapshot;
+pub use self::facts::{Record, Source, UnknownTypes};
 pub use self::state::State;
-pub use self::tally::{Coverage, Tally, Turns};
+#[cfg(feature = "read")]
+pub(crate) use self::sums::SavedSums;
+pub use self::sums::{Coverage, Issue, Tally, Turns};

@@ -1,23 +1,13 @@
-//! Taking in facts, and merging states.
+//! The state that captures are merged into, and all that other layers may ask of it.
 
-use super::entry::Filter;
-use super::index::ThreadIndex;
-use super::links::Links;
-use super::placed::Placed;
-use super::remarks::KeptRemarks;
-use super::requests::Requests;
-use super::seen::{Seen, Slot};
-use super::settle::Settled;
-use super::source::{Source, Sources};
-use super::tally::Tally;
-use super::thread::Thread;
-use crate::model::{
-    About, Code, Error, Fact, Id, Note, Request, Role, Until, Verdict, without_credentials,
-};
-use crate::runtimes::{Place, ThreadKey};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// Packing takes time, so it begins only where a state has this many threads.
-const UNPACKED_THREADS: usize = 2000;
+use super::entries::{Entry, Filter, Listing};
+use super::facts::{FactStore, KeptRemarks, Record, Source, Sources};
+use super::sums::{Issue, RunningSums, Tally};
+use crate::model::{Code, Error, Fact, Note, Origin};
+use crate::runtimes::{Place, Runtime, ThreadKey};
 
 /// Everything known from any number of captures.
 ///
@@ -25,33 +15,15 @@ const UNPACKED_THREADS: usize = 2000;
 /// states are [merged](Self::merge) and however often each is merged.
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    pub(super) threads: Vec<Thread>,
-    index: ThreadIndex,
-    /// The thread of the last fact, which is nearly always the thread of the next.
-    recent: usize,
-    pub(super) seen: Seen,
-    pub(super) links: Links,
-    pub(crate) sources: Sources,
+    facts: FactStore,
+    sums: RunningSums,
+    sources: Sources,
     pub(crate) remarks: KeptRemarks,
-    /// The first conflict that some capture did not allow to be set aside.
-    pub(super) conflict: Option<Error>,
-    pub(super) repeats: u64,
-    /// The sum of all distinct requests so far, before any is disputed or filtered out.
-    requested: u64,
-    /// Keep a note of everything that does not count.
-    pub(crate) audit: bool,
-    /// Some capture was left out for a modification time that may have been set.
+    /// Whether a capture was left unread for its modification time, which someone may have set.
     pub(crate) trusts_file_times: bool,
-    /// Some capture is history or names a task or an attempt, so it matters which capture a fact is charged to.
-    pub(super) has_claims: bool,
-    pub(super) has_history: bool,
-    pub(super) filter: Filter,
-    /// The threads that are not settled.
-    pub(super) changed: Vec<usize>,
-    /// The sum over the threads that are.
-    pub(super) total: Tally,
 }
 
+// Taking in facts.
 impl State {
     /// A state that knows nothing.
     pub fn new() -> Self {
@@ -62,66 +34,25 @@ impl State {
     pub fn merge(&mut self, other: Self) {
         self.sources.merge(other.sources);
         self.remarks.merge(other.remarks);
-        self.conflict = self.conflict.take().into_iter().chain(other.conflict).min();
-        self.repeats += other.repeats;
-        self.audit |= other.audit;
         self.trusts_file_times |= other.trusts_file_times;
-        self.has_claims |= other.has_claims;
-        self.has_history |= other.has_history;
-        let same_filter = self.filter == other.filter;
-        for mut thread in other.threads {
-            let alone = thread.settled.take().filter(|_| same_filter);
-            let updated = self.settle_by_difference(&thread);
-            let index = self.merge_thread(thread, alone);
-            updated.into_iter().for_each(|settled| self.keep(index, settled));
-        }
+        self.sums.merge(&mut self.facts, other.facts, other.sums);
     }
 
-    /// Returns the thread's index. `alone` is what it added up to on its own, if that is known.
-    pub(super) fn merge_thread(&mut self, thread: Thread, alone: Option<Settled>) -> usize {
-        let (known, repeats) = (self.threads.len(), self.repeats);
-        let index = self.touch(&thread.key);
-        let mut stands_alone = index == known && !thread.depends_on_relatives();
-        self.links.relate(index, &thread.key, &thread.about);
-        self.links.orphans.extend(thread.has_untimed_total().then_some(index));
-        for gap in thread.gaps.items() {
-            stands_alone &= !self.links.wait(index, &gap.fact);
-        }
-        for turn in thread.turns.items().iter().filter(|turn| turn.fact.review) {
-            self.add_review(&turn.fact.id);
-        }
-        let requests = if index == known {
-            self.threads[index] = thread;
-            self.enter_requests(index)
-        } else {
-            self.threads[index].absorb(thread.shelf.into_facts())
-        };
-        requests.drain(|request| self.add_request(index, request));
-        // The thread is new, shares no request and waits for no other. So the sum that its own
-        // capture worked out still holds, and need not be worked out again under the merge's lock.
-        if let Some(settled) = alone.filter(|_| stands_alone && self.repeats == repeats) {
-            self.keep(index, settled);
-            if index >= UNPACKED_THREADS && !self.filter.live {
-                self.threads[index].shelf.pack();
-            }
-        }
-        index
+    pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
+        self.facts.insert(key, place, fact);
     }
 
-    /// Enters the requests of a new thread where they lie. From the first that is a repeat, it takes
-    /// them out and returns them.
-    fn enter_requests(&mut self, index: usize) -> Requests {
-        let requests = &self.threads[index].requests;
-        for nth in 0..requests.next_index() {
-            let (request, _) = requests.get(nth);
-            if request.role == Role::Removed
-                || self.seen.enter(&self.threads, Slot::new(index, nth), request.id).is_some()
-            {
-                return self.threads[index].requests.split_off(nth);
-            }
-            self.requested = self.requested.saturating_add(request.usage.total());
-        }
-        Requests::default()
+    pub(crate) fn note(&mut self, key: &ThreadKey, place: Place, note: Note) {
+        self.facts.note(key, place, note);
+    }
+
+    /// Whether the state keeps a note of each request that repeats another, for `explain`.
+    pub(crate) fn is_audit(&self) -> bool {
+        self.facts.audit
+    }
+
+    pub(crate) fn set_audit(&mut self, audit: bool) {
+        self.facts.audit = audit;
     }
 
     /// Adds the record of a capture that was read, or skipped.
@@ -129,244 +60,255 @@ impl State {
         self.sources.add(source);
     }
 
+    /// Gives back the room that was kept for more facts.
+    pub(crate) fn compact(&mut self) {
+        for thread in self.facts.threads.iter_mut() {
+            thread.compact();
+        }
+    }
+}
+
+// Storing facts, and putting them back.
+impl State {
+    /// All the facts, each with the capture that it is cited from.
+    ///
+    /// Together with [`sources`](Self::sources) they are the whole state, less the remarks, the
+    /// count of duplicates, the notes of an audit and a [`conflict`](Self::conflict), whose identity
+    /// stays disputed.
+    pub fn records(&self) -> impl Iterator<Item = (Arc<Origin>, Record)> {
+        self.facts.threads.iter().flat_map(Record::of_thread)
+    }
+
+    /// Adds the facts of `record`, as seen in the capture `origin`.
+    pub fn restore(&mut self, origin: &Arc<Origin>, record: Record) {
+        record.add_to(&mut self.facts, origin);
+    }
+
+    /// The facts and remarks of a state that holds one capture, for the cache.
+    #[cfg(feature = "read")]
+    pub(crate) fn snapshot(&self) -> super::FactSnapshot {
+        super::FactSnapshot::of(&self.facts, &self.remarks)
+    }
+
+    /// Adds `snapshot`, as seen in the capture `origin`. `None` if it is damaged.
+    #[cfg(feature = "read")]
+    pub(crate) fn restore_snapshot(
+        &mut self,
+        origin: &Arc<Origin>,
+        snapshot: super::FactSnapshot,
+    ) -> Option<()> {
+        snapshot.add_to(&mut self.facts, &mut self.remarks, origin)
+    }
+
+    /// What the threads add up to, for the cache.
+    #[cfg(feature = "read")]
+    pub(crate) fn save_sums(&self) -> super::SavedSums {
+        self.sums.save(&self.facts)
+    }
+
+    /// Takes the sums of a state with the same facts. Returns whether they were of any use.
+    #[cfg(feature = "read")]
+    pub(crate) fn restore_sums(&mut self, sums: super::SavedSums) -> bool {
+        self.sums.restore(&mut self.facts, sums)
+    }
+}
+
+// Questions that the facts answer without being added up.
+impl State {
     /// The captures that were read or skipped, in order of path.
     pub fn sources(&self) -> impl Iterator<Item = &Source> + Clone {
         self.sources.iter()
     }
 
-    /// The index of the thread that is about to get a fact at `place`.
-    #[inline]
-    fn prepare_for(&mut self, key: &ThreadKey, place: &Place) -> usize {
-        let origin = &place.scope.origin;
-        self.has_history |= origin.earlier;
-        self.has_claims |= origin.earlier || origin.binding.is_claim();
-        self.touch(key)
-    }
-
-    /// Like [`insert`](Self::insert) for each of the `requests`, which come from one capture.
-    #[cfg(feature = "read")]
-    pub(super) fn insert_requests(&mut self, key: &ThreadKey, mut requests: Requests) {
-        let index = match requests.iter().next() {
-            Some((_, place)) => self.prepare_for(key, place),
-            None => self.touch(key),
-        };
-        if self.threads[index].requests.next_index() == 0 {
-            self.seen.reserve(requests.next_index());
-            self.threads[index].requests = requests;
-            requests = self.enter_requests(index);
-        }
-        requests.drain(|request| self.add_request(index, request));
-    }
-
-    pub(crate) fn insert(&mut self, key: &ThreadKey, place: Place, fact: Fact) {
-        let index = self.prepare_for(key, &place);
-        let thread = &mut self.threads[index];
-        match fact {
-            Fact::About(mut about) => {
-                // Earlier releases stored some remotes with their credentials.
-                about.project = about.project.and_then(|project| without_credentials(&project));
-                self.links.relate(index, key, &about);
-                thread.describe(about, place);
-            }
-            Fact::Total(fact) => {
-                self.links.orphans.extend(fact.is_untimed().then_some(index));
-                thread.totals.insert(Placed { fact, place });
-            }
-            Fact::Request(fact) => {
-                self.add_request(index, Placed { fact: fact.with_id(&*fact.id), place });
-            }
-            Fact::Reading(fact) => thread.readings.insert(Placed { fact, place }),
-            Fact::Report(fact) => thread.reports.insert(Placed { fact, place }),
-            Fact::Message(fact) => thread.messages.insert(Placed { fact, place }),
-            Fact::Levels(levels) => {
-                thread.levels.insert_all(levels);
-                if thread.described.is_none() {
-                    thread.describe(About::default(), place);
-                }
-            }
-            Fact::Turn(fact) => {
-                if fact.review {
-                    self.add_review(&fact.id);
-                }
-                self.threads[index].turns.insert(Placed { fact, place });
-            }
-            Fact::Gap(fact) => {
-                self.links.wait(index, &fact);
-                thread.gaps.insert(Placed { fact, place });
-            }
-        }
-    }
-
-    pub(crate) fn note(&mut self, key: &ThreadKey, place: Place, fact: Note) {
-        let index = self.touch(key);
-        self.threads[index].note(Placed { fact, place });
-    }
-
     /// The conflict that makes this state unusable, if it has one.
     pub fn conflict(&self) -> Option<&Error> {
-        self.conflict.as_ref()
+        self.facts.conflict.as_ref()
     }
 
-    /// No total depends on a project, so nothing needs to be settled again.
-    #[cfg(feature = "report")]
-    pub(crate) fn change_projects(&mut self, change: impl Fn(Id) -> Option<Id>) {
-        for thread in &mut self.threads {
-            thread.about.project = thread.about.project.take().and_then(&change);
-        }
+    /// The sum of all distinct requests so far, before any is disputed or filtered out.
+    pub(crate) fn requested(&self) -> u64 {
+        self.facts.requested
     }
 
     /// The threads that have an id.
     pub(crate) fn thread_keys(&self) -> Vec<ThreadKey> {
-        self.threads
-            .iter()
-            .map(|thread| thread.key.clone())
-            .filter(|key| !key.id.is_empty())
-            .collect()
+        let keys = self.facts.threads.iter().map(|thread| &thread.key);
+        keys.filter(|key| !key.id.is_empty()).cloned().collect()
     }
 
-    pub(crate) fn requested(&self) -> u64 {
-        self.requested
+    /// Whether some session of `runtime` has its record captured, and no total from a stream.
+    pub(crate) fn has_record_without_result(&self, runtime: Runtime) -> bool {
+        let mut threads = self.facts.threads.iter().filter(|thread| thread.key.runtime == runtime);
+        threads.any(|thread| {
+            let has_result = thread.totals.items().iter().any(|it| it.place.scope.is_stream());
+            thread.about.recorded && thread.about.parent.is_none() && !has_result
+        })
     }
 
-    /// Gives back the room that was kept for more facts.
-    pub(crate) fn compact(&mut self) {
-        self.threads.iter_mut().for_each(|thread| thread.compact());
+    /// The id and the project of each thread that names its remote or folder.
+    #[cfg(feature = "report")]
+    pub(crate) fn projects(&self) -> impl Iterator<Item = (&str, &str)> {
+        let threads = self.facts.threads.iter();
+        threads.filter_map(|thread| Some((&*thread.key.id, thread.about.project.as_deref()?)))
     }
 
-    pub(super) fn position(&self, key: &ThreadKey) -> Option<usize> {
-        self.index.find(&self.threads, key)
+    /// Replaces each thread's project. No total depends on a project, so the sums stay.
+    #[cfg(feature = "report")]
+    pub(crate) fn change_projects(
+        &mut self,
+        change: impl Fn(crate::model::Id) -> Option<crate::model::Id>,
+    ) {
+        for thread in self.facts.threads.iter_mut() {
+            thread.about.project = thread.about.project.take().and_then(&change);
+        }
     }
 
-    /// The index of a thread that is about to change.
-    pub(super) fn touch(&mut self, key: &ThreadKey) -> usize {
-        self.links.strays.forget();
-        if self
-            .threads
-            .get(self.recent)
-            .is_some_and(|last| last.key.is(key) && last.settled.is_none())
+    /// Whether some thread has requests that it may have copied from an ancestor.
+    #[cfg(feature = "follow")]
+    pub(crate) fn has_possible_copies(&self) -> bool {
+        self.forks_with_possible_copies().next().is_some()
+    }
+
+    /// For each thread with possible copies, its nearest ancestor whose record is not captured.
+    #[cfg(feature = "follow")]
+    pub(crate) fn missing_ancestors(&self) -> Vec<String> {
+        let forks = self.forks_with_possible_copies();
+        let oldest = forks.map(|fork| self.facts.threads.ancestors(fork).last().unwrap_or(fork));
+        oldest.filter_map(|thread| Some(thread.about.ancestor.as_deref()?.to_owned())).collect()
+    }
+
+    #[cfg(feature = "follow")]
+    fn forks_with_possible_copies(&self) -> impl Iterator<Item = &super::facts::ThreadFacts> {
+        let threads = self.facts.threads.iter();
+        threads.filter(|thread| super::entries::possible_copies(thread).next().is_some())
+    }
+}
+
+// Totals and entries.
+impl State {
+    /// Chooses the entries that totals, summaries and [`entries`](Self::entries) cover.
+    pub fn set_filter(&mut self, filter: Filter) {
+        if filter != self.sums.filter {
+            self.sums.filter = filter;
+            self.facts.threads.mark_all_stale();
+        }
+    }
+
+    /// Narrows the filter further, in place of what was left out before.
+    #[cfg(feature = "report")]
+    pub(crate) fn leave_out(&mut self, left_out: super::LeftOut) {
+        self.set_filter(Filter { left_out, ..self.sums.filter.clone() });
+    }
+
+    /// The totals so far. The cost is that of the threads that changed since the last call. Under a
+    /// [live](Filter::live) filter it is usually that of their new facts alone.
+    ///
+    /// # Errors
+    ///
+    /// `conflicting-id`, `mixed-basis` or `overflow`.
+    pub fn tally(&mut self) -> Result<&Tally, Error> {
+        self.settle(false)?;
+        Ok(self.sums.total())
+    }
+
+    /// The totals of each thread, with its id.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn thread_tallies(&mut self) -> Result<impl Iterator<Item = (&str, &Tally)>, Error> {
+        self.settle(false)?;
+        let threads = self.facts.threads.iter().zip(self.sums.of_threads());
+        Ok(threads.map(|(thread, sum)| (&*thread.key.id, &sum.tally)))
+    }
+
+    /// The open gaps, one issue per code.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally).
+    pub fn issues(&mut self) -> Result<Vec<Issue>, Error> {
+        self.settle(false)?;
+        let mut issues = BTreeMap::new();
+        for issue in self.sums.of_threads().iter().flat_map(|sum| &sum.issues) {
+            Issue::add(&mut issues, issue.code, issue.count, &issue.source, issue.line);
+        }
+        Ok(issues.into_values().collect())
+    }
+
+    /// Like [`issues`](Self::issues), for a final answer: captures that measure nothing at all must
+    /// not pass for a clean result.
+    pub(crate) fn final_issues(&mut self) -> Result<Vec<Issue>, Error> {
+        let mut issues = self.issues()?;
+        let is_unfiltered = self.sums.filter == Filter::default() && !self.facts.has_history;
+        if is_unfiltered
+            && issues.is_empty()
+            && self.sums.total().tokens().total_tokens.is_none()
+            && let Some(first) = self.sources.iter().find(|source| !source.skipped)
         {
-            self.wake_if_new(self.recent);
-            return self.recent;
+            issues.push(Issue::new(Code::UsageNotReported, &first.origin.path, None));
         }
-        self.recent = self.position(key).unwrap_or_else(|| {
-            self.changed.push(self.threads.len());
-            self.index.push(&mut self.threads, key)
-        });
-        self.unsettle(self.recent);
-        self.wake_if_new(self.recent);
-        self.recent
+        Ok(issues)
     }
 
-    /// The first facts of a thread may close the gaps of those that wait for it.
-    fn wake_if_new(&mut self, index: usize) {
-        if self.links.has_waiters() && !self.threads[index].is_captured() {
-            self.wake(&Until::Thread(self.threads[index].key.id.clone()));
+    /// Calls `visit` with every entry, one thread after another. The counted amounts add up to the
+    /// summary.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tally`](Self::tally), before the first call.
+    pub fn entries(&mut self, visit: impl FnMut(&Entry<'_>)) -> Result<(), Error> {
+        self.settle(false)?;
+        self.listing().visit(visit);
+        Ok(())
+    }
+
+    /// All the threads. Their entries add up only if [`tally`](Self::tally) gives no error.
+    pub(crate) fn listing(&mut self) -> Listing<'_> {
+        for thread in self.facts.threads.iter_mut() {
+            thread.sort();
         }
+        Listing::new(&self.facts, &self.sums.filter, self.sums.total().gaps() > 0)
     }
 
-    fn add_review(&mut self, turn: &Id) {
-        self.links.add_review(turn);
-        self.wake(&Until::Review(turn.clone()));
+    pub(crate) fn digest(&mut self) -> Result<String, Error> {
+        self.settle(true)?;
+        Ok(self.sums.digest())
     }
 
-    fn wake(&mut self, source: &Until) {
-        for (waiter, _) in self.links.waiters(source).collect::<Vec<_>>() {
-            self.unsettle(waiter);
+    /// How many observations repeated another. The state must be [settled](Self::settle).
+    pub(crate) fn duplicates(&self) -> u64 {
+        self.facts.repeats + self.sums.of_threads().iter().map(|sum| sum.duplicates).sum::<u64>()
+    }
+
+    /// Whether a counter of `runtime` may have started before the captures did. The state must be
+    /// [settled](Self::settle).
+    pub(crate) fn may_include_earlier_usage(&self, runtime: Runtime) -> bool {
+        let mut threads = self.facts.threads.iter().zip(self.sums.of_threads());
+        threads.any(|(thread, sum)| {
+            thread.key.runtime == runtime && sum.tally.may_include_earlier_usage()
+        })
+    }
+
+    /// Brings the sums up to date with the facts.
+    pub(crate) fn settle(&mut self, with_digests: bool) -> Result<(), Error> {
+        if let Some(conflict) = self.conflict() {
+            return Err(conflict.clone());
         }
+        self.sums.bring_up_to_date(&mut self.facts, with_digests);
+        if self.sums.total().overflows() { Err(self.overflow()) } else { Ok(()) }
     }
 
-    fn next_slot(&self, thread: usize) -> Slot {
-        Slot::new(thread, self.threads[thread].requests.next_index())
-    }
-
-    fn add_request(&mut self, thread: usize, request: Placed<Request<&str>>) {
-        match self.seen.enter(&self.threads, self.next_slot(thread), request.fact.id) {
-            None => {
-                self.requested = self.requested.saturating_add(request.fact.usage.total());
-                self.threads[thread].requests.push(request);
+    /// The error that cites the entry with which the sum passes its limit.
+    fn overflow(&mut self) -> Error {
+        let mut sum = Tally::default();
+        let mut error = Error::new(Code::Overflow, "", None);
+        self.listing().visit(|entry| {
+            if !sum.overflows() {
+                sum.add(entry);
+                error = Error::new(Code::Overflow, entry.path, entry.line);
             }
-            Some(first) => self.add_repeat(first, thread, request),
-        }
+        });
+        error
     }
-
-    fn add_repeat(&mut self, mut slot: Slot, thread: usize, mut repeat: Placed<Request<&str>>) {
-        self.unsettle(slot.thread());
-        let (home, guest) = (&self.threads[slot.thread()], &self.threads[thread]);
-        let (fact, place) = slot.get(&self.threads);
-        let first = Placed { fact: fact.with_id(repeat.fact.id), place: place.clone() };
-        let same_scope = first.fact.check == repeat.fact.check
-            && (thread == slot.thread() || home.key.runtime.spec().rules.shares_requests);
-        let (ours, theirs) = (first.fact.usage, repeat.fact.usage);
-        let grown = home.key.runtime.spec().rules.usage_grows.then(|| ours.max(theirs));
-        let usage = ours.agreed_with(theirs).or(grown).filter(|_| same_scope);
-        let agree = usage.is_some();
-        if !agree {
-            self.conflict = self.conflict.take().into_iter().chain(conflict(&first, &repeat)).min();
-        }
-        let disputed = !agree || first.fact.disputed || repeat.fact.disputed;
-        let doubt = first.fact.doubt.max(repeat.fact.doubt);
-        // A stream shows only the requests that its own thread made, whereas a record may hold copies.
-        let is_copy = |place: &Place| thread != slot.thread() && !place.scope.is_stream();
-        let wins = (repeat.fact.role, is_copy(&repeat.place), &guest.key, repeat.place.rank())
-            < (first.fact.role, is_copy(&first.place), &home.key, first.place.rank());
-        self.repeats += u64::from(repeat.fact.role <= Role::Relayed);
-
-        let mut loser_thread = thread;
-        if wins {
-            let winner = std::mem::replace(&mut repeat, first);
-            loser_thread = slot.thread();
-            slot = self.replace_request(slot, thread, winner);
-        }
-        let kept = self.threads[slot.thread()].requests.get_mut(slot.request());
-        (kept.fact.disputed, kept.fact.doubt) = (disputed, doubt);
-        kept.fact.usage = usage.unwrap_or(kept.fact.usage);
-        if loser_thread == slot.thread() {
-            kept.place.join(&repeat.place);
-        } else if grown.is_some() {
-            // The loser's thread may yet win with another sighting, which may have a later time.
-            kept.place.time = kept.place.time.into_iter().chain(repeat.place.time).min();
-        }
-        let Placed { fact: loser, place } = repeat;
-        if self.audit && loser.role <= Role::Relayed {
-            let verdict = if agree { Verdict::Duplicate } else { Verdict::Rejected };
-            let fact =
-                Note::Observation { id: loser.id.into(), reading: Some(loser.usage), verdict };
-            self.threads[loser_thread].note(Placed { fact, place });
-        }
-    }
-
-    /// Puts another sighting, from `thread`, in the place of the request at `slot`.
-    fn replace_request(&mut self, slot: Slot, thread: usize, new: Placed<Request<&str>>) -> Slot {
-        let home = &mut self.threads[slot.thread()].requests;
-        if thread == slot.thread() {
-            let old = home.get_mut(slot.request());
-            *old = Placed { fact: new.fact.with_id(old.fact.id), place: new.place };
-            return slot;
-        }
-        home.remove(slot.request());
-        let moved = self.next_slot(thread);
-        self.seen.relocate(new.fact.id, slot, moved);
-        self.threads[thread].requests.push(new);
-        moved
-    }
-}
-
-impl Request<&str> {
-    /// The code under which a dispute over this identity is reported.
-    pub(super) fn dispute(&self) -> Code {
-        if self.role == Role::Basis { Code::MixedBasis } else { Code::ConflictingId }
-    }
-}
-
-/// The error for two sightings that disagree, unless both captures allow it to be set aside.
-fn conflict(first: &Placed<Request<&str>>, second: &Placed<Request<&str>>) -> Option<Error> {
-    let mut places = [&first.place, &second.place];
-    if places.iter().all(|place| place.scope.origin.keep_going) {
-        return None;
-    }
-    places.sort_by_key(|place| place.position());
-    let [(other_path, other_line), (path, line)] = places.map(Place::position);
-    let code = first.fact.dispute().max(second.fact.dispute());
-    let detail = format!("{} The other is at {other_path}:{other_line}.", code.meaning());
-    Some(Error::new(code, path, Some(line)).because(detail))
 }

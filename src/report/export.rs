@@ -159,20 +159,6 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// The same, for an export that leaves other entries out. What a total holds beyond its
-    /// requests would grow by those, so it is stated as a request of its own.
-    #[cfg(feature = "report")]
-    pub(crate) fn export_alone(&self) -> impl Iterator<Item = Exported<'a>> + use<'a> {
-        let remainder = match self.kind {
-            EntryKind::Usage(seen) if self.is_remainder() => Some(seen.id),
-            _ => None,
-        };
-        self.export().map(move |mut record| {
-            (record.source.total, record.source.id) = (None, remainder.or(record.source.id));
-            record
-        })
-    }
-
     fn source(&self) -> Source<'a> {
         let stated = |key| Some(key).filter(|&key| key != Fingerprint::default());
         let source = Source {
@@ -186,7 +172,7 @@ impl<'a> Entry<'a> {
         match self.evidence {
             Evidence::None => source,
             Evidence::Request(request) => Source {
-                id: Some(request.id),
+                id: Some(&request.id),
                 key: stated(request.check),
                 relayed: request.role == Role::Relayed,
                 // Only a request that may yet turn out to be a copy needs its ancestor.

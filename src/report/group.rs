@@ -59,7 +59,7 @@ impl Group {
 
     /// Adds the amounts and the times of `other`.
     pub(super) fn merge(&mut self, other: &Self) {
-        self.tally.combine(&other.tally, 1);
+        self.tally.merge(&other.tally);
         self.losses.merge(&other.losses);
         if let (Some(sum), Some(more)) = (&mut self.estimate, &other.estimate) {
             sum.merge(more);

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::projects::is_folder;
-use super::text::json_line;
 use crate::model::{Fingerprint, Id};
-use crate::{Capture, Code, Entry, Error, Options, Origin, State};
+use crate::{Entry, Error, Origin, Source, State};
 
 /// What to leave out of a state that is sent to someone else. The default leaves out nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +38,7 @@ impl Redaction {
 
 impl State {
     /// The same facts, less what `redaction` names. They add up as before. Without paths, the
-    /// notes of an [audit](Options::audit) are gone too.
+    /// notes of an [audit](crate::Options::audit) are gone too.
     ///
     /// # Errors
     ///
@@ -72,35 +71,38 @@ impl State {
     /// As for [`tally`](Self::tally).
     pub fn narrowed(&mut self) -> Result<Self, Error> {
         let mut state = Self::new();
-        self.restated(|_| true)?.into_values().for_each(|part| state.merge(part));
+        for part in self.restated(|_| true)?.into_values() {
+            state.merge(part);
+        }
         Ok(state)
     }
 
     /// The entries to `keep` as facts again, by the path of their capture.
-    ///
-    /// Facts cannot simply be dropped: without the reading before it, a counter's reading would
-    /// count more. An export states each entry so that it stands alone.
     pub(crate) fn restated(
         &mut self,
         mut keep: impl FnMut(&Entry<'_>) -> bool,
     ) -> Result<BTreeMap<String, Self>, Error> {
-        let (mut texts, mut failure) = (BTreeMap::<String, Vec<u8>>::new(), None);
+        let mut captures = BTreeMap::<String, (Source, Self)>::new();
         self.entries(|entry| {
-            for record in keep(entry).then(|| entry.export_alone()).into_iter().flatten() {
-                if let Err(error) = json_line(texts.entry(entry.path.into()).or_default(), &record)
-                {
-                    let fault = Error::new(Code::UnreadableInput, entry.path, entry.line);
-                    failure = Some(fault.because(error.to_string()));
+            if !keep(entry) {
+                return;
+            }
+            let (source, state) = captures.entry(entry.path.into()).or_insert_with(|| {
+                let source = Source::new(Arc::new(Origin::new(entry.path)));
+                (Source { format: entry.format, ..source }, Self::new())
+            });
+            if let Some((thread, place, facts)) = entry.restate(&source.origin) {
+                source.events += 1;
+                for fact in facts {
+                    state.insert(&thread, place.clone(), fact);
                 }
             }
         })?;
-        failure.map_or(Ok(()), Err)?;
-        let options = Options { projects: true, ..Options::default() };
-        let read = |(path, text): (String, Vec<u8>)| {
-            let mut capture = Capture::new(Origin::new(&path), &options);
-            capture.feed(&text)?;
-            Ok((path, capture.finish()?))
+        let kept = captures.into_iter().filter(|(_, (source, _))| source.events > 0);
+        let with_source = |(path, (source, mut state)): (String, (Source, Self))| {
+            state.add_source(source);
+            (path, state)
         };
-        texts.into_iter().map(read).collect()
+        Ok(kept.map(with_source).collect())
     }
 }

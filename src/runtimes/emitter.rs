@@ -18,6 +18,15 @@ pub(crate) enum Statement {
     Remark(Remark),
 }
 
+/// A position of the emitter, which a fold keeps to state a fact there later. A turn that turns out
+/// to be unfinished, for one, is cited at its start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub(super) thread: Id,
+    pub(super) line: u64,
+    pub(super) time: Option<Time>,
+}
+
 /// A fold sets the public fields as it goes; each fact is placed where they then point.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Emitter {
@@ -32,7 +41,8 @@ pub(crate) struct Emitter {
     pub(crate) scope: Scope,
     pub(crate) line: u64,
     pub(crate) time: Option<Time>,
-    /// How many facts had no id of their own. A line with one takes more memory each time it comes.
+    /// How many facts had no id of their own. Repeats of such a fact do not join, so the capture
+    /// bounds their number.
     pub(crate) unnamed: u64,
     /// How many items and remarks were kept.
     pub(crate) items: u64,
@@ -72,12 +82,34 @@ impl Emitter {
     pub(crate) fn set_format(&mut self, format: Format) {
         self.scope = Scope::new(self.scope.origin.clone(), Some(format));
         self.thread = ThreadKey { runtime: format.runtime(), id: Id::default() };
-        (self.version, self.major, self.time) = (None, None, None);
+        self.version = None;
+        self.major = None;
+        self.time = None;
     }
 
     /// Moves the clock, if the event says when it happened.
     pub(crate) fn at(&mut self, time: Option<Time>) {
         self.time = time.or(self.time);
+    }
+
+    /// The present position.
+    pub(super) fn mark(&self) -> Mark {
+        Mark { thread: self.thread.id.clone(), line: self.line, time: self.time }
+    }
+
+    /// Lets `state` state facts at `mark`, and then returns to the present position.
+    pub(super) fn at_mark<R>(&mut self, mark: Mark, state: impl FnOnce(&mut Self) -> R) -> R {
+        let here = self.mark();
+        self.go_to(mark);
+        let result = state(self);
+        self.go_to(here);
+        result
+    }
+
+    fn go_to(&mut self, Mark { thread, line, time }: Mark) {
+        self.thread.id = thread;
+        self.line = line;
+        self.time = time;
     }
 
     fn place(&mut self) -> Place {
@@ -89,7 +121,7 @@ impl Emitter {
 
     pub(crate) fn fact(&mut self, fact: Fact) {
         self.unnamed += u64::from(match &fact {
-            Fact::Report(_) | Fact::Reading(_) => true,
+            Fact::TurnReport(_) | Fact::Reading(_) => true,
             Fact::Gap(gap) => gap.code == Code::LostRequest,
             Fact::Turn(turn) => turn.step <= 1 && turn.id.starts_with(LOCAL),
             Fact::About(_)
@@ -124,6 +156,13 @@ impl Emitter {
         }
     }
 
+    /// Moves on to the start of the record of the thread `id`, where no turn or model is known yet.
+    pub(super) fn begin_thread(&mut self, id: Id) {
+        self.thread.id = id;
+        self.scope.turn = None;
+        self.scope.model = None;
+    }
+
     /// Sets the model. Facts go on sharing one scope, and one copy of the name, while it stays.
     pub(crate) fn use_model(&mut self, model: Option<Id>) {
         if model.is_some() && model != self.scope.model {
@@ -135,7 +174,7 @@ impl Emitter {
         self.fact(Fact::Gap(Gap::new(code, key)));
     }
 
-    /// Notes usage that does not count. `id` runs only in an audit.
+    /// Notes usage that does not count. Only an audit keeps such notes, so only then is `id` called.
     pub(crate) fn uncounted(
         &mut self,
         verdict: Verdict,
@@ -168,7 +207,7 @@ impl Emitter {
     pub(crate) fn has_stated_usage(&self) -> bool {
         self.stated.iter().any(|(.., statement)| match statement {
             Statement::Fact(Fact::Request(_) | Fact::Reading(_) | Fact::Total(_)) => true,
-            Statement::Fact(Fact::Report(report)) => report.reading.is_some(),
+            Statement::Fact(Fact::TurnReport(report)) => report.reading.is_some(),
             _ => false,
         })
     }

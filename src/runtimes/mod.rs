@@ -12,6 +12,7 @@ mod normalized;
 mod opencode;
 
 mod by_thread;
+mod counter;
 mod emitter;
 mod open_turn;
 mod place;
@@ -22,6 +23,9 @@ mod store;
 mod translate;
 
 use self::by_thread::ByThread;
+use self::counter::CounterTracker;
+pub(crate) use self::counter::EpochMap;
+use self::emitter::Mark;
 pub(crate) use self::emitter::{Emitter, Statement};
 pub(crate) use self::open_turn::OpenTurn;
 pub(crate) use self::place::{Place, Scope, ThreadKey};
@@ -33,57 +37,56 @@ pub(crate) use self::translate::{
     string_after,
 };
 
-// The numbers give the order in which runtimes and formats sort, and may never change. An event
-// belongs to the first format here that recognises it. cargo-semver-checks warns that variants have
-// moved, but the derived order goes by the numbers.
+// Reports list runtimes and formats in this order, so a new one goes at the end. An event belongs to
+// the first format here that recognises it.
 registry::registry! {
-    /// The writer of normalized records, or of a capture with no recognised event.
-    Unknown = 2 in normalized {
-        /// truetally's own content-free records.
-        Normalized = 6,
-    }
     /// The Codex CLI.
-    Codex = 0 in codex {
-        /// A file under Codex's `sessions/` or `archived_sessions/`.
-        CodexRollout = 4,
-        /// The output of `codex app-server`.
-        CodexAppServer = 5,
+    Codex in codex {
         /// The output of `codex exec --json`.
-        CodexExec = 3,
+        CodexExec,
+        /// A file under Codex's `sessions/` or `archived_sessions/`.
+        CodexRollout,
+        /// The output of `codex app-server`.
+        CodexAppServer,
     }
     /// OpenCode.
-    OpenCode = 1 in opencode {
-        /// The `/event` and `/global/event` streams of `opencode serve`.
-        OpenCodeServer = 1,
+    OpenCode in opencode {
         /// The output of `opencode run --format json`.
-        OpenCodeRun = 0,
+        OpenCodeRun,
+        /// The `/event` and `/global/event` streams of `opencode serve`.
+        OpenCodeServer,
         /// The rows of `opencode.db`, each given as the server event that would announce it.
-        OpenCodeStore = 2,
+        OpenCodeStore,
         /// The document that `opencode export` or `opencode session export` prints.
-        OpenCodeExport = 7,
+        OpenCodeExport,
         /// The `storage/` folder of OpenCode 1.0 and 1.1.
-        OpenCodeStorage = 8,
+        OpenCodeStorage,
+    }
+    /// The writer of normalized records, or of a capture with no recognised event.
+    Unknown in normalized {
+        /// truetally's own content-free records.
+        Normalized,
     }
     /// Claude Code.
-    Claude = 3 in claude {
+    Claude in claude {
         /// The output of `claude -p --output-format stream-json` or `json`.
-        ClaudeStream = 9,
+        ClaudeStream,
         /// A file under Claude Code's `projects/`.
-        ClaudeTranscript = 10,
+        ClaudeTranscript,
     }
     /// Gemini CLI.
-    Gemini = 4 in gemini {
+    Gemini in gemini {
         /// The output of `gemini --output-format stream-json`.
-        GeminiStream = 11,
+        GeminiStream,
         /// The output of `gemini --output-format json`.
-        GeminiJson = 12,
+        GeminiJson,
         /// A file under Gemini CLI's `tmp/*/chats/`.
-        GeminiChat = 13,
+        GeminiChat,
     }
     /// A made-up agent.
     #[cfg(test)]
-    Demo = 100 in demo {
+    Demo in demo {
         /// Its log.
-        DemoLog = 100,
+        DemoLog,
     }
 }

@@ -9,7 +9,7 @@ use crate::model::{Fact, Id, Turn, TurnState};
 pub(crate) struct OpenTurn {
     pub(crate) id: Id,
     pub(crate) state: TurnState,
-    /// How often its state was stated.
+    /// How many times the turn's state was stated.
     step: u32,
 }
 
@@ -18,10 +18,11 @@ impl OpenTurn {
         Self { id, state: TurnState::Unfinished, step: 0 }
     }
 
-    /// States that it is now in `state`, unless that is what was last stated.
+    /// States that the turn is now in `state`, unless that is what was last stated.
     pub(crate) fn step(&mut self, state: TurnState, out: &mut Emitter) {
         if self.step == 0 || self.state != state {
-            (self.state, self.step) = (state, self.step.saturating_add(1));
+            self.state = state;
+            self.step = self.step.saturating_add(1);
             let turn = Turn::new(self.id.clone(), state);
             out.fact(Fact::Turn(Turn { step: self.step, started: true, recorded: true, ..turn }));
         }

@@ -1,6 +1,6 @@
 //! Where and when a fact was seen.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -15,44 +15,49 @@ pub(crate) struct ThreadKey {
 }
 
 impl ThreadKey {
-    /// The same as `==`, and quicker for a copy.
+    /// The thread `id` of the same runtime.
+    pub(crate) fn sibling(&self, id: &Id) -> Self {
+        Self { runtime: self.runtime, id: id.clone() }
+    }
+
+    /// The same as `==`, and quicker when the two ids share one allocation.
     #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
         self.runtime == other.runtime && id::same(&self.id, &other.id)
     }
 }
 
-/// The context that a run of facts shares, so that each fact pays one pointer for it.
-#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
+/// The context that consecutive facts share, so that each fact pays one pointer for it.
+///
+/// Records store a scope in this serialized form, so it is a contract. A new field must be optional.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Scope {
-    #[serde(skip)]
+    /// The origin is stored once for the whole capture, not with each scope.
+    #[serde(skip, default = "no_origin")]
     pub(crate) origin: Arc<Origin>,
     pub(crate) format: Option<Format>,
     /// The attempt that a normalized record names for itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) attempt: Option<Id>,
-    /// The task and labels that it names. Those of the origin win.
+    /// The task and labels that a normalized record names. Those of the origin win over them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) stated: Option<Arc<Binding>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) turn: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) model: Option<Id>,
-    /// Who served the model, and at which service tier. Prices depend on both.
+    /// Who served the model. Prices depend on that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) provider: Option<Id>,
+    /// The service tier, such as `priority`. Prices depend on that too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tier: Option<Id>,
 }
 
-impl PartialEq for Scope {
-    fn eq(&self, other: &Self) -> bool {
-        let same = |a: &Option<Id>, b: &Option<Id>| match (a, b) {
-            (Some(a), Some(b)) => id::same(a, b),
-            _ => a.is_none() && b.is_none(),
-        };
-        let Self { origin, format, attempt, stated, turn, model, provider, tier } = self;
-        same(turn, &other.turn)
-            && same(model, &other.model)
-            && same(provider, &other.provider)
-            && same(tier, &other.tier)
-            && same(attempt, &other.attempt)
-            && (origin, format, stated) == (&other.origin, &other.format, &other.stated)
-    }
+/// The origin of a scope that was just deserialized. All share one, so that it costs no allocation.
+fn no_origin() -> Arc<Origin> {
+    static EMPTY: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
+    EMPTY.clone()
 }
 
 impl Scope {
@@ -81,16 +86,18 @@ impl Scope {
         self.bindings().find_map(|binding| binding.task_id.as_deref())
     }
 
-    /// What was declared about its facts, with what wins first.
+    /// The bindings of the scope's facts. Where two state the same thing, the first wins.
     pub(crate) fn bindings(&self) -> impl Iterator<Item = &Binding> {
         std::iter::once(&*self.origin.binding).chain(self.stated.as_deref())
     }
 
+    /// See [`Origin::claim`].
     pub(crate) fn claim(&self) -> impl Ord + '_ {
         self.origin.claim(self.is_stream())
     }
 }
 
+/// Where and when one fact was seen.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     pub(crate) scope: Arc<Scope>,
@@ -100,7 +107,7 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// Of several sightings of a fact, the least is the one that is cited and charged.
+    /// Orders the sightings of one fact. The one with the least rank is cited and charged.
     pub(crate) fn rank(&self) -> impl Ord + '_ {
         (self.scope.claim(), self.position())
     }
@@ -136,7 +143,8 @@ impl Place {
             ..Scope::clone(&best.scope)
         };
         let shared = [ours, theirs].into_iter().find(|scope| ***scope == joined).cloned();
-        (self.line, self.scope) = (best.line, shared.unwrap_or_else(|| Arc::new(joined)));
+        self.line = best.line;
+        self.scope = shared.unwrap_or_else(|| Arc::new(joined));
     }
 
     /// The same place, with `model` if that is known, and in no turn.

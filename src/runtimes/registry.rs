@@ -5,28 +5,28 @@
 use std::fmt;
 use std::path::Path;
 
-use super::{Format, FormatSpec, Runtime, RuntimeSpec};
+use super::{Format, FormatSpec, Rules, Runtime, RuntimeSpec};
 use crate::model::{Binding, Version};
 
 /// Each runtime's module must have a `SPEC`, and a [`Translator`](super::Translator) named after
 /// each of its formats.
 macro_rules! registry {
     ($(
-        $(#[doc = $about:literal])* $(#[cfg($only:meta)])? $runtime:ident = $rank:literal in $module:ident {
-            $($(#[doc = $format_about:literal])* $format:ident = $format_rank:literal,)*
+        $(#[doc = $about:literal])* $(#[cfg($only:meta)])? $runtime:ident in $module:ident {
+            $($(#[doc = $format_about:literal])* $format:ident,)*
         }
     )*) => {
         $crate::runtimes::registry::registry! { @each
-            [$($(#[doc = $about])* #[cfg(all($($only)?))] $runtime = $rank in $module,)*]
+            [$($(#[doc = $about])* #[cfg(all($($only)?))] $runtime in $module,)*]
             $(#[cfg(all($($only)?))] $runtime in $module {
-                $($(#[doc = $format_about])* $format = $format_rank,)*
+                $($(#[doc = $format_about])* $format,)*
             })*
         }
     };
     (@each
-        [$($(#[$attribute:meta])* $listed:ident = $rank:literal in $folder:ident,)*]
+        [$($(#[$attribute:meta])* $listed:ident in $folder:ident,)*]
         $(#[$only:meta] $runtime:ident in $module:ident {
-            $($(#[$format_about:meta])* $format:ident = $format_rank:literal,)*
+            $($(#[$format_about:meta])* $format:ident,)*
         })*
     ) => {
         /// The agent that wrote a capture.
@@ -35,7 +35,7 @@ macro_rules! registry {
         #[serde(into = "&'static str", try_from = "String")]
         #[non_exhaustive]
         pub enum Runtime {
-            $($(#[$attribute])* $listed = $rank,)*
+            $($(#[$attribute])* $listed,)*
         }
 
         /// An interface through which a runtime reports.
@@ -44,12 +44,12 @@ macro_rules! registry {
         #[serde(into = "&'static str", try_from = "String")]
         #[non_exhaustive]
         pub enum Format {
-            $($(#[$only] $(#[$format_about])* $format = $format_rank,)*)*
+            $($(#[$only] $(#[$format_about])* $format,)*)*
         }
 
         impl Runtime {
             /// Every runtime, in sort order.
-            pub const ALL: &[Self] = &$crate::runtimes::registry::sorted!([$(#[$only] Self::$runtime),*]);
+            pub const ALL: &[Self] = &[$(#[$only] Self::$runtime),*];
 
             pub(crate) const fn spec(self) -> &'static RuntimeSpec {
                 match self { $(#[$only] Self::$runtime => &$module::SPEC,)* }
@@ -58,7 +58,7 @@ macro_rules! registry {
 
         impl Format {
             /// Every format.
-            pub const ALL: &[Self] = &$crate::runtimes::registry::sorted!([$($(#[$only] Self::$format,)*)*]);
+            pub const ALL: &[Self] = &[$($(#[$only] Self::$format,)*)*];
 
             /// The runtime that writes it.
             pub const fn runtime(self) -> Runtime {
@@ -168,7 +168,9 @@ macro_rules! registry {
             ) -> Result<(), $crate::model::Code> {
                 event.map_or(Ok(()), |event| self.fold(event, out))?;
                 let review = |remark| match self { $($(#[$only] Self::$format(translator) => translator.review(remark),)*)* };
-                remarks.into_iter().filter_map(review).for_each(|remark| out.remark(remark));
+                for remark in remarks.into_iter().filter_map(review) {
+                    out.remark(remark);
+                }
                 Ok(())
             }
 
@@ -185,23 +187,7 @@ macro_rules! registry {
     };
 }
 
-/// Sorts an array of an enum's variants at compile time.
-macro_rules! sorted {
-    ($variants:expr) => {{
-        let (mut variants, mut at) = ($variants, 1);
-        while at < variants.len() {
-            if at > 0 && (variants[at] as u8) < variants[at - 1] as u8 {
-                variants.swap(at, at - 1);
-                at -= 1;
-            } else {
-                at += 1;
-            }
-        }
-        variants
-    }};
-}
-
-pub(super) use {registry, sorted};
+pub(super) use registry;
 
 impl Runtime {
     /// The name that reports use.
@@ -212,6 +198,11 @@ impl Runtime {
     /// The runtime with that [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|runtime| runtime.name() == name)
+    }
+
+    /// How the runtime's sources combine.
+    pub(crate) fn rules(self) -> &'static Rules {
+        &self.spec().rules
     }
 
     /// The formats that it writes.
@@ -242,14 +233,14 @@ impl Format {
         self.spec().role == super::SourceRole::Stream
     }
 
+    /// Whether it is a record that counts in place of its thread's streams, as a Codex rollout does.
+    pub(crate) fn replaces_streams(self) -> bool {
+        self.spec().is_record() && self.runtime().rules().record_replaces_streams
+    }
+
     /// The format of a file that is named as only one runtime names its files.
     pub(crate) fn by_name(path: &Path) -> Option<Self> {
         Runtime::ALL.iter().find_map(|runtime| (runtime.spec().files.format_by_name)(path))
-    }
-
-    /// What else is known about its runtime.
-    pub(crate) fn runtime_spec(self) -> &'static RuntimeSpec {
-        self.runtime().spec()
     }
 }
 

@@ -72,7 +72,7 @@ pub(crate) struct Rules {
     pub(crate) fields_known_since: Option<Version>,
     /// Before this release, a request's output could include its reasoning.
     pub(crate) reasoning_apart_since: Option<Version>,
-    /// A request is reported while it is under way, so its highest reading stands. Otherwise two
+    /// A request is reported while it is under way, so its highest reading counts. Otherwise two
     /// readings of one id are a conflict.
     pub(crate) usage_grows: bool,
     /// A session's total includes its sub-agents.
@@ -94,11 +94,11 @@ impl Rules {
 /// Something that some sources cannot show at all.
 #[derive(Debug)]
 pub(crate) struct Limit {
-    /// It is stated if any of these was read,
+    /// The limit applies if any of these formats was read.
     pub(crate) with: &'static [Format],
-    /// from one of these major versions, where an unknown one is 0,
+    /// It applies only to these major versions. An unknown version counts as 0.
     pub(crate) majors: RangeInclusive<u32>,
-    /// and none of these.
+    /// It does not apply if any of these formats was read too.
     pub(crate) unless: &'static [Format],
     pub(crate) text: &'static str,
 }
@@ -126,9 +126,10 @@ pub(crate) struct FormatSpec {
     pub(crate) role: SourceRole,
     pub(crate) container: Container,
     pub(crate) reports: Reports,
-    /// Its types are few and fixed, so any unknown one is a gap. Otherwise only one with counts is.
+    /// The format has few and fixed event types, so any unknown type is a gap. Otherwise an unknown
+    /// event is a gap only if it holds token counts.
     pub(crate) has_fixed_types: bool,
-    /// The runtime leaves files with no event, so one that it named is no gap.
+    /// The runtime leaves files with no event, so an empty file with such a name is no gap.
     pub(crate) may_be_empty: bool,
     /// Invalid usage is an error rather than a gap.
     pub(crate) refuses_invalid_usage: bool,
@@ -138,11 +139,12 @@ pub(crate) struct FormatSpec {
     /// Usage may follow a payload of any size within one event. Otherwise an event that is over
     /// the bound is known by its head.
     pub(crate) has_usage_after_payload: bool,
-    /// What shows, in bytes that are not parsed, that usage is among them.
+    /// Text which shows that bytes that were skipped or are damaged hold usage.
     pub(crate) usage_markers: &'static [Marker],
-    /// The same for an event that says whose the next ones are.
+    /// Text which shows that such bytes hold an event that begins another thread.
     pub(crate) thread_markers: &'static [&'static str],
-    /// What its events start with, after their brace. Text that does so and is no JSON is damage.
+    /// The first keys of the format's events. A line that opens with one and is not JSON is a damaged
+    /// event, rather than noise.
     pub(crate) openings: &'static [&'static str],
 }
 

@@ -21,7 +21,7 @@ use crate::model::{Code, Remark, Tokens, Usage};
 pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOwned {
     const SPEC: FormatSpec;
 
-    /// What matters of one event. It holds no content.
+    /// What the fold needs to know of one event. It holds no content.
     type Event: Debug;
 
     /// Whether only this format has events like `event`. A shape that other programs log too, such

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::read::identity::{HashState, Snapshot};
-use crate::reconcile::Sums;
+use crate::reconcile::SavedSums;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct CacheEntry {
@@ -16,20 +16,21 @@ pub struct CacheEntry {
     /// The state of the file's SHA-256, from which a ledger's import goes on hashing.
     pub hash: Option<HashState>,
     /// What the capture added up to at the end of the file.
-    pub sums: Sums,
+    pub sums: SavedSums,
     #[serde(skip)]
     pub paused: Vec<u8>,
 }
 
 impl CacheEntry {
     pub fn decode(mut value: Vec<u8>) -> Option<Self> {
-        let (entry, rest): (Self, _) = postcard::take_from_bytes(&value).ok()?;
+        let mut rest = value.as_slice();
+        let entry: Self = rmp_serde::from_read(&mut rest).ok()?;
         value.drain(..value.len() - rest.len());
         Some(Self { paused: value, ..entry })
     }
 
     pub fn encode(&self) -> Option<Vec<u8>> {
-        let mut value = postcard::to_stdvec(self).ok()?;
+        let mut value = rmp_serde::to_vec(self).ok()?;
         value.extend(&self.paused);
         Some(value)
     }

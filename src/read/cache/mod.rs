@@ -69,7 +69,7 @@ impl Cache {
     #[cfg(feature = "ledger")]
     pub(crate) fn remember(&self, path: &Path, note: &impl serde::Serialize) {
         let mut database = self.lock();
-        if let Some((key, value)) = Key::new(path, "").zip(postcard::to_stdvec(note).ok())
+        if let Some((key, value)) = Key::new(path, "").zip(rmp_serde::to_vec_named(note).ok())
             && database.is_writable()
         {
             database.put(key, value);
@@ -85,7 +85,7 @@ impl Cache {
         let key = Key::new(path, "")?;
         let row = database.get(&key);
         database.release();
-        postcard::from_bytes(&row?.checked(&key)?).ok()
+        rmp_serde::from_slice(&row?.checked(&key)?).ok()
     }
 
     /// Looks up an entry. Other processes cannot write until the next [`release`](Self::release) or

@@ -18,7 +18,6 @@ use crate::read::file_range::FileRange;
 use crate::read::identity::Hasher;
 use crate::read::identity::{Checksum, Snapshot, Stamp};
 use crate::read::open::{self, Opened};
-use crate::reconcile::Sums;
 use crate::{Capture, OnReset, Origin, State};
 
 /// The least size of a file that is resumed. A smaller file that has changed is read again from its
@@ -205,10 +204,10 @@ impl<'a> CachedFile<'a> {
         mut entry: CacheEntry,
         is_stored: bool,
     ) -> Option<State> {
-        let had_sums = std::mem::take(&mut entry.sums).restore(&mut state);
+        let had_sums = state.restore_sums(std::mem::take(&mut entry.sums));
         state.settle(true).ok()?;
         if !(is_stored && had_sums) {
-            entry.sums = Sums::of(&state);
+            entry.sums = state.save_sums();
             let has_changed = !is_stored || !entry.sums.is_empty();
             if has_changed && entry.snapshot.can_be_checked() && !entry.paused.is_empty() {
                 self.cache.put(self.key, &entry);

@@ -168,7 +168,9 @@ impl Reply {
         out.use_model(self.model.clone());
         out.scope.tier.clone_from(&self.tier);
         out.fact(Fact::Request(Request { role, ..Request::new(self.id.clone(), self.usage) }));
-        self.item.into_iter().for_each(|item| out.item(item));
+        if let Some(item) = self.item {
+            out.item(item);
+        }
         if self.is_aborted {
             // It has the counts of its start, and the provider may bill more.
             out.gap(Code::LostRequest, Fingerprint::of(&self.id));

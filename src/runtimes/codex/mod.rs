@@ -12,7 +12,7 @@ pub(super) use self::app_server::CodexAppServer;
 pub(super) use self::exec::CodexExec;
 pub(super) use self::rollout::CodexRollout;
 use super::{Files, Format, Limit, Rules, RuntimeSpec};
-use crate::model::{Basis, Version};
+use crate::model::Version;
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "codex",
@@ -61,11 +61,4 @@ fn thread_by_name(path: &Path) -> Option<&str> {
     const UUID_LEN: usize = 36;
     let rest = path.file_name()?.to_str()?.strip_prefix("rollout-")?.get(STAMP_LEN..)?;
     rest.split(['.', '_']).next().filter(|thread| thread.len() == UUID_LEN)
-}
-
-impl Basis {
-    /// The basis of the `codex exec` readings of a release.
-    pub fn of_codex_exec(version: Version) -> Self {
-        Format::CodexExec.spec().reports.basis(version)
-    }
 }

@@ -8,7 +8,7 @@ use crate::runtimes::{Emitter, has_unknown_counts, nested_counts, nested_usage};
 
 /// The keys of a usage object: input, output, cached, cache-write and reasoning.
 ///
-/// Its own total is never used: after a context-window error or a compaction Codex puts the
+/// The object's own total is never used: after a context-window error or a compaction Codex puts the
 /// window's size or an estimate there.
 pub(super) type Keys = [&'static str; 5];
 
@@ -36,7 +36,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// With whether `last` [has drifted](checked_usage).
+    /// Reads the two usage objects. Also returns whether `last` [has drifted](checked_usage).
     #[inline(always)]
     pub(super) fn read(
         [total, last]: [Value<'_>; 2],
@@ -58,7 +58,9 @@ pub(crate) struct EndedItem {
 impl EndedItem {
     pub(super) fn state(self, out: &mut Emitter) {
         out.item(self.item);
-        self.children.into_iter().for_each(|child| out.fact(Fact::Gap(Gap::sub_agent(child))));
+        for child in self.children {
+            out.fact(Fact::Gap(Gap::sub_agent(child)));
+        }
     }
 }
 

@@ -75,7 +75,8 @@ impl Translator for DemoLog {
             DemoEvent::Asked { chat, turn: id, time } => {
                 out.enter(&chat);
                 out.at(time);
-                (self.0, out.scope.turn) = (Some(id.clone()), Some(id.clone()));
+                self.0 = Some(id.clone());
+                out.scope.turn = Some(id.clone());
                 out.fact(turn(id, TurnState::Unfinished));
             }
             DemoEvent::Billed { id, model, usage } => {

@@ -8,7 +8,7 @@ use crate::model::{
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
 #[derive(Debug)]
-pub(crate) struct Record {
+pub(crate) struct NormalizedRecord {
     pub(crate) event: Id,
     pub(crate) attempt: Id,
     pub(crate) thread: Option<Id>,
@@ -21,7 +21,7 @@ pub(crate) struct Record {
     pub(crate) stated: Binding,
     pub(crate) time: Option<Time>,
     pub(crate) kind: Body,
-    pub(crate) source: Option<Source>,
+    pub(crate) source: Option<ExportSource>,
 }
 
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub(crate) enum Body {
 
 /// An exported record's identity in the capture that it came from.
 #[derive(Debug)]
-pub(crate) struct Source {
+pub(crate) struct ExportSource {
     pub(crate) runtime: Runtime,
     pub(crate) format: Option<Format>,
     pub(crate) attempt: Option<Id>,
@@ -62,7 +62,7 @@ pub(super) fn recognise(event: Value<'_>) -> bool {
     event.pick(["schemaVersion", "eventId"]).iter().all(|member| member.exists())
 }
 
-pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
+pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<NormalizedRecord>>> {
     let name = event.get("type").str()?;
     if event.get("schemaVersion").count()? != 1 {
         return Some(Decoded::Invalid(Code::UnrecognisedFormat));
@@ -90,14 +90,14 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
     Some(kind.and_then(|kind| record(event, kind)).map_or(invalid, Decoded::Event))
 }
 
-fn record(event: Value<'_>, kind: Body) -> Option<Box<Record>> {
+fn record(event: Value<'_>, kind: Body) -> Option<Box<NormalizedRecord>> {
     let source = source(event.get("source"));
     let turn =
         if source.is_some() { derived_id(event.get("turnId")) } else { event.get("turnId").id() };
     if matches!(kind, Body::Turn(_)) && turn.is_none() {
         return None;
     }
-    Some(Box::new(Record {
+    Some(Box::new(NormalizedRecord {
         event: event.get("eventId").id()?,
         attempt: event.get("attemptId").id()?,
         thread: event.get("threadId").id(),
@@ -168,11 +168,11 @@ fn derived_id(value: Value<'_>) -> Option<Id> {
     value.str().filter(|id| id.len() <= 2048).map(Id::from)
 }
 
-fn source(source: Value<'_>) -> Option<Source> {
+fn source(source: Value<'_>) -> Option<ExportSource> {
     let fingerprint = |key| source.get(key).str().and_then(Fingerprint::parse).unwrap_or_default();
     let until = source.get("until");
     let runtime = source.get("exportedFrom").str()?;
-    Some(Source {
+    Some(ExportSource {
         runtime: Runtime::from_name(runtime)?,
         format: source.get("format").str().and_then(Format::from_name),
         attempt: source.get("attempt").id(),

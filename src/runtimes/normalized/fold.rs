@@ -1,21 +1,19 @@
 //! Folds normalized records: other programs' by their event ids, and our own exports back into the
 //! facts that they were made from.
 
-use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::decode::{Body, Record, Source};
+use super::decode::{Body, ExportSource, NormalizedRecord};
 use crate::model::{
-    About, Basis, Binding, Code, Fact, Fingerprint, Gap, Id, Reading, Request, Role, Turn, Usage,
+    About, Basis, Binding, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Role, Turn,
+    Usage,
 };
-use crate::runtimes::{Emitter, Format, Runtime, ThreadKey};
+use crate::runtimes::{Emitter, EpochMap, Format, Runtime, ThreadKey};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Normalized {
-    /// The last reading of each counter's epoch, or `None` once it has fallen.
-    counters: HashMap<String, Option<Usage>>,
-    /// Whether each reading came after a fall. A replay stands as its first sighting did.
-    readings: HashMap<Id, bool>,
+    /// The cumulative counters of other programs' records.
+    counters: EpochMap<String, Id>,
 }
 
 /// Scopes `name` to `attempt`. Neither part keeps a slash, so two pairs never give one id.
@@ -25,9 +23,15 @@ fn scoped(attempt: &str, name: &str) -> String {
 }
 
 impl Normalized {
-    pub(super) fn record(&mut self, mut record: Record, out: &mut Emitter) -> Result<(), Code> {
-        (out.time, out.scope.model) = (record.time, record.model.take());
-        (out.scope.provider, out.scope.tier) = (record.provider.take(), record.tier.take());
+    pub(super) fn record(
+        &mut self,
+        mut record: NormalizedRecord,
+        out: &mut Emitter,
+    ) -> Result<(), Code> {
+        out.time = record.time;
+        out.scope.model = record.model.take();
+        out.scope.provider = record.provider.take();
+        out.scope.tier = record.tier.take();
         let stated = Some(std::mem::take(&mut record.stated)).filter(Binding::is_claim);
         if stated.as_ref() != out.scope.stated.as_deref() {
             out.scope.stated = stated.map(Into::into);
@@ -41,9 +45,11 @@ impl Normalized {
         }
     }
 
+    /// States a record that another program wrote. Its event id also goes into the seen map, so that
+    /// other content under the same id is a conflict.
     fn foreign(
         &mut self,
-        Record { event, attempt, thread, turn, kind, project, .. }: Record,
+        NormalizedRecord { event, attempt, thread, turn, kind, project, .. }: NormalizedRecord,
         out: &mut Emitter,
     ) {
         // Turn ids are the attempt's own, and one thread may span several attempts.
@@ -51,7 +57,8 @@ impl Normalized {
             .clone()
             .map(|turn| if thread.is_some() { scoped(&attempt, &turn).into() } else { turn });
         out.thread = ThreadKey { runtime: Runtime::Unknown, id: thread.unwrap_or(attempt.clone()) };
-        (out.scope.format, out.scope.attempt) = (Some(Format::Normalized), Some(attempt.clone()));
+        out.scope.format = Some(Format::Normalized);
+        out.scope.attempt = Some(attempt.clone());
         if project.is_some() {
             out.about(About { project, ..About::default() });
         }
@@ -74,7 +81,8 @@ impl Normalized {
                 let counter = scoped(&attempt, &counter);
                 let basis_id = Reading::basis_id(&counter, &epoch);
                 let basis_check = Fingerprint::from_number(basis as u64);
-                (event.usage, event.check) = (usage, check.and(&basis_id).and_number(basis as u64));
+                event.usage = usage;
+                event.check = check.and(&basis_id).and_number(basis as u64);
                 let holder = Request::new(basis_id.as_str().into(), Usage::ZERO);
                 out.fact(Fact::Request(Request {
                     check: basis_check,
@@ -85,16 +93,14 @@ impl Normalized {
                     event.role = Role::Own;
                 } else {
                     let id = Id::from(id);
-                    let known = self.readings.get(&id).copied();
-                    let fallen = known.unwrap_or_else(|| self.falls(basis_id, usage));
-                    self.readings.insert(id.clone(), fallen);
+                    let phase = self.counters.read(basis_id, id.clone(), Some(usage), OnReset::Gap);
                     let reading = Reading {
                         id,
                         counter: counter.into(),
                         epoch,
                         usage,
                         floor: None,
-                        fallen,
+                        fallen: phase.has_fallen,
                         may_include_earlier: false,
                     };
                     out.fact(Fact::Reading(reading));
@@ -103,26 +109,20 @@ impl Normalized {
         }
         out.fact(Fact::Request(event));
     }
-
-    fn falls(&mut self, epoch: String, usage: Usage) -> bool {
-        let last = self.counters.entry(epoch).or_insert(Some(Usage::ZERO));
-        *last = last.and_then(|last| usage.since(last)).map(|_| usage);
-        last.is_none()
-    }
 }
 
+/// States the fact from which an export made `record`.
 fn restore(
-    Record { thread, turn, kind, project, .. }: Record,
-    source: Source,
+    NormalizedRecord { thread, turn, kind, project, .. }: NormalizedRecord,
+    source: ExportSource,
     out: &mut Emitter,
 ) -> Result<(), Code> {
     out.thread = ThreadKey { runtime: source.runtime, id: thread.unwrap_or_default() };
-    (out.scope.format, out.scope.attempt, out.scope.turn) = (source.format, source.attempt, turn);
-    let recorded = source.format.is_some_and(|format| {
-        format.spec().is_record() && format.runtime_spec().rules.record_replaces_streams
-    });
+    out.scope.format = source.format;
+    out.scope.attempt = source.attempt;
+    out.scope.turn = turn;
     out.about(About {
-        recorded,
+        recorded: source.format.is_some_and(Format::replaces_streams),
         parent: source.parent,
         ancestor: source.ancestor,
         project,
@@ -143,7 +143,7 @@ fn restore(
             out.fact(Fact::Levels(source.level.into_iter().collect()));
         }
         Body::Gap { code, count } => {
-            let Source { key, copy, until, .. } = source;
+            let ExportSource { key, copy, until, .. } = source;
             out.fact(Fact::Gap(Gap { code, key, copy, count, until }));
         }
         Body::Usage { counter, epoch, usage, .. } => {

@@ -3,7 +3,7 @@
 mod decode;
 mod fold;
 
-use self::decode::Record;
+use self::decode::NormalizedRecord;
 pub(crate) use self::fold::Normalized;
 use crate::json::Value;
 use crate::model::{Code, Version};
@@ -29,19 +29,19 @@ impl Translator for Normalized {
         openings: &["\"schemaVersion\""],
         ..FormatSpec::lines("normalized", SourceRole::Export)
     };
-    type Event = Box<Record>;
+    type Event = Box<NormalizedRecord>;
 
     fn recognise(event: Value<'_>, _: &str) -> bool {
         decode::recognise(event)
     }
 
     #[inline]
-    fn decode(event: Value<'_>) -> Option<Decoded<Box<Record>>> {
+    fn decode(event: Value<'_>) -> Option<Decoded<Box<NormalizedRecord>>> {
         decode::decode(event)
     }
 
     #[inline]
-    fn fold(&mut self, event: Box<Record>, out: &mut Emitter) -> Result<(), Code> {
+    fn fold(&mut self, event: Box<NormalizedRecord>, out: &mut Emitter) -> Result<(), Code> {
         self.record(*event, out)
     }
 }

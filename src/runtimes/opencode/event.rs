@@ -1,10 +1,10 @@
-//! What matters of an event, in whichever of OpenCode's formats it came.
+//! What the fold needs to know of an event, in whichever of OpenCode's formats it came.
 
 use serde::{Deserialize, Serialize};
 
 use super::response::Response;
 use crate::json::Value;
-use crate::model::{Doubt, Fingerprint, Id, Item, Outcome, Time, Usage, Version};
+use crate::model::{Doubt, Fingerprint, Id, Item, MessageOutcome, Time, Usage, Version};
 
 #[derive(Debug)]
 pub(crate) struct SessionEvent {
@@ -40,7 +40,7 @@ pub(crate) enum Update {
     /// OpenCode prompted itself, as it does to carry on after a compaction.
     SyntheticText,
     Item(Item),
-    /// The same in OpenCode 1, whose session does not become the current one.
+    /// An item of OpenCode 1. Its session does not become the current one.
     ItemOf(Item),
     /// A sub-agent ran. Its id is missing if the line was over the bound.
     Task(Box<(Item, Option<Id>)>),
@@ -48,8 +48,8 @@ pub(crate) enum Update {
     Error {
         may_recover: bool,
     },
-    /// The turn is over, and ended like this if not as its last message did.
-    Idle(Option<Outcome>),
+    /// The turn is over. The outcome is given if the turn failed or was interrupted.
+    Idle(Option<MessageOutcome>),
     /// The user spoke, in OpenCode 2.
     Prompt(Fingerprint),
     /// One request of OpenCode 2, under its message's id.
@@ -75,13 +75,13 @@ pub(crate) struct SessionTotal {
     pub(crate) has_copies: bool,
 }
 
-/// An assistant message: the home of one step and its retries.
+/// An assistant message, which holds one step and its retries.
 #[derive(Debug)]
 pub(crate) struct Message {
     pub(crate) prompt: Option<Fingerprint>,
     pub(crate) model: Option<Id>,
     pub(crate) provider: Option<Id>,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: MessageOutcome,
     pub(crate) is_compaction: bool,
     pub(crate) has_tokens: bool,
 }
@@ -95,13 +95,13 @@ pub(crate) struct Step {
     pub(crate) as_v2: Option<(Box<str>, Usage)>,
     /// The sum of its five fields, which is what a session total adds.
     pub(crate) fields_sum: u64,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: MessageOutcome,
 }
 
-pub(super) fn outcome(finish_reason: &str) -> Outcome {
+pub(super) fn outcome(finish_reason: &str) -> MessageOutcome {
     match finish_reason {
-        "tool-calls" => Outcome::CalledTools,
-        "unknown" => Outcome::MayContinue,
-        _ => Outcome::Stopped,
+        "tool-calls" => MessageOutcome::CalledTools,
+        "unknown" => MessageOutcome::MayContinue,
+        _ => MessageOutcome::Stopped,
     }
 }

@@ -3,52 +3,54 @@
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::audit::{self, Audit, Originals};
 use super::event::{self, SessionEvent, Update};
+use super::originals::Originals;
 use super::response::Response;
+use super::session_total::{TotalCheck, session_total};
 use crate::model::{
-    About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, Outcome, Request, Role, Time, Total,
-    Until, Usage, Verdict,
+    About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, MessageOutcome, Request, Role, Time,
+    Total, Until, Usage, Verdict,
 };
-use crate::runtimes::{ByThread, Container, Emitter, FormatSpec};
+use crate::runtimes::{ByThread, Container, Emitter, FormatSpec, Mark};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Sessions {
-    sessions: ByThread<Session>,
-    audit: Option<Audit>,
+    sessions: ByThread<SessionFold>,
+    total_check: Option<TotalCheck>,
     originals: Originals,
 }
 
+/// What the fold remembers of one session.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Session {
+struct SessionFold {
     created: Option<Time>,
     /// The messages that a fork copied. They keep their time, so they are older than the session.
     inherited: HashSet<Fingerprint>,
-    current: Option<Current>,
+    current: Option<CurrentMessage>,
     /// The last prompt, which the messages of OpenCode 2 do not name.
     prompt: Option<Fingerprint>,
-    /// Its line and time, while nothing has come of it. OpenCode 2 writes no message for a request
-    /// until the response begins, so this is all that a kill before then leaves.
-    unanswered: Option<(u64, Option<Time>)>,
+    /// Where that prompt lies, while it has no answer. OpenCode 2 writes no message for a request
+    /// until the response begins, so a kill before then leaves only the prompt.
+    unanswered: Option<Mark>,
     is_v2: bool,
-    /// The steps of this turn on stdout that would mean something else in OpenCode 2, which may show
-    /// itself only in the last step. Each is there as its message, with its usage, line and time.
-    doubtful: Vec<(Box<str>, Usage, u64, Option<Time>)>,
+    /// This turn's steps as OpenCode 2 would mean them. On stdout, only a turn's last step may show
+    /// that OpenCode 2 wrote it, and the earlier steps are then stated again in this form.
+    steps_if_v2: Vec<(Request, Mark)>,
 }
 
 /// The message that the last event was about.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Current {
+struct CurrentMessage {
     message: Message,
     time: Option<Time>,
     model: Option<Id>,
     provider: Option<Id>,
     prompt: Option<Fingerprint>,
     is_compaction: bool,
-    /// It failed, and the turn may go on all the same.
+    /// The message failed, and the turn may go on all the same.
     may_recover: bool,
     starts: HashSet<Fingerprint>,
-    /// The id of its last finish, which is empty until there is one.
+    /// The id of the message's last `step-finish` part. It is empty until there is one.
     last_finish: String,
 }
 
@@ -63,23 +65,26 @@ impl Sessions {
             out.major = Some(2);
         }
         if let Update::ItemOf(item) = kind {
-            // An item is no reason to place the gaps of the next lines in its session.
-            let elsewhere = session.filter(|session| out.audit && *session != out.thread.id);
-            let other = elsewhere.map(|session| std::mem::replace(&mut out.thread.id, session));
-            out.item(item);
-            other.iter().for_each(|other| out.enter(other));
+            // The item's session does not become the current one, so the gaps of the next lines
+            // stay where they would be without the item.
+            match session.filter(|_| out.audit) {
+                Some(thread) => out.at_mark(Mark { thread, ..out.mark() }, |out| out.item(item)),
+                None => out.item(item),
+            }
             return Ok(());
         }
-        session.iter().for_each(|session| out.enter(session));
+        if let Some(session) = &session {
+            out.enter(session);
+        }
         out.at(time);
         if let Update::Session(session) = &kind {
-            self.begin_audit(session, is_v2, out);
+            self.begin_total_check(session, is_v2, out);
         }
         let session = self.sessions.of(&out.thread.id);
         if is_v2 && !session.is_v2 {
-            session.turn_out_v2(out);
+            session.restate_steps_as_v2(out);
         }
-        let priced = match &kind {
+        let has_usage = match &kind {
             Update::Message(info) => Some(info.has_tokens),
             Update::Response(response) => {
                 Some(response.usage.is_some_and(|usage| usage.total() > 0))
@@ -87,11 +92,11 @@ impl Sessions {
             _ => None,
         };
         let is_older = time.is_some() && time < session.created;
-        if priced.is_some() && is_older {
+        if has_usage.is_some() && is_older {
             session.inherited.extend(message);
         }
         // Only a store has all the sessions, so only there is a missing original a loss.
-        if priced == Some(true)
+        if has_usage == Some(true)
             && spec(out).is_some_and(|spec| {
                 matches!(spec.container, Container::Database(_) | Container::Tree(_))
             })
@@ -100,16 +105,18 @@ impl Sessions {
         }
         let is_copy =
             message.map_or(is_v2 && is_older, |message| session.inherited.contains(&message));
-        let audit = self.audit.as_mut().filter(|audit| audit.session == out.thread.id);
+        let check = self.total_check.as_mut().filter(|check| check.is_of(&out.thread.id));
         let reported = match &kind {
             Update::StepFinish(step) => {
-                audit.into_iter().for_each(|audit| audit.add(&step.id, step.fields_sum, None));
+                if let Some(check) = check {
+                    check.add(&step.id, step.fields_sum, None);
+                }
                 Some((&step.id, step.usage.map(|(usage, _)| usage)))
             }
             Update::Response(response) => {
-                match audit.zip(response.usage) {
-                    Some((audit, usage)) if is_copy => audit.add_copy(&response.id, usage),
-                    Some((audit, usage)) => audit.add(&response.id, usage.total(), time),
+                match check.zip(response.usage) {
+                    Some((check, usage)) if is_copy => check.add_copy(&response.id, usage),
+                    Some((check, usage)) => check.add(&response.id, usage.total(), time),
                     None => {}
                 }
                 Some((&response.id, response.usage))
@@ -117,28 +124,36 @@ impl Sessions {
             _ => None,
         };
         if is_copy {
-            reported.iter().for_each(|&(id, usage)| {
-                out.uncounted(Verdict::Inherited, usage, || (**id).into())
-            });
+            if let Some((id, usage)) = reported {
+                out.uncounted(Verdict::Inherited, usage, || (**id).into());
+            }
             return Ok(());
         }
         session.event(kind, message, time, out)
     }
 
-    /// An export repeats its session before each message, which begins no new audit.
-    fn begin_audit(&mut self, session: &event::Session, is_v2: bool, out: &mut Emitter) {
-        let is_same = |audit: &Audit| {
-            (&audit.session, audit.is_v2) == (&out.thread.id, is_v2)
-                && session.total.is_some_and(|total| total.usage == audit.total.usage)
+    /// Begins to check the total of `session`. An export repeats its session before each message,
+    /// which begins no new check.
+    fn begin_total_check(&mut self, session: &event::Session, is_v2: bool, out: &mut Emitter) {
+        let is_same = |check: &TotalCheck| {
+            check.is_of(&out.thread.id)
+                && check.is_v2 == is_v2
+                && session.total.is_some_and(|total| total.usage == check.total.usage)
         };
-        if !self.audit.as_ref().is_some_and(is_same) {
-            self.audit.take().into_iter().for_each(|audit| audit.settle(out));
-            self.audit = session.total.map(|total| Audit::new(total, is_v2, out));
+        if !self.total_check.as_ref().is_some_and(is_same) {
+            self.finish_total_check(out);
+            self.total_check = session.total.map(|total| TotalCheck::new(total, is_v2, out.mark()));
+        }
+    }
+
+    fn finish_total_check(&mut self, out: &mut Emitter) {
+        if let Some(check) = self.total_check.take() {
+            check.finish(out);
         }
     }
 
     pub(super) fn close(&mut self, out: &mut Emitter) {
-        self.audit.take().into_iter().for_each(|audit| audit.settle(out));
+        self.finish_total_check(out);
         self.originals.close(out);
         for (id, session) in self.sessions.iter_mut() {
             out.enter(id);
@@ -147,7 +162,7 @@ impl Sessions {
     }
 }
 
-impl Session {
+impl SessionFold {
     fn event(
         &mut self,
         kind: Update,
@@ -166,8 +181,9 @@ impl Session {
                 let current = self.enter(message.unwrap_or_default(), time, Some(&info), out);
                 current.message.outcome = current.message.outcome.max(info.outcome);
                 current.message.starts = current.message.starts.max(info.has_tokens.into());
-                (current.model, current.provider, current.prompt) =
-                    (info.model, info.provider, info.prompt);
+                current.model = info.model;
+                current.provider = info.provider;
+                current.prompt = info.prompt;
                 current.is_compaction = info.is_compaction;
                 current.state(out);
             }
@@ -183,10 +199,10 @@ impl Session {
                 let key = message.or(open).unwrap_or_else(|| Fingerprint::of(&step.id));
                 let is_v2 = self.is_v2 || is_stdout && declares_v2(out);
                 let as_v2 = step.as_v2.clone().filter(|_| is_stdout);
-                if step.outcome == Outcome::Stopped && !is_v2 {
-                    self.doubtful.clear();
+                if step.outcome == MessageOutcome::Stopped && !is_v2 {
+                    self.steps_if_v2.clear();
                 } else if let Some((id, usage)) = as_v2.clone().filter(|_| !is_v2) {
-                    self.doubtful.push((id, usage, out.line, out.time));
+                    self.steps_if_v2.push((whole(id, usage), out.mark()));
                 }
                 let current = self.enter(key, time, None, out);
                 current.finish(&step.id, step.outcome, out);
@@ -204,38 +220,39 @@ impl Session {
                 );
             }
             Update::SyntheticText => {
-                let resumed = |current: &&mut Current| {
-                    current.message.outcome == Outcome::Stopped
+                let resumed = |current: &&mut CurrentMessage| {
+                    current.message.outcome == MessageOutcome::Stopped
                         && (is_stdout || current.is_compaction)
                 };
                 if let Some(current) = self.current.as_mut().filter(resumed) {
-                    current.message.outcome = Outcome::Resumes;
+                    current.message.outcome = MessageOutcome::Resumes;
                     current.state(out);
                 }
             }
             Update::Error { may_recover } => {
-                let ended = |current: &Current| current.message.outcome == Outcome::Stopped;
+                let ended =
+                    |current: &CurrentMessage| current.message.outcome == MessageOutcome::Stopped;
                 let key = match self.current.as_ref().filter(|current| !ended(current)) {
                     Some(current) => current.message.key,
                     None => Fingerprint::from_number(time.map_or(0, Time::millis).unsigned_abs()),
                 };
                 let current = self.enter(key, time, None, out);
-                (current.message.outcome, current.may_recover) = (Outcome::Failed, may_recover);
+                current.message.outcome = MessageOutcome::Failed;
+                current.may_recover = may_recover;
                 current.state(out);
             }
             Update::Prompt(prompt) => {
                 self.prompt = Some(prompt);
                 self.unanswered =
-                    (self.is_v2 && self.current.is_none()).then_some((out.line, time));
+                    (self.is_v2 && self.current.is_none()).then(|| Mark { time, ..out.mark() });
             }
             Update::Response(response) => return self.respond(*response, time, out),
             Update::Spent(usage) => {
-                let total =
-                    Total { may_include_earlier: true, ..audit::session_total(*usage, time) };
+                let total = Total { may_include_earlier: true, ..session_total(*usage, time) };
                 out.fact(Fact::Total(Box::new(total)));
             }
             Update::Idle(outcome) => {
-                // An earlier reading may have ended at the prompt.
+                // An earlier reading of the store may have stated the prompt as unanswered.
                 self.state_unanswered(true, out);
                 if let Some(mut current) = self.current.take() {
                     current.message.outcome =
@@ -257,25 +274,23 @@ impl Session {
     }
 
     fn state_unanswered(&mut self, settled: bool, out: &mut Emitter) {
-        let Some(((line, time), key)) = self.unanswered.take().zip(self.prompt) else { return };
-        let here = (out.line, out.time);
-        (out.line, out.time, out.scope.model, out.scope.provider) = (line, time, None, None);
-        let outcome = Outcome::Prompted;
-        out.fact(Fact::Message(Message { key, outcome, settled, ..Message::default() }));
-        (out.line, out.time) = here;
+        let Some((mark, key)) = self.unanswered.take().zip(self.prompt) else { return };
+        out.scope.model = None;
+        out.scope.provider = None;
+        let prompt =
+            Message { key, outcome: MessageOutcome::Prompted, settled, ..Message::default() };
+        out.at_mark(mark, |out| out.fact(Fact::Message(prompt)));
     }
 
-    /// States the steps so far again, as the messages that OpenCode 2 knows them by.
-    fn turn_out_v2(&mut self, out: &mut Emitter) {
+    /// Notes that OpenCode 2 wrote this session, and states the turn's steps so far again, under
+    /// the ids of their messages.
+    fn restate_steps_as_v2(&mut self, out: &mut Emitter) {
         self.is_v2 = true;
-        let here = (out.line, out.time);
-        for (id, usage, line, time) in
-            self.doubtful.drain(..).filter(|(_, usage, ..)| usage.total() > 0)
-        {
-            (out.line, out.time) = (line, time);
-            report(whole(id, usage), out);
+        for (request, mark) in self.steps_if_v2.drain(..) {
+            if request.usage.total() > 0 {
+                out.at_mark(mark, |out| report(request, out));
+            }
         }
-        (out.line, out.time) = here;
     }
 
     fn respond(
@@ -307,12 +322,13 @@ impl Session {
         let current = self.enter(key, time, Some(&info), out);
         current.model = info.model.or(current.model.take());
         current.provider = info.provider.or(current.provider.take());
-        (current.prompt, current.is_compaction) = (info.prompt, is_compaction);
-        current.may_recover = outcome == Outcome::Failed;
+        current.prompt = info.prompt;
+        current.is_compaction = is_compaction;
+        current.may_recover = outcome == MessageOutcome::Failed;
         // Only `idle` or the next message shows that no request followed its tools.
-        current.message.settled &= is_migrated || outcome != Outcome::CalledTools;
+        current.message.settled &= is_migrated || outcome != MessageOutcome::CalledTools;
         current.message.starts = current.message.starts.max(has_begun.into());
-        // A total covers the requests that began before it.
+        // A total covers the requests that began before it, so a request has the time of its start.
         out.time = current.time.or(out.time);
         if let Some(usage) = usage {
             current.finish(&id, outcome, out);
@@ -332,14 +348,16 @@ impl Session {
         time: Option<Time>,
         info: Option<&event::Message>,
         out: &mut Emitter,
-    ) -> &mut Current {
+    ) -> &mut CurrentMessage {
         self.unanswered = None;
         let mut reused = None;
         if let Some(mut last) = self.current.take_if(|current| current.message.key != key) {
             let goes_on = last.may_recover
                 || matches!(
                     last.message.outcome,
-                    Outcome::MayContinue | Outcome::CalledTools | Outcome::Resumes
+                    MessageOutcome::MayContinue
+                        | MessageOutcome::CalledTools
+                        | MessageOutcome::Resumes
                 );
             // Compactions and sub-task commands add prompts of their own to a turn.
             let same_turn = info.is_none_or(|info| {
@@ -361,7 +379,7 @@ impl Session {
         self.current.get_or_insert_with(|| {
             let settled = spec(out).is_some_and(FormatSpec::is_record);
             let (starts, last_finish) = reused.unwrap_or_default();
-            Current {
+            CurrentMessage {
                 message: Message { key, settled, ..Message::default() },
                 time,
                 starts,
@@ -376,15 +394,15 @@ impl Session {
     }
 }
 
-impl Current {
+impl CurrentMessage {
     fn state(&self, out: &mut Emitter) {
         out.scope.model.clone_from(&self.model);
         out.scope.provider.clone_from(&self.provider);
         out.fact(Fact::Message(self.message));
     }
 
-    /// Closes one start with the finish `id`. Sent again, a finish closes no other.
-    fn finish(&mut self, id: &str, outcome: Outcome, out: &mut Emitter) {
+    /// Counts the `step-finish` part `id` against one start. A part that is sent again counts once.
+    fn finish(&mut self, id: &str, outcome: MessageOutcome, out: &mut Emitter) {
         if self.last_finish != id {
             let most = self.message.starts.max(1);
             self.message.finishes = self.message.finishes.saturating_add(1).min(most);
@@ -404,7 +422,7 @@ fn whole(id: Box<str>, usage: Usage) -> Request {
     Request { check: Fingerprint::of(&id), role: Role::Whole, ..Request::new(id, usage) }
 }
 
-/// All zeros mean that the provider reported nothing.
+/// States `request`, or a gap if its counts are all zero, which means that the provider sent none.
 fn report(request: Request, out: &mut Emitter) {
     if request.usage.total() == 0 {
         out.gap(Code::UsageNotReported, Fingerprint::of(&request.id));

@@ -3,7 +3,7 @@
 use super::event::{Message, Session, SessionEvent, SessionTotal, Update, millis, outcome};
 use super::tokens::Counts;
 use crate::json::Value;
-use crate::model::{Fingerprint, Outcome, Version};
+use crate::model::{Fingerprint, MessageOutcome, Version};
 
 /// A session as the server, the store, an export and the storage folder all describe it.
 pub(super) fn session(info: Value<'_>, is_whole: bool) -> SessionEvent {
@@ -44,11 +44,11 @@ pub(super) fn message(info: Value<'_>) -> Option<SessionEvent> {
         return None;
     }
     let outcome = match (error.get("name").str(), finish.str()) {
-        (Some("MessageAbortedError"), _) => Outcome::Interrupted,
-        (Some(_), _) => Outcome::Failed,
+        (Some("MessageAbortedError"), _) => MessageOutcome::Interrupted,
+        (Some(_), _) => MessageOutcome::Failed,
         (None, Some(reason)) => outcome(reason),
-        (None, None) if time.get("completed").exists() => Outcome::MayContinue,
-        (None, None) => Outcome::Running,
+        (None, None) if time.get("completed").exists() => MessageOutcome::MayContinue,
+        (None, None) => MessageOutcome::Running,
     };
     let kind = Update::Message(Box::new(Message {
         prompt: prompt.id_str().map(Fingerprint::of_repeated),

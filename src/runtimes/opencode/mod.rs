@@ -1,10 +1,10 @@
 //! OpenCode. `docs/formats.md` says what each of its formats shows.
 
-mod audit;
 mod event;
 mod export;
 mod fold;
 mod info;
+mod originals;
 mod part;
 mod remarks;
 mod response;
@@ -12,6 +12,7 @@ mod run;
 mod schema;
 mod server;
 mod server_v2;
+mod session_total;
 mod storage;
 mod store;
 mod tokens;

@@ -89,7 +89,7 @@ fn is_derived(id: &str) -> bool {
 fn step_start(part: Value<'_>, outer: Outer<'_>) -> Decoded<SessionEvent> {
     let [id, session, message] = part.pick(["id", "sessionID", "messageID"]);
     let id = id.id_str().unwrap_or_default();
-    // It is stored only where it has to stand in for its message.
+    // The part's fingerprint becomes part of a fact only if the part names no message.
     let of = if message.exists() { Fingerprint::unstored } else { Fingerprint::of };
     let event = outer.event(session, message, is_derived(id), Update::StepStart(of(id)));
     event.map_or(Decoded::MALFORMED, Decoded::Event)

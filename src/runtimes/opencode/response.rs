@@ -4,7 +4,7 @@ use super::event::{self, SessionEvent, Update, millis};
 use super::part;
 use super::tokens::Counts;
 use crate::json::Value;
-use crate::model::{Fingerprint, Id, Item, Outcome, Time, Usage};
+use crate::model::{Fingerprint, Id, Item, MessageOutcome, Time, Usage};
 use crate::runtimes::Decoded;
 
 /// One request, with what came of it.
@@ -14,8 +14,8 @@ pub(crate) struct Response {
     pub(crate) model: Option<Id>,
     pub(crate) provider: Option<Id>,
     pub(crate) usage: Option<Usage>,
-    pub(crate) outcome: Outcome,
-    /// The provider did not refuse it, so it has a price.
+    pub(crate) outcome: MessageOutcome,
+    /// The provider did not refuse the request, so it was billed.
     pub(crate) has_begun: bool,
     pub(crate) is_compaction: bool,
     /// OpenCode 2 rewrote it from a message of OpenCode 1.
@@ -30,10 +30,10 @@ impl Response {
         let [model, tokens, finish, error] = body.pick(["model", "tokens", "finish", "error"]);
         let is_stopped = |kind: &str| kind.contains("abort") || kind.contains("interrupt");
         let outcome = match (error.get("type").str(), finish.str()) {
-            (Some(kind), _) if is_stopped(kind) => Outcome::Interrupted,
-            (Some(_), _) | (None, Some("error")) => Outcome::Failed,
+            (Some(kind), _) if is_stopped(kind) => MessageOutcome::Interrupted,
+            (Some(_), _) | (None, Some("error")) => MessageOutcome::Failed,
             (None, Some(reason)) => event::outcome(reason),
-            (None, None) => Outcome::Running,
+            (None, None) => MessageOutcome::Running,
         };
         Self {
             id: id.into(),
@@ -68,11 +68,11 @@ impl Response {
 }
 
 /// How a turn ended, if not well.
-pub(super) fn ending(outcome: &str) -> Option<Outcome> {
+pub(super) fn ending(outcome: &str) -> Option<MessageOutcome> {
     match outcome {
         "succeeded" => None,
-        "failed" => Some(Outcome::Failed),
-        _ => Some(Outcome::Interrupted),
+        "failed" => Some(MessageOutcome::Failed),
+        _ => Some(MessageOutcome::Interrupted),
     }
 }
 
@@ -90,8 +90,8 @@ pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<Sessio
         "assistant" => {
             let mut response = Response::new(id, message);
             response.is_migrated = response.usage.is_some() && !time.get("streamed").exists();
-            if response.outcome == Outcome::Running && time.get("completed").exists() {
-                response.outcome = Outcome::MayContinue;
+            if response.outcome == MessageOutcome::Running && time.get("completed").exists() {
+                response.outcome = MessageOutcome::MayContinue;
             }
             let content = message.get("content");
             response.content = content.elements().filter_map(item).collect();
@@ -101,18 +101,19 @@ pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<Sessio
                 && is_empty
                 && !content.elements().any(|item| item.get("type").str() != Some("tool"))
             {
-                (response.usage, response.has_begun) = (None, false);
+                response.usage = None;
+                response.has_begun = false;
             }
             response.event(session, created, tokens)
         }
         "compaction" => {
             let mut response = Response { is_compaction: true, ..Response::new(id, message) };
             response.outcome = match message.get("status").str() {
-                Some("completed") => Outcome::MayContinue,
-                Some("failed") => Outcome::Failed,
+                Some("completed") => MessageOutcome::MayContinue,
+                Some("failed") => MessageOutcome::Failed,
                 _ => response.outcome,
             };
-            // One that OpenCode 1 made names no model. Its usage is in the session's total.
+            // A compaction that OpenCode 1 made names no model. Its usage is in the session's total.
             response.has_begun &= response.model.is_some() || response.usage.is_some();
             response.event(session, created, tokens)
         }

@@ -9,8 +9,8 @@ use crate::model::{
     About, ByModel, Code, Covers, Fact, Fingerprint, Id, Request, Role, StandIn, Time, Tokens,
     Total, Turn, TurnState, Usage, id, tokens_of,
 };
-use crate::runtimes::Emitter;
 use crate::runtimes::claude::reply::Reply;
+use crate::runtimes::{Emitter, Mark};
 
 /// The state of one session. `/clear` and a concatenated file start another.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -146,7 +146,8 @@ impl ClaudeStream {
             _ => {
                 let level = Some(main_loop).filter(|&tokens| tokens > 0);
                 let own = Turn { level, ..Turn::new(id::local(key), state) };
-                stand_in(own, turn.and_then(|turn| turn.time), time, out);
+                let start = Mark { time: turn.and_then(|turn| turn.time), ..out.mark() };
+                stand_in(own, start, time, out);
             }
         }
         if is_cut && !self.aborted {
@@ -203,24 +204,22 @@ impl ClaudeStream {
 
     /// States what the end of the session's events shows.
     pub(super) fn end(&mut self, out: &mut Emitter) {
-        let (Self { open, unsummed, last_result, .. }, line) = (std::mem::take(self), out.line);
-        for turn in open.into_iter().filter(|turn| turn.id.is_none()) {
-            out.line = turn.line;
-            let began = Fingerprint::from_number(turn.time.map_or(0, Time::millis).unsigned_abs());
-            stand_in(Turn::new(id::local(began), TurnState::Unfinished), turn.time, None, out);
+        let Self { open, unsummed, last_result, .. } = std::mem::take(self);
+        for OpenTurn { line, time, .. } in open.into_iter().filter(|turn| turn.id.is_none()) {
+            let began = Fingerprint::from_number(time.map_or(0, Time::millis).unsigned_abs());
+            let turn = Turn::new(id::local(began), TurnState::Unfinished);
+            stand_in(turn, Mark { line, time, ..out.mark() }, None, out);
         }
         // A reply that ended in an error is in the main loop's usage, and in no sum by model.
         if let Some((result, line)) = last_result.filter(|_| unsummed > 0) {
-            out.line = line;
-            out.gap(Code::LostRequest, Fingerprint::of(&result));
+            let key = Fingerprint::of(&result);
+            out.at_mark(Mark { line, ..out.mark() }, |out| out.gap(Code::LostRequest, key));
         }
-        out.line = line;
     }
 }
 
-/// States a turn of which the stream shows no reply.
-fn stand_in(turn: Turn, from: Option<Time>, until: Option<Time>, out: &mut Emitter) {
-    let now = std::mem::replace(&mut out.time, from);
-    out.fact(Fact::Turn(Turn { started: true, stand_in: Some(StandIn { until }), ..turn }));
-    out.time = now;
+/// States a turn of which the stream shows no reply, and which began at `start`.
+fn stand_in(turn: Turn, start: Mark, until: Option<Time>, out: &mut Emitter) {
+    let turn = Turn { started: true, stand_in: Some(StandIn { until }), ..turn };
+    out.at_mark(start, |out| out.fact(Fact::Turn(turn)));
 }

@@ -8,14 +8,14 @@ use crate::model::{
     Until, Verdict,
 };
 use crate::runtimes::claude::reply::Reply;
-use crate::runtimes::{Emitter, OpenTurn};
+use crate::runtimes::{Emitter, Mark, OpenTurn};
 
 /// The state of one session or sub-agent. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ClaudeTranscript {
     session: Option<Id>,
     /// A prompt that has no reply yet, with its line and its time.
-    prompt: Option<(Id, u64, Option<Time>)>,
+    prompt: Option<(Id, Mark)>,
     /// Its id is that of its first reply, which a stream knows it by too.
     turn: Option<OpenTurn>,
     is_warm_up: bool,
@@ -36,7 +36,7 @@ pub(crate) struct ClaudeTranscript {
     ancestor: Option<Id>,
     latest: Option<Time>,
     /// The totals after which no work has begun yet, with their lines and times.
-    totals: Vec<(Total, u64, Option<Time>)>,
+    totals: Vec<(Total, Mark)>,
 }
 
 impl ClaudeTranscript {
@@ -112,7 +112,7 @@ impl ClaudeTranscript {
                 let mut total = Total::new("cost-state", Id::default(), usage, Covers::Thread);
                 (total.id, total.inherits) = (total.tokens().to_string().into(), true);
                 if self.totals.last().is_none_or(|(last, ..)| last.id != total.id) {
-                    self.totals.push((total.clone(), out.line, out.time));
+                    self.totals.push((total.clone(), out.mark()));
                     out.fact(Fact::Total(Box::new(total)));
                 }
                 if self.sent.is_none() && self.unstopped.is_none() {
@@ -130,8 +130,7 @@ impl ClaudeTranscript {
         self.sent = carrier;
         self.end_totals(out);
         out.about(About { version, project, ..About::default() });
-        (self.prompt, self.awaits_reply) =
-            ((!is_warm_up).then_some((id, out.line, out.time)), !is_warm_up);
+        (self.prompt, self.awaits_reply) = ((!is_warm_up).then(|| (id, out.mark())), !is_warm_up);
         self.is_warm_up = is_warm_up;
     }
 
@@ -226,41 +225,34 @@ impl ClaudeTranscript {
             .map(|id| Fingerprint::of(&id))
             .or(self.unstopped.take())
             .or_else(|| unrecorded.then(moment));
-        let now = out.time;
-        out.time = sent.or(now);
-        lost.into_iter().for_each(|key| out.gap(Code::LostRequest, key));
-        out.time = now;
+        if let Some(key) = lost {
+            let mark = Mark { time: sent.or(out.time), ..out.mark() };
+            out.at_mark(mark, |out| out.gap(Code::LostRequest, key));
+        }
     }
 
     /// New work begins, which the totals so far do not include.
     fn end_totals(&mut self, out: &mut Emitter) {
-        let (line, now) = (out.line, out.time);
-        for (total, line, time) in self.totals.drain(..) {
-            (out.line, out.time) = (line, time);
-            out.fact(Fact::Total(Box::new(Total {
-                until: now.map(|now| now.plus_millis(-1)).max(time),
-                ..total
-            })));
+        for (total, mark) in self.totals.drain(..) {
+            let until = out.time.map(|now| now.plus_millis(-1)).max(mark.time);
+            out.at_mark(mark, |out| out.fact(Fact::Total(Box::new(Total { until, ..total }))));
         }
-        (out.line, out.time) = (line, now);
     }
 
     /// States what the end of the thread's lines shows.
     pub(super) fn end(&mut self, out: &mut Emitter) {
         let Self { prompt, sent, turn, .. } = std::mem::take(self);
         let is_idle = turn.is_none_or(|turn| turn.state != TurnState::Unfinished);
-        let request = sent.filter(|_| is_idle).map(|id| (id, out.line, out.time));
+        let request = sent.filter(|_| is_idle).map(|id| (id, out.mark()));
         // A longer copy of the file may have the reply, and then names the turn after it.
-        if let Some((id, line, time)) = prompt.or(request) {
-            let here = (out.line, out.time);
-            (out.line, out.time, out.scope.turn) = (line, time, Some(id.clone()));
-            out.fact(Fact::Turn(Turn {
-                started: true,
+        if let Some((id, mark)) = prompt.or(request) {
+            out.scope.turn = Some(id.clone());
+            let turn = Turn {
                 recorded: true,
                 stand_in: Some(StandIn { until: None }),
                 ..Turn::new(id, TurnState::Unfinished)
-            }));
-            (out.line, out.time) = here;
+            };
+            out.at_mark(mark, |out| out.fact(Fact::Turn(turn)));
         }
     }
 }

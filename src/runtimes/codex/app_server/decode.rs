@@ -17,7 +17,7 @@ pub(crate) struct Notification {
 pub(crate) enum Change {
     /// A new server process answered `initialize`.
     Initialized(Option<Version>),
-    Thread(Box<Thread>),
+    Thread(Box<ThreadDescription>),
     Reverted,
     /// The thread goes on with another model.
     Model(Option<Id>),
@@ -39,8 +39,8 @@ pub(crate) enum Change {
 }
 
 #[derive(Debug)]
-pub(crate) struct Thread {
-    /// It was started here, not resumed or forked, so its counter is at zero.
+pub(crate) struct ThreadDescription {
+    /// The thread was started here, not resumed or forked, so its counter is at zero.
     pub(crate) is_new: bool,
     pub(crate) model: Option<Id>,
     pub(crate) provider: Option<Id>,
@@ -154,7 +154,7 @@ fn thread_event(holder: Value<'_>, started: bool) -> Decoded<Notification> {
         "cwd",
     ]);
     let has_history = !origin.is_nothing() || turns.has_elements();
-    let about = Thread {
+    let about = ThreadDescription {
         is_new: started && !has_history,
         model: model.id().or_else(|| holder.get("model").id()),
         provider: provider.id(),

@@ -3,32 +3,35 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::decode::{Change, Notification};
+use super::decode::{Change, Notification, ThreadDescription};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState, Until,
     Usage, Verdict, id,
 };
 use crate::runtimes::codex::shared::Snapshot;
-use crate::runtimes::{ByThread, Emitter};
+use crate::runtimes::{ByThread, CounterTracker, Emitter};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexAppServer {
-    threads: ByThread<Thread>,
+    threads: ByThread<ServedThread>,
     /// The thread of each turn, for replies that name only a turn.
     turn_threads: HashMap<Id, Id>,
 }
 
+/// What the fold remembers of one thread.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Thread {
+struct ServedThread {
     settings: Settings,
-    /// The model that serves the present turn instead.
+    /// The model with which the provider serves the present turn, in place of the one that was set.
     rerouted: Option<Id>,
-    /// Where the counter stands, or `None` until a baseline is known.
-    level: Option<Usage>,
-    fallen: bool,
+    /// A resumed or forked thread's counter has an unknown level until its first update.
+    counter: CounterTracker,
     /// The last turn that started.
     turn: Option<Id>,
-    progress: Progress,
+    /// The counter's epoch when that turn started. A reading's epoch is counted from here, so that
+    /// it is the same in a capture that begins with the turn.
+    first_epoch: u32,
+    progress: TurnProgress,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,15 +42,16 @@ struct Settings {
 
 /// What the current turn has shown.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Progress {
-    open: bool,
+struct TurnProgress {
+    /// The capture has the turn's start, and not yet its end.
+    is_open: bool,
     has_model_item: bool,
     /// The model has written something since the counter last rose.
-    unreported: bool,
-    reported: bool,
-    /// The turn of the update that was taken for the baseline.
-    took_baseline: Option<Fingerprint>,
-    epoch: u32,
+    has_unreported_output: bool,
+    /// A request of the turn was reported, or was stated as lost.
+    has_request: bool,
+    /// The turn of the update that was taken for the counter's baseline.
+    baseline_turn: Option<Fingerprint>,
 }
 
 impl CodexAppServer {
@@ -72,32 +76,14 @@ impl CodexAppServer {
         out.scope.provider.clone_from(&thread.settings.provider);
         match kind {
             Change::Initialized(_) => {}
-            Change::Thread(about) => {
-                if about.is_new {
-                    *thread = Thread {
-                        level: Some(Usage::ZERO),
-                        settings: std::mem::take(&mut thread.settings),
-                        ..Thread::default()
-                    };
-                }
-                thread.settings.model = about.model.or(thread.settings.model.take());
-                thread.settings.provider = about.provider.or(thread.settings.provider.take());
-                out.checkout(about.project.as_ref(), about.folder);
-                out.about(About {
-                    parent: about.parent,
-                    project: about.project,
-                    ..About::default()
-                });
-            }
-            Change::Reverted => {
-                *thread =
-                    Thread { settings: std::mem::take(&mut thread.settings), ..Thread::default() }
-            }
+            Change::Thread(description) => thread.describe(*description, out),
+            Change::Reverted => thread.forget_all_but_settings(),
             Change::Model(model) => thread.settings.model = model.or(thread.settings.model.take()),
             Change::Rerouted(model) => thread.rerouted = model,
             Change::TurnStarted => {
                 thread.turn.clone_from(&out.scope.turn);
-                thread.progress = Progress { open: true, ..Progress::default() };
+                thread.first_epoch = thread.counter.phase().epoch;
+                thread.progress = TurnProgress { is_open: true, ..TurnProgress::default() };
                 if let Some(turn) = thread.turn.clone() {
                     self.turn_threads.insert(turn.clone(), out.thread.id.clone());
                     out.fact(Fact::Turn(Turn::new(turn, TurnState::Unfinished)));
@@ -106,14 +92,14 @@ impl CodexAppServer {
             Change::TurnEnded(state) => thread.end_turn(state, out),
             Change::ModelItem { streamed } => {
                 thread.progress.has_model_item = true;
-                thread.progress.unreported |= streamed;
+                thread.progress.has_unreported_output |= streamed;
             }
             Change::Item(ended) => ended.state(out),
             Change::ApprovalReview => {
                 let turn = out.scope.turn.clone().unwrap_or_default();
                 out.fact(Fact::Gap(Gap::child(&format!("approval/{turn}"), Until::Recorded)));
             }
-            Change::Retry => thread.lose(out),
+            Change::Retry => thread.lose_request(out),
             Change::Update(snapshot) => thread.update(*snapshot, out),
             Change::Sample(sample) => out.fact(Fact::Request(Request::new(sample.0, sample.1))),
         }
@@ -124,78 +110,101 @@ fn turn_key(out: &Emitter) -> Fingerprint {
     Fingerprint::of(out.scope.turn.as_deref().unwrap_or_default())
 }
 
-impl Thread {
+impl ServedThread {
+    fn forget_all_but_settings(&mut self) {
+        *self = Self { settings: std::mem::take(&mut self.settings), ..Self::default() };
+    }
+
+    fn describe(&mut self, description: ThreadDescription, out: &mut Emitter) {
+        let ThreadDescription { is_new, model, provider, parent, project, folder } = description;
+        if is_new {
+            self.forget_all_but_settings();
+            self.counter.restart(Usage::ZERO);
+        }
+        self.settings.model = model.or(self.settings.model.take());
+        self.settings.provider = provider.or(self.settings.provider.take());
+        out.checkout(project.as_ref(), folder);
+        out.about(About { parent, project, ..About::default() });
+    }
+
     fn end_turn(&mut self, state: TurnState, out: &mut Emitter) {
-        let Progress { open, unreported, reported, took_baseline, .. } = self.progress;
-        if !open && took_baseline == Some(turn_key(out)) {
+        let TurnProgress { is_open, has_unreported_output, has_request, baseline_turn, .. } =
+            self.progress;
+        if !is_open && baseline_turn == Some(turn_key(out)) {
             // The capture began within this turn, as a rotated log may. Its first update was either
             // a request of the turn or the total from before it, sent again.
             let gap = Gap::new(Code::SourceGap, turn_key(out));
             out.fact(Fact::Gap(Gap { until: Until::Recorded, ..gap }));
         }
-        if let Some(review) = self.turn.clone().filter(|_| open && self.turn != out.scope.turn) {
+        if let Some(review) = self.turn.clone().filter(|_| is_open && self.turn != out.scope.turn) {
             // A review starts under its child's turn id, and reports no usage here.
             out.scope.turn = Some(review.clone());
             out.fact(Fact::Gap(Gap::child(&review, Until::Review(review.clone()))));
         } else if state == TurnState::Failed {
             out.gap(Code::FailedTurn, turn_key(out));
-        } else if state == TurnState::Interrupted && (unreported || !reported) {
-            self.lose(out);
-        } else if !reported && !self.fallen && open {
+        } else if state == TurnState::Interrupted && (has_unreported_output || !has_request) {
+            self.lose_request(out);
+        } else if is_open && !has_request && !self.counter.phase().has_fallen {
             out.gap(Code::UsageNotReported, turn_key(out));
         }
         if let Some(turn) = out.scope.turn.clone() {
             out.fact(Fact::Turn(Turn::new(turn, state)));
         }
         self.rerouted = None;
-        self.progress = Progress { epoch: self.progress.epoch, ..Progress::default() };
+        self.progress = TurnProgress::default();
     }
 
-    /// A retry notice and a repeated total at the same level are signs of the same loss.
-    fn lose(&mut self, out: &mut Emitter) {
-        (self.progress.unreported, self.progress.reported) = (false, true);
-        out.gap(Code::LostRequest, turn_key(out).and_number(self.level.map_or(0, Usage::total)));
+    /// States a `lost-request`. Its key has the counter's level, so that a retry notice and an
+    /// update that repeats the level are one loss.
+    fn lose_request(&mut self, out: &mut Emitter) {
+        self.end_request();
+        let level = self.counter.last().map_or(0, Usage::total);
+        out.gap(Code::LostRequest, turn_key(out).and_number(level));
+    }
+
+    fn end_request(&mut self) {
+        self.progress.has_unreported_output = false;
+        self.progress.has_request = true;
     }
 
     fn update(&mut self, Snapshot { total, last }: Snapshot, out: &mut Emitter) {
         let counter = out.scope.turn.clone().unwrap_or_default();
         let id = || id::local(format_args!("{counter}-{}", total.total()));
         if total.total() == 0 {
-            // A context-window error, which proves that the counter starts over.
-            self.progress.epoch += u32::from(self.level.is_some_and(|level| level.total() > 0));
-            (self.level, self.fallen) = (Some(total), false);
-            return;
+            // Codex sends zeros after a context-window error, and counts on from there.
+            return self.counter.restart(total);
         }
-        let known =
-            self.level.or_else(|| total.since(last).filter(|_| self.progress.has_model_item));
-        let Some(mut floor) = known else {
-            (self.level, self.progress.took_baseline) = (Some(total), Some(turn_key(out)));
+        let on_fall = out.scope.origin.on_reset;
+        // After a resume, an update that follows model output reports a request of this turn.
+        if self.counter.last().is_none()
+            && self.progress.has_model_item
+            && let Some(before) = total.since(last)
+        {
+            self.counter.read(before, on_fall);
+        }
+        let level = self.counter.last();
+        let gain = self.counter.read(total, on_fall);
+        // Any other first update only repeats the total from before the resume.
+        let Some(level) = level else {
+            self.progress.baseline_turn = Some(turn_key(out));
             return out.uncounted(Verdict::Inherited, Some(total), id);
         };
-        match total.since(floor).map(Usage::total) {
-            Some(0) if !self.fallen => {
-                self.level = Some(total);
-                if self.progress.unreported {
-                    self.lose(out);
-                }
-                return out.uncounted(Verdict::Duplicate, Some(total), id);
+        let phase = self.counter.phase();
+        if gain.is_some_and(|gain| gain.total() == 0) && !phase.has_fallen {
+            if self.progress.has_unreported_output {
+                self.lose_request(out);
             }
-            None if out.scope.origin.on_reset == OnReset::NewEpoch => {
-                self.progress.epoch += 1;
-                floor = Usage::ZERO;
-            }
-            None => self.fallen = true,
-            Some(_) => {}
+            return out.uncounted(Verdict::Duplicate, Some(total), id);
         }
-        self.level = Some(total);
-        (self.progress.unreported, self.progress.reported) = (false, true);
+        self.end_request();
+        let has_restarted = gain.is_none() && on_fall == OnReset::NewEpoch;
         out.fact(Fact::Reading(Reading {
             id: id(),
-            epoch: id::written(format_args!("{}", self.progress.epoch)),
+            epoch: id::written(format_args!("{}", phase.epoch - self.first_epoch)),
             counter,
             usage: total,
-            floor: Some(floor),
-            fallen: self.fallen,
+            floor: Some(if has_restarted { Usage::ZERO } else { level }),
+            fallen: phase.has_fallen,
             may_include_earlier: false,
         }));
     }

@@ -11,11 +11,12 @@ use crate::model::{Id, Role, Time};
 /// though a slow disk can make one too.
 const PAUSE_MILLIS: i64 = 500;
 
+/// Which thread the present turn belongs to, as far as its id or its start time shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Whose {
-    Unmarked,
-    Copied,
-    Own,
+enum TurnOwner {
+    Unknown,
+    Ancestor,
+    ThisThread,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,13 +25,15 @@ pub(super) struct Ancestry {
     is_fork: bool,
     /// The ancestors whose `session_meta` may come with the copied history.
     named: HashSet<Id>,
-    /// When the thread was made, by its first line and by its id.
+    /// When the thread was made, by the time of its first line.
     created: Option<Time>,
+    /// When the thread was made, by the time within its UUID.
     id_time: Option<Time>,
     last_time: Option<Time>,
+    /// There has been a pause of [`PAUSE_MILLIS`] between two lines.
     has_paused: bool,
-    turn: Whose,
-    /// The copies came in turns of their own, so there are none in the thread's.
+    turn: TurnOwner,
+    /// Some turn was the ancestor's. The copies then lie in such turns, and not in the thread's own.
     has_copied_turn: bool,
     /// When the model was last about to be asked.
     asked: Option<Time>,
@@ -50,7 +53,7 @@ impl Ancestry {
             id_time: Time::in_uuid(thread),
             last_time: created,
             has_paused: false,
-            turn: Whose::Unmarked,
+            turn: TurnOwner::Unknown,
             has_copied_turn: false,
             asked: None,
             prompts: 0,
@@ -62,7 +65,7 @@ impl Ancestry {
     /// Whether a `session_meta` of `thread` is part of the copied history, rather than the start of
     /// another file that was appended to this one. `begun` is the line's time, unless it continues
     /// an older file.
-    pub(super) fn takes_session(
+    pub(super) fn is_copied_session(
         &mut self,
         thread: &Id,
         parents: impl Iterator<Item = Id>,
@@ -70,18 +73,20 @@ impl Ancestry {
     ) -> bool {
         // An ancestor's own file begins before this thread was made.
         let is_in_burst = match self.turn {
-            Whose::Own => !self.has_paused && begun >= self.created,
+            TurnOwner::ThisThread => !self.has_paused && begun >= self.created,
             _ => !self.has_paused || begun > self.created,
         };
         let is_copy = !self.is_past_copies && is_in_burst && self.named.contains(thread);
         if is_copy {
-            (self.is_fork, self.has_paused) = (true, false);
+            self.is_fork = true;
+            self.has_paused = false;
             self.named.extend(parents);
         }
         is_copy
     }
 
-    pub(super) fn tick(&mut self, time: Option<Time>) {
+    /// Notes the time of the next line.
+    pub(super) fn note_time(&mut self, time: Option<Time>) {
         let Some(time) = time else { return };
         // Some releases keep the times of the lines that they copy.
         if self.last_time.is_some_and(|last| time >= last.plus_millis(PAUSE_MILLIS)) {
@@ -105,15 +110,16 @@ impl Ancestry {
         let by_start = started_at.zip(created).filter(|(turn, thread)| turn != thread);
         match by_id.or(by_start.map(|(turn, thread)| turn < thread)) {
             Some(true) if !self.is_past_copies => {
-                (self.turn, self.has_copied_turn) = (Whose::Copied, true)
+                self.turn = TurnOwner::Ancestor;
+                self.has_copied_turn = true;
             }
-            Some(_) => self.turn = Whose::Own,
+            Some(_) => self.turn = TurnOwner::ThisThread,
             None => {}
         }
     }
 
     pub(super) fn start_turn(&mut self) {
-        self.turn = Whose::Unmarked;
+        self.turn = TurnOwner::Unknown;
     }
 
     pub(super) fn prompt(&mut self) {
@@ -121,30 +127,32 @@ impl Ancestry {
     }
 
     pub(super) fn end_copied_turn(&mut self) {
-        if self.turn == Whose::Copied {
-            self.turn = Whose::Unmarked;
+        if self.turn == TurnOwner::Ancestor {
+            self.turn = TurnOwner::Unknown;
         }
     }
 
     /// The thread has recorded a request under its own id.
     pub(super) fn own_request(&mut self) {
-        (self.is_past_copies, self.turn) = (true, Whose::Own);
+        self.is_past_copies = true;
+        self.turn = TurnOwner::ThisThread;
     }
 
     pub(super) fn is_in_copied_turn(&self) -> bool {
-        self.turn == Whose::Copied
+        self.turn == TurnOwner::Ancestor
     }
 
-    /// Whose a reading at `time` seems to be. `has_output` if the model wrote something before it.
+    /// How likely the reading at `time` is to be a copy. `has_output` says whether the model wrote
+    /// something just before it.
     pub(super) fn role(&mut self, time: Option<Time>, has_output: bool) -> Role {
         // A release may copy its parent's readings into the thread's first turn, but all at once.
         let has_waited = self.has_paused || time > self.asked;
-        let is_answer = self.turn == Whose::Own
+        let is_answer = self.turn == TurnOwner::ThisThread
             && (self.has_answered || self.has_copied_turn || has_output && has_waited);
         self.has_answered |= is_answer && self.has_paused;
         match self.turn {
             _ if self.is_past_copies => Role::Own,
-            Whose::Copied => Role::Copy,
+            TurnOwner::Ancestor => Role::Copy,
             _ if is_answer && !self.is_fork && has_output => {
                 self.is_past_copies = true;
                 Role::Own
@@ -152,7 +160,7 @@ impl Ancestry {
             _ if is_answer => Role::ProbablyOwn,
             _ if !self.has_paused && time.is_some() => Role::ProbablyCopy,
             // Copies come with their prompts, before the sub-agent's own.
-            Whose::Unmarked if !self.is_fork && self.prompts == 1 && self.has_paused => {
+            TurnOwner::Unknown if !self.is_fork && self.prompts == 1 && self.has_paused => {
                 Role::ProbablyOwn
             }
             _ => Role::MaybeCopy,

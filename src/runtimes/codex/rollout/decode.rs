@@ -9,7 +9,7 @@ const TOTAL: &str = "total_tokens";
 
 #[derive(Debug)]
 pub(crate) struct RolloutEvent {
-    /// Read only for the kinds that become facts.
+    /// The time is read only for the kinds of event that become facts.
     pub(crate) time: Option<Time>,
     pub(crate) kind: Payload,
 }
@@ -17,7 +17,7 @@ pub(crate) struct RolloutEvent {
 #[derive(Debug)]
 pub(crate) enum Payload {
     Session(Box<Session>),
-    /// With the turn's id, and the second in which it first began.
+    /// A turn started, with its id and the second in which it first began.
     TurnStarted(Option<Id>, Option<i64>),
     TurnEnded(Option<Id>, TurnState),
     /// The user spoke. Before turns had ids, this is the only sign of a new one.
@@ -40,7 +40,7 @@ pub(crate) enum Payload {
         is_remote: bool,
     },
     Count(Option<Box<Snapshot>>),
-    Record(Box<Record>),
+    Record(Box<UsageRecord>),
 }
 
 #[derive(Debug)]
@@ -49,7 +49,7 @@ pub(crate) struct Session {
     pub(crate) version: Option<Version>,
     pub(crate) forked_from: Option<Id>,
     pub(crate) parent: Option<Id>,
-    /// The parent, if it is one whose history the thread may open with.
+    /// The parent, unless the thread is a reviewer. Only a spawned thread may open with its parent's history.
     pub(crate) spawner: Option<Id>,
     pub(crate) provider: Option<Id>,
     pub(crate) project: Option<Id>,
@@ -61,7 +61,7 @@ pub(crate) struct Session {
 
 /// One response's usage, under the provider's id.
 #[derive(Debug)]
-pub(crate) struct Record {
+pub(crate) struct UsageRecord {
     pub(crate) response: Box<str>,
     pub(crate) usage: Usage,
     /// `None` for a response that is only relayed here, as an approval reviewer's is.
@@ -153,10 +153,15 @@ fn record(
     model: Value<'_>,
 ) -> Option<Payload> {
     let response = response.id_str()?.into();
-    Some(Payload::Record(Box::new(Record { response, usage, thread, model: model.repeated_id() })))
+    Some(Payload::Record(Box::new(UsageRecord {
+        response,
+        usage,
+        thread,
+        model: model.repeated_id(),
+    })))
 }
 
-/// The members of the common types come picked, since each pick is a pass over all the keys.
+/// The caller picks the members that the common types need, since each pick is a pass over all keys.
 fn event_msg(
     name: &str,
     payload: Value<'_>,

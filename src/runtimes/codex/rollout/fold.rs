@@ -1,11 +1,11 @@
-//! Folds a rollout: whose lines these are, which turns ran, and which requests went unreported.
+//! Folds a rollout: which thread each line belongs to, which turns ran, and which requests went unreported.
 
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::ancestry::Ancestry;
-use super::counter::Counter;
-use super::decode::{Payload, Record, RolloutEvent, Session};
+use super::decode::{Payload, RolloutEvent, Session, UsageRecord};
+use super::token_counts::TokenCounts;
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, Remark, Request, Role, Time, Turn, TurnState, Until,
     Verdict, Version, id,
@@ -23,24 +23,29 @@ const IMPORTED: &str = "external-import-turn-";
 /// The state of one file. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CodexRollout {
-    owner: Option<Owner>,
-    /// Present if the thread may open with another's history.
+    /// `None` until the first `session_meta`, which a cut file lacks.
+    header: Option<FileHeader>,
+    /// `Some` for a fork or a sub-agent, whose file may open with another thread's history.
     ancestry: Option<Ancestry>,
     is_in_imported_turn: bool,
-    /// The thread's id, which is part of the id of each `token_count`.
+    /// The fingerprint of the thread's id, which is part of the id that each `token_count` is given.
     thread: Fingerprint,
+    /// The file has a `token_usage_record` for each response, so its `token_count` events count nothing.
     has_records: bool,
-    counter: Counter,
+    counts: TokenCounts,
     /// The usage of the records since the last `token_count`.
     recorded: Option<u64>,
-    turns: Turns,
-    response: Response,
+    turns: RolloutTurns,
+    response: ResponseSigns,
+    /// How many requests were lost so far, which tells their gaps apart.
     losses: u64,
+    /// The calls that asked for a sub-agent and have no answer yet.
     spawns: HashSet<Fingerprint>,
 }
 
+/// What the file's first `session_meta` said.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Owner {
+struct FileHeader {
     written: Option<Time>,
     version: Option<Version>,
     is_review: bool,
@@ -49,7 +54,7 @@ struct Owner {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Turns {
+struct RolloutTurns {
     /// The file marks its turns. Older releases write only the user's prompts.
     marked: bool,
     open: HashSet<Id>,
@@ -62,7 +67,7 @@ struct Turns {
 
 /// The signs that a response is under way.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Response {
+struct ResponseSigns {
     /// A `turn_context` came, which older releases write before every request.
     announced: bool,
     /// The counter was repeated, as it is when a response's headers arrive.
@@ -79,12 +84,12 @@ impl CodexRollout {
     pub(super) fn event(&mut self, RolloutEvent { time, kind }: RolloutEvent, out: &mut Emitter) {
         out.at(time);
         if let Some(ancestry) = &mut self.ancestry {
-            ancestry.tick(time);
+            ancestry.note_time(time);
         }
-        if let Some(owner) = &mut self.owner
+        if let Some(header) = &mut self.header
             && !matches!(kind, Payload::Session(_))
         {
-            owner.is_at_head = false;
+            header.is_at_head = false;
         }
         match kind {
             Payload::Session(session) => self.session(*session, out),
@@ -96,8 +101,10 @@ impl CodexRollout {
             Payload::TurnEnded(turn, _)
                 if self.is_inherited() || turn.is_some() && turn == self.turns.inherited =>
             {
-                self.response = Response::default();
-                self.ancestry.iter_mut().for_each(Ancestry::end_copied_turn);
+                self.response = ResponseSigns::default();
+                if let Some(ancestry) = &mut self.ancestry {
+                    ancestry.end_copied_turn();
+                }
             }
             _ if self.is_inherited() => {}
             Payload::TurnEnded(turn, state) => self.end_turn(turn, state, out),
@@ -122,11 +129,11 @@ impl CodexRollout {
                 self.response.has_message |= ended.item.kind == "message";
                 ended.state(out);
             }
-            // A compaction is a request. A local one has a reading just before it, and before
-            // records a remote one had none, whatever the last reading was for.
+            // A compaction is a request, whose usage is written just before it. But releases without
+            // usage records write none for a remote compaction: the usage before it is another request's.
             Payload::Compacted { is_remote } => {
                 if !self.response.just_reported || is_remote && !self.has_records {
-                    self.lose(out);
+                    self.lose_request(out);
                 }
             }
         }
@@ -158,21 +165,21 @@ impl CodexRollout {
             continues,
             is_review,
         } = session;
-        if let Some(owner) = &self.owner {
-            if id == out.thread.id && !continues && owner.written != out.time {
+        if let Some(header) = &self.header {
+            if id == out.thread.id && !continues && header.written != out.time {
                 return; // The thread's settings changed.
             }
             // Before `forked_from_id`, a fork's only mark was an older thread's first line after its own.
             let is_old_fork =
-                owner.is_at_head && id < out.thread.id && owner.version < Some(FORK_IDS_SINCE);
+                header.is_at_head && id < out.thread.id && header.version < Some(FORK_IDS_SINCE);
             if self.ancestry.is_none() && is_old_fork {
                 self.ancestry =
-                    Some(Ancestry::new(&out.thread.id, id.clone(), true, owner.written));
+                    Some(Ancestry::new(&out.thread.id, id.clone(), true, header.written));
                 out.about(About { ancestor: Some(id.clone()), ..About::default() });
             }
             let parents = forked_from.iter().chain(&spawner).cloned();
             let begun = out.time.filter(|_| !continues);
-            if self.ancestry.as_mut().is_some_and(|it| it.takes_session(&id, parents, begun)) {
+            if self.ancestry.as_mut().is_some_and(|it| it.is_copied_session(&id, parents, begun)) {
                 return;
             }
         }
@@ -181,13 +188,14 @@ impl CodexRollout {
         *self = Self {
             thread: Fingerprint::of(&id),
             has_records: version >= Some(RECORDS_SINCE),
-            counter: Counter::new(ancestor.is_none() && !continues),
+            counts: TokenCounts::new(ancestor.is_none() && !continues),
             ancestry: ancestor.clone().map(|parent| Ancestry::new(&id, parent, is_fork, out.time)),
-            owner: Some(Owner { written: out.time, version, is_review, is_at_head: true }),
+            header: Some(FileHeader { written: out.time, version, is_review, is_at_head: true }),
             ..Self::default()
         };
-        (out.thread.id, out.scope.turn, out.scope.model) = (id, None, None);
-        (out.scope.provider, out.scope.tier) = (provider, None);
+        out.begin_thread(id);
+        out.scope.provider = provider;
+        out.scope.tier = None;
         out.checkout(project.as_ref(), folder);
         out.about(About { recorded: true, version, parent, project, ancestor, ..About::default() });
     }
@@ -195,7 +203,7 @@ impl CodexRollout {
     fn start_turn(&mut self, turn: Option<Id>, started_at: Option<i64>, out: &mut Emitter) {
         self.turns.marked = true;
         self.turns.count += 1;
-        self.response = Response::default();
+        self.response = ResponseSigns::default();
         if let Some(ancestry) = &mut self.ancestry {
             ancestry.start_turn();
             ancestry.mark_turn(turn.as_deref(), started_at, out.time);
@@ -232,30 +240,33 @@ impl CodexRollout {
             return self.step_turn(state, out);
         }
         let Some(mut turn) = named.or(current.clone()) else { return };
-        let Response { opened, has_output, .. } = std::mem::take(&mut self.response);
+        let ResponseSigns { opened, has_output, .. } = std::mem::take(&mut self.response);
         if self.turns.open.remove(&turn) {
             if has_output || opened && state != TurnState::Completed {
-                self.lose(out);
+                self.lose_request(out);
             }
         } else if let Some(review) = current.filter(|current| self.turns.open.remove(current)) {
             // A review starts under its child's turn id and ends under the parent's.
             out.fact(Fact::Gap(Gap::child(&review, Until::Review(review.clone()))));
             turn = review;
         }
-        self.state_turn(Turn { level: self.counter.level(), ..Turn::new(turn, state) }, out);
+        self.state_turn(Turn { level: self.counts.level(), ..Turn::new(turn, state) }, out);
     }
 
     fn state_turn(&self, turn: Turn, out: &mut Emitter) {
-        let review = self.owner.as_ref().is_some_and(|owner| owner.is_review);
+        let review = self.header.as_ref().is_some_and(|header| header.is_review);
         out.fact(Fact::Turn(Turn { recorded: true, review, ..turn }));
     }
 
     fn prompt(&mut self, out: &mut Emitter) {
-        self.ancestry.iter_mut().for_each(Ancestry::prompt);
+        if let Some(ancestry) = &mut self.ancestry {
+            ancestry.prompt();
+        }
         let queued = out.scope.turn.is_some() && self.turns.step == 1;
         if !self.turns.marked && !queued {
-            self.turns = Turns { count: self.turns.count + 1, ..Turns::default() };
-            self.response = Response { announced: self.response.announced, ..Response::default() };
+            self.turns = RolloutTurns { count: self.turns.count + 1, ..RolloutTurns::default() };
+            self.response =
+                ResponseSigns { announced: self.response.announced, ..ResponseSigns::default() };
             out.scope.turn = Some(id::local(self.turns.count));
             let model = out.scope.model.take();
             self.step_turn(TurnState::Unfinished, out);
@@ -269,13 +280,14 @@ impl CodexRollout {
             out.scope.turn.clone().filter(|_| !self.turns.marked && !self.is_inherited())
         {
             self.turns.step = self.turns.step.saturating_add(1);
-            let (step, level) = (self.turns.step, self.counter.level());
+            let (step, level) = (self.turns.step, self.counts.level());
             self.state_turn(Turn { step, level, started: true, ..Turn::new(id, state) }, out);
         }
     }
 
-    fn record(&mut self, Record { response, usage, thread, model }: Record, out: &mut Emitter) {
-        if self.owner.is_none() {
+    fn record(&mut self, record: UsageRecord, out: &mut Emitter) {
+        let UsageRecord { response, usage, thread, model } = record;
+        if self.header.is_none() {
             out.thread.id = thread.clone().unwrap_or(out.thread.id.clone());
             out.gap(Code::SourceGap, Fingerprint::default());
         }
@@ -283,10 +295,12 @@ impl CodexRollout {
         if is_own.is_some() {
             self.has_records = true;
             self.recorded = Some(self.recorded.unwrap_or(0).saturating_add(usage.total()));
-            self.response = Response { just_reported: true, ..Response::default() };
+            self.response = ResponseSigns { just_reported: true, ..ResponseSigns::default() };
         }
         if is_own == Some(true) {
-            self.ancestry.iter_mut().for_each(Ancestry::own_request);
+            if let Some(ancestry) = &mut self.ancestry {
+                ancestry.own_request();
+            }
         }
         if !is_own.unwrap_or(!self.is_inherited()) {
             return out.uncounted(Verdict::Inherited, Some(usage), || response.into());
@@ -303,7 +317,7 @@ impl CodexRollout {
     fn count(&mut self, snapshot: Option<Snapshot>, out: &mut Emitter) {
         let recorded = self.recorded.take();
         let Some(snapshot) = snapshot else {
-            self.counter.empty();
+            self.counts.read_empty();
             return self.repeat(recorded.is_some(), out);
         };
         if snapshot.total.total() == 0 && self.is_in_imported_turn {
@@ -311,22 +325,22 @@ impl CodexRollout {
         }
         if snapshot.total.total() == 0 {
             // The request was refused for its size, and the counter starts over.
-            self.counter.restart();
-            self.response = Response::default();
+            self.counts.restart();
+            self.response = ResponseSigns::default();
             return self.step_turn(TurnState::Failed, out);
         }
-        let step = self.counter.read(snapshot);
-        let Response { announced, opened, has_message, has_output, .. } = self.response;
+        let change = self.counts.read(snapshot);
+        let ResponseSigns { announced, opened, has_message, has_output, .. } = self.response;
         let called_tool = (announced || opened) && !has_message;
-        // After a restart, the same line is another request.
-        out.unnamed += u64::from(snapshot.total == snapshot.last && !step.is_repeat);
-        let id = |fold: &Self| fold.counter.id(fold.thread, snapshot);
-        if !step.is_repeat {
+        // After a restart an equal line is a new request, so repeating it makes facts without end.
+        out.unnamed += u64::from(snapshot.total == snapshot.last && !change.is_repeat);
+        let id = |fold: &Self| fold.counts.id(fold.thread, snapshot);
+        if !change.is_repeat {
             out.fact(Fact::Levels(vec![snapshot.total.total()]));
         }
-        let is_request = !(self.has_records || step.is_repeat || step.amount.total() == 0);
+        let is_request = !(self.has_records || change.is_repeat || change.amount.total() == 0);
         let role = match &mut self.ancestry {
-            Some(ancestry) if !step.is_repeat => ancestry.role(out.time, has_output),
+            Some(ancestry) if !change.is_repeat => ancestry.role(out.time, has_output),
             _ => Role::Own,
         };
         if self.is_in_imported_turn
@@ -335,28 +349,29 @@ impl CodexRollout {
             self.response.has_output = false;
             return out.uncounted(Verdict::Inherited, Some(snapshot.last), || id(self).into());
         }
-        let explained = if self.has_records { recorded.unwrap_or(0) } else { step.amount.total() };
-        if step.rise > explained && role < Role::ProbablyCopy {
+        let explained =
+            if self.has_records { recorded.unwrap_or(0) } else { change.amount.total() };
+        if change.rise > explained && role < Role::ProbablyCopy {
             out.gap(Code::SourceGap, Fingerprint::of(&id(self)));
         }
-        if step.is_repeat {
+        if change.is_repeat {
             self.repeat(recorded.is_some(), out);
         }
         if !is_request {
-            let verdict = match step.amount.total() {
-                _ if step.is_repeat => Verdict::Duplicate,
+            let verdict = match change.amount.total() {
+                _ if change.is_repeat => Verdict::Duplicate,
                 0 => Verdict::Rejected,
                 _ => Verdict::Superseded,
             };
             out.uncounted(verdict, Some(snapshot.last), || id(self).into());
         } else {
-            self.response = Response { just_reported: true, ..Response::default() };
-            out.fact(Fact::Request(Request { role, ..Request::new(id(self), step.amount) }));
-            if self.owner.is_none() {
+            self.response = ResponseSigns { just_reported: true, ..ResponseSigns::default() };
+            out.fact(Fact::Request(Request { role, ..Request::new(id(self), change.amount) }));
+            if self.header.is_none() {
                 out.gap(Code::SourceGap, Fingerprint::default());
             }
         }
-        if !step.is_repeat {
+        if !change.is_repeat {
             let state = if called_tool { TurnState::Unfinished } else { TurnState::Completed };
             self.step_turn(state, out);
         }
@@ -367,20 +382,21 @@ impl CodexRollout {
         if self.is_inherited() || follows_record {
             return;
         }
-        let Response { announced, opened, has_output, .. } = self.response;
+        let ResponseSigns { announced, opened, has_output, .. } = self.response;
         // Releases without turn marks write a response's output after its usage.
         let lost = if self.turns.marked { has_output } else { announced && opened };
         if lost {
-            self.lose(out);
+            self.lose_request(out);
         }
         if self.turns.marked || announced {
-            // With records the repeat comes at a response's end, so a lost one is over.
-            self.response = Response { opened: !(lost && self.has_records), ..Response::default() };
+            // Releases with usage records repeat the count at a response's end, so no response is open.
+            self.response =
+                ResponseSigns { opened: !(lost && self.has_records), ..ResponseSigns::default() };
             self.step_turn(TurnState::Unfinished, out);
         }
     }
 
-    fn lose(&mut self, out: &mut Emitter) {
+    fn lose_request(&mut self, out: &mut Emitter) {
         self.losses += 1;
         let turn = Fingerprint::of(out.scope.turn.as_deref().unwrap_or_default());
         out.gap(Code::LostRequest, turn.and_number(self.losses));

@@ -1,11 +1,11 @@
 //! The files in which Codex records its threads.
 
 mod ancestry;
-mod counter;
 mod decode;
 mod fold;
 mod skim;
 mod skim_usage;
+mod token_counts;
 
 use self::decode::RolloutEvent;
 pub(crate) use self::fold::CodexRollout;

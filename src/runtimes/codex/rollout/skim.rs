@@ -23,7 +23,7 @@ fn time(line: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((time, rest))
 }
 
-/// Every line but those with new usage.
+/// Whether `line` reports no new usage, by the look of its first bytes.
 #[inline]
 pub(super) fn is_bulk(line: &[u8], earlier: &mut EarlierUsage) -> bool {
     let Some((_, rest)) = time(line) else { return false };

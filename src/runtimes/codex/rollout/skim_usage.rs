@@ -2,7 +2,7 @@
 //!
 //! Each function takes what follows the type, and returns the bytes that it left unread.
 
-use super::decode::{Payload, Record};
+use super::decode::{Payload, UsageRecord};
 use crate::model::{Tokens, Usage, id};
 use crate::runtimes::codex::shared::Snapshot;
 use crate::runtimes::string_after;
@@ -17,21 +17,21 @@ pub(super) fn token_count(payload: &[u8]) -> Option<(Payload, &[u8])> {
 pub(super) fn record(payload: &[u8]) -> Option<(Payload, &[u8])> {
     let mut rest = payload;
     let thread = id(&mut rest, r#","payload":{"thread_id":""#)?;
-    (_, rest) = string_after(rest, r#","turn_id":""#)?;
-    (_, rest) = string_after(rest, r#","session_id":""#)?;
-    (_, rest) = string_after(rest, r#","root_turn_id":""#)?;
+    rest = string_after(rest, r#","turn_id":""#)?.1;
+    rest = string_after(rest, r#","session_id":""#)?.1;
+    rest = string_after(rest, r#","root_turn_id":""#)?.1;
     let response = id(&mut rest, r#","response_id":""#)?;
     let model = id(&mut rest, r#","model":""#)?;
     let usage = usage(&mut rest, r#","usage":"#)?;
     let (thread, model) = (Some(id::repeated(thread)), Some(id::repeated(model)));
-    let record = Record { response: response.into(), usage, thread, model };
+    let record = UsageRecord { response: response.into(), usage, thread, model };
     closes(rest, 2).then(|| (Payload::Record(Box::new(record)), rest))
 }
 
 #[inline(always)]
 fn id<'a>(rest: &mut &'a [u8], opening: &str) -> Option<&'a str> {
-    let id;
-    (id, *rest) = string_after(rest, opening)?;
+    let (id, after) = string_after(rest, opening)?;
+    *rest = after;
     str::from_utf8(id).ok().filter(|id| !id.is_empty())
 }
 
@@ -68,6 +68,6 @@ fn count(rest: &mut &[u8], opening: &str) -> Option<u64> {
 /// Whether `rest` closes `open` more objects than it opens. The end of a torn line does not.
 fn closes(rest: &[u8], open: isize) -> bool {
     let step = |sum: i8, &byte| sum + i8::from(byte == b'}') - i8::from(byte == b'{');
-    // A sum over so few bytes fits in one, so the compiler adds many at a time.
+    // A sum over 96 bytes fits in an `i8`, which lets the compiler add many bytes at a time.
     rest.chunks(96).map(|bytes| isize::from(bytes.iter().fold(0, step))).sum::<isize>() == open
 }

@@ -8,7 +8,7 @@ use super::decode::{Body, ChatEntry, Reply};
 use crate::model::{
     About, Code, Fact, Fingerprint, Gap, Id, Item, Request, Time, TurnState, Until, Usage, Verdict,
 };
-use crate::runtimes::{Emitter, OpenTurn};
+use crate::runtimes::{Emitter, Mark, OpenTurn};
 
 /// The state of one session. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,8 +27,7 @@ pub(crate) struct GeminiChat {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct LastReply {
     id: Id,
-    line: u64,
-    time: Option<Time>,
+    mark: Mark,
     usage: Option<Usage>,
     prompt: Option<u64>,
     /// Its usage is not stated yet, because it may be that of the next reply.
@@ -75,12 +74,13 @@ impl GeminiChat {
     }
 
     fn replay(&mut self, early: Option<Vec<(ChatEntry, u64)>>, out: &mut Emitter) {
-        let here = out.line;
         for (entry, line) in early.into_iter().flatten() {
-            out.line = line;
-            self.entry(entry, out);
+            let time = out.at_mark(Mark { line, ..out.mark() }, |out| {
+                self.entry(entry, out);
+                out.time
+            });
+            out.at(time);
         }
-        out.line = here;
     }
 
     fn message(&mut self, id: Id, time: Option<Time>, body: Body, out: &mut Emitter) {
@@ -144,8 +144,7 @@ impl GeminiChat {
         if has_side_request {
             side_request(&id, out);
         }
-        self.last =
-            Some(LastReply { id, line: out.line, time: out.time, usage, prompt, is_held, items });
+        self.last = Some(LastReply { id, mark: out.mark(), usage, prompt, is_held, items });
         let state = match (is_cancelled, calls_tool) {
             (true, _) => TurnState::Interrupted,
             (false, true) => TurnState::Unfinished,
@@ -156,28 +155,27 @@ impl GeminiChat {
 
     /// States what the last writing of a reply shows, given the size of the next reply's prompt.
     fn settle_reply(&mut self, next_prompt: Option<u64>, out: &mut Emitter) {
-        let Some(LastReply { id, line, time, usage, prompt, is_held, items }) = self.last.take()
-        else {
+        let Some(LastReply { id, mark, usage, prompt, is_held, items }) = self.last.take() else {
             return;
         };
-        let here = (std::mem::replace(&mut out.line, line), std::mem::replace(&mut out.time, time));
-        items.into_iter().for_each(|item| out.item(item));
-        // In 0.38 a reply that came without usage takes the first reading of the next one.
-        let is_borrowed = is_held && prompt == next_prompt;
-        match usage.filter(|usage| usage.total() > 0 && !is_borrowed) {
-            Some(usage) if is_cut(usage) => {
-                if is_held {
-                    out.fact(Fact::Request(Request::new((*id).into(), usage)));
+        out.at_mark(mark, |out| {
+            items.into_iter().for_each(|item| out.item(item));
+            // In 0.38 a reply that came without usage takes the first reading of the next one.
+            let is_borrowed = is_held && prompt == next_prompt;
+            match usage.filter(|usage| usage.total() > 0 && !is_borrowed) {
+                Some(usage) if is_cut(usage) => {
+                    if is_held {
+                        out.fact(Fact::Request(Request::new((*id).into(), usage)));
+                    }
+                    out.gap(Code::LostRequest, Fingerprint::of(&id));
                 }
-                out.gap(Code::LostRequest, Fingerprint::of(&id));
+                Some(_) => {}
+                None => {
+                    out.uncounted(Verdict::Rejected, usage, || id.clone());
+                    out.gap(Code::UsageNotReported, Fingerprint::of(&id));
+                }
             }
-            Some(_) => {}
-            None => {
-                out.uncounted(Verdict::Rejected, usage, || id.clone());
-                out.gap(Code::UsageNotReported, Fingerprint::of(&id));
-            }
-        }
-        (out.line, out.time) = here;
+        });
     }
 
     fn step(&mut self, state: TurnState, out: &mut Emitter) {

@@ -1,0 +1,160 @@
+//! What the facts add up to, one row at a time. Totals, digests, reports and exports are all folds
+//! over these rows.
+
+use crate::model::{
+    Code, Gap, Item, LOCAL, Reaches, Reading, Request, StandIn, Time, Total, TurnState, Until,
+    Usage, Verdict,
+};
+use crate::runtimes::{Format, Reports, Runtime, Scope};
+
+/// One usage observation, turn, open gap or item, with everything known about it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Entry<'a> {
+    /// What it is.
+    pub kind: EntryKind<'a>,
+    /// The runtime of its thread.
+    pub runtime: Runtime,
+    /// Its thread, which OpenCode calls a session.
+    pub thread: Option<&'a str>,
+    /// The thread at the top of its run: its own, unless that is a sub-agent.
+    pub run: Option<&'a str>,
+    /// Its thread's git remote or folder, if [`Options::projects`](crate::Options) kept that.
+    pub project: Option<&'a str>,
+    /// Its turn.
+    pub turn: Option<&'a str>,
+    /// The model that was in use.
+    pub model: Option<&'a str>,
+    /// Who served the model, such as `openai` or `openrouter`.
+    pub provider: Option<&'a str>,
+    /// The service tier that was asked for or granted, such as `priority`.
+    pub service_tier: Option<&'a str>,
+    /// When it happened.
+    pub time: Option<Time>,
+    /// The task that it is charged to.
+    pub task: Option<&'a str>,
+    /// The attempt that it is charged to.
+    pub attempt: Option<&'a str>,
+    /// The capture in which it was seen.
+    pub path: &'a str,
+    /// Its line there, unless it concerns the capture as a whole.
+    pub line: Option<u64>,
+    /// The format in which the runtime reported it.
+    pub format: Option<Format>,
+    /// The thread that its thread works for.
+    pub(crate) parent: Option<&'a str>,
+    /// The thread whose history its thread may have copied.
+    pub(crate) ancestor: Option<&'a str>,
+    /// The capture that it is charged to, and the one in which it was seen.
+    pub(crate) scopes: [&'a Scope; 2],
+    /// Its thread's [`reaches`](crate::model::About::reaches), if it is the thread's last turn.
+    pub(crate) reaches: Option<&'a Reaches>,
+    /// It is charged to a capture that is history, so no filter admits it.
+    pub(crate) earlier: bool,
+    pub(crate) evidence: Evidence<'a>,
+}
+
+impl<'a> Entry<'a> {
+    /// Its value of the [label](crate::Label) `key`.
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        self.labels().find_map(|(own, value)| (own == key).then_some(value))
+    }
+
+    /// The entry's labels. Where several have one key, the first is the one that applies.
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let bindings = self.scopes.into_iter().flat_map(Scope::bindings);
+        bindings.flat_map(|binding| &binding.labels).map(|(key, value)| (&**key, &**value))
+    }
+
+    /// Whether this is what a session's total holds beyond its known requests, such as a title.
+    pub fn is_remainder(&self) -> bool {
+        matches!(self.evidence, Evidence::Remainder { .. })
+    }
+
+    /// Whether its usage is that of one request, and not of a whole turn or session.
+    pub(crate) fn is_one_request(&self) -> bool {
+        matches!(self.evidence, Evidence::Request(_))
+            || self.format.is_some_and(|format| format.spec().reports == Reports::Counter)
+    }
+
+    /// Whether a sub-agent spent it, even one that only its parent's stream shows.
+    #[cfg(feature = "gate")]
+    pub(crate) fn is_of_sub_agent(&self) -> bool {
+        use crate::model::Role;
+        let is_relayed = matches!(self.evidence, Evidence::Request(it) if it.role == Role::Relayed);
+        self.run != self.thread || is_relayed && self.runtime.rules().totals_cover_children
+    }
+
+    /// The other thread whose capture would close this gap.
+    pub fn awaited_thread(&self) -> Option<&'a str> {
+        match self.evidence {
+            Evidence::Gap(Gap { until: Until::Thread(thread) | Until::Record(thread), .. }) => {
+                Some(thread)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The kinds of [`Entry`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum EntryKind<'a> {
+    /// Usage was reported.
+    Usage(Observation<'a>),
+    /// A turn ran.
+    Turn(TurnState),
+    /// Something is missing, `count` times at or after this place.
+    Gap {
+        /// What is missing.
+        code: Code,
+        /// More than 1 only where a capture has more gaps than are worth listing.
+        count: u64,
+    },
+    /// The agent did something. Only an [audit](crate::Options::audit) keeps items.
+    Item(Item),
+}
+
+/// One report of usage, and what became of it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Observation<'a> {
+    /// The identity under which it counts at most once.
+    pub id: &'a str,
+    /// The epoch of its counter, if it is a reading of one.
+    pub epoch: Option<&'a str>,
+    /// What the source said, unless that made no sense.
+    pub reading: Option<Usage>,
+    /// What it adds to the total.
+    pub counted: Option<Usage>,
+    /// Why it does or does not count.
+    pub verdict: Verdict,
+    /// It is the first reading of a counter that may have started before the captures did.
+    pub may_include_earlier_usage: bool,
+}
+
+impl Observation<'_> {
+    /// Whether we derived the id, because the source gives none.
+    pub fn is_local(&self) -> bool {
+        self.id.starts_with(LOCAL)
+    }
+}
+
+/// The fact behind an entry, which a digest or an export needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Evidence<'a> {
+    None,
+    Request(&'a Request),
+    Reading(&'a Reading),
+    /// What a total holds beyond the requests that it covers.
+    Remainder {
+        total: &'a Total,
+        /// None of the requests that the total covers is known.
+        is_alone: bool,
+    },
+    Turn {
+        level: Option<u64>,
+        stand_in: Option<StandIn>,
+    },
+    Gap(&'a Gap),
+}

@@ -1,0 +1,51 @@
+//! Gaps that wait for another source, such as a sub-agent's log, and close when it is captured.
+
+use hashbrown::HashSet;
+
+use super::context::Context;
+use super::session_totals::is_totalled;
+use crate::model::{Role, Time, Until};
+use crate::reconcile::facts::{Placed, ThreadFacts, Threads};
+use crate::runtimes::Runtime;
+
+/// Whether the source that a gap of `thread` waits for is here. The gap was seen at `time`.
+pub(super) fn is_closed(
+    context: &Context<'_>,
+    thread: &ThreadFacts,
+    until: &Until,
+    time: Option<Time>,
+) -> bool {
+    let threads = context.threads;
+    let is_totalled = || is_totalled(context, thread, time);
+    match until {
+        Until::Never => false,
+        Until::Recorded => thread.about.recorded,
+        Until::Thread(child) => {
+            thread.key.runtime.rules().totals_cover_children && is_totalled()
+                || threads.relative(thread, child).is_some_and(ThreadFacts::is_captured)
+        }
+        Until::Review(turn) => threads.has_review(turn),
+        Until::Record(id) => threads.relative(thread, id).is_some_and(|other| other.about.recorded),
+        Until::Original(time) => {
+            let times = context.message_times.get_or_init(|| message_times(threads));
+            times.contains(&(thread.key.runtime, *time))
+        }
+        Until::Totalled => is_totalled(),
+        Until::Child => threads.has_children(thread) || is_totalled(),
+        Until::Spent(tokens) => {
+            let own = thread.requests().filter(|request| request.fact.role == Role::Own);
+            own.map(|request| request.fact.usage.total()).fold(0, u64::saturating_add) >= *tokens
+        }
+        Until::Longer(capture, lines) => thread.about.reaches.get(capture) > Some(lines),
+    }
+}
+
+fn message_times(threads: &Threads) -> HashSet<(Runtime, Time)> {
+    let mut times = HashSet::new();
+    for thread in threads.iter() {
+        let of_thread =
+            thread.messages.items().iter().filter_map(|Placed { place, .. }| place.time);
+        times.extend(of_thread.map(|time| (thread.key.runtime, time)));
+    }
+    times
+}

@@ -1,0 +1,48 @@
+//! Derives a thread's [entries](Entry) from its facts, and from those of its relatives.
+//!
+//! [`derive`](mod@derive) applies the rules in order. Each rule is a file, which works on the thread's
+//! [draft](draft::Draft):
+//!
+//! | File | The case that it handles |
+//! |---|---|
+//! | [`fork_copies`] | A fork or a sub-agent opens with a copy of its parent's requests. |
+//! | [`message_turns`] | The source marks no turns, as in OpenCode, so messages give them. |
+//! | [`stated_turns`] | A stream and a record both show a turn, perhaps under different ids. |
+//! | [`exec_turns`] | `codex exec` reports whole turns, with no ids and no stated basis. |
+//! | [`counter_epochs`] | The source reads a running counter, which may fall or restart. |
+//! | [`doubtful_requests`] | A request is disputed, empty, or can be read in two ways. |
+//! | [`thread_gaps`] | Two sources show the same loss, or one has what the other lacks. |
+//! | [`session_totals`] | The runtime's own total holds more than the known requests. |
+//! | [`warm_up_agents`] | A total covers sub-agents that name another session. |
+//! | [`gap_closing`] | Another capture has what a gap was waiting for. |
+
+mod context;
+mod counter_epochs;
+mod derive;
+mod doubtful_requests;
+mod draft;
+mod entry;
+mod exec_turns;
+mod filter;
+mod fork_copies;
+mod gap_closing;
+mod listing;
+mod message_turns;
+#[cfg(feature = "report")]
+mod restate;
+mod session_totals;
+mod stated_turns;
+mod thread_gaps;
+mod usage_by_model;
+mod warm_up_agents;
+
+pub(super) use self::context::Context;
+pub(super) use self::derive::derive;
+pub(crate) use self::entry::Evidence;
+pub use self::entry::{Entry, EntryKind, Observation};
+pub use self::filter::Filter;
+#[cfg(feature = "report")]
+pub(crate) use self::filter::LeftOut;
+#[cfg(feature = "follow")]
+pub(super) use self::fork_copies::possible_copies;
+pub(crate) use self::listing::Listing;

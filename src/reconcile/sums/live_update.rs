@@ -1,0 +1,166 @@
+//! Keeps the cost of a live update apart from the length of its thread.
+//!
+//! New facts nearly always concern only a thread's latest ones. So a copy of those is added up
+//! before and after the update, by the usual rules, and the thread's tally moves by the difference.
+//! In any other case the whole thread is added up again, as it always is for a summary.
+
+use hashbrown::HashSet;
+
+use super::tally::Tally;
+use super::thread_sum::ThreadSum;
+use crate::model::{Fact, Fingerprint, Id, MessageOutcome, Role, Time, Until};
+use crate::reconcile::entries::{Context, Filter};
+use crate::reconcile::facts::{FactStore, Placed, ThreadFacts};
+use crate::runtimes::Place;
+
+/// A new copy has this many of a thread's requests, of its turns and of its messages.
+const KEPT: usize = 4;
+
+/// A thread with more requests, turns or messages than this is given a copy of its latest ones, and
+/// a copy that has grown this large is cut back.
+const MAX_SIZE: usize = 32;
+
+/// Whether `thread` is long, and `news` of it can be counted from its latest facts alone.
+pub(super) fn applies(thread: &ThreadFacts, news: &ThreadFacts) -> bool {
+    let mut about = thread.about.clone();
+    about.join(news.about.clone());
+    size(thread) > MAX_SIZE.max(size(news))
+        && !needs_whole_thread(thread)
+        && !needs_whole_thread(news)
+        && about == thread.about
+        && news.requests().all(|request| request.fact.role != Role::Whole)
+        && news.gaps.items().is_empty()
+        && news.turns.items().iter().all(|turn| !turn.fact.review)
+}
+
+fn size(thread: &ThreadFacts) -> usize {
+    thread.requests_at_most().max(thread.turns.items().len()).max(thread.messages.items().len())
+}
+
+/// Counters, totals and copies are weighed against the whole of their thread.
+fn needs_whole_thread(thread: &ThreadFacts) -> bool {
+    !thread.readings.items().is_empty()
+        || !thread.turn_reports.items().is_empty()
+        || !thread.totals.items().is_empty()
+        || thread.depends_on_relatives()
+        || thread.gaps.items().iter().any(|gap| matches!(gap.fact.until, Until::Spent(_)))
+}
+
+/// A copy of one thread's latest facts.
+#[derive(Clone, Debug, Default)]
+pub(super) struct RecentFacts {
+    /// A store with the copy as its only thread.
+    store: FactStore,
+    /// What the copy adds up to.
+    sum: ThreadSum,
+    /// The turns and messages that are too old to be in the copy.
+    old_turns: HashSet<Id>,
+    old_messages: HashSet<Fingerprint>,
+    /// The [moment](Place::moment) of the last of the old messages.
+    last_old_message: Option<(Option<Time>, u64)>,
+}
+
+impl RecentFacts {
+    /// The latest facts of `thread`, which must be sorted.
+    pub(super) fn of(thread: &ThreadFacts, filter: &Filter) -> Self {
+        let mut recent = Self::default();
+        recent.keep_end_of(thread, filter);
+        recent
+    }
+
+    /// Takes in `news`, and moves the `tally` of the whole thread by what they add.
+    ///
+    /// `None` if the copy cannot tell, and is of no further use. `whole` is the store that has all
+    /// of the thread, before the news.
+    pub(super) fn update(
+        &mut self,
+        tally: &mut Tally,
+        news: &ThreadFacts,
+        whole: &FactStore,
+        filter: &Filter,
+    ) -> Option<()> {
+        if !self.has_every_fact_repeated_in(news, whole) {
+            return None;
+        }
+        self.store.merge_thread(news.clone());
+        let before = std::mem::take(&mut self.sum);
+        self.add_up(filter);
+        let is_sound = self.store.conflict.is_none() && !self.sum.tally.overflows();
+        if !is_sound || self.sum.issues != before.issues || !self.are_messages_in_order() {
+            return None;
+        }
+        tally.subtract(&before.tally);
+        tally.merge(&self.sum.tally);
+        if size(&self.store.threads[0]) > MAX_SIZE {
+            let full = std::mem::take(&mut self.store);
+            self.keep_end_of(&full.threads[0], filter);
+        }
+        Some(())
+    }
+
+    fn add_up(&mut self, filter: &Filter) {
+        self.store.threads[0].sort();
+        self.sum = ThreadSum::of(&Context::new(&self.store), &self.store.threads[0], filter, false);
+    }
+
+    /// Fills the empty store with the latest facts of `thread`, which is long and sorted.
+    fn keep_end_of(&mut self, thread: &ThreadFacts, filter: &Filter) {
+        let mut keep = |place: &Place, fact| self.store.insert(&thread.key, place.clone(), fact);
+        if let Some(place) = &thread.described {
+            keep(place, Fact::About(thread.about.clone()));
+        }
+
+        let old_requests = thread.requests_at_most().saturating_sub(KEPT);
+        for (nth, Placed { fact, place }) in thread.requests().enumerate() {
+            // Every normalized record repeats its counter's basis, so that stays in the copy.
+            if nth >= old_requests || fact.role == Role::Basis {
+                keep(place, Fact::Request(fact.clone()));
+            }
+        }
+
+        let turns = by_time(thread.turns.items());
+        let (old, latest) = turns.split_at(turns.len().saturating_sub(KEPT));
+        self.old_turns.extend(old.iter().map(|turn| turn.fact.id.clone()));
+        for turn in latest {
+            keep(&turn.place, Fact::Turn(turn.fact.clone()));
+        }
+
+        let messages = by_time(thread.messages.items());
+        let (old, latest) = messages.split_at(messages.len().saturating_sub(KEPT));
+        self.old_messages.extend(old.iter().map(|message| message.fact.key));
+        self.last_old_message =
+            self.last_old_message.max(old.last().map(|message| message.place.moment()));
+        // A turn has the time of its first message, so that of the running turn stays in the copy.
+        let first_of_turn = old.iter().rev().take_while(|message| message.fact.followed).last();
+        for message in first_of_turn.into_iter().chain(latest) {
+            keep(&message.place, Fact::Message(message.fact));
+        }
+        self.store.threads.open(&thread.key);
+        self.add_up(filter);
+    }
+
+    /// An update may repeat a request, a turn or a message that `whole` already has. The difference
+    /// is right only if the copy has that fact too, since it would otherwise be counted as new.
+    fn has_every_fact_repeated_in(&self, news: &ThreadFacts, whole: &FactStore) -> bool {
+        let has = |store: &FactStore, id| store.find_request(news.key.runtime, id).is_some();
+        news.requests().all(|new| has(&self.store, &new.fact.id) || !has(whole, &new.fact.id))
+            && news.turns.items().iter().all(|new| !self.old_turns.contains(&new.fact.id))
+            && news.messages.items().iter().all(|new| !self.old_messages.contains(&new.fact.key))
+    }
+
+    /// Whether the copy's messages all come after the old ones. A failed message does not qualify,
+    /// since it is matched with the store's by its neighbours, which may be old.
+    fn are_messages_in_order(&self) -> bool {
+        let messages = self.store.threads[0].messages.items().iter();
+        messages.filter(|message| !self.old_messages.contains(&message.fact.key)).all(|message| {
+            Some(message.place.moment()) > self.last_old_message
+                && message.fact.outcome != MessageOutcome::Failed
+        })
+    }
+}
+
+fn by_time<T>(facts: &[Placed<T>]) -> Vec<&Placed<T>> {
+    let mut facts: Vec<_> = facts.iter().collect();
+    facts.sort_by_key(|fact| fact.place.moment());
+    facts
+}
