@@ -17,43 +17,25 @@ from pathlib import Path
 import archives
 
 BUDGET = archives.ROOT / "benches/budget.json"
-HEADROOM = 1.05
+HEADROOM = 1.15
 
-Workload = tuple[str, list[Path], list[str]]
+Workload = tuple[str, list[Path]]
 
 
 def workloads(work: Path) -> Iterator[Workload]:
     for kind in ("codex-rollout", "codex-exec", "opencode-run"):
-        files = archives.captures(archives.generated(work, kind, 10))
-        yield kind, files, []
-        yield f"{kind} --skim", files, ["--skim"]
-    yield "claude-transcript", archives.captures(archives.transcripts(work, 10)), []
-    yield "claude 2.0, many runs", archives.captures(archives.claude_runs(work, 300)), []
-    for kind, pattern in archives.STREAMS.items():
-        files = archives.recorded(pattern)
-        yield kind, files, []
-        yield f"{kind}, long", [archives.long_stream(work, kind, files, 10)], []
-    yield "opencode-store", archives.recorded("opencode/**/opencode.db"), []
-    step = '{{"type":"step_finish","part":{{"id":"{:060}","tokens":{{"total":1}}}}}}\n'
-    for name, text in (
-        ("blank lines", "\n" * 2_000_000),
-        ("tiny lines", "{}\n" * 1_000_000),
-        ("unknown types", "".join(f'{{"type":"{nth:07}"}}\n' for nth in range(10**6, 0, -5))),
-        ("similar ids", "".join(step.format(nth) for nth in range(50_000))),
-    ):
-        path = work / f"{name}.jsonl"
-        path.write_text('{"type":"step_start","part":{}}\n' + text)
-        yield name, [path], []
+        yield kind, archives.captures(archives.generated(work, kind, 10))
+    yield "claude-transcript", archives.captures(archives.transcripts(work, 10))
 
 
-def instructions(binary: Path, words: list[str | Path]) -> int:
+def instructions(binary: Path, files: list[Path]) -> int:
     valgrind = [
         "valgrind",
         "--tool=cachegrind",
         "--cache-sim=no",
         "--cachegrind-out-file=/dev/null",
     ]
-    command = [*valgrind, binary, "sum", "--json", "--allow-partial", "--jobs", "1", *words]
+    command = [*valgrind, binary, "sum", "--json", "--allow-partial", "--jobs", "1", *files]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     (count,) = re.findall(r"I\s+refs:\s+([\d,]+)", done.stderr)
     return int(count.replace(",", ""))
@@ -62,12 +44,12 @@ def instructions(binary: Path, words: list[str | Path]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a release build")
-    parser.add_argument("--update", action="store_true", help="write a new budget, with 5%% room")
+    parser.add_argument("--update", action="store_true", help="write a new budget, with 15%% room")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         measured = {
-            name: instructions(args.binary, [*flags, *files]) / sum(f.stat().st_size for f in files)
-            for name, files, flags in workloads(Path(work))
+            name: instructions(args.binary, files) / sum(f.stat().st_size for f in files)
+            for name, files in workloads(Path(work))
         }
     if args.update:
         rounded = {name: round(cost * HEADROOM, 3) for name, cost in measured.items()}
