@@ -222,12 +222,12 @@ impl LinePolicy {
         prefixed: bool,
         format: Option<Format>,
     ) -> Result<(), Error> {
-        let could_be_anyones = || match &event {
-            Decoded::Event(event) | Decoded::Drifted(event) => event.could_be_anyones(),
+        let may_be_quoted_in_noise = || match &event {
+            Decoded::Event(event) | Decoded::Drifted(event) => event.may_be_quoted_in_noise(),
             Decoded::Unknown { carries_usage, .. } => !carries_usage,
             Decoded::Ignored | Decoded::Invalid(_) => false,
         };
-        if prefixed && !self.prefixed && could_be_anyones() {
+        if prefixed && !self.prefixed && may_be_quoted_in_noise() {
             // The other events have no prefix, and this one is not typical of the format. It is a
             // line of stderr that quotes some JSON, such as `retrying: {"type":"error"}`.
             self.source.noise += 1;
@@ -373,8 +373,8 @@ impl LinePolicy {
         let Some(capture) = self.opening.filter(|_| !is_export && !threads.is_empty()) else {
             return;
         };
-        let reaches = [(capture, self.source.events + self.source.noise)].into();
-        self.out.about(About { reaches, ..About::default() });
+        let lines_read = [(capture, self.source.events + self.source.noise)].into();
+        self.out.about(About { lines_read, ..About::default() });
         let Some((_, place, Statement::Fact(fact))) = self.out.stated.pop() else { return };
         for thread in threads {
             self.state.insert(&thread, place.clone(), fact.clone());

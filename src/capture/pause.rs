@@ -60,7 +60,8 @@ impl Capture {
     pub(crate) fn resume(&mut self, paused: &[u8]) -> Option<()> {
         let mut decoder = rmp_serde::Deserializer::from_read_ref(paused);
         let findings = Findings::deserialize(&mut decoder).ok()?;
-        let (position, mut policy) = <(ScannerPosition, LinePolicy)>::deserialize(&mut decoder).ok()?;
+        let (position, mut policy) =
+            <(ScannerPosition, LinePolicy)>::deserialize(&mut decoder).ok()?;
         let origin = self.policy.source.origin.clone();
         policy.state.restore_snapshot(&origin, findings.facts)?;
         policy.set_origin(origin);

@@ -54,13 +54,13 @@ pub(crate) struct About {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ancestor: Option<Id>,
     /// How far the thread's captures were read.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) reaches: Reaches,
+    #[serde(rename = "reaches", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) lines_read: LinesRead,
 }
 
 /// The number of sound lines that were read of each capture. A capture is known by a fingerprint of
 /// its name and its first event.
-pub(crate) type Reaches = BTreeMap<Fingerprint, u64>;
+pub(crate) type LinesRead = BTreeMap<Fingerprint, u64>;
 
 impl About {
     pub(crate) fn join(&mut self, other: Self) {
@@ -69,8 +69,8 @@ impl About {
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
         self.ancestor = self.ancestor.take().max(other.ancestor);
-        for (capture, lines) in other.reaches {
-            let known = self.reaches.entry(capture).or_default();
+        for (capture, lines) in other.lines_read {
+            let known = self.lines_read.entry(capture).or_default();
             *known = lines.max(*known);
         }
     }
@@ -356,7 +356,7 @@ pub(crate) enum Until {
     Child,
     /// Requests of the gap's thread that add up to this many tokens.
     Spent(u64),
-    /// A [reading](About::reaches) of this capture with more than this many sound lines. The gap was
+    /// A [reading](About::lines_read) of this capture with more than this many sound lines. The gap was
     /// raised while the capture's last line was still being written.
     Longer(Fingerprint, u64),
 }

@@ -14,7 +14,7 @@ mod usage;
 
 pub use self::code::{Code, Error};
 pub(crate) use self::fact::{
-    About, Doubt, Fact, Gap, Message, MessageOutcome, Note, Reaches, Reading, Request, Role,
+    About, Doubt, Fact, Gap, LinesRead, Message, MessageOutcome, Note, Reading, Request, Role,
     StandIn, Turn, TurnReport, Until,
 };
 pub use self::fact::{TurnState, Verdict};

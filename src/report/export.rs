@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::{
-    Basis, Code, Fingerprint, Item, Reaches, Role, StandIn, Tokens, Total, TurnState, Until,
+    Basis, Code, Fingerprint, Item, LinesRead, Role, StandIn, Tokens, Total, TurnState, Until,
 };
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
@@ -94,13 +94,13 @@ struct Source<'a> {
     total: Option<&'a Total>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stand_in: Option<StandIn>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reaches: Option<Vec<(Fingerprint, u64)>>,
+    #[serde(rename = "reaches", skip_serializing_if = "Option::is_none")]
+    lines_read: Option<Vec<(Fingerprint, u64)>>,
 }
 
 /// A record must stay far below the bound on one event.
-fn listed(reaches: &Reaches) -> Vec<(Fingerprint, u64)> {
-    reaches.iter().take(1000).map(|(&capture, &lines)| (capture, lines)).collect()
+fn listed(lines_read: &LinesRead) -> Vec<(Fingerprint, u64)> {
+    lines_read.iter().take(1000).map(|(&capture, &lines)| (capture, lines)).collect()
 }
 
 impl<'a> Entry<'a> {
@@ -166,7 +166,7 @@ impl<'a> Entry<'a> {
             format: self.format,
             attempt: self.attempt,
             parent: self.parent,
-            reaches: self.reaches.filter(|reaches| !reaches.is_empty()).map(listed),
+            lines_read: self.lines_read.filter(|lines_read| !lines_read.is_empty()).map(listed),
             ..Source::default()
         };
         match self.evidence {

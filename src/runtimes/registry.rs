@@ -130,11 +130,11 @@ macro_rules! registry {
         }
 
         impl AnyEvent {
-            /// See [`Translator::could_be_anyones`].
-            pub(crate) fn could_be_anyones(&self) -> bool {
+            /// See [`Translator::may_be_quoted_in_noise`].
+            pub(crate) fn may_be_quoted_in_noise(&self) -> bool {
                 match self {
-                    $($(#[$only] Self::$format(event) => <$module::$format>::could_be_anyones(event),)*)*
-                    Self::Remarked(remarked) => remarked.0.as_ref().is_some_and(Self::could_be_anyones),
+                    $($(#[$only] Self::$format(event) => <$module::$format>::may_be_quoted_in_noise(event),)*)*
+                    Self::Remarked(remarked) => remarked.0.as_ref().is_some_and(Self::may_be_quoted_in_noise),
                 }
             }
         }

@@ -49,7 +49,7 @@ pub(crate) trait Translator: Clone + Debug + Default + Serialize + DeserializeOw
     }
 
     /// Whether a line of stderr might quote JSON that decodes to `event`.
-    fn could_be_anyones(_event: &Self::Event) -> bool {
+    fn may_be_quoted_in_noise(_event: &Self::Event) -> bool {
         false
     }
 

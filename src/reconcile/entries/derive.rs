@@ -50,8 +50,8 @@ pub(crate) fn derive(
         let evidence = Evidence::Turn { level: turn.level, stand_in: turn.stand_in };
         let entry =
             entries.entry(EntryKind::Turn(turn.state), evidence, &turn.place, Some(&turn.id));
-        let reaches = (nth == draft.turns.len()).then_some(&thread.about.reaches);
-        visit(&Entry { reaches, ..entry });
+        let lines_read = (nth == draft.turns.len()).then_some(&thread.about.lines_read);
+        visit(&Entry { lines_read, ..entry });
     }
     for Placed { fact: gap, place } in draft.gaps.items() {
         if !gap_closing::is_closed(context, thread, &gap.until, place.time) {
@@ -176,7 +176,7 @@ impl<'a> EntryBuilder<'a> {
             time: place.time,
             task: charged.task().or(place.scope.task()),
             scopes: [charged, &place.scope],
-            reaches: None,
+            lines_read: None,
             attempt: charged.attempt(),
             path: &place.scope.origin.path,
             line: place.line(),

@@ -2,7 +2,7 @@
 //! over these rows.
 
 use crate::model::{
-    Code, Gap, Item, LOCAL, Reaches, Reading, Request, StandIn, Time, Total, TurnState, Until,
+    Code, Gap, Item, LOCAL, LinesRead, Reading, Request, StandIn, Time, Total, TurnState, Until,
     Usage, Verdict,
 };
 use crate::runtimes::{Format, Reports, Runtime, Scope};
@@ -47,8 +47,8 @@ pub struct Entry<'a> {
     pub(crate) ancestor: Option<&'a str>,
     /// The capture that it is charged to, and the one in which it was seen.
     pub(crate) scopes: [&'a Scope; 2],
-    /// Its thread's [`reaches`](crate::model::About::reaches), if it is the thread's last turn.
-    pub(crate) reaches: Option<&'a Reaches>,
+    /// Its thread's [`lines_read`](crate::model::About::lines_read), if it is the thread's last turn.
+    pub(crate) lines_read: Option<&'a LinesRead>,
     /// It is charged to a capture that is history, so no filter admits it.
     pub(crate) earlier: bool,
     pub(crate) evidence: Evidence<'a>,

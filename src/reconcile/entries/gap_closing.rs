@@ -36,7 +36,7 @@ pub(super) fn is_closed(
             let own = thread.requests().filter(|request| request.fact.role == Role::Own);
             own.map(|request| request.fact.usage.total()).fold(0, u64::saturating_add) >= *tokens
         }
-        Until::Longer(capture, lines) => thread.about.reaches.get(capture) > Some(lines),
+        Until::Longer(capture, lines) => thread.about.lines_read.get(capture) > Some(lines),
     }
 }
 

@@ -17,7 +17,7 @@ impl Entry<'_> {
             recorded: self.format.is_some_and(|format| format.replaces_streams()),
             parent: self.parent.map(Id::from),
             project: self.project.map(Id::from),
-            reaches: self.reaches.cloned().unwrap_or_default(),
+            lines_read: self.lines_read.cloned().unwrap_or_default(),
             ..About::default()
         };
         let mut facts = match (self.kind, self.evidence) {

@@ -2,7 +2,7 @@
 
 use crate::json::Value;
 use crate::model::{
-    Basis, Binding, Code, Covers, Fingerprint, Id, Label, Reaches, Role, StandIn, Time, Total,
+    Basis, Binding, Code, Covers, Fingerprint, Id, Label, LinesRead, Role, StandIn, Time, Total,
     TurnState, Until, Usage,
 };
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
@@ -55,7 +55,7 @@ pub(crate) struct ExportSource {
     pub(crate) stand_in: Option<StandIn>,
     pub(crate) may_include_earlier: bool,
     pub(crate) until: Until,
-    pub(crate) reaches: Reaches,
+    pub(crate) lines_read: LinesRead,
 }
 
 pub(super) fn recognise(event: Value<'_>) -> bool {
@@ -197,7 +197,7 @@ fn source(source: Value<'_>) -> Option<ExportSource> {
             .then(|| StandIn { until: millis(source.get("standIn").get("until")) }),
         may_include_earlier: source.get("mayIncludeEarlierUsage").is_true(),
         until: closer(until),
-        reaches: source.get("reaches").elements().filter_map(reach).collect(),
+        lines_read: source.get("reaches").elements().filter_map(reach).collect(),
     })
 }
 

@@ -126,7 +126,7 @@ fn restore(
         parent: source.parent,
         ancestor: source.ancestor,
         project,
-        reaches: source.reaches,
+        lines_read: source.lines_read,
         ..About::default()
     });
     match kind {

@@ -48,7 +48,7 @@ impl Translator for OpenCodeRun {
         Some((skim(line)?, line))
     }
 
-    fn could_be_anyones(event: &SessionEvent) -> bool {
+    fn may_be_quoted_in_noise(event: &SessionEvent) -> bool {
         event.session.is_none() && matches!(event.kind, Update::Error { .. })
     }
 

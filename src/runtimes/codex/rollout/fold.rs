@@ -297,10 +297,10 @@ impl CodexRollout {
             self.recorded = Some(self.recorded.unwrap_or(0).saturating_add(usage.total()));
             self.response = ResponseSigns { just_reported: true, ..ResponseSigns::default() };
         }
-        if is_own == Some(true) {
-            if let Some(ancestry) = &mut self.ancestry {
-                ancestry.own_request();
-            }
+        if is_own == Some(true)
+            && let Some(ancestry) = &mut self.ancestry
+        {
+            ancestry.own_request();
         }
         if !is_own.unwrap_or(!self.is_inherited()) {
             return out.uncounted(Verdict::Inherited, Some(usage), || response.into());
