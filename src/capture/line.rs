@@ -34,9 +34,9 @@ const _: () = assert!(size_of::<Line>() <= 128);
 pub(super) enum LineKind {
     /// An event of the capture's format.
     Event(Decoded<AnyEvent>),
-    /// Plain text, such as stderr.
+    /// The line is plain text, such as stderr.
     Text,
-    /// Bytes that are not text.
+    /// The line is not UTF-8, or holds a NUL.
     Binary,
     /// JSON that is no event of any format.
     Foreign { carries_usage: bool },

@@ -1,4 +1,4 @@
-//! One capture, from its first byte to its last: bytes in, facts out.
+//! Turns the bytes of one capture into facts.
 //!
 //! The [scanner] splits and decodes lines, and needs no state but the format. The [line
 //! policy](line_policy) takes the lines in order, decides what a bad one costs, and hands each
@@ -172,7 +172,8 @@ impl Capture {
         self.policy.add_damage(Code::UnknownEvent, None);
     }
 
-    /// Ends one file of a capture that has many, so that a torn one does not run into the next.
+    /// Ends one file of a store that is a tree, so that a half-written file does not run into the
+    /// next.
     #[cfg(feature = "read")]
     pub(crate) fn end_file(&mut self) -> Result<(), Error> {
         self.feed(b"\n")?;

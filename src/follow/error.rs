@@ -26,7 +26,7 @@ pub enum Error {
     /// The agent could not be started.
     #[error("cannot start {program}: {reason}")]
     NotStarted {
-        /// The first word of its command.
+        /// The first word of the agent's command.
         program: String,
         /// The operating system's error.
         reason: io::Error,
@@ -34,7 +34,7 @@ pub enum Error {
     /// The agent was not started, because its shared budget has nothing left.
     #[error("not started: {}", budget.complaint(*spent))]
     BudgetSpent {
-        /// The budget.
+        /// The shared budget that is used up.
         budget: SharedBudget,
         /// What the runs under that budget have spent.
         spent: u64,

@@ -143,7 +143,7 @@ impl Tail {
         let error = match self.try_read(path, FileKind::at(path), options, facts, last) {
             Ok(()) => return Ok(()),
             Err(FeedError::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(stop) => stop.into_error(&self.origin),
+            Err(failure) => failure.into_error(&self.origin),
         };
         // The gap is counted only at the end, since the file may yet be replaced by an intact one.
         let gap = skip_or_set_aside(Err(error.clone()), &self.origin, self.walked)?;
@@ -206,7 +206,6 @@ impl Tail {
             }
         }
         self.begin(path, options, facts);
-
         let capture = self.catch_up(path, &plain, options, facts);
         let capture = capture.unwrap_or_else(|| Capture::new(self.origin.clone(), options));
         self.state = ReadState::Live(Some(plain), Box::new(capture));
@@ -275,7 +274,6 @@ impl Tail {
         facts: &mut LiveFacts,
     ) -> Result<(), FeedError> {
         let text = open::file(path)?.into_text()?;
-
         self.begin(path, options, facts);
         self.journal.saw_file(path)?;
         let mut capture = Capture::new(self.origin.clone(), options);

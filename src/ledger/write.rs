@@ -60,8 +60,8 @@ pub enum StoreResult {
 
 /// The lengths at which a stream must be hashed, to tell whether it continues a stored one.
 ///
-/// A stream has no name, and two invocations of one thread start with the same lines. So only an
-/// attempt can say that two streams are one.
+/// A stream has no path, and two invocations of `codex exec` in one thread start with the same
+/// lines. So a stream continues a stored one only if both name the same attempt.
 pub fn known_lengths(database: &Connection, origin: &Origin) -> Result<Vec<u64>> {
     if origin.binding.attempt_id.is_none() {
         return Ok(Vec::new());

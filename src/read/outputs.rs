@@ -16,7 +16,7 @@ const MAX_LINKS: usize = 40;
 ///
 /// # Errors
 ///
-/// Those of `write` and of the file system. The old file is then as it was.
+/// If `write` or the file system fails. The old file is then unchanged.
 pub fn replace_file(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -127,7 +127,7 @@ impl DistinctFiles {
     ///
     /// # Errors
     ///
-    /// If it is one of the files that were noted before.
+    /// If the file is one of those that were noted before.
     pub fn output(&mut self, name: &str, path: &Path) -> Result<(), SameFile> {
         let Some(file) = FileIdentity::of_path(path) else { return Ok(()) };
         if let Some((other, _)) = self.0.iter().find(|(_, other)| *other == file) {

@@ -134,6 +134,6 @@ pub fn check_end(capture: &mut Capture, result: Result<(), FeedError>) -> Result
             capture.mark_incomplete();
             Ok(())
         }
-        result => result.map_err(|stop| stop.into_error(&capture.source().origin)),
+        result => result.map_err(|failure| failure.into_error(&capture.source().origin)),
     }
 }

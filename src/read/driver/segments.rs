@@ -96,8 +96,8 @@ fn advance<'s>(
             advance(scope, shared, Some(part));
         });
     };
-    if let Err(stop) = queue.fold(part).and_then(|()| queue.hand_out(start)) {
-        *state = Err(stop);
+    if let Err(failure) = queue.fold(part).and_then(|()| queue.hand_out(start)) {
+        *state = Err(failure);
     }
 }
 

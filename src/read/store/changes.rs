@@ -96,7 +96,7 @@ impl Cursor {
             }
             Ok((capture, moves))
         });
-        let (capture, moves) = read.map_err(|stop| stop.into_error(origin))?;
+        let (capture, moves) = read.map_err(|failure| failure.into_error(origin))?;
         for (table, update) in moves {
             self.schemas.entry(table).or_default().apply(update);
         }
@@ -238,7 +238,7 @@ pub fn prompted(
         }
         Ok(sessions)
     });
-    found.map_err(|stop| stop.into_error(origin))
+    found.map_err(|failure| failure.into_error(origin))
 }
 
 /// Runs `work` on a snapshot of the database. A database that no agent has open is read without

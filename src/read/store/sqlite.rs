@@ -89,7 +89,7 @@ pub fn read(
             capture.mark_incomplete();
             Ok(capture)
         }
-        Err(stop) => Err(stop.into_error(origin)),
+        Err(failure) => Err(failure.into_error(origin)),
     }
 }
 

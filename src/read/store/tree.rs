@@ -141,7 +141,7 @@ impl TreeFolder<'_> {
             }
             Ok(())
         };
-        work().map_err(|stop| stop.into_error(&capture.source().origin))
+        work().map_err(|failure| failure.into_error(&capture.source().origin))
     }
 }
 
@@ -195,7 +195,7 @@ impl Cursor {
         capture: &mut Capture,
     ) -> Result<(), Error> {
         self.try_advance(tree, choice, capture)
-            .map_err(|stop| stop.into_error(&capture.source().origin))
+            .map_err(|failure| failure.into_error(&capture.source().origin))
     }
 
     fn try_advance(
