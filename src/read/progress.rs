@@ -1,4 +1,4 @@
-//! Tells a progress bar how far a read has got.
+//! Tells the caller how far a read has got, and lets the caller cancel it.
 
 /// Receives the progress of a long read. Any worker thread may call it.
 pub trait Progress: Send + Sync {
@@ -10,6 +10,11 @@ pub trait Progress: Send + Sync {
     fn add_file(&self) {}
     /// The read is over.
     fn end(&self) {}
+    /// Whether the caller wants the read to stop. This is asked after every chunk and every file.
+    /// Once it is `true` it must stay so. The read then fails, and never gives a partial total.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 impl Progress for () {}

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::cache::{Cache, CachedFile};
 use super::driver::Driver;
-use super::driver::feed::unreadable;
+use super::driver::feed::{check_cancelled, unreadable};
 use super::find::{Input, Location, Search};
 use super::merger::Merger;
 use super::open::{self, Opened};
@@ -113,6 +113,11 @@ impl Reader {
             let result =
                 policy::skip_or_set_aside(self.read_one(&input), &input.origin, input.walked);
             self.progress.add_file();
+            // A cancelled read must fail even where errors are set aside, or its total would be short.
+            let result = match check_cancelled(&*self.progress) {
+                Ok(()) => result,
+                Err(reason) => Err(unreadable(&input.origin, &reason)),
+            };
             let error = result.map(|facts| merger.add(input.origin, facts)).err()?;
             first_failure.fetch_min(order, Ordering::Relaxed);
             Some((order, error))
@@ -172,4 +177,34 @@ fn drain_in_order(mut inputs: Vec<Input>) -> impl Iterator<Item = Input> {
         }
         inputs.pop()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Cancels the read as soon as it has had a chunk.
+    struct CancelsAtOnce(Arc<AtomicU32>);
+
+    impl Progress for CancelsAtOnce {
+        fn add_bytes(&self, _count: usize) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+
+        fn is_cancelled(&self) -> bool {
+            self.0.load(Ordering::Relaxed) > 0
+        }
+    }
+
+    #[test]
+    fn a_cancelled_read_stops_within_a_file_and_gives_no_total() {
+        let folder = tempfile::tempdir().unwrap();
+        let line = "{\"type\":\"step_start\",\"part\":{}}\n";
+        std::fs::write(folder.path().join("a.jsonl"), line.repeat(20_000)).unwrap();
+        let chunks = Arc::new(AtomicU32::new(0));
+        let reader = Reader::new(Options::default()).with_progress(CancelsAtOnce(chunks.clone()));
+        let error = reader.read(&Search::new([folder.path()])).unwrap_err();
+        assert_eq!(error.detail.as_deref(), Some("The read was cancelled."));
+        assert_eq!(chunks.load(Ordering::Relaxed), 1);
+    }
 }

@@ -39,36 +39,54 @@ pub fn unreadable(origin: &Origin, reason: &dyn std::fmt::Display) -> Error {
     Error::new(Code::UnreadableInput, &origin.path, None).because(format!("{reason}."))
 }
 
+/// Fails if the caller has cancelled the read.
+pub fn check_cancelled(progress: &dyn Progress) -> io::Result<()> {
+    if progress.is_cancelled() { Err(io::Error::other("The read was cancelled")) } else { Ok(()) }
+}
+
 /// Feeds `capture` all of `text`. `inspect` sees each chunk first, since parsing overwrites it.
 pub fn from_reader(
     capture: &mut Capture,
     mut text: impl Read,
     mut inspect: impl FnMut(&[u8]),
 ) -> Result<(), FeedError> {
-    loop {
-        let spare = capture.spare();
-        let count = read_chunk(&mut text, spare)?;
-        if count == 0 {
-            return Ok(());
-        }
-        inspect(&spare[..count]);
-        capture.commit(count)?;
-    }
+    while feed_chunk(capture, &mut text, &mut inspect)? {}
+    Ok(())
 }
 
-/// Like [`from_reader`], and reports each chunk to `progress` and adds it to `checksum`.
+/// Like [`from_reader`], and adds each chunk to `checksum`. Each chunk is also reported to
+/// `progress`, which may cancel the read.
 pub fn from_file(
     capture: &mut Capture,
-    text: impl Read,
+    mut text: impl Read,
     mut checksum: Option<&mut crc32fast::Hasher>,
     progress: &dyn Progress,
 ) -> Result<(), FeedError> {
-    from_reader(capture, text, |bytes| {
+    let mut inspect = |bytes: &[u8]| {
         if let Some(checksum) = &mut checksum {
             checksum.update(bytes);
         }
         progress.add_bytes(bytes.len());
-    })
+    };
+    while feed_chunk(capture, &mut text, &mut inspect)? {
+        check_cancelled(progress)?;
+    }
+    Ok(())
+}
+
+/// Reads from `text` once, straight into the capture's buffer. Returns `false` at the end of `text`.
+fn feed_chunk(
+    capture: &mut Capture,
+    text: &mut impl Read,
+    inspect: impl FnOnce(&[u8]),
+) -> Result<bool, FeedError> {
+    let spare = capture.spare();
+    let count = read_chunk(text, spare)?;
+    if count > 0 {
+        inspect(&spare[..count]);
+        capture.commit(count)?;
+    }
+    Ok(count > 0)
 }
 
 /// Starts a capture of input that cannot be read a second time, such as a pipe. If its errors may

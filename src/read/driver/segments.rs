@@ -71,7 +71,6 @@ pub fn read(
         open: range.start..range.start,
         count: 0,
         decoded: BTreeMap::new(),
-
         spares: Vec::new(),
     };
     let shared = Mutex::new(Ok(queue));
@@ -134,6 +133,7 @@ impl Queue<'_> {
                 }
                 self.progress.add_bytes((range.end - range.start) as usize);
                 self.spares.push(segment);
+                feed::check_cancelled(self.progress)?;
             } else {
                 let slice = FileRange { file: self.file, range };
                 feed::from_file(self.capture, slice, self.checksum.as_deref_mut(), self.progress)?;
