@@ -8,7 +8,7 @@ use std::thread;
 use super::Error;
 use crate::read::Progress;
 
-/// Asks long work to stop. Its clones are the same request.
+/// A flag that asks long work to stop. Clones of a `Cancel` share the flag.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
@@ -19,23 +19,13 @@ impl Cancel {
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
+        if self.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
     }
 }
 
-/// Ends a read by unwinding to [`catching`], which prints nothing. An ordinary error would be set
-/// aside as the gap of one file, and the read would go on to a total.
-pub(super) struct Unwinder(pub Cancel);
-
-impl Progress for Unwinder {
-    fn add_bytes(&self, _count: usize) {
-        self.add_file();
-    }
-
-    fn add_file(&self) {
-        if let Err(cancelled) = self.0.check() {
-            panic::resume_unwind(Box::new(cancelled));
-        }
+impl Progress for Cancel {
+    fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
     }
 }
 
@@ -43,13 +33,11 @@ impl Progress for Unwinder {
 ///
 /// # Errors
 ///
-/// That of `work`, or `internal-error` if it panicked.
+/// The error of `work`, or `internal-error` if it panicked.
 pub fn catching<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|cause| {
-        // A panic's own message might quote a capture.
-        let bug = |_| Error::internal("This is a bug in truetally. Please report it.");
-        Err(cause.downcast().map_or_else(bug, |error| *error))
-    })
+    // The panic's own message is dropped, because it might quote a capture.
+    panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::internal("This is a bug in truetally. Please report it.")))
 }
 
 /// Work that runs on a thread of its own.

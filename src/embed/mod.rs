@@ -30,7 +30,6 @@ use serde::Serialize;
 
 pub use self::error::Error;
 pub use self::following::Following;
-use self::job::Unwinder;
 pub use self::job::{Cancel, Job, catching};
 pub use self::reconciler::Reconciler;
 use crate::State;
@@ -46,7 +45,10 @@ use crate::steps::Envelope;
 pub fn sum(paths: Vec<PathBuf>, options: &str, cancel: &Cancel) -> Result<String, Error> {
     let request = options::parse(paths, options, &["poll", "idleExit"])?;
     let reader = cancellable_reader(&request, cancel)?;
-    let mut state = catching(|| Ok(request.read(reader)?))?;
+    let state = request.read(reader);
+    // The reader reports a cancelled read as `unreadable-input`, so this check comes first.
+    cancel.check()?;
+    let mut state = state?;
     let summary = report_json(&request, &mut state);
     // Freeing an archive's facts is slow, so another thread does it while the caller goes on.
     let _ = thread::Builder::new().spawn(move || drop(state));
@@ -65,7 +67,7 @@ pub fn steps(bytes: &[u8]) -> Result<String, Error> {
 }
 
 fn cancellable_reader(request: &Request, cancel: &Cancel) -> Result<Reader, Error> {
-    Ok(request.reader(request.cache())?.with_progress(Unwinder(cancel.clone())))
+    Ok(request.reader(request.cache())?.with_progress(cancel.clone()))
 }
 
 /// The answer to the request's query, as `truetally sum --json` prints it.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::{Cancel, Error, Request, cancellable_reader, catching, lock, report_json, to_json};
+use super::{Cancel, Error, Request, cancellable_reader, lock, report_json, to_json};
 use crate::follow::Totals;
 use crate::read::driver::feed;
 use crate::read::{self, state_file};
@@ -129,8 +129,9 @@ impl Reconciler {
         for input in &mut inputs {
             input.origin.order = self.begun.fetch_add(1, Ordering::Relaxed);
         }
-        let facts = catching(|| Ok(reader.read_all(inputs)?))?;
+        let facts = reader.read_all(inputs);
         cancel.check()?;
+        let facts = facts?;
         lock(&self.counted)?.state.merge(facts);
         Ok(())
     }
