@@ -33,7 +33,7 @@ def scan(paths: Iterable[str], flags: Sequence[str]) -> list[tuple[str, bytes]]:
 def merge(pairs: Iterable[tuple[str, bytes]]) -> list[bytes]:
     """One state for the threads that the shuffle brought here, with their repeats joined."""
     lines = b"".join(line for _, line in pairs)
-    end = {"stateVersion": 2, "end": {"sha256": hashlib.sha256(lines).hexdigest()}}
+    end = {"stateVersion": 3, "end": {"sha256": hashlib.sha256(lines).hexdigest()}}
     return [truetally(["merge", "--state"], lines + json.dumps(end).encode())]
 
 

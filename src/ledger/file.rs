@@ -16,8 +16,9 @@ use super::write::{WriteIndex, Writer};
 use crate::read::own_files::LEDGER_ID;
 use crate::read::{self, Cache, has_capture_name};
 
-/// Format 2 adds runs to format 1, and may hold facts that the first release does not know.
-const FORMAT: i32 = 2;
+/// Format 2 adds runs to format 1. Formats 2 and 3 may each hold facts that the releases before them
+/// do not know.
+const FORMAT: i32 = 3;
 const SCHEMA: &str = include_str!("schema.sql");
 const SCHEMA_2: &str = include_str!("schema-2.sql");
 
@@ -207,9 +208,7 @@ impl Ledger {
         self.transact(TransactionBehavior::Immediate, |database| {
             // Another release may have written to the file since it was opened. An older format is
             // upgraded in the same transaction as the first write, so a kill undoes both.
-            if format(database)?.ok_or(Problem::Empty)? < FORMAT {
-                upgrade_format(database)?;
-            }
+            upgrade_format(database, format(database)?.ok_or(Problem::Empty)?)?;
             work(database)
         })
     }
@@ -221,9 +220,7 @@ impl Ledger {
     ) -> Result<T, Error> {
         let dry_run = || -> Result<T> {
             let undone = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            if format(&undone)?.ok_or(Problem::Empty)? < FORMAT {
-                upgrade_format(&undone)?;
-            }
+            upgrade_format(&undone, format(&undone)?.ok_or(Problem::Empty)?)?;
             work(&undone)
         };
         dry_run().map_err(|failure| failure.at(&self.path))
@@ -286,13 +283,18 @@ fn create_whole(path: &Path, folder: &Path) -> Result<()> {
 fn create(database: &Connection) -> Result<()> {
     database.execute_batch(SCHEMA)?;
     database.pragma_update(None, "application_id", LEDGER_ID)?;
-    upgrade_format(database)
+    upgrade_format(database, 1)
 }
 
-/// Upgrades a ledger from format 1 to the present format.
-fn upgrade_format(database: &Connection) -> Result<()> {
-    database.execute_batch(SCHEMA_2)?;
-    Ok(database.pragma_update(None, "user_version", FORMAT)?)
+/// Upgrades a ledger that has the format `old` to the present format.
+fn upgrade_format(database: &Connection, old: i32) -> Result<()> {
+    if old < 2 {
+        database.execute_batch(SCHEMA_2)?;
+    }
+    if old < FORMAT {
+        database.pragma_update(None, "user_version", FORMAT)?;
+    }
+    Ok(())
 }
 
 /// Runs one of SQLite's own checks of the file's structure.

@@ -7,7 +7,7 @@ use crate::{Basis, OnReset, Options, Origin};
 /// The revision of the reader. Raise it whenever a release derives other facts from the same bytes,
 /// as a corrected rule for forks does. An import then reads again what an earlier revision read,
 /// and replaces its facts.
-const READER_REVISION: u32 = 2;
+const READER_REVISION: u32 = 3;
 
 /// Every setting that decides which facts the same bytes give. It is part of the ledger's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

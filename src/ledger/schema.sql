@@ -1,4 +1,4 @@
--- Format 1, to which schema-2.sql adds. Later releases must open both: tests/fixtures/ has a ledger of each.
+-- Format 1, to which schema-2.sql adds. Later releases must open every format: tests/fixtures/ has a ledger of each.
 
 CREATE TABLE capture (
     -- Never reused, so that a recorder can tell that its row was replaced.

@@ -33,8 +33,9 @@ use super::own_files::OwnFile;
 use crate::report::text::json_line;
 use crate::{Origin, Record, Source, State};
 
-/// Version 2 has the lines of version 1, and may hold facts that the first release does not know.
-const VERSION: u64 = 2;
+/// Every version has the lines of version 1, and may hold facts that the releases before it do not
+/// know.
+const VERSION: u64 = 3;
 
 /// The most facts in one line. A long thread takes several lines, so that none comes near
 /// [`MAX_LINE_BYTES`].

@@ -52,7 +52,7 @@ fn a_ledger_of_format_1_opens_and_takes_more() {
     }
     scratch.import([scratch.write("new.jsonl", step("s", "a", 10))]);
     assert_eq!(scratch.total(&[]), expected["usage"]["totalTokens"].as_u64().unwrap() + 10);
-    assert_eq!(format(&scratch), 2);
+    assert_eq!(format(&scratch), 3);
     scratch.assert_sound();
 }
 
@@ -71,7 +71,7 @@ fn a_file_that_cannot_be_used_gets_a_clear_error_and_no_write() {
             |it| edit_provenance(it, 1, |about| about["source"]["format"] = json!("later")),
             "Upgrade truetally",
         ),
-        (|it| it.database().execute_batch("PRAGMA user_version = 3").unwrap(), "Upgrade truetally"),
+        (|it| it.database().execute_batch("PRAGMA user_version = 4").unwrap(), "Upgrade truetally"),
         (|it| it.database().execute_batch("DROP TABLE record").unwrap(), "damaged"),
         (|it| _ = it.write("ledger.db", step("s", "a", 10)), "is not a ledger"),
         (|it| _ = it.write("ledger.db", &it.bytes()[..10_000]), "damaged"),
@@ -246,6 +246,9 @@ fn a_ledger_of_format_2_opens() {
     assert_eq!(scratch.show(&["--by=label:person"])["groups"][0]["key"]["label:person"], "a");
     let run = &json(&scratch.run(&["runs", "--json"]))["runs"][0];
     assert_eq!((&run["status"], &run["budget"]), (&"done".into(), &"nightly".into()));
+    assert_eq!(format(&scratch), 2, "reading changes nothing");
+    scratch.import([scratch.write("new.jsonl", step("s", "a", 10))]);
+    assert_eq!((format(&scratch), scratch.total(&[])), (3, 76_936));
     scratch.assert_sound();
 }
 
@@ -273,6 +276,6 @@ fn a_kill_during_the_migration_leaves_a_sound_ledger_of_either_format() {
             scratch.database().pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
         let found =
             (format, scratch.database().table_exists(None, "run").unwrap(), scratch.total(&[]));
-        assert!([(1, false, after - 5), (2, true, after)].contains(&found), "{found:?}");
+        assert!([(1, false, after - 5), (3, true, after)].contains(&found), "{found:?}");
     }
 }

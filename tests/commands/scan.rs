@@ -39,7 +39,7 @@ fn resealed(state: &str) -> String {
     use sha2::{Digest, Sha256};
     let lines = &state[..=state.trim_end().rfind('\n').unwrap()];
     let sha256: String = Sha256::digest(lines).iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{lines}{}\n", json!({"stateVersion": 2, "end": {"sha256": sha256}}))
+    format!("{lines}{}\n", json!({"stateVersion": 3, "end": {"sha256": sha256}}))
 }
 
 fn step(id: usize, total: u64) -> String {
@@ -103,7 +103,7 @@ fn a_state_that_lost_any_line_or_its_tail_is_refused() {
 fn bad_input_is_refused_with_its_cause() {
     for (input, cause) in [
         (STATE_V1.replacen(r#""recorded":true"#, r#""recorded":false"#, 1), "checksum"),
-        (STATE_V1.replace(r#""stateVersion":1"#, r#""stateVersion":3"#), "Upgrade truetally"),
+        (STATE_V1.replace(r#""stateVersion":1"#, r#""stateVersion":4"#), "Upgrade truetally"),
         (
             resealed(&STATE_V1.replace(r#""runtime":"codex""#, r#""runtime":"later""#)),
             "Upgrade truetally",
