@@ -15,7 +15,7 @@ FEATURES = ["read", "ledger", "follow", "metrics", "gate", "qualify"]
 LAYERS = [*PURE, *FEATURES, "request", "embed", "cli"]
 
 # The files of these folders still import each other in a cycle. Those of any other may not.
-FOLDERS_WITH_CYCLES = {"read", "runtimes/gemini", "runtimes/opencode"}
+FOLDERS_WITH_CYCLES = {"read"}
 
 MAX_CLI_LINES = 3500
 NOT_IN_CLI = re.compile(r"\b(?:rusqlite|notify|rayon|walkdir)::")

@@ -75,15 +75,15 @@ pub mod steps;
 pub use crate::capture::{Capture, Options};
 pub use crate::json::MAX_EVENT_BYTES;
 pub use crate::model::{
-    Basis, Binding, Code, Error, Item, Label, LabelError, MAX_TOKENS, OnReset, Origin, Remarks,
-    Time, Tokens, TurnState, Usage, Verdict, Version,
+    Basis, Binding, BlindSpot, Code, Error, Item, Label, LabelError, MAX_TOKENS, OnReset, Origin,
+    Remarks, Time, Tokens, TurnState, Usage, Verdict, Version,
 };
 pub use crate::reconcile::{
     Coverage, Entry, EntryKind, Filter, Issue, Observation, Record, Source, State, Tally, Turns,
     UnknownTypes,
 };
 pub use crate::report::export::Exported;
-pub use crate::report::summary::{SourceSummary, Summary, UsageSummary};
+pub use crate::report::summary::{BlindSpotSummary, Missing, SourceSummary, Summary, UsageSummary};
 pub use crate::runtimes::{Format, Runtime};
 
 /// The splitter and the parser on their own, for this project's benchmarks, tests and fuzzers.

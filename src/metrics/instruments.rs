@@ -80,7 +80,7 @@ impl Instruments {
     }
 
     pub(super) fn update(&mut self, state: &mut State, is_final: bool) -> Result<(), Error> {
-        let issues = if is_final { state.final_issues()? } else { state.issues()? };
+        let issues = if is_final { state.final_tally()?.1 } else { state.issues()? };
         self.gaps.set(issues.iter().map(|issue| (issue.code.name(), issue.count)));
         self.counters.update(state, |labels, kind, amount| {
             self.tokens[kind].add(amount, &attributes(labels));

@@ -108,6 +108,27 @@ codes! {
 }
 
 impl Code {
+    /// What to do about a gap in a thread whose own log was read, so that adding it is no remedy.
+    pub(crate) fn next_with_logs(self) -> &'static str {
+        match self {
+            Self::UnfinishedTurn => {
+                "If the agent is still at work, read its logs again later. Otherwise only the provider's bill has the last request."
+            }
+            Self::FailedTurn => "Only the provider's bill has the request that failed.",
+            Self::UsageNotReported => {
+                "The logs do not hold this usage. The run's JSON output may, if it was kept."
+            }
+            Self::ChildNotCaptured => {
+                "Include the sub-agent's log if it lies elsewhere. If it was deleted, only the provider's bill has its usage."
+            }
+            Self::AmbiguousBasis => "Pass --runtime-version with the release that wrote this.",
+            Self::AmbiguousDuplicate => "Add the log of the session that this one was forked from.",
+            Self::CounterReset => "Pass --on-reset new-epoch if the counter really restarted.",
+            Self::SourceGap => "Look for a complete, current copy of this log or of its parent's.",
+            _ => self.next(),
+        }
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|code| code.name() == name)
     }

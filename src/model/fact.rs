@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::blind_spot::BlindSpot;
 use super::code::Code;
 use super::id::{Fingerprint, Id};
 use super::item::Item;
@@ -36,6 +37,7 @@ pub(crate) enum Fact {
     Message(Message),
     Gap(Gap),
     Total(Box<Total>),
+    Unrecorded(Unrecorded),
 }
 
 /// What holds for a thread as a whole.
@@ -53,6 +55,12 @@ pub(crate) struct About {
     /// where they came from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ancestor: Option<Id>,
+    /// The thread is a sub-agent, even if it does not name its parent.
+    #[serde(rename = "subAgent", skip_serializing_if = "is_default")]
+    pub(crate) is_sub_agent: bool,
+    /// The thread only holds the request of one of its parent's compactions.
+    #[serde(rename = "compaction", skip_serializing_if = "is_default")]
+    pub(crate) is_compaction: bool,
     /// How far the thread's captures were read.
     #[serde(rename = "reaches", skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lines_read: LinesRead,
@@ -65,6 +73,8 @@ pub(crate) type LinesRead = BTreeMap<Fingerprint, u64>;
 impl About {
     pub(crate) fn join(&mut self, other: Self) {
         self.recorded |= other.recorded;
+        self.is_sub_agent |= other.is_sub_agent;
+        self.is_compaction |= other.is_compaction;
         self.version = self.version.into_iter().chain(other.version).min();
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
@@ -91,7 +101,14 @@ pub(crate) struct Request {
     /// The id was seen with other content too, so the request counts nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) disputed: bool,
+    /// Where [usage grows](crate::runtimes::Rules::usage_grows), the source says that these are the
+    /// final counts. They then win even over higher ones, which were a provider's estimate.
+    #[serde(default, rename = "final", skip_serializing_if = "is_default")]
+    pub(crate) is_final: bool,
 }
+
+/// The most output tokens that a provider reports at the start of a reply.
+pub(crate) const MAX_START_OUTPUT: u64 = 10;
 
 impl Request {
     pub(crate) fn new(id: Box<str>, usage: Usage) -> Self {
@@ -102,6 +119,7 @@ impl Request {
             role: Role::Own,
             doubt: Doubt::None,
             disputed: false,
+            is_final: false,
         }
     }
 }
@@ -130,17 +148,20 @@ pub(crate) enum Role {
     Copy,
     /// Another thread, such as a sub-agent, made the request. It counts here until that thread is captured.
     Relayed,
-    /// No request was made. The id is that of a normalized event, and is kept so that other content
-    /// under the same id is noticed.
+    /// No request was made. The id is that of an event, and is kept so that other content under the
+    /// same id is noticed, or so that a gap which [waits for it](Until::Identity) closes.
     Event,
     /// No request was made. The id names a counter, and is kept so that a second basis is noticed.
     Basis,
+    /// A parent's note of the final counts of its sub-agent's last request. The request counts in the
+    /// sub-agent.
+    LastOfSubAgent,
 }
 
 impl Role {
-    /// Whether this is a real request, rather than an id that is kept only to notice a conflict.
+    /// Whether this is a real request, rather than an id that is kept for another purpose.
     pub(crate) fn has_usage(self) -> bool {
-        !matches!(self, Self::Event | Self::Basis)
+        !matches!(self, Self::Event | Self::Basis | Self::LastOfSubAgent)
     }
 
     /// The code under which two contents for one id are reported.
@@ -334,7 +355,17 @@ impl Gap {
     }
 }
 
-/// What must be captured for a gap to close.
+/// A request that was or may have been sent, and that its capture cannot hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Unrecorded {
+    pub(crate) kind: BlindSpot,
+    /// Tells the request from the thread's others of this kind.
+    pub(crate) key: Fingerprint,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) until: Until,
+}
+
+/// What must be captured for a gap or a blind spot to close.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Until {
@@ -359,6 +390,14 @@ pub(crate) enum Until {
     /// A [reading](About::lines_read) of this capture with more than this many sound lines. The gap was
     /// raised while the capture's last line was still being written.
     Longer(Fingerprint, u64),
+    /// The final counts of the request with this id, or a total that covers the request.
+    FinalCounts(Id),
+    /// A request or an event with this id, in any thread.
+    Identity(Id),
+    /// This many [compactions](About::is_compaction) of the gap's thread, or a total that covers the gap.
+    Compactions(u32),
+    /// A stream that reads the counter of the gap's thread.
+    Streamed,
 }
 
 /// Something that counts for nothing, kept only for an audit.

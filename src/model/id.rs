@@ -9,6 +9,8 @@ use arrayvec::ArrayString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use sha2::{Digest, Sha256};
 
+use super::usage::Usage;
+
 /// An id or a name from a capture, shared by the facts that mention it.
 pub(crate) type Id = Arc<str>;
 
@@ -45,6 +47,13 @@ impl Fingerprint {
             *fingerprint = Self::of(text);
         };
         RECENT.with(|recent| recent.get(|(id, _)| id == text, make, |known| known.1))
+    }
+
+    /// A fingerprint of an id that is nearly always a UUID, whose own random digits then serve.
+    pub(crate) fn of_uuid(text: &str) -> Self {
+        let digits = |range| u64::from_str_radix(text.get(range)?, 16).ok();
+        let ends = if text.len() == 36 { digits(0..8).zip(digits(24..36)) } else { None };
+        ends.map_or_else(|| Self::of(text), |(first, last)| Self(first << 32 ^ last))
     }
 
     pub(crate) fn and(self, bytes: impl AsRef<[u8]>) -> Self {
@@ -108,6 +117,22 @@ pub(crate) fn at_level(key: Fingerprint, level: u64) -> Box<str> {
 /// The level in an id that [`at_level`] made.
 pub(crate) fn level(id: &str) -> Option<u64> {
     id.strip_prefix(LOCAL)?.split_once('-')?.1.parse().ok()
+}
+
+/// The id under which a parent states the `usage` of its sub-agent's last request. The sub-agent's
+/// own line has the same input, and may lack the output.
+pub(crate) fn of_last_request(sub_agent: &str, usage: Usage) -> Box<str> {
+    written(format_args!("{LOCAL}last-{sub_agent}-{}", usage.tokens().input_tokens.unwrap_or(0)))
+}
+
+/// The id of what a thread's totals hold beyond its requests, once that has reached `tokens`.
+pub(crate) fn of_remainder(tokens: u64) -> Id {
+    local(format_args!("rest-{tokens}"))
+}
+
+/// Whether [`of_remainder`] made `id`. Such an id is unique only within its thread.
+pub(crate) fn is_of_remainder(id: &str) -> bool {
+    id.strip_prefix(LOCAL).is_some_and(|rest| rest.starts_with("rest-"))
 }
 
 pub(crate) fn local(name: impl fmt::Display) -> Id {

@@ -1,5 +1,6 @@
 //! The vocabulary that every other layer shares: counts, ids, times, codes and facts.
 
+mod blind_spot;
 mod code;
 mod fact;
 pub(crate) mod id;
@@ -12,10 +13,11 @@ mod time;
 mod total;
 mod usage;
 
+pub use self::blind_spot::BlindSpot;
 pub use self::code::{Code, Error};
 pub(crate) use self::fact::{
-    About, Doubt, Fact, Gap, LinesRead, Message, MessageOutcome, Note, Reading, Request, Role,
-    StandIn, Turn, TurnReport, Until,
+    About, Doubt, Fact, Gap, LinesRead, MAX_START_OUTPUT, Message, MessageOutcome, Note, Reading,
+    Request, Role, StandIn, Turn, TurnReport, Unrecorded, Until,
 };
 pub use self::fact::{TurnState, Verdict};
 pub(crate) use self::id::{Fingerprint, Id, LOCAL};

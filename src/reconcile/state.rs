@@ -136,15 +136,6 @@ impl State {
         keys.filter(|key| !key.id.is_empty()).cloned().collect()
     }
 
-    /// Whether some session of `runtime` has its record captured, and no total from a stream.
-    pub(crate) fn has_record_without_result(&self, runtime: Runtime) -> bool {
-        let mut threads = self.facts.threads.iter().filter(|thread| thread.key.runtime == runtime);
-        threads.any(|thread| {
-            let has_result = thread.totals.items().iter().any(|it| it.place.scope.is_stream());
-            thread.about.recorded && thread.about.parent.is_none() && !has_result
-        })
-    }
-
     /// The id and the project of each thread that names its remote or folder.
     #[cfg(feature = "report")]
     pub(crate) fn projects(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -231,24 +222,32 @@ impl State {
         self.settle(false)?;
         let mut issues = BTreeMap::new();
         for issue in self.sums.of_threads().iter().flat_map(|sum| &sum.issues) {
-            Issue::add(&mut issues, issue.code, issue.count, &issue.source, issue.line);
+            issue.clone().add_to(&mut issues);
         }
         Ok(issues.into_values().collect())
     }
 
-    /// Like [`issues`](Self::issues), for a final answer: captures that measure nothing at all must
-    /// not pass for a clean result.
-    pub(crate) fn final_issues(&mut self) -> Result<Vec<Issue>, Error> {
+    /// The tally and the issues of a final answer, which must explain captures that measure nothing.
+    ///
+    /// A runtime's own record with no completed turn and no gap shows that no request was made, as
+    /// when a session is opened and closed. That is a true zero. Anything else with no usage must not
+    /// pass for a clean result.
+    pub(crate) fn final_tally(&mut self) -> Result<(Tally, Vec<Issue>), Error> {
         let mut issues = self.issues()?;
-        let is_unfiltered = self.sums.filter == Filter::default() && !self.facts.has_history;
-        if is_unfiltered
-            && issues.is_empty()
-            && self.sums.total().tokens().total_tokens.is_none()
-            && let Some(first) = self.sources.iter().find(|source| !source.skipped)
+        let mut tally = self.sums.total().clone();
+        let mut read = self.sources.iter().filter(|source| !source.skipped);
+        if issues.is_empty()
+            && tally.tokens().total_tokens.is_none()
+            && let Some(first) = read.clone().next()
         {
-            issues.push(Issue::new(Code::UsageNotReported, &first.origin.path, None));
+            let is_record = |source: &Source| source.format.is_some_and(|it| it.spec().is_record());
+            if read.all(is_record) && tally.turns().completed == 0 {
+                tally.mark_idle();
+            } else if self.sums.filter == Filter::default() && !self.facts.has_history {
+                issues.push(Issue::new(Code::UsageNotReported, &first.origin.path, None));
+            }
         }
-        Ok(issues)
+        Ok((tally, issues))
     }
 
     /// Calls `visit` with every entry, one thread after another. The counted amounts add up to the
@@ -268,7 +267,7 @@ impl State {
         for thread in self.facts.threads.iter_mut() {
             thread.sort();
         }
-        Listing::new(&self.facts, &self.sums.filter, self.sums.total().gaps() > 0)
+        Listing::new(&self.facts, &self.sums.filter)
     }
 
     pub(crate) fn digest(&mut self) -> Result<String, Error> {

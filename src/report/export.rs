@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::{
-    Basis, Code, Fingerprint, Item, LinesRead, Role, StandIn, Tokens, Total, TurnState, Until,
+    Basis, BlindSpot, Code, Fingerprint, Item, LinesRead, Role, StandIn, Tokens, Total, TurnState,
+    Until,
 };
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
@@ -52,6 +53,7 @@ enum Body {
     TurnFailed,
     TurnInterrupted,
     Item(Item),
+    BlindSpot { kind: BlindSpot },
     Gap { code: Code, count: u64 },
     Usage { counter_id: Fingerprint, counter_epoch: &'static str, basis: Basis, usage: Tokens },
 }
@@ -79,6 +81,10 @@ struct Source<'a> {
     floor: Option<Tokens>,
     #[serde(skip_serializing_if = "Option::is_none")]
     level: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<u32>,
+    #[serde(rename = "final", skip_serializing_if = "std::ops::Not::not")]
+    is_final: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     relayed: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -132,6 +138,7 @@ impl<'a> Entry<'a> {
             EntryKind::Gap { code, count } => {
                 ([Some(Body::Gap { code, count }), None], code.name())
             }
+            EntryKind::BlindSpot(kind) => ([Some(Body::BlindSpot { kind }), None], kind.name()),
             EntryKind::Item(item) => ([Some(Body::Item(item)), None], self.path),
         };
         let (entry, source) = (*self, self.source());
@@ -174,6 +181,7 @@ impl<'a> Entry<'a> {
             Evidence::Request(request) => Source {
                 id: Some(&request.id),
                 key: stated(request.check),
+                is_final: request.is_final,
                 relayed: request.role == Role::Relayed,
                 // Only a request that may yet turn out to be a copy needs its ancestor.
                 role: Some(request.role).filter(|role| {
@@ -193,7 +201,14 @@ impl<'a> Entry<'a> {
                 ..source
             },
             Evidence::Remainder { total, .. } => Source { total: Some(total), ..source },
-            Evidence::Turn { level, stand_in } => Source { level, stand_in, ..source },
+            Evidence::Turn { step, level, stand_in } => {
+                Source { step: Some(step).filter(|&step| step > 0), level, stand_in, ..source }
+            }
+            Evidence::Unrecorded(fact) => Source {
+                key: stated(fact.key),
+                until: Some(&fact.until).filter(|until| **until != Until::Never),
+                ..source
+            },
             Evidence::Gap(gap) => Source {
                 key: stated(gap.key),
                 copy: stated(gap.copy),

@@ -8,7 +8,7 @@ use jiff::civil::Date;
 
 use super::group::{Group, PricedEntry};
 use super::key::Key;
-use super::losses::Neighbours;
+use super::losses::lost_requests;
 use super::prices::Prices;
 use super::projects::Projects;
 use super::recorded::{RecordedCost, RecordedCosts};
@@ -87,7 +87,7 @@ impl Grouping<'_> {
         listing: &Listing<'_>,
         mut visit: impl FnMut(&PricedEntry<'_>, &mut Option<TurnStart>),
     ) {
-        let (mut turns, mut neighbours) = (SeenTurns::default(), Neighbours::default());
+        let mut turns = SeenTurns::default();
         listing.visit(|entry| {
             let usage = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
@@ -101,13 +101,9 @@ impl Grouping<'_> {
             }
             let model = entry.model.or(turn.model.as_deref().filter(|_| usage.is_none()));
             let model = model.or(self.default_model);
-            let is_turn = matches!(entry.kind, EntryKind::Turn(_));
             let priceable = self.prices.zip(usage);
             let price = priceable.map(|(prices, usage)| prices.of_entry(entry, model, usage));
-            let (project, loss) = (
-                self.projects.name(entry),
-                (listing.has_gaps() && !is_turn).then(|| neighbours.see(entry)).flatten(),
-            );
+            let (project, loss) = (self.projects.name(entry), lost_requests(entry));
             visit(&PricedEntry { entry, usage, model, project, price, loss }, &mut turn.start);
         });
     }

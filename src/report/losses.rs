@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{brief, count, percent};
-use crate::{Code, Entry, EntryKind, Issue, Observation, Time};
+use crate::{Code, Entry, EntryKind, Issue};
 
 /// A row is marked as partial if its estimated losses are above this share of its tokens.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -71,50 +71,14 @@ impl Losses {
     }
 }
 
-type TimeAndLine = (Option<Time>, Option<u64>);
-
-/// The requests of the current thread, from which the size of a lost one is estimated. A thread's
-/// usage is listed before its gaps.
-#[derive(Default)]
-pub(super) struct Neighbours {
-    thread: Option<String>,
-    requests: Vec<(TimeAndLine, u64)>,
-    is_sorted: bool,
-}
-
-impl Neighbours {
-    /// Records `entry`. If it is a gap that no capture can close, returns its code, its count, and
-    /// the size of the request before it or else of the one after.
-    pub fn see(&mut self, entry: &Entry<'_>) -> Option<(Code, u64, Option<u64>)> {
-        if self.thread.as_deref() != entry.thread {
-            self.thread = entry.thread.map(str::to_owned);
-            self.requests.clear();
-        }
-        let place = (entry.time, entry.line);
-        match entry.kind {
-            EntryKind::Usage(Observation { counted: Some(usage), .. }) => {
-                if super::prices::context_size(entry, usage) > 0 {
-                    self.requests.push((place, usage.total()));
-                    self.is_sorted = false;
-                }
-                None
-            }
-            EntryKind::Gap { code, count } if is_permanent(code, entry) => {
-                if !std::mem::replace(&mut self.is_sorted, true) {
-                    self.requests.sort_unstable();
-                }
-                let before = self.requests.partition_point(|&(other, _)| other <= place);
-                let neighbour = self.requests.get(before.saturating_sub(1));
-                Some((code, count, neighbour.map(|&(_, size)| size)))
-            }
-            _ => None,
-        }
-    }
-}
-
-/// Whether no other capture can close the gap. An unfinished turn in a stream can be closed by the
-/// runtime's own record, but one in the record cannot.
-fn is_permanent(code: Code, entry: &Entry<'_>) -> bool {
+/// If `entry` is a gap that no other capture can close, returns its code, its count, and the likely
+/// size of each lost request.
+///
+/// An unfinished turn in a stream can be closed by the runtime's own record, but one in the record
+/// cannot.
+pub(super) fn lost_requests(entry: &Entry<'_>) -> Option<(Code, u64, Option<u64>)> {
+    let EntryKind::Gap { code, count } = entry.kind else { return None };
     let in_record = entry.format.is_some_and(|format| format.spec().is_record());
-    code == Code::LostRequest || code == Code::UnfinishedTurn && in_record
+    let is_permanent = code == Code::LostRequest || code == Code::UnfinishedTurn && in_record;
+    is_permanent.then_some((code, count, entry.likely_tokens))
 }

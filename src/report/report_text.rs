@@ -30,17 +30,9 @@ impl Report {
             writeln!(out)?;
         }
         summary_text::details(out, summary, &total.losses, !groups.is_empty())?;
-        // Below a table, the limits that apply to every report of these runtimes are reduced to one
-        // line.
-        let general = summary.limits.len() - self.caveats;
-        if groups.is_empty() || general < 2 {
-            return summary_text::limits(out, &summary.limits);
-        }
-        summary_text::limits(out, &summary.limits[general..])?;
-        writeln!(
-            out,
-            "These sources have {general} known blind spots, which are listed without --by."
-        )
+        // The first lines name the blind spots. Below a table, they are not explained again.
+        let explained = if groups.is_empty() { 0 } else { summary.blind_spots.len() };
+        summary_text::limits(out, &summary.limits[explained..])
     }
 }
 

@@ -1,12 +1,10 @@
 //! The summary: the total, and what is missing from it.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
-use crate::model::{Binding, Error, Tokens};
+use crate::model::{Binding, BlindSpot, Error, Tokens};
 use crate::reconcile::{Coverage, Issue, Source, State, Tally, Turns, UnknownTypes};
-use crate::runtimes::{Format, Limit, Runtime, SourceRole};
+use crate::runtimes::{Format, Runtime};
 
 /// The most captures and skipped files that a summary lists, so that it stays small however many
 /// were read.
@@ -37,6 +35,10 @@ pub struct Summary {
     pub may_include_earlier_usage: bool,
     /// The open gaps, one issue per code.
     pub issues: Vec<Issue>,
+    /// How much the open gaps are likely to hide.
+    pub missing: Missing,
+    /// The requests that were or may have been sent, and that these captures cannot hold.
+    pub blind_spots: Vec<BlindSpotSummary>,
     /// The first 50 captures.
     pub sources: Vec<SourceSummary>,
     /// How many more captures were read.
@@ -49,10 +51,31 @@ pub struct Summary {
     pub unknown_events: UnknownTypes,
     /// Some capture was read with `--skim`, so its lines that cannot hold usage were not validated.
     pub skimmed: bool,
-    /// What these sources cannot show at all.
+    /// The blind spots that apply and any other caveats, as sentences.
     pub limits: Vec<&'static str>,
     /// A hash of the counted usage, the turns and the open gaps.
     pub digest: String,
+}
+
+/// The size of the open gaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Missing {
+    /// An estimate for the gaps that each stand for one request. It is never part of a total.
+    pub likely_tokens: u64,
+    /// How many gaps may hide any amount, as a missing sub-agent does.
+    pub unsized_gaps: u64,
+}
+
+/// One kind of unrecorded request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BlindSpotSummary {
+    /// What the requests are for.
+    pub kind: BlindSpot,
+    /// How many the captures show to have been sent. `None` if they show only that some may have been.
+    pub requests: Option<u64>,
 }
 
 /// Tokens with their coverage.
@@ -113,13 +136,15 @@ impl State {
     ///
     /// As for [`tally`](Self::tally).
     pub fn summary(&mut self) -> Result<Summary, Error> {
-        let (digest, issues, tally) =
-            (self.digest()?, self.final_issues()?, &self.tally()?.clone());
+        let digest = self.digest()?;
+        let (tally, issues) = self.final_tally()?;
         let current = self.sources().filter(|source| !source.origin.earlier);
         let read = current.clone().filter(|source| !source.skipped);
         let skipped = current.filter(|source| source.skipped);
         let mut unknown_events = UnknownTypes::default();
-        read.clone().for_each(|source| unknown_events.merge(&source.unknown));
+        for source in read.clone() {
+            unknown_events.merge(&source.unknown);
+        }
         let skimmed = read.clone().any(|source| source.skimmed);
         let turns = tally.turns();
         let coverage = if issues.is_empty() { Coverage::Reported } else { Coverage::Partial };
@@ -133,7 +158,19 @@ impl State {
             turns,
             duplicates: self.duplicates(),
             may_include_earlier_usage: tally.may_include_earlier_usage(),
+            missing: Missing {
+                likely_tokens: tally.likely_missing_tokens(),
+                // The gap of captures that measure nothing is in no tally.
+                unsized_gaps: tally.unsized_gaps()
+                    + u64::from(tally.gaps() == 0 && !issues.is_empty()),
+            },
             issues,
+            blind_spots: (tally.blind_spots())
+                .map(|(kind, count)| BlindSpotSummary {
+                    kind,
+                    requests: kind.is_certain().then_some(count),
+                })
+                .collect(),
             sources: read.clone().take(MAX_LISTED).map(SourceSummary::from).collect(),
             more_sources: read.clone().skip(MAX_LISTED).count() as u64,
             skipped: skipped
@@ -144,7 +181,7 @@ impl State {
             more_skipped: skipped.skip(MAX_LISTED).count() as u64,
             unknown_events,
             skimmed,
-            limits: limits(self, read),
+            limits: limits(self, &tally, read),
             digest,
         })
     }
@@ -157,7 +194,9 @@ fn common_binding<'a>(sources: impl Iterator<Item = &'a Source> + Clone) -> Bind
     };
     let mut all_labels = sources.clone().map(|source| &source.origin.binding.labels);
     let mut labels = all_labels.next().cloned().unwrap_or_default();
-    all_labels.for_each(|other| labels.retain(|key, value| other.get(key) == Some(value)));
+    for other in all_labels {
+        labels.retain(|key, value| other.get(key) == Some(value));
+    }
     Binding {
         labels,
         task_id: common(|binding| &binding.task_id),
@@ -167,28 +206,17 @@ fn common_binding<'a>(sources: impl Iterator<Item = &'a Source> + Clone) -> Bind
     }
 }
 
-/// What the captures that were `read` cannot show at all.
-fn limits<'a>(state: &State, read: impl Iterator<Item = &'a Source> + Clone) -> Vec<&'static str> {
-    let major =
-        |source: &Source| source.major.or(source.version.map(|version| version.0)).unwrap_or(0);
-    let formats: BTreeSet<_> =
-        read.clone().filter_map(|source| Some((source.format?, major(source)))).collect();
-    let applies = |limit: &&Limit| {
-        formats
-            .iter()
-            .any(|(format, major)| limit.with.contains(format) && limit.majors.contains(major))
-            && (!formats.iter().any(|(format, _)| limit.unless.contains(format))
-                || limit.with.iter().any(|format| {
-                    format.spec().role == SourceRole::Record
-                        && state.has_record_without_result(format.runtime())
-                }))
-    };
-    let mut limits = Vec::new();
+/// The blind spots of `tally`, and any doubts about the captures that were `read`.
+fn limits<'a>(
+    state: &State,
+    tally: &Tally,
+    read: impl Iterator<Item = &'a Source> + Clone,
+) -> Vec<&'static str> {
+    let mut limits: Vec<_> = tally.blind_spots().map(|(kind, _)| kind.explanation()).collect();
     for &runtime in Runtime::ALL {
-        let spec = runtime.spec();
-        limits.extend(state.may_include_earlier_usage(runtime).then_some(spec.earlier_usage));
-        let stated = spec.limits.iter().filter(applies);
-        limits.extend(stated.map(|limit| limit.text));
+        limits.extend(
+            state.may_include_earlier_usage(runtime).then_some(runtime.spec().earlier_usage),
+        );
     }
     let is_newer = |source: &Source| {
         let runtime =

@@ -3,23 +3,65 @@
 use std::io::{self, Write};
 
 use super::losses::Losses;
-use super::text::{at_least, count, location, number, plain};
-use crate::{Coverage, Summary, Tokens};
+use super::text::{at_least, count, location, number, percent, plain};
+use crate::{BlindSpotSummary, Coverage, Missing, Summary, Tokens};
 
-/// The total and how far it can be trusted, in one line.
+/// The total and how far it can be trusted, in one line. Further lines name any blind spots.
 pub fn headline(summary: &Summary) -> String {
-    let Some(total) = summary.usage.tokens.total_tokens else {
+    let mut lines = vec![total_line(summary)];
+    let (certain, possible): (Vec<&BlindSpotSummary>, Vec<_>) =
+        summary.blind_spots.iter().partition(|spot| spot.requests.is_some());
+    let certain = certain.iter().map(|spot| count(spot.requests.unwrap_or(0), spot.kind.noun()));
+    lines.extend(listed("Not in these sources:", certain));
+    let possible = possible.iter().map(|spot| format!("{}s", spot.kind.noun()));
+    lines.extend(listed("Perhaps not in these sources:", possible));
+    lines.join("\n")
+}
+
+fn total_line(summary: &Summary) -> String {
+    let Some(tokens) = summary.usage.tokens.total_tokens else {
         return "No usage was measured".into();
     };
-    let total = count(total, "token");
-    match (summary.usage.coverage, summary.may_include_earlier_usage) {
-        (Coverage::Reported, false) => format!("{total}, with nothing missing"),
-        (Coverage::Reported, true) => format!("{total}, which may include earlier turns"),
-        (Coverage::Partial, false) => format!("At least {total}: some usage is missing"),
-        (Coverage::Partial, true) => {
-            format!("{total}: some usage is missing, and earlier turns may be included")
+    let total = count(tokens, "token");
+    if summary.usage.coverage == Coverage::Partial {
+        let Missing { likely_tokens, unsized_gaps } = summary.missing;
+        let share = percent(likely_tokens, tokens);
+        let share =
+            share.strip_prefix('<').map_or(format!("about {share}"), |it| format!("under {it}"));
+        let missing = match (likely_tokens, unsized_gaps) {
+            (0, _) => "an unknown amount is missing".to_owned(),
+            (_, 0) => format!("{share} more is missing"),
+            (_, gaps) => format!("{share} is missing, and {} of unknown size", count(gaps, "gap")),
+        };
+        return if summary.may_include_earlier_usage {
+            format!("{total}, which may include earlier turns: {missing}")
+        } else {
+            format!("At least {total}: {missing}")
+        };
+    }
+    match summary.blind_spots.first() {
+        _ if summary.may_include_earlier_usage => {
+            format!("{total}, which may include earlier turns")
+        }
+        None => format!("{total}, with nothing missing"),
+        Some(spot) if spot.requests.is_some() => format!("{total} recorded, and more was used"),
+        Some(_) => format!("{total} recorded, and more may have been used"),
+    }
+}
+
+/// `label` and its `items` as one sentence, in lines that fit 80 columns. No items give no lines.
+fn listed(label: &str, items: impl ExactSizeIterator<Item = String>) -> Vec<String> {
+    let last = items.len();
+    let mut lines = Vec::<String>::new();
+    for (nth, item) in (1..).zip(items) {
+        let item = format!(" {item}{}", if nth == last { '.' } else { ',' });
+        match lines.last_mut() {
+            None => lines.push(format!("{label}{item}")),
+            Some(line) if line.len() + item.len() <= 80 => *line += &item,
+            Some(_) => lines.push(format!(" {item}")),
         }
     }
+    lines
 }
 
 /// Writes a summary for people.

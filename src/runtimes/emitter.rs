@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Format, Place, Runtime, Scope, ThreadKey};
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Time, Usage,
-    Verdict, Version, id,
+    About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Request,
+    Role, Time, Unrecorded, Until, Usage, Verdict, Version, id,
 };
 
 /// What a fold says.
@@ -128,7 +128,8 @@ impl Emitter {
             | Fact::Request(_)
             | Fact::Levels(_)
             | Fact::Message(_)
-            | Fact::Total(_) => false,
+            | Fact::Total(_)
+            | Fact::Unrecorded(_) => false,
         });
         self.state(Statement::Fact(fact));
     }
@@ -174,6 +175,17 @@ impl Emitter {
         self.fact(Fact::Gap(Gap::new(code, key)));
     }
 
+    /// States a request of this `kind` that the capture cannot hold, and what would hold it.
+    pub(super) fn blind_spot(&mut self, kind: BlindSpot, key: Fingerprint, until: Until) {
+        self.fact(Fact::Unrecorded(Unrecorded { kind, key, until }));
+    }
+
+    /// States that the event `id` was captured, which closes any gap that [waits for it](Until::Identity).
+    pub(super) fn identity(&mut self, id: &str) {
+        let event = Request { role: Role::Event, ..Request::new(id.into(), Usage::ZERO) };
+        self.fact(Fact::Request(event));
+    }
+
     /// Notes usage that does not count. Only an audit keeps such notes, so only then is `id` called.
     pub(crate) fn uncounted(
         &mut self,
@@ -200,7 +212,7 @@ impl Emitter {
     /// Whether the current event has stated a fact other than a gap.
     pub(crate) fn has_stated_work(&self) -> bool {
         let mut stated = self.stated.iter().map(|(.., statement)| statement);
-        stated.any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_))))
+        stated.any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_) | Fact::Unrecorded(_))))
     }
 
     /// Whether the current event has stated a count of tokens.

@@ -1,7 +1,6 @@
 //! What a runtime says about itself and its formats. The other layers act on this, and never on
 //! which runtime it is.
 
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::{Database, Format, Tree};
@@ -19,7 +18,6 @@ pub(crate) struct RuntimeSpec {
     /// With one of these flags the agent is only a client of a server, and may print nothing.
     pub(crate) client_flags: &'static [&'static str],
     pub(crate) rules: Rules,
-    pub(crate) limits: &'static [Limit],
     /// The limit to state when a total may include usage from before its captures.
     pub(crate) earlier_usage: &'static str,
 }
@@ -89,33 +87,6 @@ impl Rules {
         usage_grows: false,
         totals_cover_children: false,
     };
-}
-
-/// Something that some sources cannot show at all.
-#[derive(Debug)]
-pub(crate) struct Limit {
-    /// The limit applies if any of these formats was read.
-    pub(crate) with: &'static [Format],
-    /// It applies only to these major versions. An unknown version counts as 0.
-    pub(crate) majors: RangeInclusive<u32>,
-    /// It does not apply if any of these formats was read too.
-    pub(crate) unless: &'static [Format],
-    pub(crate) text: &'static str,
-}
-
-impl Limit {
-    /// A limit of the formats `with` in every release, whatever else was read.
-    pub(crate) const fn of(with: &'static [Format], text: &'static str) -> Self {
-        Self { with, majors: 0..=u32::MAX, unless: &[], text }
-    }
-
-    pub(crate) const fn unless(self, unless: &'static [Format]) -> Self {
-        Self { unless, ..self }
-    }
-
-    pub(crate) const fn in_majors(self, majors: RangeInclusive<u32>) -> Self {
-        Self { majors, ..self }
-    }
 }
 
 /// One interface of a runtime.

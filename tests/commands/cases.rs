@@ -104,7 +104,7 @@ fn the_envelope_contract_holds_byte_for_byte() {
 
 #[test]
 fn each_rule_holds_on_its_own() {
-    for case in cases("tests/cases/rules.json") {
+    for case in ["tests/cases/rules.json", "tests/cases/field.json"].into_iter().flat_map(cases) {
         let folder = tempfile::tempdir().unwrap();
         let files = case["files"].as_object().unwrap().iter();
         let paths =

@@ -119,7 +119,7 @@ fn a_store_without_sessions_is_no_gap_beside_other_usage() {
     let store = write(folder.path(), "opencode.db", recorded);
     let emptied = "DELETE FROM session_message; DELETE FROM session_v2";
     rusqlite::Connection::open(&store).unwrap().execute_batch(emptied).unwrap();
-    assert_eq!(sum([&store])["usage"]["totalTokens"], Value::Null);
+    assert_eq!(sum([&store])["usage"]["totalTokens"], 0);
     let other = corpus("codex/0.177.3/resume/sessions");
     assert_eq!(sum([&store, &other])["issues"], json!([]));
     fs::write(&store, "").unwrap();

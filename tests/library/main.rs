@@ -4,6 +4,7 @@
 mod common;
 
 mod fast_paths;
+mod field;
 mod forks;
 mod live_tally;
 mod properties;

@@ -201,8 +201,9 @@ fn a_job_that_reads_lower_than_its_history_is_flagged() {
 }
 
 #[test]
-fn a_capture_that_measures_nothing_is_not_ok() {
-    let summary = try_summary(&[text(&[meta(PARENT, "0.177.3")])], |_| {}).unwrap();
+fn a_stream_that_measures_nothing_is_not_ok() {
+    let started = json!({"method": "thread/started", "params": {"thread": {"id": PARENT}}});
+    let summary = try_summary(&[text(&[started])], |_| {}).unwrap();
     assert_eq!((summary.ok, summary.issues[0].code), (false, Code::UsageNotReported));
 }
 

@@ -90,6 +90,9 @@ export interface Summary extends Totals {
   binding: Binding;
   duplicates: number;
   issues: Issue[];
+  missing: { likelyTokens: number; unsizedGaps: number };
+  /** `requests` is null where the captures show only that some may have been sent. */
+  blindSpots: { kind: string; requests: number | null }[];
   sources: Source[];
   moreSources: number;
   skipped: string[];

@@ -15,9 +15,11 @@ from . import _native
 from ._options import FollowOptions, Paths, ReportOptions, SumOptions, encode, path_list, respell
 from ._results import (
     Binding,
+    BlindSpot,
     Estimate,
     Group,
     Issue,
+    Missing,
     OtherGroups,
     RecordedCost,
     Session,
@@ -35,12 +37,14 @@ from ._results import (
 __version__ = _native.VERSION
 __all__ = [
     "Binding",
+    "BlindSpot",
     "Error",
     "Estimate",
     "FollowOptions",
     "Following",
     "Group",
     "Issue",
+    "Missing",
     "OtherGroups",
     "Reconciler",
     "RecordedCost",

@@ -128,6 +128,22 @@ class Totals:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Missing:
+    """How much the open gaps are likely to hide."""
+
+    likely_tokens: int
+    unsized_gaps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlindSpot:
+    """Requests that the captures cannot hold. `requests` is None if some may have been sent."""
+
+    kind: str
+    requests: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     """The total, and what is missing from it."""
 
@@ -141,6 +157,8 @@ class Summary:
     duplicates: int
     may_include_earlier_usage: bool
     issues: list[Issue]
+    missing: Missing
+    blind_spots: list[BlindSpot]
     sources: list[Source]
     more_sources: int
     skipped: list[str]

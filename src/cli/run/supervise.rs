@@ -168,7 +168,7 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
 
 /// The lines that tell the summary on stderr.
 fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
-    let mut lines = vec![headline(summary)];
+    let mut lines: Vec<_> = headline(summary).lines().map(str::to_owned).collect();
     lines.extend(summary.issues.iter().map(|issue| {
         format!("{} at {}. {}", issue.code, location(&issue.source, issue.line), issue.next)
     }));

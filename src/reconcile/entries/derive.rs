@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::context::Context;
 use super::draft::{Draft, DraftReading};
 use super::entry::{Entry, EntryKind, Evidence, Observation};
+use super::loss_size::LossSizes;
 use super::session_totals::Remainder;
 use super::{
-    counter_epochs, doubtful_requests, exec_turns, fork_copies, gap_closing, message_turns,
-    session_totals, stated_turns, thread_gaps,
+    counter_epochs, doubtful_requests, exec_turns, final_counts, fork_copies, gap_closing,
+    message_turns, session_totals, stated_turns, thread_gaps,
 };
 use crate::model::{LOCAL, Note, Request, Role, Usage, Verdict};
 use crate::reconcile::facts::{Placed, ThreadFacts};
@@ -35,9 +36,13 @@ pub(crate) fn derive(
             // The ancestor's record has settled whose request this is. The doubt must not return
             // when an export of the fork is read alone.
             let settled = Request { role: Role::ProbablyOwn, ..request.clone() };
-            visit(&entries.request(&settled, place));
+            visit(&entries.request(&settled, settled.usage, place));
         } else if request.role.has_usage() {
-            visit(&entries.request(request, place));
+            visit(&entries.request(
+                request,
+                final_counts::usage(context.store, thread, request),
+                place,
+            ));
         }
     }
     for reading in &draft.readings {
@@ -47,16 +52,26 @@ pub(crate) fn derive(
         visit(&entries.remainder(remainder));
     }
     for (nth, turn) in (1..).zip(&draft.turns) {
-        let evidence = Evidence::Turn { level: turn.level, stand_in: turn.stand_in };
+        let evidence =
+            Evidence::Turn { step: turn.step, level: turn.level, stand_in: turn.stand_in };
         let entry =
             entries.entry(EntryKind::Turn(turn.state), evidence, &turn.place, Some(&turn.id));
         let lines_read = (nth == draft.turns.len()).then_some(&thread.about.lines_read);
         visit(&Entry { lines_read, ..entry });
     }
+    let sizes = LossSizes::new(&draft);
     for Placed { fact: gap, place } in draft.gaps.items() {
         if !gap_closing::is_closed(context, thread, &gap.until, place.time) {
             let kind = EntryKind::Gap { code: gap.code, count: gap.count };
-            visit(&entries.entry(kind, Evidence::Gap(gap), place, None));
+            let entry = entries.entry(kind, Evidence::Gap(gap), place, None);
+            visit(&Entry { likely_tokens: sizes.of(gap, place), ..entry });
+        }
+    }
+    for Placed { fact, place } in thread.unrecorded.items() {
+        let is_copied = place.scope.turn.as_ref().is_some_and(|it| draft.copied_turns.contains(it));
+        if !is_copied && !gap_closing::is_closed(context, thread, &fact.until, place.time) {
+            let kind = EntryKind::BlindSpot(fact.kind);
+            visit(&entries.entry(kind, Evidence::Unrecorded(fact), place, None));
         }
     }
     for Placed { fact: note, place } in &thread.notes {
@@ -103,14 +118,14 @@ struct EntryBuilder<'a> {
 }
 
 impl<'a> EntryBuilder<'a> {
-    fn request(&self, request: &'a Request, place: &'a Place) -> Entry<'a> {
+    fn request(&self, request: &'a Request, usage: Usage, place: &'a Place) -> Entry<'a> {
         let draft = self.draft;
         let verdict = match draft.uncounted.get(&*request.id) {
             Some(&verdict) => verdict,
             None if doubtful_requests::is_rejected(draft.thread, request) => Verdict::Rejected,
             None => Verdict::Counted,
         };
-        let kind = EntryKind::Usage(observation(&request.id, Some(request.usage), verdict));
+        let kind = EntryKind::Usage(observation(&request.id, Some(usage), verdict));
         // An OpenCode step takes its turn, and perhaps its model, from its message.
         let messages = draft.thread.messages.items();
         let message =
@@ -184,6 +199,8 @@ impl<'a> EntryBuilder<'a> {
             parent: self.parent,
             ancestor: thread.about.ancestor.as_deref(),
             earlier: charged.origin.earlier && !is_unread_capture,
+            is_thread_recorded: thread.about.recorded,
+            likely_tokens: None,
             evidence,
         }
     }

@@ -22,7 +22,7 @@ pub(super) fn is_rejected(thread: &ThreadFacts, request: &Request) -> bool {
 
 /// Claude Code writes a reply's usage as it grows. Behind some gateways it never gets past zero.
 fn is_unreported(thread: &ThreadFacts, request: &Request) -> bool {
-    request.usage.total() == 0 && thread.key.runtime.rules().usage_grows
+    request.usage.total() == 0 && request.role.has_usage() && thread.key.runtime.rules().usage_grows
 }
 
 fn gap_of(thread: &ThreadFacts, Placed { fact: request, place }: &Placed<Request>) -> Option<Gap> {

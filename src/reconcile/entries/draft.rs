@@ -17,6 +17,7 @@ const MAX_LISTED_LOSSES: u64 = 100;
 pub(super) struct DraftTurn {
     pub(super) id: Id,
     pub(super) state: TurnState,
+    pub(super) step: u32,
     pub(super) level: Option<u64>,
     pub(super) stand_in: Option<StandIn>,
     pub(super) place: Place,
@@ -110,6 +111,7 @@ impl<'a> Draft<'a> {
             self.turns.push(DraftTurn {
                 id,
                 state,
+                step: 0,
                 level: None,
                 stand_in: None,
                 place,

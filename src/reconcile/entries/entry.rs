@@ -2,12 +2,12 @@
 //! over these rows.
 
 use crate::model::{
-    Code, Gap, Item, LOCAL, LinesRead, Reading, Request, StandIn, Time, Total, TurnState, Until,
-    Usage, Verdict,
+    BlindSpot, Code, Gap, Item, LOCAL, LinesRead, Reading, Request, StandIn, Time, Total,
+    TurnState, Unrecorded, Until, Usage, Verdict,
 };
 use crate::runtimes::{Format, Reports, Runtime, Scope};
 
-/// One usage observation, turn, open gap or item, with everything known about it.
+/// One usage observation, turn, open gap, blind spot or item, with everything known about it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Entry<'a> {
@@ -51,6 +51,10 @@ pub struct Entry<'a> {
     pub(crate) lines_read: Option<&'a LinesRead>,
     /// It is charged to a capture that is history, so no filter admits it.
     pub(crate) earlier: bool,
+    /// The runtime's own record of its thread is among the captures.
+    pub(crate) is_thread_recorded: bool,
+    /// For a gap, an estimate of the tokens that each of its losses hides, if one can be made.
+    pub(crate) likely_tokens: Option<u64>,
     pub(crate) evidence: Evidence<'a>,
 }
 
@@ -113,6 +117,8 @@ pub enum EntryKind<'a> {
     },
     /// The agent did something. Only an [audit](crate::Options::audit) keeps items.
     Item(Item),
+    /// A request was or may have been sent, which the thread's captures cannot hold.
+    BlindSpot(BlindSpot),
 }
 
 /// One report of usage, and what became of it.
@@ -153,8 +159,10 @@ pub(crate) enum Evidence<'a> {
         is_alone: bool,
     },
     Turn {
+        step: u32,
         level: Option<u64>,
         stand_in: Option<StandIn>,
     },
     Gap(&'a Gap),
+    Unrecorded(&'a Unrecorded),
 }

@@ -5,13 +5,16 @@
 //! ancestor's. The hints in the fork's own file, which its requests carry as their [`Role`], matter
 //! only where that record is missing.
 
+use std::cell::LazyCell;
+
 use hashbrown::{HashMap, HashSet};
 
 use super::draft::Draft;
 use crate::model::{
-    Code, Fingerprint, Gap, Id, LOCAL, Request, Role, Time, Until, Usage, Verdict, id,
+    Code, Fingerprint, Gap, Id, LOCAL, Request, Role, Time, TurnState, Until, Usage, Verdict, id,
 };
 use crate::reconcile::facts::{FactStore, Placed, ThreadFacts, Threads};
+use crate::runtimes::Place;
 
 /// The requests of `thread` that an ancestor may have made.
 pub(crate) fn possible_copies(thread: &ThreadFacts) -> impl Iterator<Item = &Placed<Request>> {
@@ -43,6 +46,7 @@ pub(super) fn leave_out<'a>(store: &'a FactStore, draft: &mut Draft<'a>) {
 fn leave_out_requests(draft: &mut Draft<'_>, ancestors: &AncestorRecords<'_>, parent: &Id) {
     let thread = draft.thread;
     let has_parent_record = !ancestors.threads.is_empty();
+    let is_parent_cut = LazyCell::new(|| ancestors.end_before(thread));
     // `ProbablyCopy` means that a line came in the burst with which the fork began. If every line
     // did, as in a file that was rewritten at once, the times say nothing about which are copies.
     let has_later_lines = thread.requests().any(|request| request.fact.role < Role::ProbablyCopy);
@@ -57,6 +61,11 @@ fn leave_out_requests(draft: &mut Draft<'_>, ancestors: &AncestorRecords<'_>, pa
             _ if is_ancestors => continue,
             // Either the parent's record is stale, or the request is not the parent's after all.
             _ if has_parent_record && looks_copied => {
+                Gap::new(Code::SourceGap, Fingerprint::of(parent))
+            }
+            // Only a pause in the times says that this request is no copy, and the parent's record
+            // stops short of where it would be.
+            Role::MaybeCopy if *is_parent_cut || ancestors.lack_turn_of(thread, place) => {
                 Gap::new(Code::SourceGap, Fingerprint::of(parent))
             }
             Role::MaybeCopy | Role::ProbablyCopy if !has_parent_record => {
@@ -136,9 +145,28 @@ impl<'a> AncestorRecords<'a> {
         })
     }
 
-    fn have_turn(&self, turn: &Id) -> bool {
-        self.threads.iter().any(|ancestor| {
-            ancestor.turns.items().binary_search_by(|other| other.fact.id.cmp(turn)).is_ok()
+    /// Whether the parent's record ends within a turn that began before `fork` was made, so that the
+    /// fork may have copied requests which the record lacks.
+    fn end_before(&self, fork: &ThreadFacts) -> bool {
+        let made = fork.described.as_ref().and_then(|place| place.time);
+        self.threads.first().is_some_and(|parent| {
+            let last_turn = parent.turns.items().iter().max_by_key(|turn| turn.place.moment());
+            last_turn.is_some_and(|turn| turn.fact.state == TurnState::Unfinished)
+                && parent.requests().all(|request| request.place.time <= made)
         })
     }
+
+    /// Whether `place` is in a turn that `fork` did not begin, and that the parent's record lacks.
+    fn lack_turn_of(&self, fork: &ThreadFacts, place: &Place) -> bool {
+        let turn = place.scope.turn.as_ref().filter(|_| !self.threads.is_empty());
+        turn.is_some_and(|turn| !has_turn(fork, turn) && !self.have_turn(turn))
+    }
+
+    fn have_turn(&self, turn: &Id) -> bool {
+        self.threads.iter().any(|ancestor| has_turn(ancestor, turn))
+    }
+}
+
+fn has_turn(thread: &ThreadFacts, turn: &Id) -> bool {
+    thread.turns.items().binary_search_by(|other| other.fact.id.cmp(turn)).is_ok()
 }

@@ -4,6 +4,7 @@ use hashbrown::HashSet;
 
 use super::context::Context;
 use super::session_totals::is_totalled;
+use super::{final_counts, unnamed_sub_agents};
 use crate::model::{Role, Time, Until};
 use crate::reconcile::facts::{Placed, ThreadFacts, Threads};
 use crate::runtimes::Runtime;
@@ -31,12 +32,27 @@ pub(super) fn is_closed(
             times.contains(&(thread.key.runtime, *time))
         }
         Until::Totalled => is_totalled(),
-        Until::Child => threads.has_children(thread) || is_totalled(),
+        Until::Child => {
+            threads.children(thread).any(|child| child.is_captured() && !child.about.is_compaction)
+                || is_totalled()
+                || !unnamed_sub_agents::of(context, thread).is_empty()
+        }
         Until::Spent(tokens) => {
             let own = thread.requests().filter(|request| request.fact.role == Role::Own);
             own.map(|request| request.fact.usage.total()).fold(0, u64::saturating_add) >= *tokens
         }
         Until::Longer(capture, lines) => thread.about.lines_read.get(capture) > Some(lines),
+        Until::FinalCounts(request) => {
+            final_counts::are_known(context.store, thread, request) || is_totalled()
+        }
+        Until::Identity(id) => context.store.find_request(thread.key.runtime, id).is_some(),
+        Until::Compactions(count) => {
+            let recorded = threads.children(thread).filter(|child| {
+                child.about.is_compaction && child.requests().any(|it| it.fact.role.has_usage())
+            });
+            is_totalled() || recorded.count() >= *count as usize
+        }
+        Until::Streamed => !thread.readings.items().is_empty(),
     }
 }
 

@@ -13,21 +13,14 @@ pub(crate) struct Listing<'a> {
     context: Arc<Context<'a>>,
     filter: &'a Filter,
     threads: Vec<&'a ThreadFacts>,
-    /// Whether the state has an open gap, in these threads or in others.
-    #[cfg_attr(not(feature = "report"), expect(dead_code))]
-    has_gaps: bool,
 }
 
 impl<'a> Listing<'a> {
     /// Lists all the threads of `store`, which must be sorted.
-    pub(in crate::reconcile) fn new(
-        store: &'a FactStore,
-        filter: &'a Filter,
-        has_gaps: bool,
-    ) -> Self {
+    pub(in crate::reconcile) fn new(store: &'a FactStore, filter: &'a Filter) -> Self {
         let mut threads: Vec<_> = store.threads.iter().collect();
         threads.sort_by_key(|thread| &thread.key);
-        Self { context: Arc::new(Context::new(store)), filter, threads, has_gaps }
+        Self { context: Arc::new(Context::new(store)), filter, threads }
     }
 
     /// Calls `visit` with each entry that the filter admits.
@@ -39,11 +32,6 @@ impl<'a> Listing<'a> {
                 }
             });
         }
-    }
-
-    #[cfg(feature = "report")]
-    pub(crate) fn has_gaps(&self) -> bool {
-        self.has_gaps
     }
 
     /// Splits the listing into at most `most` parts, in order. Each is large enough to be worth a

@@ -11,10 +11,14 @@
 //! | [`exec_turns`] | `codex exec` reports whole turns, with no ids and no stated basis. |
 //! | [`counter_epochs`] | The source reads a running counter, which may fall or restart. |
 //! | [`doubtful_requests`] | A request is disputed, empty, or can be read in two ways. |
+//! | [`final_counts`] | Only its parent has the final counts of a sub-agent's last reply. |
 //! | [`thread_gaps`] | Two sources show the same loss, or one has what the other lacks. |
 //! | [`session_totals`] | The runtime's own total holds more than the known requests. |
+//! | [`inherited_totals`] | A fork's total goes on from its parent's. |
+//! | [`unnamed_sub_agents`] | A session ran a sub-agent, and neither names the other. |
 //! | [`warm_up_agents`] | A total covers sub-agents that name another session. |
 //! | [`gap_closing`] | Another capture has what a gap was waiting for. |
+//! | [`loss_size`] | A gap stays open, and the report says how much it is likely to hide. |
 
 mod context;
 mod counter_epochs;
@@ -24,15 +28,19 @@ mod draft;
 mod entry;
 mod exec_turns;
 mod filter;
+mod final_counts;
 mod fork_copies;
 mod gap_closing;
+mod inherited_totals;
 mod listing;
+mod loss_size;
 mod message_turns;
 #[cfg(feature = "report")]
 mod restate;
 mod session_totals;
 mod stated_turns;
 mod thread_gaps;
+mod unnamed_sub_agents;
 mod usage_by_model;
 mod warm_up_agents;
 

@@ -27,24 +27,25 @@ impl Entry<'_> {
                     Evidence::Reading(reading) => {
                         Fact::Reading(Reading { fallen: false, ..reading.clone() })
                     }
-                    Evidence::Request(&Request { check, role, .. }) => {
+                    Evidence::Request(&Request { check, role, is_final, .. }) => {
                         // Only a request that may yet turn out to be a copy needs its ancestor.
                         if matches!(role, Role::ProbablyOwn | Role::MaybeCopy) {
                             about.ancestor = self.ancestor.map(Id::from);
                         }
                         let role = if role == Role::ProbablyCopy { Role::Own } else { role };
-                        Fact::Request(Request { check, role, ..request })
+                        Fact::Request(Request { check, role, is_final, ..request })
                     }
                     // A total's remainder becomes a request of its own.
                     _ => Fact::Request(request),
                 }]
             }
-            (EntryKind::Turn(state), Evidence::Turn { level, stand_in }) => {
+            (EntryKind::Turn(state), Evidence::Turn { step, level, stand_in }) => {
                 let turn = Turn::new(self.turn.unwrap_or_default().into(), state);
-                let turn = Turn { level, started: true, recorded: true, stand_in, ..turn };
+                let turn = Turn { step, level, started: true, recorded: true, stand_in, ..turn };
                 vec![Fact::Turn(turn), Fact::Levels(level.into_iter().collect())]
             }
             (_, Evidence::Gap(gap)) => vec![Fact::Gap(gap.clone())],
+            (_, Evidence::Unrecorded(fact)) => vec![Fact::Unrecorded(fact.clone())],
             _ => return None,
         };
         facts.push(Fact::About(about));

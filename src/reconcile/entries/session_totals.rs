@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use super::draft::Draft;
 use super::usage_by_model::UsageByModel;
-use super::warm_up_agents;
+use super::{final_counts, inherited_totals, unnamed_sub_agents, warm_up_agents};
 use crate::model::{Covers, Id, Role, Time, Total, Usage, id};
 use crate::reconcile::facts::{Placed, ThreadFacts};
 use crate::runtimes::Place;
@@ -51,8 +51,9 @@ pub(super) fn remainders(context: &Context<'_>, draft: &Draft<'_>) -> Vec<Remain
     if thread.totals.items().is_empty() {
         return Vec::new();
     }
-    let warm_ups = warm_up_agents::of(context, thread);
-    let known = known_requests(context, draft, &warm_ups);
+    let mut unlinked = warm_up_agents::of(context, thread);
+    unlinked.extend(unnamed_sub_agents::of(context, thread));
+    let known = known_requests(context, draft, &unlinked);
     let mut best = Vec::new();
     for series in thread.totals.items().chunk_by(|a, b| a.fact.series == b.fact.series) {
         let excesses = excesses(context, thread, series, &known);
@@ -60,22 +61,24 @@ pub(super) fn remainders(context: &Context<'_>, draft: &Draft<'_>) -> Vec<Remain
             best = excesses;
         }
     }
-    // An export cannot say whose the warm-up agents are, so the totals that it restates leave them out.
-    let mut of_warm_ups = UsageByModel::default();
-    for Placed { fact, place } in warm_ups.iter().flat_map(|agent| agent.requests()) {
-        of_warm_ups.add(&place.scope.model, fact.usage);
+    // An export cannot say whose the unlinked sub-agents are, so the totals that it restates leave them out.
+    let mut of_unlinked = UsageByModel::default();
+    for Placed { fact, place } in
+        unlinked.iter().flat_map(|agent| agent.requests()).filter(|it| it.fact.role.has_usage())
+    {
+        of_unlinked.add(&place.scope.model, fact.usage);
     }
     let mut remainders = Vec::new();
     let mut so_far = 0_u64;
     for Excess { mut total, place, rest, is_alone } in best {
-        if !warm_ups.is_empty() {
-            total.usage = UsageByModel::of(&total).beyond(&of_warm_ups).into_list();
+        if !unlinked.is_empty() {
+            total.usage = UsageByModel::of(&total).beyond(&of_unlinked).into_list();
         }
         total.may_include_earlier &= !thread.about.recorded;
         for (model, usage) in rest.into_list() {
             so_far = so_far.saturating_add(usage.total());
             let place = place.with_model(model);
-            let id = id::local(format_args!("rest-{so_far}"));
+            let id = id::of_remainder(so_far);
             remainders.push(Remainder { id, usage, total: total.clone(), place, is_alone });
         }
     }
@@ -107,7 +110,8 @@ pub(super) fn is_totalled(context: &Context<'_>, thread: &ThreadFacts, time: Opt
         totals.any(|Placed { fact: total, place }| {
             // A total with no known end cannot cover what happened after its own line.
             let is_later = total.until.is_some() || place.time.is_none() || time <= place.time;
-            is_later && inherited(context, thread, total).is_some()
+            is_later
+                && (!total.inherits || inherited_totals::starting_point(context, thread).is_some())
         })
     })
 }
@@ -116,25 +120,26 @@ pub(super) fn is_totalled(context: &Context<'_>, thread: &ThreadFacts, time: Opt
 fn known_requests<'a>(
     context: &Context<'a>,
     draft: &'a Draft<'a>,
-    warm_ups: &[&'a ThreadFacts],
+    unlinked: &[&'a ThreadFacts],
 ) -> Vec<KnownRequest<'a>> {
     let family = if draft.thread.key.runtime.rules().totals_cover_children {
-        [&context.threads.with_descendants(draft.thread), warm_ups].concat()
+        [&context.threads.with_descendants(draft.thread), unlinked].concat()
     } else {
         vec![draft.thread]
     };
-    let requests = family.into_iter().flat_map(ThreadFacts::requests);
+    let requests =
+        family.into_iter().flat_map(|thread| thread.requests().map(move |it| (thread, it)));
     // OpenCode 2's total adds up whole messages, even where their steps count in their place.
-    let covered = requests.filter(|Placed { fact, .. }| match fact.role {
+    let covered = requests.filter(|(_, Placed { fact, .. })| match fact.role {
         Role::Whole => true,
         Role::Own | Role::Relayed => !draft.whole_messages.contains_key(&fact.check),
         _ => false,
     });
     let mut known: Vec<_> = covered
-        .map(|Placed { fact, place }| KnownRequest {
+        .map(|(thread, Placed { fact, place })| KnownRequest {
             time: place.time,
             model: &place.scope.model,
-            usage: fact.usage,
+            usage: final_counts::usage(context.store, thread, fact),
             stream: (Some(&place.scope).filter(|scope| scope.is_stream()))
                 .or_else(|| draft.stream_of(place.scope.turn.as_deref(), place.time))
                 .map(|scope| &*scope.origin.path),
@@ -142,20 +147,6 @@ fn known_requests<'a>(
         .collect();
     known.sort_by_key(|request| request.time);
     known
-}
-
-/// Where `total`'s counter stood when the thread was forked. `None` if that cannot be told, which
-/// makes the total useless.
-fn inherited(context: &Context<'_>, thread: &ThreadFacts, total: &Total) -> Option<UsageByModel> {
-    if !total.inherits || thread.about.ancestor.is_none() {
-        return Some(UsageByModel::default());
-    }
-    let began = thread.requests().filter_map(|request| request.place.time).min();
-    let of_parent = context.threads.ancestors(thread).next()?.totals.items().iter();
-    let before = of_parent.filter(|other| {
-        other.fact.inherits && other.place.time.is_some() && other.place.time <= began
-    });
-    before.max_by_key(|other| other.fact.tokens()).map(|other| UsageByModel::of(&other.fact))
 }
 
 /// The totals of one series that have a remainder, in order of time.
@@ -166,15 +157,11 @@ fn excesses<'a>(
     known: &[KnownRequest<'_>],
 ) -> Vec<Excess<'a>> {
     let mut totals: Vec<(Total, &Place)> = Vec::new();
-    // The totals of a series all inherit the same, and working that out visits every request.
-    let mut base = None;
     for Placed { fact, place } in series {
         let mut total = Total { inherits: false, ..Total::clone(fact) };
         if fact.inherits {
-            let Some(base) = base.get_or_insert_with(|| inherited(context, thread, fact)) else {
-                continue;
-            };
-            total.usage = UsageByModel::of(fact).beyond(base).into_list();
+            let Some(start) = inherited_totals::starting_point(context, thread) else { continue };
+            total.usage = UsageByModel::of(fact).beyond(&start).into_list();
         }
         totals.push((total, place));
     }

@@ -25,7 +25,11 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
     let named = turns.partition_point(|turn| turn.fact.stand_in.is_none());
     let mut unclaimed = None;
     for Placed { fact: turn, place } in turns {
-        let is_untimed_stand_in = turn.stand_in.is_some() && place.time.is_none() && named > 0;
+        // With no time, a stand-in is taken to be one of the named turns. But a stream that was cut
+        // before its first reply shows a request that no named turn accounts for.
+        let is_cut_stream = turn.state == TurnState::Unfinished && place.scope.is_stream();
+        let is_untimed_stand_in =
+            turn.stand_in.is_some() && place.time.is_none() && named > 0 && !is_cut_stream;
         if is_untimed_stand_in && let Some(size) = turn.level {
             let unclaimed = unclaimed.get_or_insert_with(|| unclaimed_by_size(draft, named));
             if let Some(index) = take_nearest(unclaimed, size) {
@@ -37,6 +41,7 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
             continue;
         }
         let index = draft.add_turn(turn.id.clone(), turn.state, place);
+        draft.turns[index].step = turn.step;
         draft.turns[index].level = turn.level;
         draft.turns[index].stand_in = turn.stand_in;
         if !turn.started {
@@ -51,7 +56,9 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
 /// The tokens and the index of each of the first `named` turns that no stream shows.
 fn unclaimed_by_size(draft: &Draft<'_>, named: usize) -> BTreeSet<(u64, usize)> {
     let mut sizes = vec![0_u64; named];
-    for Placed { fact: request, place } in draft.thread.requests() {
+    for Placed { fact: request, place } in
+        draft.thread.requests().filter(|it| it.fact.role.has_usage())
+    {
         let index = place.scope.turn.as_ref().and_then(|turn| draft.turn_index(turn));
         if let Some(size) = index.and_then(|index| sizes.get_mut(index)) {
             *size = size.saturating_add(request.usage.total());
@@ -71,7 +78,9 @@ fn take_nearest(turns: &mut BTreeSet<(u64, usize)>, size: u64) -> Option<usize> 
 /// If `turn` is a stand-in and one of the first `named` turns began while it ran, makes the two one
 /// turn and returns true.
 fn match_by_time(draft: &mut Draft<'_>, turn: &Turn, place: &Place, named: usize) -> bool {
-    let Some(StandIn { until }) = turn.stand_in else { return false };
+    let Some(StandIn { until }) = turn.stand_in.filter(|_| place.time.is_some()) else {
+        return false;
+    };
     let named = &draft.turns[..named];
     let index = named.partition_point(|other| other.place.time < place.time);
     if !named.get(index).is_some_and(|other| until.is_none() || other.place.time <= until) {

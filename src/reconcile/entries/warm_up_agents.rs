@@ -40,7 +40,8 @@ fn assign(threads: &Threads) -> HashMap<ThreadKey, Vec<usize>> {
         }
         match &thread.about.parent {
             None => {
-                let times = thread.requests().filter_map(|request| request.place.time);
+                let times = thread.requests().filter(|request| request.fact.role.has_usage());
+                let times = times.filter_map(|request| request.place.time);
                 let replies = replies.entry(installation(thread)).or_default();
                 replies.extend(times.map(|time| (time, &thread.key.id)));
             }

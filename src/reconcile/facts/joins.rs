@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 
 use super::set::Join;
-use crate::model::{Gap, Message, Reading, Total, Turn, TurnReport, Until};
+use crate::model::{Gap, Message, Reading, Total, Turn, TurnReport, Unrecorded, Until};
 use crate::runtimes::Place;
 
 /// A fact, with where and when it was seen.
@@ -65,6 +65,18 @@ impl Join for Placed<Gap> {
         // the same gap, the line is damaged for good.
         let is_for_good = matches!((least, most), (Until::Never, Until::Longer(..)));
         self.fact.until = if is_for_good { least } else { most }.clone();
+        self.place.join(&other.place);
+    }
+}
+
+impl Join for Placed<Unrecorded> {
+    fn order(&self, other: &Self) -> Ordering {
+        (self.fact.kind, self.fact.key).cmp(&(other.fact.kind, other.fact.key))
+    }
+
+    /// A longer reading may show that no source can hold the request, so `Never` wins.
+    fn join(&mut self, other: &Self) {
+        self.fact.until = (&self.fact.until).min(&other.fact.until).clone();
         self.place.join(&other.place);
     }
 }

@@ -22,8 +22,8 @@ pub(super) struct Links {
     waiters: HashMap<Until, BTreeSet<Waiter>>,
     /// The turn ids of the reviews that are captured.
     pub(super) reviews: HashSet<Id>,
-    /// The threads whose sum a change to any other thread may alter: a fork that waits for an
-    /// original which it cannot name, or a session whose total may cover warm-up agents.
+    /// The threads whose sum a change to any other thread may alter: those with a gap that waits for
+    /// a thread which it cannot name, and sessions whose totals may cover warm-up agents.
     pub(super) depend_on_all: BTreeSet<usize>,
     /// For each thread, the threads that name it as their ancestor.
     pub(super) forks: HashMap<ThreadKey, BTreeSet<usize>>,
@@ -39,7 +39,7 @@ impl Links {
                 let waiter = Waiter { thread, is_parent: gap.code == Code::ChildNotCaptured };
                 self.waiters.entry(gap.until.clone()).or_default().insert(waiter);
             }
-            Until::Original(_) => {
+            Until::Original(_) | Until::Identity(_) | Until::Child => {
                 self.depend_on_all.insert(thread);
             }
             _ => return false,

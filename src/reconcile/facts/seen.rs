@@ -6,7 +6,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::joins::Placed;
 use super::threads::Threads;
-use crate::model::Request;
+use crate::model::{Request, id};
 use crate::runtimes::Runtime;
 
 /// Where a request lies. The map holds only slots, so that each id is stored once, in its request.
@@ -54,12 +54,13 @@ fn widen(hash: u32) -> u64 {
 }
 
 impl Seen {
-    fn hash(&self, id: &str) -> u32 {
-        (self.hasher.hash_one(id) >> 32) as u32
+    /// Hashes `id`, together with its thread if it is unique only there.
+    fn hash(&self, id: &str, only_in: Option<u32>) -> u32 {
+        (self.hasher.hash_one((id, only_in)) >> 32) as u32
     }
 
     pub(super) fn find(&self, threads: &Threads, runtime: Runtime, id: &str) -> Option<Slot> {
-        let hash = self.hash(id);
+        let hash = self.hash(id, None);
         let is_match =
             |&(slot, other): &(Slot, u32)| other == hash && slot.holds(threads, runtime, id);
         self.table.find(widen(hash), is_match).map(|&(slot, _)| slot)
@@ -68,10 +69,16 @@ impl Seen {
     /// Enters `id` as lying at `slot`. If another slot has that id already, returns that one.
     pub(super) fn enter(&mut self, threads: &Threads, slot: Slot, id: &str) -> Option<Slot> {
         let runtime = threads[slot.thread()].key.runtime;
-        let hash = self.hash(id);
+        // A narrowed state holds remainders as requests, and two threads may have equal remainders.
+        let only_in = id::is_of_remainder(id).then_some(slot.thread);
+        let hash = self.hash(id, only_in);
         let entry = self.table.entry(
             widen(hash),
-            |&(other, other_hash)| other_hash == hash && other.holds(threads, runtime, id),
+            |&(other, other_hash)| {
+                other_hash == hash
+                    && only_in.is_none_or(|thread| thread == other.thread)
+                    && other.holds(threads, runtime, id)
+            },
             |&(_, hash)| widen(hash),
         );
         Some(entry.or_insert((slot, hash)).get().0).filter(|&first| first != slot)
@@ -79,7 +86,7 @@ impl Seen {
 
     /// Notes that the request with `id` has moved to another thread.
     pub(super) fn relocate(&mut self, id: &str, from: Slot, to: Slot) {
-        let hash = widen(self.hash(id));
+        let hash = widen(self.hash(id, None));
         if let Some((slot, _)) = self.table.find_mut(hash, |&(slot, _)| slot == from) {
             *slot = to;
         }

@@ -60,6 +60,7 @@ impl FactStore {
             Fact::Reading(fact) => threads[index].readings.insert(Placed { fact, place }),
             Fact::TurnReport(fact) => threads[index].turn_reports.insert(Placed { fact, place }),
             Fact::Message(fact) => threads[index].messages.insert(Placed { fact, place }),
+            Fact::Unrecorded(fact) => threads[index].unrecorded.insert(Placed { fact, place }),
             Fact::Levels(levels) => {
                 let thread = &mut threads[index];
                 thread.levels.insert_all(levels);
@@ -165,13 +166,17 @@ impl FactStore {
     fn add_repeat(&mut self, slot: Slot, thread: usize, repeat: Placed<Request>) {
         self.threads.mark_stale(slot.thread());
         let first = slot.get_mut(&mut self.threads).take().expect("a seen slot holds a request");
+        if are_two_replies_under_one_id(&first.fact, &repeat.fact) {
+            return self.keep_both(slot, first, thread, repeat);
+        }
         let is_same_thread = thread == slot.thread();
         let rules = self.threads[thread].key.runtime.rules();
 
         let may_be_one =
             first.fact.check == repeat.fact.check && (is_same_thread || rules.shares_requests);
-        let highest = rules.usage_grows.then(|| first.fact.usage.max(repeat.fact.usage));
-        let agreed = first.fact.usage.agreed_with(repeat.fact.usage).or(highest);
+        let progress = |request: &Request| (request.is_final, request.usage);
+        let latest = rules.usage_grows.then(|| progress(&first.fact).max(progress(&repeat.fact)).1);
+        let agreed = first.fact.usage.agreed_with(repeat.fact.usage).or(latest);
         let agreed = agreed.filter(|_| may_be_one);
         if agreed.is_none() {
             self.add_conflict(conflict(&first, &repeat));
@@ -190,6 +195,7 @@ impl FactStore {
             if repeat_is_better { (repeat, first, slot.thread()) } else { (first, repeat, thread) };
 
         kept.fact.disputed |= dropped.fact.disputed || agreed.is_none();
+        kept.fact.is_final |= dropped.fact.is_final;
         kept.fact.doubt = kept.fact.doubt.max(dropped.fact.doubt);
         kept.fact.usage = agreed.unwrap_or(kept.fact.usage);
         if is_same_thread {
@@ -199,12 +205,7 @@ impl FactStore {
             // earliest time of all gives the same result in any order.
             kept.place.time = kept.place.time.into_iter().chain(dropped.place.time).min();
         }
-        if repeat_is_better && !is_same_thread {
-            self.seen.relocate(&kept.fact.id, slot, self.next_slot(thread));
-            self.threads[thread].request_slots.push(Some(kept));
-        } else {
-            *slot.get_mut(&mut self.threads) = Some(kept);
-        }
+        self.put_back(slot, if repeat_is_better { thread } else { slot.thread() }, kept);
 
         let Placed { fact: Request { id, usage, role, .. }, place } = dropped;
         if self.audit && role.has_usage() {
@@ -214,10 +215,47 @@ impl FactStore {
         }
     }
 
+    /// Keeps two replies that a gateway gave one id. The one with less input keeps the id, whichever
+    /// came first, and the other is added again under an id that includes its input.
+    fn keep_both(
+        &mut self,
+        slot: Slot,
+        first: Placed<Request>,
+        thread: usize,
+        repeat: Placed<Request>,
+    ) {
+        let mut both = [(slot.thread(), first), (thread, repeat)];
+        both.sort_by_key(|(_, request)| input(&request.fact));
+        let [(smaller_thread, smaller), (larger_thread, mut larger)] = both;
+        self.put_back(slot, smaller_thread, smaller);
+        larger.fact.id = format!("{}/{}", larger.fact.id, input(&larger.fact)).into();
+        self.add_request(larger_thread, larger);
+    }
+
+    /// Gives `thread` the `request` whose id the seen map has at the emptied `slot`.
+    fn put_back(&mut self, slot: Slot, thread: usize, request: Placed<Request>) {
+        if thread == slot.thread() {
+            *slot.get_mut(&mut self.threads) = Some(request);
+        } else {
+            self.seen.relocate(&request.fact.id, slot, self.next_slot(thread));
+            self.threads[thread].request_slots.push(Some(request));
+        }
+    }
+
     /// Keeps the least conflict, so that the error does not depend on the order of the captures.
     fn add_conflict(&mut self, conflict: Option<Error>) {
         self.conflict = self.conflict.take().into_iter().chain(conflict).min();
     }
+}
+
+fn input(request: &Request) -> u64 {
+    request.usage.tokens().input_tokens.unwrap_or(0)
+}
+
+/// One request has one input. So two finished replies with different inputs are two requests, as
+/// behind a gateway that gives every reply the same id.
+fn are_two_replies_under_one_id(one: &Request, other: &Request) -> bool {
+    one.is_final && other.is_final && input(one) != input(other) && input(one).min(input(other)) > 0
 }
 
 /// The error for two sightings that disagree, unless both captures allow it to be set aside.

@@ -2,7 +2,9 @@
 
 use super::joins::Placed;
 use super::set::Set;
-use crate::model::{About, Fact, Gap, Message, Note, Reading, Request, Total, Turn, TurnReport};
+use crate::model::{
+    About, Fact, Gap, Message, Note, Reading, Request, Role, Total, Turn, TurnReport, Unrecorded,
+};
 use crate::runtimes::{Place, ThreadKey};
 
 /// An audit keeps this many notes of uncounted usage for a thread, and [`NOTES_PER_FACT`] more for
@@ -30,6 +32,7 @@ pub(crate) struct ThreadFacts {
     pub(crate) messages: Set<Placed<Message>>,
     pub(crate) gaps: Set<Placed<Gap>>,
     pub(crate) totals: Set<Placed<Box<Total>>>,
+    pub(crate) unrecorded: Set<Placed<Unrecorded>>,
     pub(crate) notes: Vec<Placed<Note>>,
     /// How many of the notes are of uncounted usage. The others are items.
     observation_notes: usize,
@@ -49,6 +52,7 @@ impl ThreadFacts {
             messages: Set::default(),
             gaps: Set::default(),
             totals: Set::default(),
+            unrecorded: Set::default(),
             notes: Vec::new(),
             observation_notes: 0,
         }
@@ -76,7 +80,7 @@ impl ThreadFacts {
 
     /// Whether some capture shows the thread at work, rather than only naming it.
     pub(crate) fn is_captured(&self) -> bool {
-        self.requests().next_back().is_some()
+        self.requests().rev().any(|request| request.fact.role != Role::Event)
             || !self.turns.items().is_empty()
             || !self.turn_reports.items().is_empty()
             || !self.readings.items().is_empty()
@@ -104,6 +108,7 @@ impl ThreadFacts {
         self.messages.extend(other.messages);
         self.gaps.extend(other.gaps);
         self.totals.extend(other.totals);
+        self.unrecorded.extend(other.unrecorded);
         for note in other.notes {
             self.note(note);
         }
@@ -130,6 +135,7 @@ impl ThreadFacts {
         self.messages.sort();
         self.gaps.sort();
         self.totals.sort();
+        self.unrecorded.sort();
     }
 
     /// Sorts, and gives back the room that was kept for more facts.
@@ -142,6 +148,7 @@ impl ThreadFacts {
         self.messages.compact();
         self.gaps.compact();
         self.totals.compact();
+        self.unrecorded.compact();
     }
 
     /// A copy of every fact, as a capture would state it.
@@ -164,5 +171,6 @@ impl ThreadFacts {
             .chain(each(self.messages.items(), Fact::Message))
             .chain(each(self.gaps.items(), Fact::Gap))
             .chain(each(self.totals.items(), Fact::Total))
+            .chain(each(self.unrecorded.items(), Fact::Unrecorded))
     }
 }

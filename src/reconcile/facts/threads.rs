@@ -188,9 +188,9 @@ impl Threads {
         std::iter::successors(ancestor(thread), move |of| ancestor(of)).take(MAX_DEPTH)
     }
 
-    /// Whether any thread names `thread` as its parent.
-    pub(crate) fn has_children(&self, thread: &ThreadFacts) -> bool {
-        self.links.children.contains_key(&thread.key)
+    /// The threads that name `thread` as their parent.
+    pub(crate) fn children(&self, thread: &ThreadFacts) -> impl Iterator<Item = &ThreadFacts> {
+        self.links.children.get(&thread.key).into_iter().flatten().map(|&index| &self.list[index])
     }
 
     /// `thread` and its sub-agents at any depth.
@@ -198,10 +198,8 @@ impl Threads {
         let mut family = vec![thread];
         let mut listed = HashSet::<_>::from([&thread.key]);
         let mut next = 0;
-        while let Some(parent) = family.get(next) {
-            let children = self.links.children.get(&parent.key).into_iter().flatten();
-            let children = children.map(|&index| &self.list[index]);
-            family.extend(children.filter(|child| listed.insert(&child.key)));
+        while let Some(&parent) = family.get(next) {
+            family.extend(self.children(parent).filter(|child| listed.insert(&child.key)));
             next += 1;
         }
         family

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::Code;
+use crate::reconcile::entries::Entry;
 
 /// All the open gaps of one code.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -27,20 +28,22 @@ impl Issue {
         Self { code, count: 1, source: path.to_owned(), line, next: code.next() }
     }
 
-    /// Adds `count` gaps at `path` and `line` to the issue of their code.
-    pub(crate) fn add(
-        issues: &mut BTreeMap<Code, Self>,
-        code: Code,
-        count: u64,
-        path: &str,
-        line: Option<u64>,
-    ) {
-        let first = || Self { count: 0, ..Self::new(code, path, line) };
-        let issue = issues.entry(code).or_insert_with(first);
-        issue.count = issue.count.saturating_add(count);
-        if (path, line) < (&issue.source, issue.line) {
-            issue.source = path.to_owned();
-            issue.line = line;
+    /// The issue of one open gap.
+    pub(crate) fn of_gap(code: Code, count: u64, entry: &Entry<'_>) -> Self {
+        let next = if entry.is_thread_recorded { code.next_with_logs() } else { code.next() };
+        Self { count, next, ..Self::new(code, entry.path, entry.line) }
+    }
+
+    /// Joins this issue with the one of its code among `issues`. The remedy is that of the place
+    /// which is cited.
+    pub(crate) fn add_to(mut self, issues: &mut BTreeMap<Code, Self>) {
+        if let Some(known) = issues.remove(&self.code) {
+            let count = known.count.saturating_add(self.count);
+            if (&known.source, known.line, known.next) <= (&self.source, self.line, self.next) {
+                self = known;
+            }
+            self.count = count;
         }
+        issues.insert(self.code, self);
     }
 }

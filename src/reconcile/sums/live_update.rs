@@ -30,6 +30,7 @@ pub(super) fn applies(thread: &ThreadFacts, news: &ThreadFacts) -> bool {
         && about == thread.about
         && news.requests().all(|request| request.fact.role != Role::Whole)
         && news.gaps.items().is_empty()
+        && news.unrecorded.items().is_empty()
         && news.turns.items().iter().all(|turn| !turn.fact.review)
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{MAX_TOKENS, Tokens, TurnState};
+use crate::model::{BlindSpot, MAX_TOKENS, Tokens, TurnState};
 use crate::reconcile::entries::{Entry, EntryKind, Evidence, Observation};
 
 /// Whether a total is whole.
@@ -68,6 +68,11 @@ pub struct Tally {
     /// The turns by their state, and then each [`Count`].
     counts: [u32; 9],
     gaps: u64,
+    /// The estimated tokens of the gaps that can be sized, and how many cannot.
+    likely_missing: u64,
+    unsized_gaps: u64,
+    /// How many requests of each kind were or may have been sent, in the order of [`BlindSpot::ALL`].
+    blind_spots: [u32; BlindSpot::ALL.len()],
 }
 
 impl Tally {
@@ -98,7 +103,14 @@ impl Tally {
                     u32::from(may_include_earlier_usage);
             }
             EntryKind::Turn(state) => self.counts[state as usize] += 1,
-            EntryKind::Gap { count, .. } => self.gaps = self.gaps.wrapping_add(count),
+            EntryKind::Gap { count, .. } => {
+                self.gaps = self.gaps.wrapping_add(count);
+                match entry.likely_tokens.and_then(|size| size.checked_mul(count)) {
+                    Some(tokens) => self.likely_missing = self.likely_missing.wrapping_add(tokens),
+                    None => self.unsized_gaps = self.unsized_gaps.wrapping_add(count),
+                }
+            }
+            EntryKind::BlindSpot(kind) => self.blind_spots[kind as usize] += 1,
             EntryKind::Usage(_) | EntryKind::Item(_) => {}
         }
     }
@@ -120,13 +132,16 @@ impl Tally {
 
     fn combine(&mut self, other: &Self, sign: i8) {
         self.total = self.total.wrapping_add(other.total.wrapping_mul(sign as u128));
-        let ours = self.parts.iter_mut().chain(&mut self.lifetimes).chain([&mut self.gaps]);
-        let theirs = other.parts.iter().chain(&other.lifetimes).chain([&other.gaps]);
+        let our_gaps = [&mut self.gaps, &mut self.likely_missing, &mut self.unsized_gaps];
+        let their_gaps = [&other.gaps, &other.likely_missing, &other.unsized_gaps];
+        let ours = self.parts.iter_mut().chain(&mut self.lifetimes).chain(our_gaps);
+        let theirs = other.parts.iter().chain(&other.lifetimes).chain(their_gaps);
         for (ours, theirs) in ours.zip(theirs) {
             *ours = ours.wrapping_add(theirs.wrapping_mul(sign as u64));
         }
-        let ours = self.unknown.iter_mut().chain(&mut self.counts);
-        for (ours, theirs) in ours.zip(other.unknown.iter().chain(&other.counts)) {
+        let ours = self.unknown.iter_mut().chain(&mut self.counts).chain(&mut self.blind_spots);
+        let theirs = other.unknown.iter().chain(&other.counts).chain(&other.blind_spots);
+        for (ours, theirs) in ours.zip(theirs) {
             *ours = ours.wrapping_add(theirs.wrapping_mul(sign as u32));
         }
     }
@@ -184,6 +199,28 @@ impl Tally {
     /// How many gaps are open.
     pub fn gaps(&self) -> u64 {
         self.gaps
+    }
+
+    /// An estimate of the tokens that the open gaps hide. It leaves out the
+    /// [gaps of unknown size](Self::unsized_gaps), and is never part of the total.
+    pub fn likely_missing_tokens(&self) -> u64 {
+        self.likely_missing
+    }
+
+    /// How many of the open gaps may hide any amount, as a missing sub-agent does.
+    pub fn unsized_gaps(&self) -> u64 {
+        self.unsized_gaps
+    }
+
+    /// Each blind spot that applies, with the number of places where it does.
+    pub fn blind_spots(&self) -> impl Iterator<Item = (BlindSpot, u64)> {
+        let counts = BlindSpot::ALL.iter().copied().zip(self.blind_spots.map(u64::from));
+        counts.filter(|&(_, count)| count > 0)
+    }
+
+    /// Makes the tokens a measured zero, where no usage was counted because no request was made.
+    pub(crate) fn mark_idle(&mut self) {
+        self.counts[Count::LeftOut as usize] += 1;
     }
 
     /// Whether the total is whole.

@@ -38,7 +38,7 @@ impl ThreadSum {
             sum.tally.add(entry);
             match (entry.kind, entry.evidence) {
                 (EntryKind::Gap { code, count }, _) => {
-                    Issue::add(&mut issues, code, count, entry.path, entry.line);
+                    Issue::of_gap(code, count, entry).add_to(&mut issues);
                 }
                 (EntryKind::Usage(seen), Evidence::Reading(_)) => {
                     sum.duplicates += u64::from(seen.verdict == Verdict::Duplicate);

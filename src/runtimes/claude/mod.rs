@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub(super) use self::stream::ClaudeStream;
 pub(super) use self::transcript::ClaudeTranscript;
-use super::{Files, Format, Limit, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const USAGE_MARKERS: &[Marker] =
@@ -27,18 +27,12 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &[],
-    rules: Rules { shares_requests: true, usage_grows: true, totals_cover_children: true, ..Rules::PLAIN },
-    limits: &[
-        Limit::of(
-            &[Format::ClaudeStream, Format::ClaudeTranscript],
-            "Claude Code records neither the probe after a change of model nor warm-ups that outlive it, and a reply cut near its end can look whole.",
-        ),
-        Limit::of(
-            &[Format::ClaudeTranscript],
-            "A transcript has titles and other side requests only once Claude Code 2.1 has left the session. Those of 2.0 never have them, and may lack a reply's last output.",
-        ).unless(&[Format::ClaudeStream]),
-        Limit::of(&[Format::ClaudeTranscript], "Claude Code deletes old transcripts, which leaves no trace."),
-    ],
+    rules: Rules {
+        shares_requests: true,
+        usage_grows: true,
+        totals_cover_children: true,
+        ..Rules::PLAIN
+    },
     earlier_usage: "Claude Code's json output has the total of its whole session, with earlier runs and a fork's parent.",
 };
 

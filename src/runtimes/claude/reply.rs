@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::json::Value;
-use crate::model::{ByModel, Code, Fact, Fingerprint, Id, Item, Request, Role, Tokens, Usage};
+use crate::model::{
+    ByModel, Code, Fact, Fingerprint, Id, Item, MAX_START_OUTPUT, Request, Role, Tokens, Usage,
+};
 use crate::runtimes::{Emitter, has_unknown_counts};
 
 /// The keys of the four counts, which do not overlap: input, output, cache read and cache write.
@@ -12,33 +14,95 @@ const COUNTS: [&str; 4] =
 const SUMS: [&str; 4] =
     ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"];
 
+/// A text of this length takes far more than [`MAX_START_OUTPUT`] tokens. So does any call of a tool.
+const LONG_TEXT_BYTES: usize = 128;
+
 /// One line of a reply. Each content block has a line of its own, with the whole usage again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub(super) id: Box<str>,
     pub(super) model: Option<Id>,
     pub(super) tier: Option<Id>,
-    /// It may be that of the reply's start.
+    /// The counts may be those of the reply's start.
     pub(super) usage: Usage,
-    /// What other models did for it, which is not in `usage`.
-    advisors: ByModel,
+    /// The requests that the provider made for this reply and left out of `usage`: an advisor's, a
+    /// compaction, or a first attempt that a model declined. Each has its kind and its model.
+    side_requests: Vec<(SideRequest, Option<Id>, Usage)>,
     /// The line says why the reply stopped.
     pub(super) has_stopped: bool,
     pub(super) calls_tool: bool,
+    /// The line has more content than its output count allows, so the count is that of the start.
+    pub(super) has_start_counts: bool,
+    /// The call of a web tool, which asks a model itself.
+    pub(super) web_call: Option<Fingerprint>,
     pub(super) is_aborted: bool,
     #[serde(skip)]
     item: Option<Item>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum SideRequest {
+    Advisor,
+    Compaction,
+    Declined,
+}
+
 /// What an `assistant` line is.
 pub(super) enum Assistant {
-    /// With whether its usage has counts that we do not know.
+    /// A reply, and whether its usage has counts that we do not know.
     Reply(Box<Reply>, bool),
-    /// A notice that Claude Code wrote itself. It made no request.
-    Notice {
-        is_error: bool,
-    },
+    Notice(Notice),
     Invalid,
+}
+
+/// A line that Claude Code wrote itself in the model's name. It stands for no request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Notice {
+    /// The provider refused the request, as for a usage limit or a login, so it cost nothing.
+    Refused,
+    /// The request failed in another way, and may have been billed.
+    Failed,
+    Other,
+}
+
+impl Notice {
+    fn read(line: Value<'_>, content: Value<'_>) -> Self {
+        const REFUSED: [&str; 4] =
+            ["rate_limit", "authentication_failed", "billing_error", "invalid_request"];
+        let [error, status, is_error] = line.pick(["error", "apiErrorStatus", "isApiErrorMessage"]);
+        let text = content.str().or_else(|| content.elements().next()?.get("text").str());
+        if !status.is_nothing()
+            || error.str().is_some_and(|error| REFUSED.contains(&error))
+            || text.is_some_and(tells_of_refusal)
+        {
+            Self::Refused
+        } else if !error.is_nothing() || is_error.is_true() {
+            Self::Failed
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// Whether a notice says that a request was refused. Old releases write nothing but this text.
+fn tells_of_refusal(text: &str) -> bool {
+    const SIGNS: [&str; 10] = [
+        "limit reached",
+        "hit your",
+        "usage limit",
+        "extra usage",
+        "/login",
+        "invalid api key",
+        "not logged in",
+        "credit balance",
+        "prompt is too long",
+        "overloaded errors",
+    ];
+    // Only the start of a long string is kept as it was written.
+    let start = text[..text.floor_char_boundary(100)].to_ascii_lowercase();
+    let status =
+        start.strip_prefix("api error: ").and_then(|rest| rest.get(..3)?.parse::<u16>().ok());
+    status >= Some(400) || SIGNS.iter().any(|sign| start.contains(sign))
 }
 
 fn usage_of(
@@ -98,28 +162,22 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
 
 impl Assistant {
     pub(super) fn read(line: Value<'_>) -> Self {
-        let [message, aborted, cut, error] =
-            line.pick(["message", "aborted", "isAbortedMidStream", "error"]);
+        let [message, aborted, cut] = line.pick(["message", "aborted", "isAbortedMidStream"]);
         let [id, model, counts, stop, content] =
             message.pick(["id", "model", "usage", "stop_reason", "content"]);
         if model.str() == Some("<synthetic>") {
-            return Self::Notice {
-                is_error: !error.is_nothing() || line.get("isApiErrorMessage").is_true(),
-            };
+            return Self::Notice(Notice::read(line, content));
         }
         let Some((id, usage)) = id.id_str().zip(usage(counts)) else { return Self::Invalid };
         let [iterations, tier, speed] = counts.pick(["iterations", "service_tier", "speed"]);
-        let others = iterations.elements().filter(|step| step.get("type").str() != Some("message"));
-        let (mut advisors, mut has_drifted) = (Vec::new(), has_drifted(counts));
-        for step in others {
-            match self::usage(step).filter(|_| step.get("type").str() == Some("advisor_message")) {
-                Some(usage) => advisors.push((step.get("model").id(), usage)),
-                None => has_drifted |= step.holds_nonzero_number(),
-            }
-        }
+        let (side_requests, has_unknown_iteration) = side_requests(iterations);
         let block = content.elements().last();
-        let [kind, tool] =
-            block.map_or([None; 2], |block| block.pick(["type", "name"]).map(Value::str));
+        let [kind, tool, text, thinking, call] = block.map_or([None; 5], |it| {
+            it.pick(["type", "name", "text", "thinking", "id"]).map(Value::str)
+        });
+        let calls_tool = kind == Some("tool_use") || stop.str() == Some("tool_use");
+        let is_long =
+            calls_tool || text.or(thinking).is_some_and(|text| text.len() >= LONG_TEXT_BYTES);
         let reply = Reply {
             id: id.into(),
             model: model.id(),
@@ -128,14 +186,49 @@ impl Assistant {
                 .find(|tier| tier.str().is_some_and(|name| name != "standard"))
                 .and_then(Value::id),
             usage,
-            advisors,
+            side_requests,
             has_stopped: !stop.is_nothing(),
-            calls_tool: kind == Some("tool_use") || stop.str() == Some("tool_use"),
+            calls_tool,
+            has_start_counts: is_long
+                && stop.is_nothing()
+                && usage.tokens().output_tokens <= Some(MAX_START_OUTPUT),
+            web_call: call
+                .filter(|_| matches!(tool, Some("WebSearch" | "WebFetch")))
+                .map(Fingerprint::of),
             is_aborted: aborted.is_true() || cut.is_true(),
             item: item_kind(kind, tool).map(Item::of),
         };
-        Self::Reply(Box::new(reply), has_drifted)
+        Self::Reply(Box::new(reply), has_unknown_iteration || has_drifted(counts))
     }
+}
+
+/// The `iterations` of a reply that its own counts leave out, and whether one is of an unknown kind.
+///
+/// A `message` iteration is normally the reply itself. But if the model declined and another took
+/// over, the reply is the `fallback_message`, and the declined attempt is billed if it had output.
+fn side_requests(iterations: Value<'_>) -> (Vec<(SideRequest, Option<Id>, Usage)>, bool) {
+    let has_fallback =
+        || iterations.elements().any(|it| it.get("type").str() == Some("fallback_message"));
+    let mut requests = Vec::new();
+    let mut has_unknown = false;
+    for iteration in iterations.elements() {
+        let kind = match iteration.get("type").str() {
+            Some("message")
+                if has_fallback() && iteration.get("output_tokens").count() > Some(0) =>
+            {
+                Some(SideRequest::Declined)
+            }
+            Some("message" | "fallback_message") => continue,
+            Some("advisor_message") => Some(SideRequest::Advisor),
+            Some("compaction") => Some(SideRequest::Compaction),
+            _ => None,
+        };
+        match kind.zip(usage(iteration)) {
+            Some((kind, usage)) => requests.push((kind, iteration.get("model").id(), usage)),
+            None => has_unknown |= iteration.holds_nonzero_number(),
+        }
+    }
+    (requests, has_unknown)
 }
 
 fn item_kind(block: Option<&str>, tool: Option<&str>) -> Option<&'static str> {
@@ -151,28 +244,37 @@ fn item_kind(block: Option<&str>, tool: Option<&str>) -> Option<&'static str> {
 }
 
 impl Reply {
-    /// Whether it has the output count of its start. No call of a tool is this short.
-    pub(super) fn lacks_output(&self) -> bool {
-        !self.has_stopped && self.calls_tool && self.usage.tokens().output_tokens <= Some(10)
+    pub(super) fn has_output_beyond_start(&self) -> bool {
+        self.usage.tokens().output_tokens > Some(MAX_START_OUTPUT)
     }
 
-    /// States its requests in the present thread and turn.
+    /// States the reply's requests in the present thread and turn.
     pub(super) fn state(&self, role: Role, out: &mut Emitter) {
-        for (nth, (model, usage)) in self.advisors.iter().enumerate() {
-            out.use_model(model.clone());
-            out.fact(Fact::Request(Request {
-                role,
-                ..Request::new(format!("{}/advisor-{nth}", self.id).into(), *usage)
-            }));
+        for (nth, (kind, model, usage)) in self.side_requests.iter().enumerate() {
+            // An advisor is another model's request, at the standard tier.
+            let (name, tier) = match kind {
+                SideRequest::Advisor => ("advisor", None),
+                SideRequest::Compaction => ("compaction", self.tier.clone()),
+                SideRequest::Declined => ("declined", self.tier.clone()),
+            };
+            out.use_model(model.clone().or_else(|| self.model.clone()));
+            out.scope.tier = tier;
+            let id = format!("{}/{name}-{nth}", self.id).into();
+            out.fact(Fact::Request(Request { role, ..Request::new(id, *usage) }));
         }
         out.use_model(self.model.clone());
         out.scope.tier.clone_from(&self.tier);
-        out.fact(Fact::Request(Request { role, ..Request::new(self.id.clone(), self.usage) }));
+        let is_final = self.has_stopped && self.usage.total() > 0;
+        out.fact(Fact::Request(Request {
+            role,
+            is_final,
+            ..Request::new(self.id.clone(), self.usage)
+        }));
         if let Some(item) = self.item {
             out.item(item);
         }
         if self.is_aborted {
-            // It has the counts of its start, and the provider may bill more.
+            // An aborted reply has the counts of its start, and the provider may bill more.
             out.gap(Code::LostRequest, Fingerprint::of(&self.id));
         }
     }

@@ -11,7 +11,7 @@ use std::path::Path;
 pub(super) use self::app_server::CodexAppServer;
 pub(super) use self::exec::CodexExec;
 pub(super) use self::rollout::CodexRollout;
-use super::{Files, Format, Limit, Rules, RuntimeSpec};
+use super::{Files, Format, Rules, RuntimeSpec};
 use crate::model::Version;
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
@@ -28,26 +28,6 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     },
     client_flags: &[],
     rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
-    limits: &[
-        Limit::of(
-            &[Format::CodexExec],
-            "An exec stream shows neither remote compactions nor approval reviews.",
-        )
-        .unless(&[Format::CodexRollout]),
-        Limit::of(
-            &[Format::CodexAppServer],
-            "An app-server stream does not show the usage of remote compactions.",
-        )
-        .unless(&[Format::CodexRollout]),
-        Limit::of(
-            &[Format::CodexRollout],
-            "Rollouts record no usage for thread/sample requests or ephemeral threads.",
-        ),
-        Limit::of(
-            &[Format::CodexRollout],
-            "Codex's memory extraction reports its usage only to metrics, and a deleted rollout leaves no trace.",
-        ),
-    ],
     earlier_usage: "An exec stream cannot show whether its first reading includes earlier turns or a fork's parent.",
 };
 

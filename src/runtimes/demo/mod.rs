@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decoded, Emitter, Files, Format, FormatSpec, Limit, Marker, Rules, RuntimeSpec, SourceRole,
-    Translator, has_unknown_counts, nested_usage,
+    Decoded, Emitter, Files, FormatSpec, Marker, Rules, RuntimeSpec, SourceRole, Translator,
+    has_unknown_counts, nested_usage,
 };
 use crate::json::Value;
 use crate::model::{Code, Fact, Id, Request, Time, Turn, TurnState, Usage, Version};
@@ -15,7 +15,6 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     files: Files::NONE,
     client_flags: &[],
     rules: Rules::PLAIN,
-    limits: &[Limit::of(&[Format::DemoLog], "The demo agent does not log its titles.")],
     earlier_usage: "",
 };
 

@@ -2,7 +2,6 @@
 
 mod chat;
 mod json;
-mod remarks;
 mod stream;
 mod tokens;
 
@@ -11,7 +10,7 @@ use std::path::Path;
 pub(super) use self::chat::GeminiChat;
 pub(super) use self::json::GeminiJson;
 pub(super) use self::stream::GeminiStream;
-use super::{Files, Format, Limit, Rules, RuntimeSpec};
+use super::{Files, Format, Rules, RuntimeSpec};
 use crate::model::Version;
 
 /// The series of the totals that a process prints. It prints one or the other, so they add up.
@@ -34,20 +33,6 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         totals_cover_children: true,
         ..Rules::PLAIN
     },
-    limits: &[
-        Limit::of(
-            &[Format::GeminiChat],
-            "A chat has none of Gemini CLI's side requests. The routing request, made unless --model is given, can be a third of a short run.",
-        ),
-        Limit::of(
-            &[Format::GeminiChat],
-            "A chat can lack replies that were retried or rewound, and Gemini CLI deletes some chats.",
-        ),
-        Limit::of(
-            &[Format::GeminiStream, Format::GeminiJson],
-            "Gemini CLI's result does not show that a reply was cut and retried, or came without usage.",
-        ),
-    ],
     earlier_usage: "A result of Gemini CLI may include earlier usage.",
 };
 

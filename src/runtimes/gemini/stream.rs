@@ -77,7 +77,9 @@ impl Translator for GeminiStream {
             StreamEvent::Init { session, time } => {
                 // A result has no id, so a process is known by when it began.
                 let id = id::local(time.map_or(0, Time::millis));
-                (out.thread.id, out.time, out.scope.turn) = (session, time, Some(id.clone()));
+                out.thread.id = session;
+                out.time = time;
+                out.scope.turn = Some(id.clone());
                 state_turn(Turn::new(id.clone(), TurnState::Unfinished), None, out);
                 self.running = Some((id, time));
             }

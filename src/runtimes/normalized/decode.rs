@@ -2,8 +2,8 @@
 
 use crate::json::Value;
 use crate::model::{
-    Basis, Binding, Code, Covers, Fingerprint, Id, Label, LinesRead, Role, StandIn, Time, Total,
-    TurnState, Until, Usage,
+    Basis, Binding, BlindSpot, Code, Covers, Fingerprint, Id, Label, LinesRead, Role, StandIn,
+    Time, Total, TurnState, Until, Usage,
 };
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
@@ -28,6 +28,7 @@ pub(crate) struct NormalizedRecord {
 pub(crate) enum Body {
     Turn(TurnState),
     Item,
+    BlindSpot(BlindSpot),
     Gap { code: Code, count: u64 },
     Usage { counter: Id, epoch: Id, basis: Basis, usage: Usage },
 }
@@ -48,7 +49,9 @@ pub(crate) struct ExportSource {
     pub(crate) floor: Option<Usage>,
     /// Where the counter stood at the end of a turn.
     pub(crate) level: Option<u64>,
+    pub(crate) step: u32,
     pub(crate) role: Role,
+    pub(crate) is_final: bool,
     pub(crate) ancestor: Option<Id>,
     /// The total of which the usage is the remainder.
     pub(crate) total: Option<Box<Total>>,
@@ -73,12 +76,21 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<NormalizedRecord>>>
         // Its source's ids would mean nothing here, so the two together would count twice.
         return Some(Decoded::Invalid(Code::UnrecognisedFormat));
     }
+    let format = event.get("source").get("format").str().and_then(Format::from_name);
+    if format.zip(exporter.str()).is_some_and(|(format, name)| format.runtime().name() != name) {
+        // The record was edited. Under the wrong runtime it would count again beside its source.
+        return Some(Decoded::MALFORMED);
+    }
     let kind = match name {
         "turn-started" => turn(TurnState::Unfinished),
         "turn-completed" => turn(TurnState::Completed),
         "turn-failed" => turn(TurnState::Failed),
         "turn-interrupted" => turn(TurnState::Interrupted),
         "item" => Some(Body::Item),
+        "blind-spot" => match event.get("kind").str().and_then(BlindSpot::from_name) {
+            Some(kind) => Some(Body::BlindSpot(kind)),
+            None => return Some(Decoded::unknown(&[name], event)),
+        },
         "gap" => Some(Body::Gap {
             code: event.get("code").str().and_then(Code::from_name).unwrap_or(Code::SourceGap),
             count: event.get("count").count().unwrap_or(1).clamp(1, u32::MAX.into()),
@@ -182,6 +194,8 @@ fn source(source: Value<'_>) -> Option<ExportSource> {
         copy: fingerprint("copy"),
         floor: usage(source.get("floor")),
         level: source.get("level").count(),
+        step: source.get("step").count().and_then(|step| step.try_into().ok()).unwrap_or(0),
+        is_final: source.get("final").is_true(),
         role: match source.get("role").str() {
             _ if source.get("relayed").is_true() => Role::Relayed,
             Some("whole") => Role::Whole,
@@ -206,6 +220,12 @@ fn closer(until: Value<'_>) -> Until {
     let known = match (until.str(), until.members().next()) {
         (Some("recorded"), _) => Some(Until::Recorded),
         (Some("totalled"), _) => Some(Until::Totalled),
+        (Some("streamed"), _) => Some(Until::Streamed),
+        (_, Some(("finalCounts", id))) => id.id().map(Until::FinalCounts),
+        (_, Some(("identity", id))) => id.id().map(Until::Identity),
+        (_, Some(("compactions", count))) => {
+            count.count().and_then(|it| it.try_into().ok()).map(Until::Compactions)
+        }
         (Some("child"), _) => Some(Until::Child),
         (_, Some(("thread", id))) => id.id().map(Until::Thread),
         (_, Some(("review", id))) => id.id().map(Until::Review),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::decode::{Body, ExportSource, NormalizedRecord};
 use crate::model::{
     About, Basis, Binding, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Role, Turn,
-    Usage,
+    Until, Usage,
 };
 use crate::runtimes::{Emitter, EpochMap, Format, Runtime, ThreadKey};
 
@@ -68,6 +68,10 @@ impl Normalized {
             Request { check, role: Role::Event, ..Request::new(id.as_str().into(), Usage::ZERO) };
         match kind {
             Body::Item => event.check = check.and("item"),
+            Body::BlindSpot(kind) => {
+                event.check = check.and(kind.name());
+                out.blind_spot(kind, Fingerprint::of(&id), Until::Never);
+            }
             Body::Turn(state) => {
                 event.check = check.and("turn").and_number(state as u64);
                 let turn = out.scope.turn.clone().unwrap_or_default();
@@ -131,9 +135,11 @@ fn restore(
     });
     match kind {
         Body::Item => {}
+        Body::BlindSpot(kind) => out.blind_spot(kind, source.key, source.until),
         Body::Turn(state) => {
             let turn = Turn::new(out.scope.turn.clone().unwrap_or_default(), state);
             out.fact(Fact::Turn(Turn {
+                step: source.step,
                 level: source.level,
                 started: true,
                 recorded: true,
@@ -165,6 +171,7 @@ fn restore(
                 None => Fact::Request(Request {
                     check: source.key,
                     role: source.role,
+                    is_final: source.is_final,
                     ..Request::new((*id).into(), usage)
                 }),
             });

@@ -17,7 +17,6 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     files: Files::NONE,
     client_flags: &[],
     rules: Rules::PLAIN,
-    limits: &[],
     earlier_usage: "A counter may have started before the records did.",
 };
 

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::response::Response;
 use crate::json::Value;
 use crate::model::{Doubt, Fingerprint, Id, Item, MessageOutcome, Time, Usage, Version};
 
@@ -84,6 +83,23 @@ pub(crate) struct Message {
     pub(crate) outcome: MessageOutcome,
     pub(crate) is_compaction: bool,
     pub(crate) has_tokens: bool,
+}
+
+/// One request, with what came of it.
+#[derive(Debug)]
+pub(crate) struct Response {
+    pub(crate) id: Box<str>,
+    pub(crate) model: Option<Id>,
+    pub(crate) provider: Option<Id>,
+    pub(crate) usage: Option<Usage>,
+    pub(crate) outcome: MessageOutcome,
+    /// The provider did not refuse the request, so it was billed.
+    pub(crate) has_begun: bool,
+    pub(crate) is_compaction: bool,
+    /// OpenCode 2 rewrote it from a message of OpenCode 1.
+    pub(crate) is_migrated: bool,
+    /// Its items and sub-agents.
+    pub(crate) content: Vec<Update>,
 }
 
 #[derive(Debug)]

@@ -3,13 +3,12 @@
 use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::event::{self, SessionEvent, Update};
+use super::event::{self, Response, SessionEvent, Update};
 use super::originals::Originals;
-use super::response::Response;
 use super::session_total::{TotalCheck, session_total};
 use crate::model::{
-    About, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, MessageOutcome, Request, Role, Time,
-    Total, Until, Usage, Verdict,
+    About, BlindSpot, Code, Doubt, Fact, Fingerprint, Gap, Id, Message, MessageOutcome, Request,
+    Role, Time, Total, Until, Usage, Verdict,
 };
 use crate::runtimes::{ByThread, Container, Emitter, FormatSpec, Mark};
 
@@ -33,6 +32,10 @@ struct SessionFold {
     /// until the response begins, so a kill before then leaves only the prompt.
     unanswered: Option<Mark>,
     is_v2: bool,
+    /// The session was described, and has no parent.
+    is_top_level: bool,
+    /// The session's first own step has come, and has stated its blind spots.
+    has_step: bool,
     /// This turn's steps as OpenCode 2 would mean them. On stdout, only a turn's last step may show
     /// that OpenCode 2 wrote it, and the earlier steps are then stated again in this form.
     steps_if_v2: Vec<(Request, Mark)>,
@@ -175,6 +178,7 @@ impl SessionFold {
             Update::Session(session) => {
                 let event::Session { parent, version, project, .. } = *session;
                 self.created = time.or(self.created);
+                self.is_top_level = parent.is_none();
                 out.about(About { recorded: true, version, parent, project, ..About::default() });
             }
             Update::Message(info) => {
@@ -204,6 +208,7 @@ impl SessionFold {
                 } else if let Some((id, usage)) = as_v2.clone().filter(|_| !is_v2) {
                     self.steps_if_v2.push((whole(id, usage), out.mark()));
                 }
+                self.state_blind_spots(out);
                 let current = self.enter(key, time, None, out);
                 current.finish(&step.id, step.outcome, out);
                 let (usage, doubt) = step.usage.ok_or(Code::InvalidUsage)?;
@@ -273,6 +278,22 @@ impl SessionFold {
         Ok(())
     }
 
+    /// States, at the session's first step, the title request that OpenCode 1 records nowhere and
+    /// that no stdout shows.
+    fn state_blind_spots(&mut self, out: &mut Emitter) {
+        if std::mem::replace(&mut self.has_step, true) {
+            return;
+        }
+        if out.scope.is_stream() {
+            // A resumed session asks for no title, and stdout does not say whether this is one.
+            out.blind_spot(BlindSpot::PossibleTitle, Fingerprint::default(), Until::Recorded);
+        } else if self.is_top_level && self.inherited.is_empty() {
+            out.at_mark(Mark { time: self.created, ..out.mark() }, |out| {
+                out.blind_spot(BlindSpot::Title, Fingerprint::default(), Until::Never);
+            });
+        }
+    }
+
     fn state_unanswered(&mut self, settled: bool, out: &mut Emitter) {
         let Some((mark, key)) = self.unanswered.take().zip(self.prompt) else { return };
         out.scope.model = None;
@@ -286,6 +307,9 @@ impl SessionFold {
     /// the ids of their messages.
     fn restate_steps_as_v2(&mut self, out: &mut Emitter) {
         self.is_v2 = true;
+        if out.scope.is_stream() {
+            out.blind_spot(BlindSpot::Compaction, Fingerprint::default(), Until::Recorded);
+        }
         for (request, mark) in self.steps_if_v2.drain(..) {
             if request.usage.total() > 0 {
                 out.at_mark(mark, |out| report(request, out));

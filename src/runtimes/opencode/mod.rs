@@ -24,7 +24,7 @@ pub(super) use self::run::OpenCodeRun;
 pub(super) use self::server::OpenCodeServer;
 pub(super) use self::storage::OpenCodeStorage;
 pub(super) use self::store::OpenCodeStore;
-use super::{Files, Format, Limit, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const STEP_MARKERS: &[Marker] = &[Marker("\"step", &["_finish\"", "-finish\""])];
@@ -49,19 +49,11 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &["--attach", "--server"],
-    rules: Rules { fields_known_since: Some(Version(1, 0, 62)), reasoning_apart_since: Some(Version(1, 14, 34)), ..Rules::PLAIN },
-    limits: &[
-        Limit::of(
-            &[Format::OpenCodeRun, Format::OpenCodeServer, Format::OpenCodeStore, Format::OpenCodeExport, Format::OpenCodeStorage],
-            "OpenCode records no usage for title requests.",
-        ).in_majors(0..=1),
-        Limit::of(&[Format::OpenCodeRun], "OpenCode 2 prints neither title requests nor compactions. Its store has them.")
-            .in_majors(2..=u32::MAX)
-            .unless(&[Format::OpenCodeStore, Format::OpenCodeExport, Format::OpenCodeServer]),
-        Limit::of(&[Format::OpenCodeStore], "OpenCode's store forgets deleted sessions, and reverted steps unless it has an event log.").in_majors(0..=1),
-        Limit::of(&[Format::OpenCodeStore], "OpenCode 2's store forgets deleted sessions.").in_majors(2..=u32::MAX),
-        Limit::of(&[Format::OpenCodeExport, Format::OpenCodeStorage], "An export or a storage folder of OpenCode 1 has no reverted steps.").in_majors(0..=1),
-    ],
+    rules: Rules {
+        fields_known_since: Some(Version(1, 0, 62)),
+        reasoning_apart_since: Some(Version(1, 14, 34)),
+        ..Rules::PLAIN
+    },
     earlier_usage: "An OpenCode 2 session's total may include requests from before the stream began.",
 };
 

@@ -1,70 +1,51 @@
 //! The messages of OpenCode 2, which are the same in its store and its exports.
 
-use super::event::{self, SessionEvent, Update, millis};
+use super::event::{self, Response, SessionEvent, Update, millis};
 use super::part;
 use super::tokens::Counts;
 use crate::json::Value;
-use crate::model::{Fingerprint, Id, Item, MessageOutcome, Time, Usage};
+use crate::model::{Fingerprint, Id, Item, MessageOutcome, Time};
 use crate::runtimes::Decoded;
 
-/// One request, with what came of it.
-#[derive(Debug)]
-pub(crate) struct Response {
-    pub(crate) id: Box<str>,
-    pub(crate) model: Option<Id>,
-    pub(crate) provider: Option<Id>,
-    pub(crate) usage: Option<Usage>,
-    pub(crate) outcome: MessageOutcome,
-    /// The provider did not refuse the request, so it was billed.
-    pub(crate) has_begun: bool,
-    pub(crate) is_compaction: bool,
-    /// OpenCode 2 rewrote it from a message of OpenCode 1.
-    pub(crate) is_migrated: bool,
-    /// Its items and sub-agents.
-    pub(crate) content: Vec<Update>,
+/// The response with `id`, by the members that messages and server events share.
+pub(super) fn read(id: &str, body: Value<'_>) -> Response {
+    let [model, tokens, finish, error] = body.pick(["model", "tokens", "finish", "error"]);
+    let is_stopped = |kind: &str| kind.contains("abort") || kind.contains("interrupt");
+    let outcome = match (error.get("type").str(), finish.str()) {
+        (Some(kind), _) if is_stopped(kind) => MessageOutcome::Interrupted,
+        (Some(_), _) | (None, Some("error")) => MessageOutcome::Failed,
+        (None, Some(reason)) => event::outcome(reason),
+        (None, None) => MessageOutcome::Running,
+    };
+    Response {
+        id: id.into(),
+        model: model.get("id").id(),
+        provider: model.get("providerID").id(),
+        usage: Counts::of(tokens).disjoint(),
+        outcome,
+        has_begun: error.get("status").count().is_none_or(|status| status < 400),
+        is_compaction: false,
+        is_migrated: false,
+        content: Vec::new(),
+    }
 }
 
-impl Response {
-    /// The response with `id`, by the members that messages and server events share.
-    pub(super) fn new(id: &str, body: Value<'_>) -> Self {
-        let [model, tokens, finish, error] = body.pick(["model", "tokens", "finish", "error"]);
-        let is_stopped = |kind: &str| kind.contains("abort") || kind.contains("interrupt");
-        let outcome = match (error.get("type").str(), finish.str()) {
-            (Some(kind), _) if is_stopped(kind) => MessageOutcome::Interrupted,
-            (Some(_), _) | (None, Some("error")) => MessageOutcome::Failed,
-            (None, Some(reason)) => event::outcome(reason),
-            (None, None) => MessageOutcome::Running,
-        };
-        Self {
-            id: id.into(),
-            model: model.get("id").id(),
-            provider: model.get("providerID").id(),
-            usage: Counts::of(tokens).disjoint(),
-            outcome,
-            has_begun: error.get("status").count().is_none_or(|status| status < 400),
-            is_compaction: false,
-            is_migrated: false,
-            content: Vec::new(),
-        }
+/// The event of `response`, whose `tokens` must make sense if it has any.
+pub(super) fn event_of(
+    response: Response,
+    session: Option<Id>,
+    time: Option<Time>,
+    tokens: Value<'_>,
+) -> Decoded<SessionEvent> {
+    if !tokens.is_nothing() && Counts::of(tokens).disjoint().is_none() {
+        return Decoded::BAD_USAGE;
     }
-
-    /// The event of the response, whose `tokens` must make sense if it has any.
-    pub(super) fn event(
-        self,
-        session: Option<Id>,
-        time: Option<Time>,
-        tokens: Value<'_>,
-    ) -> Decoded<SessionEvent> {
-        if !tokens.is_nothing() && Counts::of(tokens).disjoint().is_none() {
-            return Decoded::BAD_USAGE;
-        }
-        let message = Some(Fingerprint::of(&self.id));
-        let event = SessionEvent {
-            message,
-            ..SessionEvent::new(session, time, Update::Response(Box::new(self))).of_v2()
-        };
-        Decoded::Event(event).drifted_if(Counts::of(tokens).has_drifted())
-    }
+    let message = Some(Fingerprint::of(&response.id));
+    let event = SessionEvent {
+        message,
+        ..SessionEvent::new(session, time, Update::Response(Box::new(response))).of_v2()
+    };
+    Decoded::Event(event).drifted_if(Counts::of(tokens).has_drifted())
 }
 
 /// How a turn ended, if not well.
@@ -88,7 +69,7 @@ pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<Sessio
             Decoded::Event(event(Update::Idle(message.get("outcome").str().and_then(ending))))
         }
         "assistant" => {
-            let mut response = Response::new(id, message);
+            let mut response = read(id, message);
             response.is_migrated = response.usage.is_some() && !time.get("streamed").exists();
             if response.outcome == MessageOutcome::Running && time.get("completed").exists() {
                 response.outcome = MessageOutcome::MayContinue;
@@ -104,10 +85,10 @@ pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<Sessio
                 response.usage = None;
                 response.has_begun = false;
             }
-            response.event(session, created, tokens)
+            event_of(response, session, created, tokens)
         }
         "compaction" => {
-            let mut response = Response { is_compaction: true, ..Response::new(id, message) };
+            let mut response = Response { is_compaction: true, ..read(id, message) };
             response.outcome = match message.get("status").str() {
                 Some("completed") => MessageOutcome::MayContinue,
                 Some("failed") => MessageOutcome::Failed,
@@ -115,7 +96,7 @@ pub(super) fn message(message: Value<'_>, session: Option<Id>) -> Decoded<Sessio
             };
             // A compaction that OpenCode 1 made names no model. Its usage is in the session's total.
             response.has_begun &= response.model.is_some() || response.usage.is_some();
-            response.event(session, created, tokens)
+            event_of(response, session, created, tokens)
         }
         "system" | "synthetic" | "agent-switched" | "model-switched" if tokens.is_nothing() => {
             Decoded::Ignored

@@ -2,7 +2,7 @@
 
 use super::event::{SessionEvent, Update, millis};
 use super::info;
-use super::response::{Response, ending};
+use super::response::{self, ending};
 use super::tokens::Counts;
 use crate::json::Value;
 use crate::model::{Fingerprint, Item};
@@ -18,7 +18,8 @@ pub(super) fn decode(name: &str, event: Value<'_>) -> Decoded<SessionEvent> {
             let Some(id) = message.id_str().filter(|_| session.id_str().is_some()) else {
                 return Decoded::BAD_USAGE;
             };
-            Response::new(id, data).event(
+            response::event_of(
+                response::read(id, data),
                 session.id(),
                 millis(data.get("started")).or(time),
                 counts,

@@ -1,7 +1,7 @@
 //! Decodes the events that Claude Code prints.
 
 use crate::json::Value;
-use crate::model::{ByModel, Id, Time, TurnState, Usage, Version};
+use crate::model::{ByModel, Id, Time, TurnState, Usage, Version, id};
 use crate::runtimes::Decoded;
 use crate::runtimes::claude::reply::{self, Assistant, Reply};
 
@@ -15,10 +15,7 @@ pub(crate) struct StreamEvent {
 #[derive(Debug)]
 pub(super) enum Printed {
     /// A turn begins.
-    Init {
-        version: Option<Version>,
-        project: Option<Id>,
-    },
+    Init(Box<Init>),
     Reply {
         reply: Box<Reply>,
         is_sub_agents: bool,
@@ -30,6 +27,14 @@ pub(super) enum Printed {
     Retry(Id),
     Compacted,
     Result(Box<TurnResult>),
+}
+
+#[derive(Debug)]
+pub(super) struct Init {
+    pub(super) id: Option<Id>,
+    pub(super) version: Option<Version>,
+    pub(super) project: Option<Id>,
+    pub(super) model: Option<Id>,
 }
 
 /// Some providers repeat all four counts at a reply's end, and others only the output.
@@ -51,21 +56,28 @@ pub(super) struct TurnResult {
     pub(super) span: Span,
     /// How long the turn took.
     pub(super) millis: Option<i64>,
+    /// The result's position among those of its process.
+    pub(super) index: Option<u64>,
 }
 
 /// What a result's sum by model covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Span {
     SinceLastResult,
-    /// As in 2.0.
+    /// The whole process, as before release 2.1.277.
     Process,
-    /// As in the `json` output of 2.1, with earlier processes and a fork's parent.
+    /// The whole session with a fork's parent, as in the `json` output of later releases.
     Session,
+    /// Release 1.0 has no sum by model, so only the main loop's usage is known.
+    MainLoop,
 }
 
 pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
     let has_own_shape = match name {
-        "system" => event.get("subtype").exists() && event.get("uuid").exists(),
+        "system" => {
+            event.get("subtype").exists()
+                && event.pick(["uuid", "tools"]).iter().any(|it| it.exists())
+        }
         "assistant" | "user" => event.get("message").is_object(),
         "stream_event" => event.get("event").is_object(),
         "result" => event.get("subtype").exists(),
@@ -87,7 +99,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {
                     is_sub_agents: !event.get("parent_tool_use_id").is_nothing(),
                 }
             }
-            Assistant::Notice { .. } => return Some(Decoded::Ignored),
+            Assistant::Notice(_) => return Some(Decoded::Ignored),
             Assistant::Invalid => return Some(Decoded::BAD_USAGE),
         },
         ("result", subtype) => {
@@ -102,8 +114,15 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {
             _ => return Some(Decoded::Ignored),
         },
         ("system", "init") => {
-            let version = event.get("claude_code_version").str().and_then(Version::parse);
-            Printed::Init { version, project: event.get("cwd").id() }
+            let [id, version, folder, model] =
+                event.pick(["uuid", "claude_code_version", "cwd", "model"]);
+            let version = version.str().and_then(Version::parse);
+            Printed::Init(Box::new(Init {
+                id: id.id(),
+                version,
+                project: folder.id(),
+                model: model.id(),
+            }))
         }
         // A request that was refused has a status, and costs nothing.
         ("system", "api_retry") if event.get("error_status").is_nothing() => {
@@ -165,9 +184,11 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
     let (span, models) = match (since.exists(), index.exists()) {
         (true, _) => (Span::SinceLastResult, since),
         (false, true) => (Span::Session, models),
-        (false, false) => (Span::Process, models),
+        (false, false) if models.exists() => (Span::Process, models),
+        (false, false) => (Span::MainLoop, models),
     };
-    let (spent, mut has_drifted) = reply::by_model(models)?;
+    let (spent, mut has_drifted) =
+        if span == Span::MainLoop { Default::default() } else { reply::by_model(models)? };
     // If the turn's own sum has moved, the session's must not pass for it in silence.
     has_drifted |= !since.exists()
         && event
@@ -183,5 +204,10 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
     let is_cut = subtype == "error_during_execution" && reason != "aborted_tools";
     let main_loop = reply::usage(usage)?;
     let millis = duration.integer();
-    Some((TurnResult { id: id.id()?, state, is_cut, main_loop, spent, span, millis }, has_drifted))
+    // A result of release 1.0 may have no id, and is then known by its tokens and its duration.
+    let made_up =
+        || id::local(format_args!("result-{}-{}", main_loop.total(), millis.unwrap_or(0)));
+    let id = id.id().or_else(|| (span == Span::MainLoop).then(made_up))?;
+    let index = index.count();
+    Some((TurnResult { id, state, is_cut, main_loop, spent, span, millis, index }, has_drifted))
 }

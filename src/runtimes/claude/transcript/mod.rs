@@ -1,5 +1,6 @@
 //! The files in which Claude Code records its sessions and their sub-agents.
 
+mod chain;
 mod decode;
 mod fold;
 

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::decode::{Change, Notification, ThreadDescription};
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState, Until,
-    Usage, Verdict, id,
+    About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState,
+    Until, Usage, Verdict, id,
 };
 use crate::runtimes::codex::shared::Snapshot;
 use crate::runtimes::{ByThread, CounterTracker, Emitter};
@@ -87,6 +87,7 @@ impl CodexAppServer {
                 if let Some(turn) = thread.turn.clone() {
                     self.turn_threads.insert(turn.clone(), out.thread.id.clone());
                     out.fact(Fact::Turn(Turn::new(turn, TurnState::Unfinished)));
+                    out.blind_spot(BlindSpot::Compaction, Fingerprint::default(), Until::Recorded);
                 }
             }
             Change::TurnEnded(state) => thread.end_turn(state, out),

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::decode::ExecEvent;
 use crate::model::{
-    Code, Fact, Fingerprint, Id, OnReset, TurnReport, TurnState, Usage, Verdict, id,
+    BlindSpot, Code, Fact, Fingerprint, Id, OnReset, TurnReport, TurnState, Until, Usage, Verdict,
+    id,
 };
 use crate::runtimes::{Emitter, EpochMap, Mark};
 
@@ -67,6 +68,9 @@ impl CodexExec {
                 }
                 self.abandon_turn(out);
                 out.thread.id = thread;
+                for kind in [BlindSpot::Compaction, BlindSpot::ApprovalReview] {
+                    out.blind_spot(kind, Fingerprint::default(), Until::Recorded);
+                }
                 // The agent is at work from here on, so a capture that ends here is unfinished.
                 self.process = Process { last_report: None, turn: Some(RunningTurn::default()) };
             }

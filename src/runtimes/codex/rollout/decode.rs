@@ -57,6 +57,17 @@ pub(crate) struct Session {
     /// The history, and with it the counter, continues from another file.
     pub(crate) continues: bool,
     pub(crate) is_review: bool,
+    pub(crate) client: Client,
+}
+
+/// The program through which a thread was started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Client {
+    TerminalUi,
+    /// An editor, the desktop app or any other client of the app-server.
+    AppServer,
+    /// `codex exec`, or another thread.
+    Other,
 }
 
 /// One response's usage, under the provider's id.
@@ -143,6 +154,11 @@ fn session(payload: Value<'_>) -> Option<Payload> {
         folder: payload.get("cwd").repeated_id(),
         continues: payload.get("history_base").is_object(),
         is_review: role.str() == Some("review"),
+        client: match payload.pick(["originator", "source"]).map(Value::str) {
+            [_, None | Some("exec")] => Client::Other,
+            [Some("codex-tui"), _] | [_, Some("cli")] => Client::TerminalUi,
+            _ => Client::AppServer,
+        },
     })))
 }
 

@@ -4,11 +4,11 @@ use hashbrown::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::ancestry::Ancestry;
-use super::decode::{Payload, RolloutEvent, Session, UsageRecord};
+use super::decode::{Client, Payload, RolloutEvent, Session, UsageRecord};
 use super::token_counts::TokenCounts;
 use crate::model::{
-    About, Code, Fact, Fingerprint, Gap, Id, Remark, Request, Role, Time, Turn, TurnState, Until,
-    Verdict, Version, id,
+    About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, Remark, Request, Role, Time, Turn,
+    TurnState, Until, Verdict, Version, id,
 };
 use crate::runtimes::Emitter;
 use crate::runtimes::codex::shared::Snapshot;
@@ -17,6 +17,9 @@ use crate::runtimes::codex::shared::Snapshot;
 const RECORDS_SINCE: Version = Version(0, 153, 0);
 /// The oldest release that is known to name the parent of every fork.
 const FORK_IDS_SINCE: Version = Version(0, 120, 0);
+/// The oldest release whose terminal UI is known to ask a model for each new thread's title. Any
+/// release with usage records may do so.
+const TITLES_SINCE: Version = Version(0, 177, 0);
 /// Codex gives this name to the turns that it imports from another agent. It made no request for them.
 const IMPORTED: &str = "external-import-turn-";
 
@@ -28,6 +31,8 @@ pub(crate) struct CodexRollout {
     /// `Some` for a fork or a sub-agent, whose file may open with another thread's history.
     ancestry: Option<Ancestry>,
     is_in_imported_turn: bool,
+    /// What the thread's client does not record, until the thread's first own turn states it.
+    blind_spot: Option<(BlindSpot, Until)>,
     /// The fingerprint of the thread's id, which is part of the id that each `token_count` is given.
     thread: Fingerprint,
     /// The file has a `token_usage_record` for each response, so its `token_count` events count nothing.
@@ -164,6 +169,7 @@ impl CodexRollout {
             folder,
             continues,
             is_review,
+            client,
         } = session;
         if let Some(header) = &self.header {
             if id == out.thread.id && !continues && header.written != out.time {
@@ -187,6 +193,7 @@ impl CodexRollout {
         let ancestor = forked_from.or(spawner);
         *self = Self {
             thread: Fingerprint::of(&id),
+            blind_spot: blind_spot(client, version),
             has_records: version >= Some(RECORDS_SINCE),
             counts: TokenCounts::new(ancestor.is_none() && !continues),
             ancestry: ancestor.clone().map(|parent| Ancestry::new(&id, parent, is_fork, out.time)),
@@ -216,6 +223,9 @@ impl CodexRollout {
             return;
         }
         self.turns.open.insert(turn.clone());
+        if let Some((kind, until)) = self.blind_spot.take() {
+            out.blind_spot(kind, Fingerprint::default(), until);
+        }
         // The turn's own model is not known yet.
         let model = out.scope.model.take();
         self.state_turn(Turn::new(turn, TurnState::Unfinished), out);
@@ -400,5 +410,17 @@ impl CodexRollout {
         self.losses += 1;
         let turn = Fingerprint::of(out.scope.turn.as_deref().unwrap_or_default());
         out.gap(Code::LostRequest, turn.and_number(self.losses));
+    }
+}
+
+/// The requests that `client` sends for a thread, and that no rollout holds.
+fn blind_spot(client: Client, version: Option<Version>) -> Option<(BlindSpot, Until)> {
+    let is_known_to_send = version >= Some(TITLES_SINCE);
+    match client {
+        _ if version < Some(RECORDS_SINCE) => None,
+        Client::TerminalUi if is_known_to_send => Some((BlindSpot::Title, Until::Never)),
+        Client::TerminalUi => Some((BlindSpot::PossibleTitle, Until::Never)),
+        Client::AppServer => Some((BlindSpot::Sample, Until::Streamed)),
+        Client::Other => None,
     }
 }

@@ -7,15 +7,22 @@ use crate::model::{Id, Item, Time, Usage, hashed_folder};
 use crate::runtimes::Decoded;
 use crate::runtimes::gemini::tokens;
 
-const SNAPSHOT: &str = "<state_snapshot>";
+/// How the summary of a compression opens.
+const SNAPSHOT_OPENINGS: [&str; 2] = ["<state_snapshot>", "<scratchpad>"];
+
+/// How the user messages open that Gemini CLI writes itself, and that no request follows: a
+/// session's context, the output of a command that the user ran, and a sub-agent's last warning.
+const INSERTED_OPENINGS: [&str; 5] = [
+    "<session_context>",
+    "I ran the following shell command:",
+    "You have exceeded the time limit",
+    "You have exceeded the maximum number of turns",
+    "You have stopped calling tools without finishing",
+];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ChatEntry {
-    Header {
-        session: Id,
-        began: Option<Time>,
-        project: Option<Id>,
-    },
+    Header(Header),
     /// A document whose keys were sorted has its header after its messages.
     HeaderFollows,
     Message {
@@ -25,6 +32,16 @@ pub(crate) enum ChatEntry {
     },
     /// Messages left the conversation. Their lines stay, and so does their price.
     Removed,
+    /// A process has resumed the session.
+    Resumed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(super) session: Id,
+    pub(super) began: Option<Time>,
+    pub(super) project: Option<Id>,
+    pub(super) is_sub_agent: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +51,12 @@ pub(crate) enum Body {
     /// The summary with which a compression replaces the history.
     Snapshot,
     Reply(Box<Reply>),
+    /// A call that the user cancelled. The reply that asked for it is an earlier message.
+    CancelledCall,
+    /// The provider refused the request, as for an exhausted quota, so it cost nothing.
+    Refusal,
+    /// The note with which a session opens if it was imported from a file. Copies follow it.
+    Imported,
 }
 
 /// A reply is written again whenever one of its tool calls changes.
@@ -42,15 +65,15 @@ pub(crate) struct Reply {
     pub(super) model: Option<Id>,
     /// `None` if the provider sent none.
     pub(super) usage: Option<Usage>,
-    /// Its prompt, without that of any tool.
-    pub(super) prompt: Option<u64>,
-    /// The turn goes on after it.
+    /// The tokens of the reply's prompt, without those of any tool.
+    pub(super) prompt_tokens: Option<u64>,
+    /// The reply calls a tool, so the turn goes on.
     pub(super) calls_tool: bool,
     pub(super) is_cancelled: bool,
-    /// It ran a tool that asks a model itself, which no chat records.
+    /// The reply ran a tool that asks a model itself, which no chat records.
     pub(super) has_side_request: bool,
     pub(super) children: Vec<Id>,
-    /// It ran a built-in sub-agent, in a release that does not say under which id.
+    /// The reply ran a built-in sub-agent, in a release that does not say under which id.
     pub(super) has_unnamed_child: bool,
     /// The calls that have ended.
     #[serde(skip)]
@@ -74,11 +97,12 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {
     }
     let first = if session.exists() {
         let Some(session) = session.id() else { return Some(Decoded::MALFORMED) };
-        Decoded::Event(ChatEntry::Header {
+        Decoded::Event(ChatEntry::Header(Header {
             session,
             began: event.get("startTime").str().and_then(Time::parse),
             project: event.get("projectHash").str().and_then(hashed_folder),
-        })
+            is_sub_agent: event.get("kind").str() == Some("subagent"),
+        }))
     } else if listed.exists() {
         Decoded::Event(ChatEntry::HeaderFollows)
     } else if patch.carries_token_counts()
@@ -87,6 +111,8 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {
         return Some(Decoded::unknown(&["edit"], event));
     } else if rewind.exists() || patch.get("removeIds").exists() {
         Decoded::Event(ChatEntry::Removed)
+    } else if set.get("sessionId").exists() {
+        Decoded::Event(ChatEntry::Resumed)
     } else if set.exists() || patch.exists() {
         Decoded::Ignored
     } else {
@@ -102,6 +128,7 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
     let Some((name, id)) = name.str().zip(id.id()) else { return Decoded::MALFORMED };
     let mut has_drifted = false;
     let body = match name {
+        _ if id.starts_with("import-") && counts.is_nothing() => Body::Imported,
         // A compression writes the history that it keeps again, with no `tokens` at all.
         "gemini"
             if !counts.exists()
@@ -109,6 +136,19 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
                 && !message.carries_token_counts() =>
         {
             return Decoded::Ignored;
+        }
+        // A message with only tool calls and no `tokens` key holds a call that the user started or
+        // cancelled. It is no request.
+        "gemini"
+            if !counts.exists()
+                && opening(content).is_empty()
+                && message.get("toolCalls").has_elements()
+                && !message.carries_token_counts() =>
+        {
+            if !reply(message, None).is_cancelled {
+                return Decoded::Ignored;
+            }
+            Body::CancelledCall
         }
         "gemini" => {
             let usage = tokens::read(counts, ["input", "output"]);
@@ -120,9 +160,9 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
         }
         "user" => {
             let (part, text) = (content.elements().next(), opening(content));
-            if text.starts_with("<session_context>") || id.ends_with("_response") {
+            if opens_with(text, &INSERTED_OPENINGS) || id.ends_with("_response") {
                 return Decoded::Ignored;
-            } else if text.starts_with(SNAPSHOT) {
+            } else if opens_with(text, &SNAPSHOT_OPENINGS) {
                 Body::Snapshot
             } else if part.is_some_and(|part| part.get("functionResponse").exists()) {
                 Body::ToolResult
@@ -130,6 +170,7 @@ fn message(message: Value<'_>) -> Decoded<ChatEntry> {
                 Body::Prompt
             }
         }
+        "error" if tells_of_refusal(opening(content)) => Body::Refusal,
         "info" | "warning" | "error" => return Decoded::Ignored,
         other => return Decoded::unknown(&[other], message),
     };
@@ -143,10 +184,23 @@ fn opening(content: Value<'_>) -> &str {
     text.unwrap_or_default().trim_start()
 }
 
+fn opens_with(text: &str, openings: &[&str]) -> bool {
+    openings.iter().any(|opening| text.starts_with(opening))
+}
+
+/// Whether an error message says that the provider refused the request for a quota or a rate limit.
+fn tells_of_refusal(text: &str) -> bool {
+    const SIGNS: [&str; 5] =
+        ["exhausted", "quota", "rate limit", "usage limit", "too many requests"];
+    // Only the start of a long string is kept as it was written.
+    let start = text[..text.floor_char_boundary(100)].to_ascii_lowercase();
+    SIGNS.iter().any(|sign| start.contains(sign))
+}
+
 /// Whether `message` is the summary of a compression.
-pub(crate) fn is_snapshot(message: Value<'_>) -> bool {
+pub(super) fn is_snapshot(message: Value<'_>) -> bool {
     let [name, content] = message.pick(["type", "content"]);
-    name.str() == Some("user") && opening(content).starts_with(SNAPSHOT)
+    name.str() == Some("user") && opens_with(opening(content), &SNAPSHOT_OPENINGS)
 }
 
 fn reply(message: Value<'_>, usage: Option<Usage>) -> Reply {
@@ -173,7 +227,7 @@ fn reply(message: Value<'_>, usage: Option<Usage>) -> Reply {
     Reply {
         model: message.get("model").id(),
         usage,
-        prompt: message.get("tokens").get("input").count(),
+        prompt_tokens: message.get("tokens").get("input").count(),
         // A sub-agent ends by calling a tool.
         calls_tool: has_calls && !has_call(&["complete_task"]),
         is_cancelled: has_calls && calls().all(|[_, status, _]| status.str() == Some("cancelled")),

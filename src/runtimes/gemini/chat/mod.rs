@@ -2,9 +2,9 @@
 
 mod decode;
 mod fold;
+mod remarks;
 
 use self::decode::ChatEntry;
-pub(super) use self::decode::is_snapshot;
 pub(crate) use self::fold::GeminiChat;
 use crate::json::Value;
 use crate::model::Code;
@@ -32,12 +32,14 @@ impl Translator for GeminiChat {
     }
 
     fn remarks(event: Value<'_>, out: &mut Remarked) {
-        super::remarks::remarks(event, out);
+        remarks::remarks(event, out);
     }
 
     #[inline]
     fn fold(&mut self, event: Vec<ChatEntry>, out: &mut Emitter) -> Result<(), Code> {
-        event.into_iter().for_each(|entry| self.entry(entry, out));
+        for entry in event {
+            self.entry(entry, out);
+        }
         Ok(())
     }
 

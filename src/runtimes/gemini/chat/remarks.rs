@@ -1,6 +1,6 @@
 //! The tool calls and compressions of a chat.
 
-use super::chat::is_snapshot;
+use super::decode::is_snapshot;
 use crate::json::Value;
 use crate::runtimes::Remarked;
 
