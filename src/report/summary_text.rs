@@ -18,6 +18,7 @@ pub fn headline(summary: &Summary) -> String {
     lines.join("\n")
 }
 
+/// The total with its verdict. Only a partial total that may also be too high takes two lines.
 fn total_line(summary: &Summary) -> String {
     let Some(tokens) = summary.usage.tokens.total_tokens else {
         return "No usage was measured".into();
@@ -31,10 +32,10 @@ fn total_line(summary: &Summary) -> String {
         let missing = match (likely_tokens, unsized_gaps) {
             (0, _) => "an unknown amount is missing".to_owned(),
             (_, 0) => format!("{share} more is missing"),
-            (_, gaps) => format!("{share} is missing, and {} of unknown size", count(gaps, "gap")),
+            (_, gaps) => format!("{share} is missing, plus {} of unknown size", count(gaps, "gap")),
         };
         return if summary.may_include_earlier_usage {
-            format!("{total}, which may include earlier turns: {missing}")
+            format!("{total}: {missing}\nThe total may also include earlier turns.")
         } else {
             format!("At least {total}: {missing}")
         };
