@@ -7,11 +7,14 @@ use super::draft::Draft;
 use crate::model::{Code, Gap, Time, Until, Usage};
 use crate::runtimes::{Place, Reports};
 
+/// See [`Place::moment`].
+type Moment = (Option<Time>, u64);
+
 /// The requests of one thread that count, from which the size of a lost one is estimated.
 pub(super) struct LossSizes<'a> {
     draft: &'a Draft<'a>,
-    /// Each request's [moment](Place::moment) and usage, in order. Most threads never need them.
-    requests: OnceCell<Vec<((Option<Time>, u64), Usage)>>,
+    /// The requests in order. Most threads never need them.
+    requests: OnceCell<Vec<(Moment, Usage)>>,
 }
 
 impl<'a> LossSizes<'a> {
@@ -46,7 +49,7 @@ impl<'a> LossSizes<'a> {
         requests.get(before.saturating_sub(1)).map(|(_, usage)| usage.total())
     }
 
-    fn counted(&self) -> Vec<((Option<Time>, u64), Usage)> {
+    fn counted(&self) -> Vec<(Moment, Usage)> {
         let draft = self.draft;
         let requests = draft.thread.requests().filter(|request| {
             request.fact.role.has_usage() && !draft.uncounted.contains_key(&*request.fact.id)
