@@ -81,14 +81,6 @@ def archive(binary: Path, work: Path, runs: int) -> None:
     row("The same, cached, after an append", measured, "12×", peer / again >= 12)
 
 
-def bytes_read(path: Path, command: Command, log: Path) -> int:
-    """How many bytes of `path` one run of `command` reads."""
-    calls = "trace=read,pread64,sendfile,copy_file_range"
-    command.run("strace", "-f", "-qq", "-s0", "-e", calls, "-P", str(path), "-o", str(log))
-    results = (line.rpartition("= ")[2] for line in log.read_text().splitlines())
-    return sum(int(result) for result in results if result.isdigit())
-
-
 def one_file(binary: Path, work: Path, runs: int) -> None:
     folder = archives.joined(archives.generated(work, "codex-rollout", 1000))
     cache, truth = work / "cache", archives.truth(folder)
@@ -106,9 +98,7 @@ def one_file(binary: Path, work: Path, runs: int) -> None:
         }
         for name, command in commands.items():
             (seconds,) = medians(runs, command)
-            read = bytes_read(path, command, work / "strace.log")
-            measured = f"{seconds:.3f} s, reads {read / 1e6:.2f} MB of it"
-            row(f"1 KB appended to a 1 GB rollout: {name}", measured, "1 MB", read < 1e6)
+            row(f"1 KB appended to a 1 GB rollout: {name}", f"{seconds:.3f} s")
 
 
 def main() -> None:

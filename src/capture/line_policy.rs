@@ -332,7 +332,13 @@ impl LinePolicy {
         let is_torn = self.is_at_end
             && count == 1
             && matches!(code, Code::MalformedLine | Code::OversizedEvent);
-        let until = self.opening.filter(|_| is_torn).map(|capture| Until::Longer(capture, lines));
+        // Every pipe is called `-`, so that name cannot show that two readings are of one capture.
+        let is_early = is_torn || self.is_at_end && code == Code::EmptyCapture;
+        let until = match self.opening {
+            Some(capture) => is_torn.then_some(Until::Longer(capture, lines)),
+            None if self.source.origin.path == "-" => None,
+            None => is_early.then_some(Until::Events(self.source.events)),
+        };
         self.out.fact(Fact::Gap(Gap {
             copy: *copy,
             count,

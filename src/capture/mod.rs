@@ -135,6 +135,20 @@ impl Capture {
         self.commit(count)
     }
 
+    /// Takes in the unfinished line without waiting for its newline, if it completes a JSON value.
+    /// Gemini CLI ends its documents with no newline, and a live total must not wait for one.
+    /// Returns whether it did.
+    #[cfg(feature = "follow")]
+    pub(crate) fn end_line_if_whole(&mut self) -> Result<bool, Error> {
+        if !self.scanner.has_whole_value() {
+            return Ok(false);
+        }
+        self.feed(b"\n")?;
+        // The line's own newline may still come, and must not begin another line.
+        self.scanner.lines -= 1;
+        Ok(true)
+    }
+
     /// The format, once it is declared or an event has shown it.
     pub fn format(&self) -> Option<Format> {
         self.scanner.format()

@@ -131,6 +131,26 @@ impl MultilineValue {
         }
     }
 
+    /// Whether `bytes` would complete a value and leave nothing open. They are not taken in.
+    #[cfg(feature = "follow")]
+    pub(super) fn would_close(&self, mut bytes: &[u8], format: Option<crate::Format>) -> bool {
+        let mut condenser = self.condenser.clone();
+        let guide =
+            Guide { is_list: &|key| markers::is_list_key(key, format), matters: &|_| false };
+        let mut value = Vec::new();
+        let mut has_value = condenser.is_in_array();
+        loop {
+            match condenser.feed(&mut bytes, guide) {
+                Stop::NeedsInput => return has_value && !condenser.is_open(),
+                Stop::TooLarge | Stop::Broken => return false,
+                Stop::Value => {
+                    condenser.take(&mut value);
+                    has_value = true;
+                }
+            }
+        }
+    }
+
     /// Ends line `number`. An open string is damage, and so is an open value unless it `may_go_on`
     /// in the next line.
     pub(super) fn end_line(&mut self, number: u64, may_go_on: bool, decoder: &mut Decoder) {

@@ -45,7 +45,8 @@ impl Capture {
 
     fn snapshot_of_ending(&mut self) -> Option<(Source, FactSnapshot)> {
         let facts = std::mem::take(&mut self.policy.state);
-        let ending = self.policy.clone();
+        let mut ending = self.policy.clone();
+        ending.is_at_end = true;
         self.policy.state = facts;
         // `follow` states no reach, but `sum` may be the one to read this.
         let states_reach = self.options.states_reach || ending.database.is_none();

@@ -144,6 +144,19 @@ impl Scanner {
         LentSpare { bytes, room }
     }
 
+    /// Whether the unfinished line ends with the end of a value, and of any array around it.
+    pub(super) fn has_whole_value(&mut self) -> bool {
+        let format = self.decoder.format;
+        let pending = &*self.splitter.pending();
+        let fresh = match self.long_line {
+            _ if !matches!(pending.last(), Some(b'}' | b']')) => return false,
+            None => pending,
+            Some(LongLineMode::Condensed { .. }) => pending.get(OVERLAP..).unwrap_or_default(),
+            Some(LongLineMode::Head(_)) => return false,
+        };
+        self.multiline.would_close(fresh, format)
+    }
+
     /// Joins the buffer again after a loan. `spare` is `None` if the capture ends while its reader
     /// still waits for the pipe, as after Ctrl-C.
     pub(super) fn take_back_spare(&mut self, spare: Option<LentSpare>) {

@@ -10,7 +10,7 @@ use super::args::{self, Bindings, Reading};
 use super::report::one_of;
 use super::{output, status};
 use crate::gate::{GateError, GateOutcome, GateReport, Limits, Metric, Percent, Saved, Side};
-use crate::read::{self, DistinctFiles};
+use crate::read::{self, DistinctFiles, OutputKind};
 use crate::report::text::{count, plain};
 use crate::request::{Environment, RequestSpec, load_prices};
 
@@ -164,22 +164,22 @@ impl Args {
                 files.input(flag, path);
             }
         }
-        let add_output = |files: &mut DistinctFiles, flag, path: &Option<PathBuf>| {
+        let add_output = |files: &mut DistinctFiles, flag, kind, path: &Option<PathBuf>| {
             let Some(path) = path.as_deref().filter(|path| !read::is_stdin(path)) else {
                 return Ok(());
             };
             files.output(flag, path)?;
-            read::check_writable(path).with_context(|| cannot_write(path))
+            read::check_writable(path, kind).with_context(|| cannot_write(path))
         };
         // `--save` is checked before the baseline is listed as an input, because it may replace the
         // baseline after the comparison.
-        add_output(&mut files, "--save", &self.save)?;
+        add_output(&mut files, "--save", OutputKind::Baseline, &self.save)?;
         files.input("--candidate", &self.candidate);
         if let Some(path) = &self.baseline {
             files.input("--baseline", path);
         }
-        add_output(&mut files, "--markdown", &self.markdown)?;
-        add_output(&mut files, "--junit", &self.junit)
+        add_output(&mut files, "--markdown", OutputKind::Markdown, &self.markdown)?;
+        add_output(&mut files, "--junit", OutputKind::Junit, &self.junit)
     }
 
     fn read(&self, role: &str, path: &Path, may_be_empty: bool) -> Result<Side> {

@@ -68,12 +68,22 @@ enum Command {
 
 /// Runs the command that the arguments of this process name, and returns its exit status.
 pub fn main() -> ExitCode {
+    #[cfg(unix)]
+    survive_file_size_limit();
     let Cli { command, caching } = parse();
     let result = command.map_or_else(|| overview::recent_days(&caching), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);
         status::ERROR
     }))
+}
+
+/// Makes a write past `ulimit -f` an ordinary error, which the cache passes over and an output
+/// reports. The signal is caught and not ignored, because an agent would inherit an ignored signal.
+#[cfg(unix)]
+fn survive_file_size_limit() {
+    // If no handler can be set, the command still works as long as it stays within the limit.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
 }
 
 /// Parses the arguments. To start quickly, clap builds only the flags of the subcommand that is

@@ -30,6 +30,7 @@ fn overview(
     selection: &Selection,
     caching: &Caching,
     days: u16,
+    shows_projects: bool,
     new_reader: fn(&Request, Option<Cache>) -> Result<Reader>,
 ) -> Result<Option<Overview>> {
     let since = selection.since.clone().unwrap_or(When::DaysAgo(days - 1));
@@ -41,6 +42,9 @@ fn overview(
     };
     let mut request = spec.check()?;
     Overview::prepare(&mut request.options);
+    // Naming projects costs a look into every old file, and a status line shows no project.
+    request.options.projects = shows_projects;
+    request.query.prepare(&mut request.options);
     // A folder that cannot be listed may hold captures, so it is read and reported as a gap.
     let is_empty = |path: &PathBuf| match path.read_dir() {
         Ok(mut entries) => entries.next().is_none(),
@@ -54,7 +58,7 @@ fn overview(
 }
 
 pub fn recent_days(caching: &Caching) -> Result<u8> {
-    let overview = overview(&Selection::default(), caching, 7, args::reader)?;
+    let overview = overview(&Selection::default(), caching, 7, true, args::reader)?;
     output::to_stdout(|out| match overview {
         Some(overview) if overview.is_empty() => {
             writeln!(
@@ -78,7 +82,7 @@ pub fn recent_days(caching: &Caching) -> Result<u8> {
 }
 
 pub fn status_line(args: &Args) -> Result<u8> {
-    let overview = overview(&args.selection, &args.caching, 1, args::quiet_reader)?;
+    let overview = overview(&args.selection, &args.caching, 1, false, args::quiet_reader)?;
     let line = overview.map_or("no agent history".into(), |overview| overview.status_line());
     output::to_stdout(|out| writeln!(out, "{line}"))?;
     Ok(status::OK)

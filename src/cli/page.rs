@@ -8,7 +8,7 @@ use super::args::{self, Captures};
 use super::report::Selection;
 use super::{output, status};
 use crate::ledger::Ledger;
-use crate::read::{self, DistinctFiles, Location};
+use crate::read::{self, DistinctFiles, Location, OutputKind};
 use crate::report::{Page, headline};
 use crate::request::{QuerySpec, RequestSpec};
 
@@ -68,7 +68,8 @@ pub fn run(args: &Args) -> Result<u8> {
         output::to_stdout(|out| page.write_html(out))?;
     } else {
         files.output("--html", &args.html)?;
-        let written = read::replace_file(&args.html, |out| page.write_html(out));
+        let written = read::check_writable(&args.html, OutputKind::Page)
+            .and_then(|()| read::replace_file(&args.html, |out| page.write_html(out)));
         written.with_context(|| format!("cannot write {}", args.html.display()))?;
         output::to_stdout(|out| writeln!(out, "{}", headline(&page.report.summary)))?;
     }

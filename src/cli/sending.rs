@@ -1,12 +1,14 @@
 //! The flags with which `scan` and `export` choose what leaves this machine.
 
+use std::io::{self, Write};
+
 use anyhow::{Result, anyhow};
 
 use super::report::Selection;
 use super::{args, complain};
 use crate::State;
 use crate::read::Reader;
-use crate::report::Redaction;
+use crate::report::{Outgoing, Redaction};
 use crate::request::{QuerySpec, Request};
 
 #[derive(Debug, clap::Args)]
@@ -27,7 +29,8 @@ impl Sending {
         self.selection.spec()
     }
 
-    /// Reads the request's captures with `read`, and keeps only what these flags let leave.
+    /// Reads the request's captures with `read`, keeps only what these flags let leave, and lists
+    /// that on stderr.
     pub fn state(
         &self,
         request: &Request,
@@ -37,13 +40,13 @@ impl Sending {
         let mut reader = args::reader(request, request.cache())?;
         reader.filter = query.window.filter();
         reader.options.projects = true;
-        let mut state = read(&reader)?;
-        if query.is_narrow() {
-            for caveat in query.run(&mut state)?.caveats() {
-                complain(&anyhow!(*caveat));
-            }
-            state = state.narrowed()?;
+        let redaction = Redaction { paths: self.no_paths, projects: self.no_projects };
+        let outgoing = Outgoing::new(read(&reader)?, query, redaction)?;
+        for caveat in &outgoing.caveats {
+            complain(&anyhow!(*caveat));
         }
-        Ok(state.redacted(Redaction { paths: self.no_paths, projects: self.no_projects })?)
+        // There is nowhere left to report a failure to write to stderr.
+        let _ = writeln!(io::stderr(), "truetally: {outgoing}");
+        Ok(outgoing.state)
     }
 }

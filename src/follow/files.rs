@@ -40,6 +40,8 @@ pub struct Files {
     paused: BTreeSet<PathBuf>,
     /// The parent threads whose old files have been searched for already.
     searched_parents: BTreeSet<String>,
+    /// The sessions whose sub-agents' old files have been searched for already.
+    searched_families: BTreeSet<String>,
     pub stores: Stores,
 }
 
@@ -72,6 +74,7 @@ impl Files {
             open: BTreeSet::new(),
             paused: BTreeSet::new(),
             searched_parents: BTreeSet::new(),
+            searched_families: BTreeSet::new(),
             stores: Stores::new(&settings.options),
         }
     }
@@ -128,7 +131,33 @@ impl Files {
         let read = |found, path: &PathBuf| Ok(found | self.read(path, facts, Pass::Again)?);
         let found = paths.iter().try_fold(false, read)?;
         self.read_ancestors(facts);
+        self.read_sub_agents(facts)?;
         Ok(found)
+    }
+
+    /// Reads the unopened files of the sub-agents of each session that has a total. Without them,
+    /// what those agents spent before following began would seem to be new in that total.
+    fn read_sub_agents(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
+        if !self.is_local {
+            return Ok(());
+        }
+        let sessions = facts.state.sessions_with_family_totals();
+        let new: BTreeSet<_> = sessions
+            .filter(|it| !self.searched_families.contains(*it))
+            .map(str::to_owned)
+            .collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let mut unread = Vec::new();
+        for (path, followed) in &mut self.tails {
+            if !followed.is_active && names::folders_above(path).any(|name| new.contains(&name)) {
+                followed.stamp = None;
+                unread.push(path.clone());
+            }
+        }
+        self.searched_families.extend(new);
+        unread.iter().try_for_each(|path| self.read(path, facts, Pass::First).map(drop))
     }
 
     /// Reads the old file of each fork's parent as history. That shows which of the fork's readings
@@ -289,6 +318,7 @@ impl Files {
         let WalkResult { captures, others } = self.find_all();
         captures.iter().try_for_each(|path| self.read(path, facts, Pass::Last).map(drop))?;
         self.read_ancestors(facts);
+        self.read_sub_agents(facts)?;
         self.stores.finish(facts).map_err(OwnFile::advise)?;
         let reader = Reader::new(self.options.clone());
         for input in &others {

@@ -77,7 +77,10 @@ impl Relay {
     fn feed(&self, pipe: &mut impl Read) -> Result<(), FeedError> {
         let note = |bookkeeping: &mut Bookkeeping, bytes: &[u8]| {
             bookkeeping.journal.saw(bytes);
-            bookkeeping.has_new_lines |= bytes.contains(&b'\n');
+            // Server-sent events may end their lines with a lone carriage return, and a document may
+            // have no last newline.
+            bookkeeping.has_new_lines |= memchr::memchr2(b'\n', b'\r', bytes).is_some()
+                || matches!(bytes.last(), Some(b'}' | b']'));
         };
         while self.shared.feed_chunk(pipe, note)? && self.send(Message::Input) {}
         Ok(())

@@ -260,7 +260,7 @@ impl Tail {
                 kept.get_or_insert_default().merge(batch);
             }
         }
-        if self.edges.len() > start {
+        if capture.end_line_if_whole()? || self.edges.len() > start {
             self.journal.hand_over(capture, kept, facts);
         }
         Ok(())
@@ -284,6 +284,7 @@ impl Tail {
         if let Err(FeedError::Capture(error)) = ended {
             return Err(error.into());
         }
+        capture.end_line_if_whole()?;
         self.journal.hand_over(&mut capture, None, facts);
         // The compressor may still be writing, so a gap for a broken-off file is counted only at
         // the end.
@@ -371,7 +372,8 @@ fn first_line(mut plain: &File, options: &Options, last: bool) -> io::Result<Opt
     let most = options.max_event_bytes;
     plain.rewind()?;
     BufReader::new(plain).take(most as u64).read_until(b'\n', &mut line)?;
-    Ok((last || line.ends_with(b"\n") || line.len() == most).then_some(line))
+    let has_ended = last || line.ends_with(b"\n") || line.len() == most || is_whole_object(&line);
+    Ok(has_ended.then_some(line))
 }
 
 /// Whether `line` is one whole JSON object, and so cannot be the rest of a torn line.

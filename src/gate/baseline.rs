@@ -26,8 +26,9 @@ pub struct Baseline {
     pub skipped: BTreeSet<String>,
 }
 
-/// Replaces the file at `path`, whole or not at all.
+/// Replaces the file at `path`, whole or not at all. A file that is no baseline is not replaced.
 pub fn save(path: &Path, baseline: &Baseline) -> io::Result<()> {
+    read::check_writable(path, read::OutputKind::Baseline)?;
     read::replace_file(path, |out| write(out, baseline))
 }
 

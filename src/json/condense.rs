@@ -42,7 +42,7 @@ pub(crate) enum Stop {
 }
 
 /// An object or array that has not ended. The offsets are in the kept text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Container {
     is_array: bool,
     /// The offset of the container's first child.
@@ -50,12 +50,14 @@ struct Container {
     /// The offset of the container's latest child.
     last: usize,
     children: usize,
+    /// How many objects and arrays are kept within the container, at any depth.
+    nested: usize,
     /// One child matters to the caller, so no child is dropped.
     is_kept_whole: bool,
 }
 
 /// A string whose closing quote has not come yet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct OpenString {
     start: usize,
     is_cut: bool,
@@ -65,7 +67,7 @@ struct OpenString {
 
 /// The array around the events, in a file such as `[{...}, {...}]`. Its depth is 0 if there is
 /// none.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct OuterArray {
     depth: usize,
     /// An element has ended, so a comma or the array's end comes next.
@@ -76,9 +78,9 @@ struct OuterArray {
 /// Keeps one value at a time, without its white space.
 ///
 /// A value is kept whole up to half the bound. From there on long strings are cut, and long arrays
-/// lose the elements that do not matter. A document comes out as one small document for each of its
+/// lose the elements that do not matter, as trees of objects lose their branches. A document comes out as one small document for each of its
 /// messages, each with all the members that came before the list.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Condenser {
     bound: usize,
     kept: Vec<u8>,
@@ -167,6 +169,7 @@ impl Condenser {
             self.kept.truncate(list.first);
             list.last = list.first;
             list.children = 0;
+            list.nested = 0;
         } else {
             std::mem::swap(&mut self.kept, into);
         }
@@ -207,8 +210,7 @@ impl Condenser {
             b'{' | b'[' if self.open.len() == MAX_DEPTH => return Some(Stop::Broken),
             b'{' | b'[' => self.enter(byte),
             b'}' | b']' => {
-                self.kept.push(byte);
-                self.open.pop();
+                self.leave(byte, guide);
                 if self.open.is_empty() {
                     self.outer.wants_comma = self.outer.depth > 0;
                     return Some(Stop::Value);
@@ -236,8 +238,28 @@ impl Condenser {
             first,
             last: first,
             children: 0,
+            nested: 0,
             is_kept_whole: false,
         });
+    }
+
+    /// Ends the innermost container. Near the bound, an object that holds a tree of many others keeps
+    /// only its plain members, unless something in it matters.
+    fn leave(&mut self, bracket: u8, guide: Guide<'_>) {
+        let Some(Container { is_array, first, mut nested, .. }) = self.open.pop() else { return };
+        let is_tree = !is_array && nested > MAX_MEMBERS && !self.open.is_empty();
+        if is_tree && self.kept.len() > self.bound / 8 * 5 && !(guide.matters)(&self.kept[first..])
+        {
+            let members = without_nested(&self.kept[first..]);
+            self.kept.truncate(first);
+            self.kept.extend(members);
+            self.has_lost_bytes = true;
+            nested = 0;
+        }
+        self.kept.push(bracket);
+        if let Some(parent) = self.open.last_mut() {
+            parent.nested += nested + 1;
+        }
     }
 
     /// Whether the innermost open container is a document's list of messages.
@@ -259,6 +281,7 @@ impl Condenser {
             container.is_kept_whole = (guide.matters)(&self.kept[container.first..]);
             if !container.is_kept_whole {
                 self.kept.truncate(container.first);
+                container.nested = 0;
                 self.has_lost_bytes = true;
             }
         }
@@ -303,6 +326,29 @@ impl Condenser {
             self.string = None;
         }
     }
+}
+
+/// The compact `members` of an object, with each object or array among them emptied.
+fn without_nested(members: &[u8]) -> Vec<u8> {
+    let mut flat = Vec::new();
+    let mut depth = 0_usize;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for &byte in members {
+        let depth_before = depth;
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'"' => is_in_string = !is_in_string,
+            _ if is_in_string => is_escaped = byte == b'\\',
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth.min(depth_before) == 0 {
+            flat.push(byte);
+        }
+    }
+    flat
 }
 
 #[cfg(test)]
@@ -354,6 +400,15 @@ mod tests {
         );
     }
 
+    fn tree(width: usize, depth: usize) -> Value {
+        let branch = |nth: usize| (format!("}}\"{nth}"), tree(width, depth - 1));
+        Value::Object(if depth == 0 {
+            Default::default()
+        } else {
+            (0..width).map(branch).collect()
+        })
+    }
+
     #[test]
     fn what_follows_a_payload_of_any_shape_is_kept() {
         let map: serde_json::Map<_, _> = (0..9000).map(|n| (n.to_string(), json!(n))).collect();
@@ -362,6 +417,9 @@ mod tests {
             json!(vec!["x"; BOUND]),
             json!(vec![vec![1; 99]; 999]),
             json!(map),
+            tree(2, 13),
+            tree(5, 6),
+            tree(12, 4),
         ];
         for payload in payloads {
             let event = json!({"a": "id", "message": {"content": payload, "usage": 7}, "z": 1});

@@ -72,9 +72,12 @@ pub enum Problem {
         "it has nothing of that to forget. `truetally ledger show --by KEY` lists what it has."
     )]
     NothingToForget,
-    /// Forgetting would change the total of the usage that stays.
-    #[error("forgetting that would change the total of what stays, so nothing was removed.")]
-    Inseparable,
+    /// Several projects have the last name that was to be forgotten.
+    #[error(transparent)]
+    AmbiguousProject(crate::report::AmbiguousProject),
+    /// Forgetting would change the total of the usage that stays in this thread.
+    #[error("forgetting that would change the total of thread {0}, so nothing was removed.")]
+    Inseparable(String),
     /// A run that is to be relabelled is still being recorded.
     #[error("a run under that name is still running. Relabel it when it has ended.")]
     StillRunning,

@@ -70,6 +70,7 @@ impl Ledger {
         }
         let mut ledger = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
         if ledger.read(format)?.is_none() {
+            make_private(path);
             ledger.transact(TransactionBehavior::Immediate, |database| {
                 if format(database)?.is_none() { create(database) } else { Ok(()) }
             })?;
@@ -226,11 +227,29 @@ impl Ledger {
         dry_run().map_err(|failure| failure.at(&self.path))
     }
 
-    /// Rewrites the file without its free pages, and makes SQLite overwrite whatever is deleted
-    /// from now on.
-    pub(super) fn vacuum(&mut self) -> Result<(), Error> {
-        let scrubbed = self.database.execute_batch("PRAGMA secure_delete = ON; VACUUM");
-        scrubbed.map_err(|error| Failure::from(error).at(&self.path))
+    /// Runs `work`, which removes or renames something, and leaves none of the old bytes in the
+    /// file, in its cache or in the user's own cache.
+    pub(super) fn without_traces<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        // Earlier writes left old copies of rows in free pages, so those are erased first. If that
+        // came last and the process were killed before it, a second try would find nothing to change
+        // and leave them.
+        self.erase_traces()?;
+        let result = work(self)?;
+        self.erase_traces().map(|()| result)
+    }
+
+    /// Deletes the caches, rewrites the file without its free pages, and makes SQLite overwrite
+    /// whatever is deleted from now on.
+    fn erase_traces(&mut self) -> Result<(), Error> {
+        let erase = || -> Result<()> {
+            self.database.execute_batch("PRAGMA secure_delete = ON; VACUUM")?;
+            let mut caches = Cache::of_user().into_iter().chain([self.cache()]);
+            Ok(caches.try_for_each(|cache| cache.clear())?)
+        };
+        erase().map_err(|failure| failure.at(&self.path))
     }
 
     /// Drops the index for writes. Call this before work that changes captures without a
@@ -272,12 +291,25 @@ pub(super) fn format(database: &Connection) -> Result<Option<i32>> {
 /// empty file, so an empty file can be reported as truncated.
 fn create_whole(path: &Path, folder: &Path) -> Result<()> {
     let temp_file = read::new_temp_file(folder)?.into_temp_path();
+    make_private(&temp_file);
     let database = Connection::open(&temp_file)?;
     database.execute_batch("PRAGMA journal_mode = OFF; BEGIN")?;
     create(&database)?;
     database.execute_batch("COMMIT")?;
     drop(database);
     Ok(temp_file.persist_noclobber(path).map_err(io::Error::from)?)
+}
+
+/// Lets only its owner read a ledger that is still empty. On Windows, a file has the permissions of
+/// its folder.
+fn make_private(path: &Path) {
+    // Some file systems have no modes, and a ledger must work on them too.
+    #[cfg(unix)]
+    if path.is_file() {
+        let _ = fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600));
+    }
+    #[cfg(not(unix))]
+    let _ = path;
 }
 
 fn create(database: &Connection) -> Result<()> {

@@ -2,26 +2,32 @@
 //!
 //! A thread that loses some of its entries is rewritten from the entries that stay. So are its
 //! parent, sub-agents and forks. Otherwise a parent would have a gap for a missing sub-agent, and a
-//! fork would be charged for the history that it copied.
+//! fork would be charged for the history that it copied. Not every such tie is stated: a fork of
+//! Claude Code 2.0 only repeats its parent's ids. So any other thread whose total would move is
+//! rewritten too.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 use serde::Serialize;
 
 use super::captures::{self, CaptureRow};
-use super::error::{Error, Failure, Problem, Result, damaged};
-use super::records::{EncodedRecord, stated_tokens};
+use super::error::{Error, Problem, Result, damaged};
+use super::records::{EncodedRecord, RecordRow, stated_tokens};
 use super::{Ledger, RunRecord, runs};
 use crate::report::text::{count, name, number};
-use crate::{Binding, Entry, EntryKind, Label, Observation, State, Time};
+use crate::report::{ProjectChoice, Projects};
+use crate::{Binding, Entry, EntryKind, Label, Observation, Origin, State, Time};
 
 /// What to forget.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Forget {
-    /// The threads of a project, by its remote or folder, or the last part of that.
+    /// The threads of a project, by its remote or folder, or by a last name that only it has. A
+    /// folder covers the folders inside it.
     Project(String),
     /// What is charged to this value of a label.
     Label(Label),
@@ -52,16 +58,6 @@ pub struct Forgotten {
 }
 
 impl Forget {
-    fn takes(&self, entry: &Entry<'_>) -> bool {
-        match self {
-            Self::Project(wanted) => {
-                entry.project.is_some_and(|it| crate::report::is_project(it, wanted))
-            }
-            Self::Label(label) => entry.label(label.key()) == Some(label.value()),
-            Self::Before(limit) => entry.time.is_some_and(|time| time < *limit),
-        }
-    }
-
     fn is_label_of(&self, binding: &Binding) -> bool {
         matches!(self, Self::Label(it) if binding.labels.get(it.key()).is_some_and(|own| own == it.value()))
     }
@@ -82,7 +78,8 @@ impl Ledger {
         self.dry_run(|database| Ok(forget(database, what)?.0))
     }
 
-    /// Removes `what`, and rewrites the file so that none of its bytes stay in it.
+    /// Removes `what`, and rewrites the file so that none of its bytes stay in it. The ledger's
+    /// cache and the [user's own](crate::read::Cache::of_user) are deleted.
     ///
     /// # Errors
     ///
@@ -90,17 +87,14 @@ impl Ledger {
     pub fn forget(&mut self, what: &Forget) -> Result<Forgotten, Error> {
         let path = self.path().to_owned();
         self.drop_write_index();
-        // Earlier writes left old copies of rows in free pages, so those are erased first. If that
-        // came last and the process were killed before it, a second `forget` would find nothing to
-        // remove and leave them.
-        self.vacuum()?;
-        self.cache().clear().map_err(|error| Failure::from(error).at(&path))?;
-        let (forgotten, gone) = self.change(|database| {
-            runs::record_dead_runs(database, &path)?;
-            forget(database, what)
+        let forgotten = self.without_traces(|ledger| {
+            let (forgotten, gone) = ledger.change(|database| {
+                runs::record_dead_runs(database, &path)?;
+                forget(database, what)
+            })?;
+            runs::remove_meters(&path, &gone);
+            Ok(forgotten)
         })?;
-        runs::remove_meters(&path, &gone);
-        self.vacuum()?;
         Ok(Forgotten { removed: true, ..forgotten })
     }
 }
@@ -118,11 +112,19 @@ struct ForgetPlan {
     /// The captures that were imported before the time limit. Even their entries without a time
     /// must be older than the limit.
     old_paths: HashSet<String>,
+    projects: Projects,
+    /// The project to forget. It is empty if something else is to be forgotten.
+    choice: ProjectChoice,
+    /// The captures that hold neither usage nor a project, and whose path names the project's folder.
+    idle_paths: HashSet<String>,
 }
 
 impl ForgetPlan {
     fn of(state: &mut State, what: &Forget, old_paths: HashSet<String>) -> Result<Self> {
         let mut plan = Self { old_paths, ..Self::default() };
+        if let Forget::Project(wanted) = what {
+            plan.choose_project(state, wanted)?;
+        }
         let mut families = HashSet::new();
         state.entries(|entry| {
             let thread = entry.thread.unwrap_or_default().to_owned();
@@ -133,14 +135,6 @@ impl ForgetPlan {
                 plan.lasting.insert(thread);
             }
         })?;
-        // A thread that never spent anything has no entries, and still names its project.
-        for (_, record) in state.records() {
-            if let (Forget::Project(wanted), Some(project)) = (what, record.project())
-                && crate::report::is_project(project, wanted)
-            {
-                plan.losing.insert(record.thread().to_owned());
-            }
-        }
         plan.restated.clone_from(&plan.losing);
         state.entries(|entry| {
             if entry.run.is_some_and(|run| families.contains(run))
@@ -152,8 +146,91 @@ impl ForgetPlan {
         Ok(plan)
     }
 
+    /// Chooses the project `wanted`, with its threads and captures that have no usage to go by.
+    fn choose_project(&mut self, state: &mut State, wanted: &str) -> Result<()> {
+        self.projects = Projects::of(state, &[]);
+        self.choice = self.projects.choose(wanted);
+        if self.choice.is_folder_above {
+            return Err(Problem::NothingToForget.into());
+        }
+        self.choice.check_unambiguous().map_err(Problem::AmbiguousProject)?;
+        let folders = self.projects.chosen_folders(&self.choice);
+        let paths = state.sources().map(|source| &source.origin.path);
+        let in_project = paths.filter(|path| folders.iter().any(|it| names_folder(path, it)));
+        self.idle_paths = in_project.cloned().collect();
+        let records: Vec<_> = state.records().collect();
+        for (origin, record) in &records {
+            let is_chosen = self.projects.is_thread_chosen(&self.choice, record.thread());
+            if is_chosen == Some(true) {
+                self.losing.insert(record.thread().to_owned());
+            }
+            if is_chosen.is_some() || record.stated_tokens() > 0 {
+                self.idle_paths.remove(&origin.path);
+            }
+        }
+        Ok(())
+    }
+
     fn takes(&self, what: &Forget, entry: &Entry<'_>) -> bool {
-        what.takes(entry) || entry.time.is_none() && self.old_paths.contains(entry.path)
+        let is_named = match what {
+            Forget::Project(_) => {
+                let is_chosen = self.projects.is_chosen(&self.choice, entry);
+                is_chosen.unwrap_or_else(|| self.idle_paths.contains(entry.path))
+            }
+            Forget::Label(label) => entry.label(label.key()) == Some(label.value()),
+            Forget::Before(limit) => entry.time.is_some_and(|time| time < *limit),
+        };
+        is_named || entry.time.is_none() && self.old_paths.contains(entry.path)
+    }
+
+    /// Whether `entry` is removed.
+    fn removes(&self, what: &Forget, entry: &Entry<'_>) -> bool {
+        self.takes(what, entry) || self.is_gone(entry.thread.unwrap_or_default())
+    }
+
+    /// The facts that replace those of the rewritten threads, by the name of their capture. Threads
+    /// join the rewritten ones until each thread that stays has the total that it had.
+    fn kept_facts(
+        &mut self,
+        database: &Connection,
+        state: &mut State,
+        rows: &[(String, CaptureRow)],
+        what: &Forget,
+    ) -> Result<BTreeMap<String, State>> {
+        let expected = totals_by_thread(state, |entry| !self.removes(what, entry))?;
+        loop {
+            let kept = state.restated(|entry| {
+                !self.removes(what, entry)
+                    && self.restated.contains(entry.thread.unwrap_or_default())
+            })?;
+            let mut trial = State::new();
+            for (path, row) in rows {
+                let origin =
+                    Arc::new(Origin { path: path.clone(), ..Origin::clone(row.about.origin()) });
+                let stored = row.records(database)?;
+                let stored = stored.iter().map(RecordRow::decode).collect::<Result<Vec<_>>>()?;
+                let untouched =
+                    stored.into_iter().filter(|it| !self.restated.contains(it.thread()));
+                let rewritten = kept.get(path).into_iter().flat_map(State::records);
+                for record in untouched.chain(rewritten.map(|(_, record)| record)) {
+                    trial.restore(&origin, record);
+                }
+            }
+            let found = totals_by_thread(&mut trial, |_| true)?;
+            let threads = expected.keys().chain(found.keys());
+            let moved: Vec<_> = threads.filter(|it| expected.get(*it) != found.get(*it)).collect();
+            let Some(&first) = moved.first() else { return Ok(kept) };
+            if moved.iter().all(|thread| self.restated.contains(*thread)) {
+                // Usage that only moves among the rewritten threads leaves the whole as it was.
+                let is_whole = expected.values().sum::<u64>() == found.values().sum::<u64>();
+                return if is_whole {
+                    Ok(kept)
+                } else {
+                    Err(Problem::Inseparable(name(first)).into())
+                };
+            }
+            self.restated.extend(moved.into_iter().cloned());
+        }
     }
 
     fn is_gone(&self, thread: &str) -> bool {
@@ -161,30 +238,53 @@ impl ForgetPlan {
     }
 }
 
+/// Whether `path` lies in `folder`, or has a part that spells the folder with other punctuation.
+/// Claude Code keeps the transcripts of `/home/ann/shop` in `-home-ann-shop`.
+fn names_folder(path: &str, folder: &str) -> bool {
+    let dashed = folder.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+    let path = Path::new(path);
+    path.starts_with(folder) || path.iter().any(|part| part == &*dashed)
+}
+
+/// The counted tokens of each thread that has some, among the entries that `counts` accepts.
+fn totals_by_thread(
+    state: &mut State,
+    counts: impl Fn(&Entry<'_>) -> bool,
+) -> Result<BTreeMap<String, u64>> {
+    let mut totals = BTreeMap::new();
+    state.entries(|entry| {
+        if let Some(tokens) = counted_tokens(entry).filter(|&tokens| tokens > 0 && counts(entry)) {
+            *totals.entry(entry.thread.unwrap_or_default().to_owned()).or_default() += tokens;
+        }
+    })?;
+    Ok(totals)
+}
+
+fn counted_tokens(entry: &Entry<'_>) -> Option<u64> {
+    let EntryKind::Usage(Observation { counted, .. }) = entry.kind else { return None };
+    Some(counted?.total())
+}
+
 /// Removes `what` within a transaction. Returns the figures, and the runs that were deleted.
 fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRecord>)> {
     let (mut state, rows) = captures::load_with_names(database, &[])?;
     let old = rows.iter().filter(|(_, row)| what.is_after(row.about.imported_at));
-    let plan = ForgetPlan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
+    let mut plan = ForgetPlan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
     let threads = plan.losing.iter().filter(|thread| !thread.is_empty()).count() as u64;
     let mut result = Forgotten { schema_version: 1, threads, ..Forgotten::default() };
-    let before = state.tally()?.tokens().total_tokens.unwrap_or(0);
-    let mut kept = state.restated(|entry| {
-        let thread = entry.thread.unwrap_or_default();
-        let goes = plan.takes(what, entry) || plan.is_gone(thread);
-        if let (true, EntryKind::Usage(Observation { counted: Some(usage), .. })) =
-            (goes, entry.kind)
-        {
-            *result.projects.entry(entry.project.unwrap_or_default().into()).or_default() +=
-                usage.total();
-            result.tokens += usage.total();
+    state.entries(|entry| {
+        if let Some(tokens) = counted_tokens(entry).filter(|_| plan.removes(what, entry)) {
+            *result.projects.entry(entry.project.unwrap_or_default().into()).or_default() += tokens;
+            result.tokens += tokens;
         }
-        !goes && plan.restated.contains(thread)
     })?;
+    result.remaining_tokens = state.tally()?.tokens().total_tokens.unwrap_or(0) - result.tokens;
+    let mut kept = plan.kept_facts(database, &mut state, &rows, what)?;
     let mut is_changed = !plan.losing.is_empty();
     for (name, row) in rows {
-        let is_chosen =
-            plan.old_paths.contains(&name) || what.is_label_of(&row.about.origin().binding);
+        let is_chosen = plan.old_paths.contains(&name)
+            || plan.idle_paths.contains(&name)
+            || what.is_label_of(&row.about.origin().binding);
         is_changed |= is_chosen;
         result.captures +=
             u64::from(rewrite(database, row, kept.remove(&name), is_chosen, &plan, what)?);
@@ -204,16 +304,16 @@ fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRec
     if !is_changed && result.runs == 0 {
         return Err(Problem::NothingToForget.into());
     }
-    result.remaining_tokens =
-        captures::load(database, &[])?.tally()?.tokens().total_tokens.unwrap_or(0);
-    if result.remaining_tokens + result.tokens != before {
-        return Err(Problem::Inseparable.into());
+    let remaining = captures::load(database, &[])?.tally()?.tokens().total_tokens.unwrap_or(0);
+    if remaining != result.remaining_tokens {
+        let first = plan.restated.iter().min().map(|thread| name(thread));
+        return Err(Problem::Inseparable(first.unwrap_or_default()).into());
     }
     Ok((result, gone))
 }
 
 /// Replaces the capture's rewritten threads with the facts in `kept`. `is_chosen` says that the
-/// capture as a whole has the label or is too old. Returns whether the capture was deleted because
+/// capture as a whole has the label, is too old or is an idle one of the project. Returns whether the capture was deleted because
 /// nothing of it is left.
 fn rewrite(
     database: &Connection,

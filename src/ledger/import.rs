@@ -50,7 +50,9 @@ impl Ledger {
     ) -> Result<Receipt, Error> {
         let mut receipt = Receipt::new();
         receipt.relabels = true;
-        self.import_into(receipt, inputs, reader)
+        // A checkpoint holds the binding under which its capture was read, so none is used or kept.
+        let reader = reader.clone().with_cache(None);
+        self.without_traces(|ledger| ledger.import_into(receipt, inputs, &reader))
     }
 
     fn import_into(

@@ -7,6 +7,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Meter};
 
 use super::counters::{Counters, KINDS, Labels};
+use crate::report::text::plain;
 use crate::{Error, State};
 
 /// The name and description of each kind of count. The total has a name of truetally's own, because
@@ -104,7 +105,8 @@ fn attributes(labels: &Labels) -> Vec<KeyValue> {
         ("gen_ai.provider.name", provider.as_deref().map(conventional_provider)),
         ("gen_ai.request.model", model.as_deref()),
     ];
-    let known = named.into_iter().filter_map(|(key, value)| Some((key, value?.to_owned())));
+    // A capture chooses these names, and Prometheus's format has no escape for a control character.
+    let known = named.into_iter().filter_map(|(key, value)| Some((key, plain(value?))));
     attributes.extend(known.map(|(key, value)| KeyValue::new(key, value)));
     attributes
 }

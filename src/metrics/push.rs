@@ -10,11 +10,20 @@ use opentelemetry::KeyValue;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp as otlp;
 use opentelemetry_otlp::{MetricExporter, WithExportConfig, WithHttpConfig};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResponse;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
+use prost::Message;
 use ureq::http::Uri;
 
 use super::Error;
+use crate::report::text::{count, name};
+
+/// The one protocol of OTLP that is spoken.
+const PROTOCOL: &str = "http/protobuf";
+
+/// The most bytes of a collector's answer that are read. A real answer has one count and one message.
+const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
 /// Where to push. The default is what the `OTEL_*` variables say, or else `http://localhost:4318`.
 ///
@@ -36,6 +45,7 @@ impl FromStr for Collector {
 
 impl Collector {
     pub(super) fn exporter(&self, faults: &PushHealth) -> Result<MetricExporter, Error> {
+        self.check_variables()?;
         let millis = [otlp::OTEL_EXPORTER_OTLP_METRICS_TIMEOUT, otlp::OTEL_EXPORTER_OTLP_TIMEOUT]
             .into_iter()
             .find_map(|name| variable(name)?.parse().ok());
@@ -44,13 +54,49 @@ impl Collector {
         let agent = ureq::Agent::config_builder()
             .timeout_global(Some(timeout))
             .http_status_as_error(false)
-            // Redirects are not followed, because the headers may hold a key that is for this
-            // collector alone.
+            // No proxy is used and no redirect is followed, because the headers may hold a key that
+            // is for this collector alone, and they travel in the clear.
+            .proxy(None)
             .max_redirects(0);
         let client = Client { agent: agent.build().into(), faults: faults.clone() };
         let builder = MetricExporter::builder().with_http().with_http_client(client);
         let builder = builder.with_endpoint(self.0.as_deref().unwrap_or_default());
         builder.build().map_err(|error| Error::Export(error.to_string()))
+    }
+
+    /// Refuses a protocol or an endpoint that the variables ask for and that cannot be spoken.
+    fn check_variables(&self) -> Result<(), Error> {
+        let setting = |suffix: &str| {
+            let names =
+                ["METRICS_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{suffix}"));
+            names.into_iter().find_map(|name| Some((variable(&name)?, name)))
+        };
+        if let Some((protocol, key)) = setting("PROTOCOL")
+            && protocol.trim() != PROTOCOL
+        {
+            let protocol = name(&protocol);
+            return Err(Error::Export(format!(
+                "{key} is {protocol}, and only {PROTOCOL} is spoken"
+            )));
+        }
+        match setting("ENDPOINT").filter(|_| self.0.is_none()) {
+            Some((url, key)) if let Err(error) = url.parse::<Self>() => {
+                Err(Error::Export(format!("{key}: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a collector that answered with success did not take after all, going by the answer's `body`.
+fn partial_success(body: &[u8]) -> Option<String> {
+    let part = ExportMetricsServiceResponse::decode(body).ok()?.partial_success?;
+    let rejected = count(part.rejected_data_points.unsigned_abs(), "data point");
+    match (part.rejected_data_points, name(&part.error_message).as_str()) {
+        (0, "") => None,
+        (0, message) => Some(format!("the collector warned: {message}")),
+        (_, "") => Some(format!("the collector rejected {rejected}")),
+        (_, message) => Some(format!("the collector rejected {rejected}: {message}")),
     }
 }
 
@@ -124,11 +170,13 @@ impl HttpClient for Client {
             return Ok(Response::default());
         }
         let (head, body) = request.into_parts();
-        let answer = self.agent.run(Request::from_parts(head, &body[..]));
-        self.faults.note(match &answer {
-            Ok(answer) if answer.status().is_success() => None,
+        let mut answer = self.agent.run(Request::from_parts(head, &body[..]));
+        self.faults.note(match &mut answer {
+            Ok(answer) if answer.status().is_success() => {
+                let body = answer.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+                body.ok().and_then(|body| partial_success(&body))
+            }
             Ok(answer) => Some(format!("the collector answered {}", answer.status())),
-            Err(ureq::Error::TlsRequired) => Some("HTTPS needs a local collector".to_owned()),
             Err(error) => Some(error.to_string()),
         });
         Ok(answer?.map(|_| Bytes::new()))

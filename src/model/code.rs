@@ -105,6 +105,9 @@ codes! {
     UnreadableInput = "unreadable-input",
         "An input could not be read.",
         "Check the path and its permissions.";
+    UndatedCapture = "undated-capture",
+        "A capture has no times, and only its file's date puts it before the window.",
+        "Add the agent's own logs, which date it, or leave the file out.";
 }
 
 impl Code {

@@ -51,6 +51,9 @@ pub(crate) struct About {
     /// The thread that this one works for, as a sub-agent or a reviewer.
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
+    /// A folder in which the thread ran, and the git remote that the folder had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) checkout: Option<Box<(Id, Id)>>,
     /// The thread whose history this one may have copied. The id is empty if the copies do not say
     /// where they came from.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +81,7 @@ impl About {
         self.version = self.version.into_iter().chain(other.version).min();
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
+        self.checkout = self.checkout.take().max(other.checkout);
         self.ancestor = self.ancestor.take().max(other.ancestor);
         for (capture, lines) in other.lines_read {
             let known = self.lines_read.entry(capture).or_default();
@@ -398,6 +402,9 @@ pub(crate) enum Until {
     Compactions(u32),
     /// A stream that reads the counter of the gap's thread.
     Streamed,
+    /// A reading of the gap's own capture with more than this many events. The gap was raised before
+    /// the capture had named a thread, so only its path can identify it.
+    Events(u64),
 }
 
 /// Something that counts for nothing, kept only for an audit.

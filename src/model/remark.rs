@@ -32,11 +32,6 @@ pub(crate) enum Remark {
     /// The price of a session with its sub-agents, when they had used this many tokens.
     SessionCost(u64, f64),
     RateLimit(RateLimit),
-    /// A thread whose project is this git remote ran in this folder.
-    Checkout {
-        folder: Id,
-        remote: Id,
-    },
 }
 
 /// How much of a plan's allowance for some stretch of time is used up.

@@ -60,7 +60,7 @@ fn locations_of(files: &Files) -> Vec<RecordLocation> {
     let chosen_by = chosen_folder.filter(|_| !files.is_variable_shared);
     let mut locations = Vec::new();
     for folder in &folders {
-        let paths = files.entries.iter().flat_map(|entry| matching(folder.join(entry)));
+        let paths = files.entries.iter().flat_map(|entry| expand(folder, entry));
         for path in paths {
             if locations.iter().all(|location: &RecordLocation| location.path != path) {
                 locations.push(RecordLocation { path, chosen_by: chosen_by.clone() });
@@ -74,7 +74,23 @@ fn locations_of(files: &Files) -> Vec<RecordLocation> {
             locations.push(RecordLocation { chosen_by: Some((name, path.clone())), path });
         }
     }
+    if let Some(folder) = dirs::config_dir() {
+        let paths = files.config_entries.iter().flat_map(|entry| expand(&folder, entry));
+        locations.extend(paths.map(|path| RecordLocation { path, chosen_by: None }));
+    }
     locations
+}
+
+/// The paths under `folder` that match `entry`, which may have a `*` in each of its parts. A pattern
+/// whose folder may not be listed is returned as far as it got, so that it is reported.
+fn expand(folder: &Path, entry: &str) -> Vec<PathBuf> {
+    entry.split('/').fold(vec![folder.to_owned()], |paths, part| {
+        let descend = |path: PathBuf| {
+            let is_unlisted = path != folder && pattern(&path).is_some() && !path.exists();
+            if is_unlisted { vec![path] } else { matching(path.join(part)) }
+        };
+        paths.into_iter().flat_map(descend).collect()
+    })
 }
 
 /// If the last name in `path` has a `*`, returns the text before and after the `*`, and the folder.

@@ -1,11 +1,13 @@
 //! What the name of a file says about it.
 
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
+
+use serde::de::IgnoredAny;
 
 use super::driver::feed;
 use super::own_files::OwnFile;
-use super::{open, store};
+use super::{encoding, local, open, store};
 use crate::runtimes::{Format, Runtime};
 use crate::{Capture, Options, Origin};
 
@@ -42,8 +44,8 @@ pub(crate) fn is_worth_opening(path: &Path) -> bool {
             && OwnFile::at(path) == Some(OwnFile::State)
 }
 
-/// Whether a `.json` file starts like a capture. Most `.json` files are something else, so those
-/// that fail this test are not even listed as skipped.
+/// Whether a `.json` file starts like a capture, or was cut before it could show that. Most `.json`
+/// files are something else, so those that fail this test are not even listed as skipped.
 pub(crate) fn is_document(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let plain =
@@ -51,8 +53,33 @@ pub(crate) fn is_document(path: &Path) -> bool {
     if !(plain.ends_with(".json") && path.is_file()) {
         return false;
     }
-    let Ok(text) = open::file(path).and_then(open::Opened::into_text) else { return true };
-    let mut text = text.take(MAX_SNIFFED_BYTES);
+    // In an agent's own folders every capture has a name of its own, and other files may be cut.
+    let is_agents_file = || local::local_paths().iter().any(|folder| path.starts_with(folder));
+    match sniff_format(path) {
+        Ok(None) => is_cut_json(path).unwrap_or(true) && !is_agents_file(),
+        Ok(Some(_)) | Err(_) => true,
+    }
+}
+
+/// Whether the file ends before its first JSON value does. Lines of stderr may come before the value.
+fn is_cut_json(path: &Path) -> io::Result<bool> {
+    let text = encoding::text(open::file(path)?.into_text()?);
+    let mut text = BufReader::new(text.take(MAX_SNIFFED_BYTES));
+    let is_empty = text.fill_buf()?.is_empty();
+    for _ in 0..MAX_SNIFFED_LINES {
+        if matches!(text.fill_buf()?.first(), Some(b'{' | b'[')) {
+            let parsed = serde_json::from_reader::<_, IgnoredAny>(&mut text);
+            let has_ended = text.get_ref().limit() > 0;
+            return Ok(has_ended && parsed.is_err_and(|error| error.is_eof() || error.is_io()));
+        }
+        text.skip_until(b'\n')?;
+    }
+    Ok(is_empty)
+}
+
+/// The format that the first events of a text file show.
+pub(super) fn sniff_format(path: &Path) -> io::Result<Option<Format>> {
+    let mut text = open::file(path)?.into_text()?.take(MAX_SNIFFED_BYTES);
     let mut capture = Capture::new(Origin::default(), &Options::default());
     while capture.format().is_none() && capture.source().noise < MAX_SNIFFED_LINES {
         let mut chunk = (&mut text).take(SNIFFED_CHUNK_BYTES);
@@ -62,7 +89,7 @@ pub(crate) fn is_document(path: &Path) -> bool {
             break;
         }
     }
-    capture.format().is_some()
+    Ok(capture.format())
 }
 
 fn has_suffixes(path: &Path, compression: &[&str]) -> bool {
@@ -88,6 +115,13 @@ pub(crate) fn is_record_folder(path: &Path) -> bool {
 /// The thread in a name such as `rollout-2026-09-01T10-00-00-THREAD.jsonl`.
 pub(crate) fn thread_in_name(path: &Path) -> Option<&str> {
     Runtime::agents().find_map(|runtime| (runtime.files.thread_by_name)(path))
+}
+
+/// The names of the nearest folders above a file, among which a sub-agent's file has that of its
+/// session. The deepest is `SESSION/subagents/workflows/RUN`.
+pub(crate) fn folders_above(path: &Path) -> impl Iterator<Item = String> {
+    const MAX_DEPTH: usize = 6;
+    path.iter().rev().skip(1).take(MAX_DEPTH).map(|name| name.to_string_lossy().into_owned())
 }
 
 /// Whether turns of this format have no ids, as in `codex exec`. Two equal turns can then be told

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::OutputKind;
+
 /// The most links in a row that are followed, which is also Linux's limit.
 const MAX_LINKS: usize = 40;
 
@@ -33,13 +35,16 @@ pub fn replace_file(
     Ok(temp_file.persist(target).map(drop)?)
 }
 
-/// Checks that [`replace_file`] could write `path`, before the work that is to be saved there.
+/// Checks that [`replace_file`] could write an output of this `kind` to `path`, before the work
+/// that is to be saved there.
 ///
 /// # Errors
 ///
-/// If `path` is a folder or is read-only, or if no file can be made beside it.
-pub fn check_writable(path: &Path) -> io::Result<()> {
-    temp_file(path).map(drop)
+/// If `path` is a folder, is read-only or is a file of another kind, or if no file can be made
+/// beside it.
+pub fn check_writable(path: &Path, kind: OutputKind) -> io::Result<()> {
+    temp_file(path)?;
+    kind.check_replaceable(path)
 }
 
 /// Creates the temporary file that is to replace `path`, and returns it with the real path of its

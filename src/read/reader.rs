@@ -90,7 +90,7 @@ impl Reader {
         if old.is_empty() {
             policy::require_capture(&mut state, &search.template, &search.first_path());
         } else {
-            since::read_needed(old, &self.options, &mut state, |inputs| self.read_all(inputs))?;
+            self.install(|| since::complete(old, window, &mut state, |it| self.read_all(it)))?;
         }
         Ok(state)
     }

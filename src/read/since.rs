@@ -3,8 +3,11 @@
 //! Such a file holds no usage of the window, but newer usage may depend on it. It may be the
 //! sub-agent that a gap waits for, the rollout that dates a stream, or the reading from which a
 //! counter went on. Those few files are read after all, as history.
+//!
+//! A stream with no times that only its modification time puts before the window is a gap, since a
+//! program may have set that time.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
@@ -18,8 +21,12 @@ use super::find::{Input, Location};
 use super::identity::Stamp;
 use super::open::{self, Opened};
 use super::{names, store};
+use crate::model::Id;
+use crate::report::Projects;
 use crate::runtimes::{Reports, SourceRole};
-use crate::{Capture, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time};
+use crate::{
+    Capture, Code, Entry, EntryKind, Error, Format, Options, Origin, Runtime, State, Time,
+};
 
 /// How much earlier than its write a file may be dated. The coarsest file system, FAT, keeps times
 /// to two seconds.
@@ -43,11 +50,10 @@ enum Age {
     Recent,
     /// The file's change time or its own events show that it is older than the window.
     Old,
-    /// The file's events have no times, but its thread began before the window and before its
-    /// modification time.
-    LikelyOld,
     /// Only the modification time says that the file is old, and a program may have set that time.
     SaidToBeOld,
+    /// The same, but the file's thread began before that time, so the time may well be true.
+    LikelyOld,
 }
 
 /// The start of the window, with the means to read a file whose times do not settle its age.
@@ -113,8 +119,18 @@ fn age(input: &Input, limit: SystemTime, window: Window<'_>) -> Age {
     }
     // The file was put here or touched within the window, as a restored backup is. Its modification
     // time may be anything, so its events decide.
-    let whole = || latest_time((window.read_unfiltered)(input)?);
-    match latest_time_at_end(path, window.options).or_else(whole) {
+    let mut latest = latest_time_at_end(path, window.options);
+    if latest.is_none()
+        && let Some(mut whole) = (window.read_unfiltered)(input)
+    {
+        let mut is_idle = true;
+        // A file with no usage, turn or gap, such as an empty transcript, adds nothing to any window.
+        if whole.entries(|_| is_idle = false).is_ok() && is_idle {
+            return Age::Old;
+        }
+        latest = latest_time(whole);
+    }
+    match latest {
         Some(time) if Some(time) >= window.since => Age::Recent,
         Some(_) => Age::Old,
         None => age_by_thread(path, stamps[0].modified, window),
@@ -122,15 +138,17 @@ fn age(input: &Input, limit: SystemTime, window: Window<'_>) -> Age {
 }
 
 /// Dates a file by the id of its thread, which for Codex is a UUID with a time. A stream is never
-/// older than its thread, but a resumed one may be much newer.
+/// older than its thread, but a resumed one may be much newer. A modification time that cannot be
+/// true says nothing, so such a file is read like any other whose usage has no known time.
 fn age_by_thread(path: &Path, modified: SystemTime, window: Window<'_>) -> Age {
     let threads = FileHead::of(path, window.options).map(|head| head.threads).unwrap_or_default();
     let began = threads.iter().filter_map(|thread| Time::in_uuid(thread)).max();
-    let is_before_file = |began| system_time(began).is_some_and(|began| began <= modified);
+    let is_after_file = |began| system_time(began).is_some_and(|began| began > modified);
     match began {
-        Some(_) if began >= window.since => Age::Recent,
-        Some(began) if is_before_file(began) => Age::LikelyOld,
-        _ => Age::SaidToBeOld,
+        _ if !is_possible(modified) => Age::Recent,
+        Some(time) if began >= window.since || is_after_file(time) => Age::Recent,
+        Some(_) => Age::LikelyOld,
+        None => Age::SaidToBeOld,
     }
 }
 
@@ -157,18 +175,85 @@ fn latest_time(mut state: State) -> Option<Time> {
     latest
 }
 
-/// Merges into `state` those of the `old` files on which its entries depend.
-pub fn read_needed(
+/// Merges into `state` what it needs of the `old` files: those on which its entries depend, a gap
+/// for each whose age is in doubt, and the projects of the others.
+pub fn complete(
     mut old: Vec<OldFile>,
+    window: Window<'_>,
+    state: &mut State,
+    read_all: impl Fn(Vec<Input>) -> Result<State, Error>,
+) -> Result<(), Error> {
+    let undated = undated(&old, window.options, state);
+    read_needed(&mut old, window.options, state, read_all)?;
+    for origin in undated {
+        let error = Error::new(Code::UndatedCapture, &origin.path, None);
+        state.merge(State::set_aside(origin, &error));
+    }
+    if window.options.projects && Projects::may_be_renamed(state) {
+        let inputs: Vec<_> = old.into_iter().map(|old| old.input).collect();
+        let projects = inputs.par_iter().flat_map_iter(|input| projects_of(input, window));
+        state.unread_projects.par_extend(projects);
+    }
+    Ok(())
+}
+
+/// The captures that only their modification times put before the window. A stream is not among
+/// them if its thread's own record settles the matter, by being old or by counting in its place.
+fn undated(old: &[OldFile], options: &Options, state: &State) -> Vec<Origin> {
+    let old_records = LazyCell::new(|| {
+        let heads = old.iter().filter(|old| old.age == Age::Old).filter_map(|it| it.head(options));
+        let records = heads.filter(|head| head.format.spec().role == SourceRole::Record);
+        records.flat_map(|head| &head.threads).collect::<HashSet<_>>()
+    });
+    let is_settled = |head: &FileHead| {
+        let runtime = head.format.runtime();
+        let is_replaced =
+            |thread| runtime.rules().record_replaces_streams && state.has_record(runtime, thread);
+        let mut threads = head.threads.iter();
+        !head.threads.is_empty() && threads.all(|it| is_replaced(it) || old_records.contains(it))
+    };
+    let is_undated = |old: &&OldFile| match old.head(options) {
+        Some(head) => !is_settled(head),
+        None => names::is_document(old.input.origin.path.as_ref()),
+    };
+    let in_doubt = old.iter().filter(|old| old.age != Age::Old);
+    in_doubt.filter(is_undated).map(|old| old.input.origin.clone()).collect()
+}
+
+/// The projects that an unread file names at its start, each with the folder of its checkout.
+fn projects_of(input: &Input, window: Window<'_>) -> Vec<(Id, Option<Id>)> {
+    /// A file is read in steps of this size, until it has named its project.
+    const STEP_BYTES: u64 = 8 * 1024;
+    let read = || {
+        let Location::File(path) = &input.location else { return None };
+        let mut text = match open::file(path).ok()? {
+            Opened::Store(_) => return (window.read_unfiltered)(input),
+            opened => opened.into_text().ok()?.take(window.options.max_event_bytes as u64),
+        };
+        let mut capture = Capture::new(Origin::default(), window.options);
+        loop {
+            let mut step = (&mut text).take(STEP_BYTES);
+            feed::from_reader(&mut capture, &mut step, |_| {}).ok()?;
+            let facts = capture.take();
+            if step.limit() > 0 || facts.projects().next().is_some() {
+                return Some(facts);
+            }
+        }
+    };
+    let Some(facts) = read() else { return Vec::new() };
+    let checkouts =
+        facts.checkouts().map(|(_, (folder, remote))| (remote.clone(), Some(folder.clone())));
+    facts.projects().map(|(_, project)| (project.into(), None)).chain(checkouts).collect()
+}
+
+/// Merges into `state` those of the `old` files on which its entries depend, and takes them out of
+/// the list.
+fn read_needed(
+    old: &mut Vec<OldFile>,
     options: &Options,
     state: &mut State,
     read_all: impl Fn(Vec<Input>) -> Result<State, Error>,
 ) -> Result<(), Error> {
-    let is_capture = |old: &OldFile| {
-        old.head(options).is_some() || names::is_document(old.input.origin.path.as_ref())
-    };
-    let is_in_doubt = |old: &OldFile| old.age != Age::Old && is_capture(old);
-    state.trusts_file_times = old.iter().any(is_in_doubt);
     loop {
         let mut missing = MissingHistory::default();
         state.entries(|entry| missing.add(entry))?;
@@ -206,6 +291,11 @@ struct MissingHistory {
     families: HashSet<String>,
     /// The runtimes of the threads in `records`. A store of such a runtime may hold any of them.
     runtimes: HashSet<Runtime>,
+    /// The runtimes of the threads in `families`.
+    totalled: HashSet<Runtime>,
+    /// The runtimes that have a remainder with no time. Claude Code 2.0 keeps the sub-agents that such
+    /// a total covers beside their session, and files some under another session's id.
+    totalled_without_time: HashSet<Runtime>,
 }
 
 impl MissingHistory {
@@ -224,6 +314,10 @@ impl MissingHistory {
         }
         if entry.is_remainder() {
             note(&mut self.families, entry.thread.unwrap_or_default());
+            if entry.runtime.rules().totals_cover_children {
+                self.totalled.insert(entry.runtime);
+                self.totalled_without_time.extend(entry.time.is_none().then_some(entry.runtime));
+            }
         }
         if let EntryKind::Usage(seen) = entry.kind
             && (seen.may_include_earlier_usage
@@ -241,8 +335,11 @@ impl MissingHistory {
                 self.runtimes.contains(&head.format.runtime())
             }
             SourceRole::Record => {
+                let runtime = head.format.runtime();
                 head.names_any(&self.records)
-                    || head.folders.iter().any(|name| self.families.contains(name))
+                    || head.parents.iter().any(|name| self.families.contains(name))
+                    || self.totalled_without_time.contains(&runtime)
+                    || self.totalled.contains(&runtime) && !head.is_in_place
             }
             SourceRole::Feed => spec.reports == Reports::Requests && head.names_any(&self.records),
             SourceRole::Stream | SourceRole::Export => false,
@@ -267,30 +364,38 @@ impl MissingHistory {
 struct FileHead {
     format: Format,
     threads: Vec<String>,
-    /// The names of the two nearest folders above the file. Claude Code keeps a sub-agent's file
-    /// under a folder that is named after its parent.
-    folders: Vec<String>,
+    /// The sessions for which the file's thread may work: the one that it names, and the names of the
+    /// folders above it. A runtime keeps a sub-agent's file under a folder named after its session.
+    parents: Vec<String>,
+    /// The file lies where its runtime put it. A copy elsewhere may be any session's sub-agent.
+    is_in_place: bool,
 }
 
 impl FileHead {
     fn of(path: &Path, options: &Options) -> Option<Self> {
-        let above = path.iter().rev().skip(1).take(2);
-        let folders = above.map(|name| name.to_string_lossy().into_owned()).collect();
-        if let Some((format, thread)) = Format::by_name(path).zip(names::thread_in_name(path)) {
-            return Some(Self { format, threads: vec![thread.to_owned()], folders });
+        let mut parents: Vec<_> = names::folders_above(path).collect();
+        let named = Format::by_name(path);
+        let is_in_place = named.is_some();
+        if let Some((format, thread)) = named.zip(names::thread_in_name(path)) {
+            return Some(Self { format, threads: vec![thread.to_owned()], parents, is_in_place });
         }
         let text = match open::file(path).ok()? {
             Opened::Store(_) => {
-                return Some(Self { format: store::format(path), threads: Vec::new(), folders });
+                let format = store::format(path);
+                return Some(Self { format, threads: Vec::new(), parents, is_in_place });
             }
             opened => opened.into_text().ok()?,
         };
         let mut capture = Capture::new(Origin::default(), options);
         // After an error, the lines before it still show the format and the thread.
         let _ = feed::from_reader(&mut capture, text.take(HEAD_BYTES), |_| {});
+        // A document may end without a newline. A line that the limit has cut names nothing.
+        let _ = capture.feed(b"\n");
         let mut threads = Vec::from_iter(capture.running().map(str::to_owned));
-        threads.extend(capture.take().records().map(|(_, record)| record.thread().to_owned()));
-        Some(Self { format: capture.format()?, threads, folders })
+        let facts = capture.take();
+        threads.extend(facts.thread_keys().iter().map(|key| key.id.to_string()));
+        parents.extend(facts.parents().map(|(_, parent)| parent.to_owned()));
+        Some(Self { format: capture.format()?, threads, parents, is_in_place })
     }
 
     fn names_any(&self, threads: &HashSet<String>) -> bool {

@@ -1,12 +1,12 @@
 //! The state that captures are merged into, and all that other layers may ask of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::entries::{Entry, Filter, Listing};
-use super::facts::{FactStore, KeptRemarks, Record, Source, Sources};
+use super::facts::{FactStore, KeptRemarks, Placed, Record, Source, Sources};
 use super::sums::{Issue, RunningSums, Tally};
-use crate::model::{Code, Error, Fact, Note, Origin};
+use crate::model::{Code, Error, Fact, Gap, Id, Note, Origin, Until};
 use crate::runtimes::{Place, Runtime, ThreadKey};
 
 /// Everything known from any number of captures.
@@ -19,8 +19,9 @@ pub struct State {
     sums: RunningSums,
     sources: Sources,
     pub(crate) remarks: KeptRemarks,
-    /// Whether a capture was left unread for its modification time, which someone may have set.
-    pub(crate) trusts_file_times: bool,
+    /// The projects of the captures that a time window left unread, each with the folder in which
+    /// it was checked out. With them, a project has the same name in every window.
+    pub(crate) unread_projects: BTreeSet<(Id, Option<Id>)>,
 }
 
 // Taking in facts.
@@ -34,7 +35,7 @@ impl State {
     pub fn merge(&mut self, other: Self) {
         self.sources.merge(other.sources);
         self.remarks.merge(other.remarks);
-        self.trusts_file_times |= other.trusts_file_times;
+        self.unread_projects.extend(other.unread_projects);
         self.sums.merge(&mut self.facts, other.facts, other.sums);
     }
 
@@ -143,14 +144,42 @@ impl State {
         threads.filter_map(|thread| Some((&*thread.key.id, thread.about.project.as_deref()?)))
     }
 
-    /// Replaces each thread's project. No total depends on a project, so the sums stay.
+    /// The id of each thread that ran in a git checkout, with the folder and its remote.
     #[cfg(feature = "report")]
-    pub(crate) fn change_projects(
-        &mut self,
-        change: impl Fn(crate::model::Id) -> Option<crate::model::Id>,
-    ) {
+    pub(crate) fn checkouts(&self) -> impl Iterator<Item = (&str, &(Id, Id))> {
+        let threads = self.facts.threads.iter();
+        threads.filter_map(|thread| Some((&*thread.key.id, thread.about.checkout.as_deref()?)))
+    }
+
+    /// The id of each thread that names the thread for which it works, with that parent.
+    #[cfg(feature = "read")]
+    pub(crate) fn parents(&self) -> impl Iterator<Item = (&str, &str)> {
+        let threads = self.facts.threads.iter();
+        threads.filter_map(|thread| Some((&*thread.key.id, thread.about.parent.as_deref()?)))
+    }
+
+    /// Whether the runtime's own record of this thread is captured.
+    #[cfg(feature = "read")]
+    pub(crate) fn has_record(&self, runtime: Runtime, thread: &str) -> bool {
+        let index = self.facts.threads.index_of(&ThreadKey { runtime, id: thread.into() });
+        index.is_some_and(|index| self.facts.threads[index].about.recorded)
+    }
+
+    /// The sessions that have a total which includes their sub-agents.
+    #[cfg(feature = "follow")]
+    pub(crate) fn sessions_with_family_totals(&self) -> impl Iterator<Item = &str> {
+        let sessions = self.facts.threads.iter().filter(|thread| {
+            thread.key.runtime.rules().totals_cover_children && !thread.totals.items().is_empty()
+        });
+        sessions.map(|thread| &*thread.key.id)
+    }
+
+    /// Replaces each thread's project, and drops the folder of its checkout. No total depends on a project, so the sums stay.
+    #[cfg(feature = "report")]
+    pub(crate) fn change_projects(&mut self, change: impl Fn(Id) -> Option<Id>) {
         for thread in self.facts.threads.iter_mut() {
             thread.about.project = thread.about.project.take().and_then(&change);
+            thread.about.checkout = None;
         }
     }
 
@@ -294,8 +323,28 @@ impl State {
         if let Some(conflict) = self.conflict() {
             return Err(conflict.clone());
         }
+        self.drop_outgrown_gaps();
         self.sums.bring_up_to_date(&mut self.facts, with_digests);
         if self.sums.total().overflows() { Err(self.overflow()) } else { Ok(()) }
+    }
+
+    /// Drops the gaps of a capture that was read before it had named a thread, once a longer reading
+    /// of it is here. Such gaps lie in the thread with no id.
+    fn drop_outgrown_gaps(&mut self) {
+        for &runtime in Runtime::ALL {
+            let threads = &mut self.facts.threads;
+            let Some(index) = threads.index_of(&ThreadKey { runtime, id: Id::default() }) else {
+                continue;
+            };
+            let is_outgrown = |gap: &Placed<Gap>| {
+                let events = || self.sources.events_of(&gap.place.scope.origin);
+                matches!(gap.fact.until, Until::Events(known) if events() > known)
+            };
+            if threads[index].gaps.items().iter().any(is_outgrown) {
+                threads.mark_stale(index);
+                threads[index].gaps.retain(|gap| !is_outgrown(gap));
+            }
+        }
     }
 
     /// The error that cites the entry with which the sum passes its limit.

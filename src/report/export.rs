@@ -212,7 +212,8 @@ impl<'a> Entry<'a> {
             Evidence::Gap(gap) => Source {
                 key: stated(gap.key),
                 copy: stated(gap.copy),
-                until: Some(&gap.until).filter(|until| **until != Until::Never),
+                until: Some(&gap.until)
+                    .filter(|until| !matches!(until, Until::Never | Until::Events(_))),
                 ..source
             },
         }

@@ -13,6 +13,8 @@ mod csv;
 mod explain;
 pub(crate) mod export;
 #[cfg(feature = "report")]
+mod export_file;
+#[cfg(feature = "report")]
 mod group;
 #[cfg(feature = "report")]
 mod grouping;
@@ -26,6 +28,8 @@ mod losses;
 mod only;
 #[cfg(feature = "report")]
 mod order;
+#[cfg(feature = "report")]
+mod outgoing;
 #[cfg(feature = "report")]
 mod overview;
 #[cfg(feature = "report")]
@@ -60,18 +64,22 @@ mod why;
 #[cfg(feature = "report")]
 mod window;
 
+#[cfg(feature = "read")]
+pub(crate) use self::projects::Projects;
 #[cfg(feature = "report")]
 pub use self::{
     answer::Report,
     explain::Explanation,
+    export_file::write_export,
     group::Group,
     key::{Key, KeyError, LabelKey},
     only::{Only, OnlyError},
     order::Sort,
+    outgoing::{Outgoing, SendError},
     overview::Overview,
     page::Page,
     prices::{Estimate, Prices, PricesError},
-    projects::{Alias, AliasError},
+    projects::{Alias, AliasError, AmbiguousProject},
     query::Query,
     recorded::RecordedCost,
     restate::Redaction,
@@ -81,6 +89,6 @@ pub use self::{
     window::{TimeWindow, When, WindowError, parse_zone},
 };
 #[cfg(feature = "ledger")]
-pub(crate) use self::{csv::inert, projects::is_project};
+pub(crate) use self::{csv::inert, projects::ProjectChoice};
 #[cfg(feature = "gate")]
 pub(crate) use self::{grouping::TaskAttempt, prices::context_size};

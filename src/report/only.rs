@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use super::Key;
-use super::projects::{Projects, ancestors, canonical, is_folder, short_name};
+use super::projects::{ProjectChoice, Projects};
 use crate::reconcile::LeftOut;
 use crate::{Entry, EntryKind, Error, Observation, Runtime, State};
 
@@ -56,14 +56,15 @@ impl Only {
         };
         match self.key {
             Key::Session | Key::Run | Key::Thread => is(name) || name.starts_with(&self.value),
-            Key::Project => {
-                let depth = if is_folder(name) { usize::MAX } else { 1 };
-                let wanted = canonical(&self.value);
-                ancestors(name).take(depth).any(|it| is(it) || is(short_name(it)) || it == wanted)
-            }
             _ => is(name),
         }
     }
+}
+
+/// The projects that each condition on the project stands for.
+pub(super) fn project_choices(conditions: &[Only], projects: &Projects) -> Vec<ProjectChoice> {
+    let on_project = conditions.iter().filter(|only| only.key == Key::Project);
+    on_project.map(|only| projects.choose(&only.value)).collect()
 }
 
 /// Whether `conditions` let any usage of `runtime` through.
@@ -78,6 +79,7 @@ fn is_selected(
     all: &[Only],
     default_model: Option<&str>,
     projects: &Projects,
+    choices: &[ProjectChoice],
     entry: &Entry<'_>,
 ) -> Option<bool> {
     let mut verdict = Some(true);
@@ -92,11 +94,11 @@ fn is_selected(
             Key::Thread => entry.thread,
             _ => entry.run,
         };
-        let stated = entry.project.filter(|_| key == Key::Project).map(canonical);
-        let names = || value.into_iter().chain(stated.as_deref());
+        let is_chosen = |choice| projects.is_chosen(choice, entry) == Some(true);
         match value {
             None => verdict = None,
-            Some(_) if conditions.any(|only| names().any(|name| only.matches(name))) => {}
+            Some(_) if key == Key::Project && choices.iter().any(is_chosen) => {}
+            Some(name) if key != Key::Project && conditions.any(|only| only.matches(name)) => {}
             Some(_) => return Some(false),
         }
     }
@@ -124,12 +126,13 @@ pub(super) fn apply(
         has_other: bool,
         others: BTreeSet<(Option<String>, Option<String>)>,
     }
+    let choices = project_choices(conditions, projects);
     let (mut threads, mut has_unstated) = (BTreeMap::<_, ThreadSelection>::new(), false);
     state.entries(|entry| {
         let id = entry.thread.unwrap_or_default().to_owned();
         let thread = threads.entry((entry.runtime, id)).or_default();
         let is_usage = matches!(entry.kind, EntryKind::Usage(Observation { counted: Some(_), .. }));
-        let verdict = is_selected(conditions, default_model, projects, entry);
+        let verdict = is_selected(conditions, default_model, projects, &choices, entry);
         has_unstated |= is_usage && verdict.is_none();
         match verdict {
             Some(true) => thread.has_selected = true,
@@ -147,6 +150,11 @@ pub(super) fn apply(
     if has_unstated {
         caveats
             .push("Usage that does not state what --only asks about is left out, and may match.");
+    }
+    if choices.iter().any(|choice| choice.has_namesake) {
+        caveats.push(
+            "A folder with the project's last name is left out, since no capture shows that it is a checkout. --alias joins them.",
+        );
     }
     let mut left_out = LeftOut::default();
     for ((runtime, id), thread) in threads.into_iter().filter(|(_, thread)| thread.has_other) {

@@ -95,7 +95,7 @@ impl Query {
         let Groups { rows: mut groups, mut total, recorded, has_untimed_usage } = groups;
         total.tally = state.tally()?.clone();
         let limits = summary.limits.len();
-        self.window.amend(&mut summary, state, has_untimed_usage);
+        self.window.amend(&mut summary, has_untimed_usage);
         summary.limits.extend(caveats);
 
         self.sort.apply(&keys, &mut groups);

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use serde::Serialize;
 
-use crate::{Filter, State, Summary, Time};
+use crate::{Filter, Summary, Time};
 
 /// Why there is no [`TimeWindow`].
 #[derive(Debug, thiserror::Error)]
@@ -179,7 +179,7 @@ impl TimeWindow {
     }
 
     /// Adds the window's caveats to `summary`, and gives an idle window a total of zero.
-    pub(super) fn amend(&self, summary: &mut Summary, state: &State, has_untimed_usage: bool) {
+    pub(super) fn amend(&self, summary: &mut Summary, has_untimed_usage: bool) {
         if !self.is_limited() {
             return;
         }
@@ -187,11 +187,6 @@ impl TimeWindow {
             summary
                 .limits
                 .push("Usage with no known time is included, and may lie outside the window.");
-        }
-        if state.trusts_file_times {
-            summary.limits.push(
-                "Streams with no times of their own were left out by a file time that may have been reset.",
-            );
         }
         // An idle window is a true zero, whether or not the files outside it were read.
         let tokens = &mut summary.usage.tokens;

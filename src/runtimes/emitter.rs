@@ -146,7 +146,8 @@ impl Emitter {
             && self.keep_projects
             && *remote != folder
         {
-            self.state(Statement::Remark(Remark::Checkout { folder, remote: remote.clone() }));
+            let checkout = Some(Box::new((folder, remote.clone())));
+            self.fact(Fact::About(About { checkout, ..About::default() }));
         }
     }
 

@@ -32,9 +32,12 @@ pub(crate) struct Files {
     pub(crate) is_variable_shared: bool,
     /// The folders to use without it, under the user's home.
     pub(crate) defaults: &'static [&'static str],
-    /// The files and folders to read within the folder. A `*` in the last part stands for any text,
-    /// in the name of a folder or a store.
+    /// The files and folders to read within the folder. A `*` in any part stands for any text, in
+    /// the name of a folder or a store.
     pub(crate) entries: &'static [&'static str],
+    /// More such entries, within the platform's folder of configuration. `variable` does not
+    /// replace them.
+    pub(crate) config_entries: &'static [&'static str],
     /// A variable that names one more file, and the entry to which a relative name is relative.
     pub(crate) file_variable: Option<(&'static str, &'static str)>,
     /// The format of a file that is named as only this runtime names its files. Such a file is a
@@ -51,6 +54,7 @@ impl Files {
         is_variable_shared: false,
         defaults: &[],
         entries: &[],
+        config_entries: &[],
         file_variable: None,
         format_by_name: |_| None,
         thread_by_name: |_| None,

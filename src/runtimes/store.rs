@@ -8,8 +8,8 @@
 pub(crate) struct Database {
     /// One for each generation of the store. After an upgrade, a database has several.
     pub(crate) schemas: &'static [Schema],
-    /// The tables that are known to hold no usage. They are never queried, for some hold
-    /// credentials. Any other table is asked whether it holds token counts.
+    /// The tables that are not searched for unknown usage, since some hold credentials and a schema
+    /// deals with the rest. Any other table is asked whether it holds token counts.
     pub(crate) other_tables: &'static [&'static str],
 }
 
@@ -18,8 +18,12 @@ pub(crate) struct Database {
 pub(crate) struct Schema {
     /// It applies if all of these exist.
     pub(crate) tables: &'static [&'static str],
-    /// The id of every session, in order.
-    pub(crate) sessions: &'static str,
+    /// The id of every session, in order. These are alternatives, as `(table, query)`, and the first
+    /// whose table exists is run.
+    pub(crate) sessions: &'static [(&'static str, &'static str)],
+    /// A table that only some releases have, with a query that gives a row if it holds usage which
+    /// no other query reads.
+    pub(crate) unread_usage: (&'static str, &'static str),
     /// The events of a session, from the time `?2` on. It is the least integer for a whole session.
     pub(crate) events: &'static [Events],
     /// The id and the session of the rows that mean new work, newest first.

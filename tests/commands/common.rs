@@ -17,6 +17,7 @@ pub fn truetally() -> Command {
         "CODEX_HOME",
         "XDG_DATA_HOME",
         "XDG_CACHE_HOME",
+        "XDG_CONFIG_HOME",
         "OPENCODE_DB",
         "CLAUDE_CONFIG_DIR",
         "GEMINI_CLI_HOME",
@@ -66,4 +67,32 @@ pub fn write_events(folder: &Path, name: &str, events: &[Value]) -> PathBuf {
     let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
     std::fs::write(folder.join(name), lines).unwrap();
     folder.join(name)
+}
+
+/// The line of a Claude Code reply of 110 tokens. `more` adds members, such as `cwd` or `agentId`.
+pub fn claude_reply(session: &str, id: &str, time: impl ToString, more: Value) -> String {
+    let usage = serde_json::json!({"input_tokens": 100, "output_tokens": 10});
+    let mut line = serde_json::json!({
+        "type": "assistant", "sessionId": session, "uuid": id, "isSidechain": false,
+        "timestamp": time.to_string(),
+        "message": {"id": id, "model": "m", "stop_reason": "end_turn", "usage": usage},
+    });
+    line.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    format!("{line}\n")
+}
+
+/// Copies every file under `from` to the same place under `to`.
+pub fn copy_folder(from: &Path, to: &Path) {
+    for file in files(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::write(copy, std::fs::read(file).unwrap()).unwrap();
+    }
+}
+
+/// Sets a file's modification time to `time`, which is in RFC 3339.
+pub fn touch(path: &Path, time: &str) {
+    let since_epoch = time.parse::<jiff::Timestamp>().unwrap().as_duration().unsigned_abs();
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH + since_epoch).unwrap();
 }

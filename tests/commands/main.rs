@@ -15,6 +15,8 @@ mod cases;
 #[cfg(unix)]
 mod docs;
 mod drift;
+#[cfg(unix)]
+mod early_and_late;
 #[cfg(feature = "embed")]
 mod embed;
 mod files;
@@ -42,6 +44,8 @@ mod report_window;
 mod run;
 #[cfg(unix)]
 mod run_strays;
+#[cfg(unix)]
+mod safety;
 mod scan;
 mod schema;
 #[cfg(unix)]

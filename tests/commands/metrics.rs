@@ -137,7 +137,7 @@ fn a_gap_is_a_gauge_until_it_closes() {
 fn invented_models_stay_text_and_share_one_series_past_the_bound() {
     let home = tempfile::tempdir().unwrap();
     let events = (0..300).flat_map(|nth| {
-        let info = json!({"id": format!("m{nth}"), "sessionID": "s", "role": "assistant", "modelID": format!("{nth}\"}} 1\nforged"), "providerID": "xai"});
+        let info = json!({"id": format!("m{nth}"), "sessionID": "s", "role": "assistant", "modelID": format!("{nth}\"}} 1\nforged\u{1b}\r"), "providerID": "xai"});
         let part = json!({"id": format!("p{nth}"), "sessionID": "s", "messageID": format!("m{nth}"), "type": "step-finish", "tokens": {"total": 7}});
         [
             json!({"type": "message.updated", "properties": {"info": info}}),
@@ -151,6 +151,7 @@ fn invented_models_stay_text_and_share_one_series_past_the_bound() {
         text.contains(r#"otel_metric_overflow="true"} 1400"#) && text.contains(r#""x_ai""#),
         "{text}"
     );
+    assert!(!text.contains('\u{1b}') && !text.contains("\r\""), "{text}");
     assert!(!text.contains("\nforged") && !text.contains("input_tokens"), "{text}");
 }
 
@@ -160,8 +161,8 @@ fn collector() -> (TcpListener, String) {
     (listener, url)
 }
 
-/// Takes one request, answers it with `status`, and returns it.
-fn receive(listener: &TcpListener, status: &str) -> String {
+/// Takes one request, answers it with `status` and `answer`, and returns it.
+fn receive(listener: &TcpListener, status: &str, answer: &str) -> String {
     let (mut stream, mut head) = (BufReader::new(listener.accept().unwrap().0), String::new());
     while !head.ends_with("\r\n\r\n") {
         assert!(stream.read_line(&mut head).unwrap() > 0);
@@ -169,7 +170,9 @@ fn receive(listener: &TcpListener, status: &str) -> String {
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
     let mut body = vec![0; length.parse().unwrap()];
     stream.read_exact(&mut body).unwrap();
-    write!(stream.get_mut(), "HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n").unwrap();
+    let length = answer.len();
+    write!(stream.get_mut(), "HTTP/1.1 {status}\r\ncontent-length: {length}\r\n\r\n{answer}")
+        .unwrap();
     head + &String::from_utf8_lossy(&body)
 }
 
@@ -177,20 +180,28 @@ const RUN: &str = "opencode/1.0.185/multi_step/run-1.jsonl";
 
 #[test]
 fn a_run_pushes_at_its_end_as_the_variables_say_and_tells_of_a_refusal() {
-    for (status, complaint) in
-        [("200 OK", None), ("401 Unauthorized", Some("the collector answered 401 Unauthorized"))]
-    {
+    // The protobuf of a `partial_success` with 3 rejected data points and the message `full`.
+    let partial = "\x0a\x08\x08\x03\x12\x04full";
+    for (status, answer, complaint) in [
+        ("200 OK", "", None),
+        ("200 OK", partial, Some("the collector rejected 3 data points: full")),
+        ("401 Unauthorized", "", Some("the collector answered 401 Unauthorized")),
+    ] {
         let (home, (listener, url)) = (tempfile::tempdir().unwrap(), collector());
-        let received = thread::spawn(move || receive(&listener, status));
+        let received = thread::spawn(move || receive(&listener, status, answer));
         let mut run = command(home.path(), &["run", "--otlp", "--", "cat"]);
         run.arg(corpus(RUN)).env("OTEL_EXPORTER_OTLP_ENDPOINT", url + "/base");
         run.env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=secret").env("OTEL_SERVICE_NAME", "nightly");
+        let (proxy, proxy_url) = collector();
+        run.envs(["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, &proxy_url)));
         let output = run.env("OTEL_RESOURCE_ATTRIBUTES", "team=search").output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(0), "{stderr}");
         let told =
             stderr.lines().find_map(|line| line.strip_prefix("truetally: cannot push metrics: "));
         assert_eq!(told, complaint);
+        proxy.set_nonblocking(true).unwrap();
+        assert!(proxy.accept().is_err(), "the push went to the proxy");
         let request = received.join().unwrap();
         for part in [
             "POST /base/v1/metrics ",
@@ -231,6 +242,22 @@ fn a_bad_or_taken_address_is_an_error_before_any_work() {
         ("--otlp", &format!("https://{taken}"), "For HTTPS"),
     ] {
         let output = command(home.path(), &["follow", flag, value, "."]).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(2) && stderr.contains(message), "{stderr}");
+    }
+}
+
+#[test]
+fn a_protocol_that_is_not_spoken_is_an_error_before_any_work() {
+    let (home, (_listener, url)) = (tempfile::tempdir().unwrap(), collector());
+    for (variable, value, message) in [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", "only http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http/json", "only http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", &url.replace("http", "https"), "For HTTPS"),
+    ] {
+        let mut run = command(home.path(), &["run", "--otlp", "--", "true"]);
+        let output =
+            run.env("OTEL_EXPORTER_OTLP_ENDPOINT", &url).env(variable, value).output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.code() == Some(2) && stderr.contains(message), "{stderr}");
     }

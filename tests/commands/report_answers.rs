@@ -124,7 +124,7 @@ fn one_repository_is_one_project_and_can_be_selected() {
     let folder = tempfile::tempdir().unwrap();
     let remote = |url| json!({"git": {"repository_url": url}});
     let places = [
-        remote("git@example.com:Acme/shop.git"),
+        json!({"cwd": "/srv/shop", "git": {"repository_url": "git@example.com:Acme/shop.git"}}),
         remote("https://example.com/acme/shop"),
         remote("ssh://git@example.com:22/acme/shop.git/"),
         json!({"cwd": "/srv/shop"}),

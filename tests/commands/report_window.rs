@@ -259,7 +259,7 @@ fn a_stream_with_no_times_is_dated_by_its_thread_and_the_files_beside_it() {
         (begun_on("2025-07-01"), true, true),
         (begun_on("2025-02-01"), false, false),
         (begun_on("2025-04-01"), false, true),
-        (begun_on("2025-04-01"), true, false),
+        (begun_on("2025-04-01"), true, true),
         ("no-time".to_owned(), false, true),
         ("no-time".to_owned(), true, false),
     ] {
@@ -272,10 +272,19 @@ fn a_stream_with_no_times_is_dated_by_its_thread_and_the_files_beside_it() {
             written(folder.path().join("new.jsonl"), &[idle]);
         }
         let report = since("2025-06-01", folder.path());
-        let (tokens, limit) = if counts { (1000, "no known time") } else { (0, "have been reset") };
-        assert_eq!(report["usage"]["totalTokens"], tokens, "{thread} {has_new_neighbour}");
-        let limits = report["limits"].to_string();
-        assert!(limits.contains(limit), "{report}");
-        assert_eq!(limits.contains("have been reset"), !counts, "{report}");
+        let expected =
+            if counts { (json!(1000), vec![]) } else { (Value::Null, vec!["undated-capture"]) };
+        let tokens = Some(&report["usage"]["totalTokens"]).filter(|tokens| **tokens != 0);
+        let found = (tokens.cloned().unwrap_or_default(), codes(&report));
+        assert_eq!(found, expected, "{thread} {has_new_neighbour}");
     }
+}
+
+#[test]
+fn a_file_time_from_before_any_agent_dates_nothing() {
+    let captures = ["gemini/0.72.0/json_router/run-1.json", "codex/0.177.3/ephemeral/exec-1.jsonl"];
+    let (folder, paths) = copies(captures.map(corpus));
+    let expected = since(SINCE, folder.path());
+    touch(&paths[0], start_of("1980-01-01"));
+    assert_eq!(since(SINCE, folder.path()), expected);
 }

@@ -44,7 +44,7 @@ fn the_agents_bytes_and_status_pass_through_unchanged() {
     let bytes = [b"\xef\xbb\xbf", &stream[..], b"\xff\x00\r\nno newline"].concat();
     fs::write(home.path().join("$a b"), &bytes).unwrap();
     let capture = home.path().join("raw.jsonl");
-    fs::write(&capture, "an older capture, which all may read").unwrap();
+    fs::write(&capture, exec_start("an older capture, which all may read")).unwrap();
     let agent = ["--", "sh", "-c", r#"cat "$0"; echo warning >&2; exit 7"#, "$a b"];
     let output = command(home.path(), &RUN).args(["--capture", "raw.jsonl"]).args(agent).output();
     let (output, mut summary) = (output.unwrap(), summary(home.path()));
@@ -262,7 +262,8 @@ fn a_real_time_signal_is_reported_by_its_number() {
 fn an_agent_that_cannot_start_leaves_no_stale_summary() {
     for (agent, status) in [("./missing", 127), ("./text", 126)] {
         let home = tempdir().unwrap();
-        fs::write(home.path().join("summary.json"), "{}").unwrap();
+        command(home.path(), &RUN).args(["--", "true"]).output().unwrap();
+        assert!(summary(home.path()).is_object());
         fs::write(home.path().join("text"), "").unwrap();
         let output = command(home.path(), &RUN).args(["--", agent]).output().unwrap();
         assert_eq!(output.status.code(), Some(status));

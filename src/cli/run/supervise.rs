@@ -13,7 +13,7 @@ use super::Args;
 use crate::Summary;
 use crate::cli::status;
 use crate::follow::{Budget, Error, Exit, Run};
-use crate::read::{self, DistinctFiles};
+use crate::read::{self, DistinctFiles, OutputKind};
 use crate::report::headline;
 use crate::report::text::{json_line, location, plain};
 use crate::request::{ReadingSpec, RequestSpec};
@@ -77,6 +77,10 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
             files.output(flag, path)?;
         }
     }
+    if let Some(path) = &args.capture {
+        let checked = OutputKind::Capture.check_replaceable(path);
+        checked.with_context(|| format!("cannot write the capture to {}", path.display()))?;
+    }
     let summary_file = args.summary.as_deref().map(|path| {
         clear_summary(path)
             .with_context(|| format!("cannot write the summary to {}", path.display()))
@@ -95,7 +99,7 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
 /// Checks that `path` can be written, and removes the summary of an earlier run.
 fn clear_summary(path: &Path) -> Result<PathBuf> {
     ensure!(!path.exists() || path.is_file(), "it is not a regular file");
-    read::check_writable(path)?;
+    read::check_writable(path, OutputKind::Summary)?;
     // The path is resolved now, because the agent may later change what a relative path or a link
     // leads to.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;

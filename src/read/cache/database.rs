@@ -170,10 +170,9 @@ impl Database {
         self.pending = Vec::new();
         let journal = format!("{}-journal", self.path.display());
         [&self.path, Path::new(&journal)].into_iter().try_for_each(|path| {
-            fs::remove_file(path).or_else(|error| match error.kind() {
-                io::ErrorKind::NotFound => Ok(()),
-                _ => Err(error),
-            })
+            // A folder that is read-only or out of reach gives other errors for a missing file.
+            let is_gone = || path.symlink_metadata().is_err();
+            fs::remove_file(path).or_else(|error| if is_gone() { Ok(()) } else { Err(error) })
         })
     }
 

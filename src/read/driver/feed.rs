@@ -128,6 +128,7 @@ impl<T> SharedCapture<T> {
         let count = read.as_ref().copied().unwrap_or(0);
         inspect(companion, &spare.room()[..count]);
         capture.commit_lent(spare, count)?;
+        capture.end_line_if_whole()?;
         Ok(read? > 0)
     }
 }

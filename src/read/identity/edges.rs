@@ -5,11 +5,19 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::change::{Change, Proof};
+use crate::read::encoding;
 use crate::read::file_range::FileRange;
 use crate::read::open::{self, Opened};
 
 /// How many bytes are kept at each end. That is enough to include a timestamp or an id.
 const EDGE_BYTES: usize = 256;
+
+/// A UTF-8 byte-order mark. An editor may add or drop one, which leaves the text what it was.
+const MARK: &[u8] = "\u{feff}".as_bytes();
+
+fn unmarked(text: &[u8]) -> &[u8] {
+    text.strip_prefix(MARK).unwrap_or(text)
+}
 
 /// The length of some text, with its first and last bytes. These may be content, so they are never
 /// stored on disk.
@@ -41,13 +49,13 @@ impl Edges {
 
     /// Whether `text` starts like this text, as far as the shorter of the two beginnings goes.
     pub fn starts_like(&self, text: &[u8]) -> bool {
-        self.head.iter().zip(text).all(|(ours, theirs)| ours == theirs)
+        unmarked(&self.head).iter().zip(unmarked(text)).all(|(ours, theirs)| ours == theirs)
     }
 
     /// Whether this text may start with the text of `other`, going by their lengths and first
     /// bytes.
     pub fn may_include(&self, other: &Self) -> bool {
-        self.len >= other.len && self.starts_like(&other.head)
+        self.len - self.mark_len() >= other.len - other.mark_len() && self.starts_like(&other.head)
     }
 
     /// Says what has become of this text in the plain `file`. If the text is still there, the
@@ -71,22 +79,37 @@ impl Edges {
         self.tail.drain(..self.tail.len().saturating_sub(EDGE_BYTES));
     }
 
+    fn mark_len(&self) -> u64 {
+        (self.head.len() - unmarked(&self.head).len()) as u64
+    }
+
     fn tail_offset(&self) -> u64 {
         self.len - self.tail.len() as u64
     }
 }
 
-/// The file at the path is decoded first, so a log is still recognised after it was compressed.
+/// The file at the path is decoded first, so a log is still recognised after it was compressed, or
+/// has gained or lost its byte-order mark.
 impl Proof for Edges {
     fn compare(&self, path: &Path) -> io::Result<Change<'static>> {
-        let mut text = match open::file(path)? {
-            Opened::Large(file, _) => return Ok(self.change_in(&file)),
+        let text = match open::file(path)? {
+            Opened::Large(file, len) => {
+                let has_mark = comes_next(&mut FileRange { file: &file, range: 0..len }, MARK);
+                if has_mark == (self.mark_len() > 0) {
+                    return Ok(self.change_in(&file));
+                }
+                Opened::Large(file, len).into_text()?
+            }
             opened => opened.into_text()?,
         };
+        let mut text = encoding::text(text);
         // UTF-16 that was cut within a character was decoded with U+FFFD at its end, which the
         // longer file lacks.
         let tail = self.tail.strip_suffix("\u{fffd}".as_bytes()).unwrap_or(&self.tail);
-        io::copy(&mut (&mut text).take(self.tail_offset()), &mut io::sink())?;
+        let mark_in_tail = self.mark_len().saturating_sub(self.tail_offset());
+        let tail = tail.get(mark_in_tail as usize..).unwrap_or_default();
+        let before_tail = self.tail_offset().saturating_sub(self.mark_len());
+        io::copy(&mut (&mut text).take(before_tail), &mut io::sink())?;
         if !comes_next(&mut text, tail) {
             return Ok(Change::Replaced);
         }

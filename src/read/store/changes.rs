@@ -10,7 +10,7 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::choice::SessionChoice;
-use super::sqlite::{Access, DatabaseError, Layout, feed_sessions, with_snapshot};
+use super::sqlite::{Access, DatabaseError, Layout, feed_sessions, sessions_query, with_snapshot};
 use crate::runtimes::Schema;
 use crate::{Capture, Error, Origin};
 
@@ -165,7 +165,7 @@ impl SchemaCursor {
         }
         let (last_rows, mut sessions) = self.new_rows(snapshot, schema)?;
         if self.last_rows.is_none() {
-            let mut all = snapshot.prepare(schema.sessions)?;
+            let mut all = sessions_query(snapshot, schema)?;
             sessions = all.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
         } else if matches!(choice, SessionChoice::Known) {
             sessions.extend(self.sessions.keys().cloned());

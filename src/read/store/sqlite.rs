@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, Row, ToSql};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, Statement, ToSql};
 
 use crate::read::driver::feed::unreadable;
 use crate::runtimes::{Container, Database, Schema};
@@ -196,6 +196,11 @@ impl Layout {
     /// Whether a table or a column that this release does not know holds token counts. That happens
     /// when a later release of the agent moves its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
+        for (table, query) in self.schemas.iter().map(|schema| schema.unread_usage) {
+            if snapshot.table_exists(None, table)? && snapshot.prepare(query)?.exists([])? {
+                return Ok(true);
+            }
+        }
         let mut tables = snapshot.prepare(
             "SELECT name FROM sqlite_schema
             WHERE type = 'table' AND sql NOT LIKE 'CREATE VIRTUAL%' AND name NOT LIKE 'sqlite%'",
@@ -260,7 +265,7 @@ fn holds_counts(snapshot: &Connection, table: &str, column: &str) -> rusqlite::R
 fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), DatabaseError> {
     with_snapshot(path, access, |snapshot, layout| {
         for schema in &layout.schemas {
-            let mut sessions = snapshot.prepare(schema.sessions)?;
+            let mut sessions = sessions_query(snapshot, schema)?;
             let sessions = sessions.query_map([], |row| Ok((row.get(0)?, i64::MIN)))?;
             feed_sessions(snapshot, schema, sessions, capture)?;
         }
@@ -269,6 +274,19 @@ fn feed(path: &Path, access: Access, capture: &mut Capture) -> Result<(), Databa
         }
         Ok(())
     })
+}
+
+/// The query for the id of every session of `schema`, among the tables that this database has.
+pub fn sessions_query<'a>(
+    snapshot: &'a Connection,
+    schema: &Schema,
+) -> rusqlite::Result<Statement<'a>> {
+    for &(table, query) in schema.sessions {
+        if snapshot.table_exists(None, table)? {
+            return snapshot.prepare(query);
+        }
+    }
+    Err(rusqlite::Error::InvalidQuery)
 }
 
 /// Feeds each of the `chosen` sessions, with its messages from the given creation time on.

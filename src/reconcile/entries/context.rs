@@ -16,6 +16,8 @@ pub(crate) struct Context<'a> {
     pub(super) threads: &'a Threads,
     /// The indexes of each session's [warm-up agents](super::warm_up_agents).
     pub(super) warm_up_agents: OnceLock<HashMap<ThreadKey, Vec<usize>>>,
+    /// The index of the session to which each of those agents belongs.
+    pub(super) warm_up_sessions: OnceLock<HashMap<ThreadKey, usize>>,
     /// The time of every message, by which a fork's copy [finds its original](super::gap_closing).
     pub(super) message_times: OnceLock<HashSet<(Runtime, Time)>>,
     /// The indexes of each session's [unnamed sub-agents](super::unnamed_sub_agents).
@@ -41,6 +43,7 @@ impl<'a> Context<'a> {
             store,
             threads: &store.threads,
             warm_up_agents: OnceLock::new(),
+            warm_up_sessions: OnceLock::new(),
             message_times: OnceLock::new(),
             unnamed_sub_agents: OnceLock::new(),
             starting_points: Mutex::default(),

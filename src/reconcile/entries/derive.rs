@@ -9,7 +9,7 @@ use super::loss_size::LossSizes;
 use super::session_totals::Remainder;
 use super::{
     counter_epochs, doubtful_requests, exec_turns, final_counts, fork_copies, gap_closing,
-    message_turns, session_totals, stated_turns, thread_gaps,
+    message_turns, session_totals, stated_turns, thread_gaps, warm_up_agents,
 };
 use crate::model::{LOCAL, Note, Request, Role, Usage, Verdict};
 use crate::reconcile::facts::{Placed, ThreadFacts};
@@ -28,7 +28,11 @@ pub(crate) fn derive(
     let root = threads.relative(thread, run).filter(|_| has_claims && *run != thread.key.id);
     let root = root.map(|root| apply_rules(context, root));
     let parent = threads.parent(thread).map(|parent| &**parent);
-    let entries = EntryBuilder { draft: &draft, run, parent, root: root.as_ref(), has_claims };
+    let unnamed_session = has_claims.then(|| warm_up_agents::session_of(context, thread)).flatten();
+    let unnamed_session = unnamed_session.map(|session| apply_rules(context, session));
+    let starter = root.as_ref().or(unnamed_session.as_ref()).and_then(|it| it.starter_of(thread));
+    let entries =
+        EntryBuilder { draft: &draft, run, parent, root: root.as_ref(), starter, has_claims };
 
     let has_ancestor_record = threads.ancestors(thread).next().is_some();
     for Placed { fact: request, place } in thread.requests() {
@@ -114,6 +118,8 @@ struct EntryBuilder<'a> {
     parent: Option<&'a str>,
     /// The run's top thread, if this thread is a sub-agent and bindings matter.
     root: Option<&'a Draft<'a>>,
+    /// The stream that started this thread, if it is a warm-up agent and bindings matter.
+    starter: Option<&'a Arc<Scope>>,
     has_claims: bool,
 }
 
@@ -217,7 +223,7 @@ impl<'a> EntryBuilder<'a> {
         let shared_turn = turn.filter(|id| !id.starts_with(LOCAL));
         let of_root = self.root.and_then(|root| root.stream_of(shared_turn, place.time));
         let of_turn = turn.and_then(|id| self.draft.turn(id)?.stream.as_ref());
-        let streams = of_turn.into_iter().chain(of_root);
+        let streams = of_turn.into_iter().chain(self.starter.or(of_root));
         streams.fold(
             &place.scope,
             |best, stream| if stream.claim() < best.claim() { stream } else { best },

@@ -104,6 +104,20 @@ impl<'a> Draft<'a> {
         turn.and_then(|id| self.turn(id)).or_else(under_way)?.stream.as_ref()
     }
 
+    /// The stream of the process that started `agent`, if that is one of Claude Code 2.0's warm-up
+    /// agents. Such an agent begins while no turn is under way, and its process begins the next.
+    pub(super) fn starter_of(&self, agent: &ThreadFacts) -> Option<&Arc<Scope>> {
+        let began = agent.described.as_ref().filter(|_| self.thread.has_untimed_total())?.time?;
+        let begun = self.turns.partition_point(|turn| turn.place.time < Some(began));
+        let is_under_way = self.turns[..begun].last().is_some_and(|turn| {
+            let mut places = self.thread.requests().map(|request| &request.place);
+            turn.state != TurnState::Completed
+                || places
+                    .any(|it| it.time > Some(began) && it.scope.turn.as_ref() == Some(&turn.id))
+        });
+        self.turns.get(begun).filter(|_| !is_under_way)?.stream.as_ref()
+    }
+
     /// Adds a turn, or joins it with the one of that id. Returns its index.
     pub(super) fn add_turn(&mut self, id: Id, state: TurnState, place: &Place) -> usize {
         let index = *self.turn_indexes.entry(id.clone()).or_insert_with(|| {

@@ -19,7 +19,8 @@ pub(super) fn is_closed(
     let threads = context.threads;
     let is_totalled = || is_totalled(context, thread, time);
     match until {
-        Until::Never => false,
+        // The state drops a gap that waits for more events once they have come.
+        Until::Never | Until::Events(_) => false,
         Until::Recorded => thread.about.recorded,
         Until::Thread(child) => {
             thread.key.runtime.rules().totals_cover_children && is_totalled()

@@ -127,20 +127,23 @@ fn known_requests<'a>(
     } else {
         vec![draft.thread]
     };
-    let requests =
-        family.into_iter().flat_map(|thread| thread.requests().map(move |it| (thread, it)));
+    let requests = family.into_iter().flat_map(|thread| {
+        let starter = thread.about.parent.as_ref().and_then(|_| draft.starter_of(thread));
+        thread.requests().map(move |request| (thread, starter, request))
+    });
     // OpenCode 2's total adds up whole messages, even where their steps count in their place.
-    let covered = requests.filter(|(_, Placed { fact, .. })| match fact.role {
+    let covered = requests.filter(|(.., Placed { fact, .. })| match fact.role {
         Role::Whole => true,
         Role::Own | Role::Relayed => !draft.whole_messages.contains_key(&fact.check),
         _ => false,
     });
     let mut known: Vec<_> = covered
-        .map(|(thread, Placed { fact, place })| KnownRequest {
+        .map(|(thread, starter, Placed { fact, place })| KnownRequest {
             time: place.time,
             model: &place.scope.model,
             usage: final_counts::usage(context.store, thread, fact),
             stream: (Some(&place.scope).filter(|scope| scope.is_stream()))
+                .or(starter)
                 .or_else(|| draft.stream_of(place.scope.turn.as_deref(), place.time))
                 .map(|scope| &*scope.origin.path),
         })

@@ -25,6 +25,24 @@ pub(super) fn of<'a>(context: &Context<'a>, session: &ThreadFacts) -> Vec<&'a Th
     indexes.map(|&index| &context.threads[index]).collect()
 }
 
+/// The session whose totals cover `agent`, if that is a warm-up agent.
+pub(super) fn session_of<'a>(
+    context: &Context<'a>,
+    agent: &ThreadFacts,
+) -> Option<&'a ThreadFacts> {
+    let threads = context.threads;
+    let parent = agent.about.parent.as_ref();
+    parent.filter(|parent| threads.relative(agent, parent).is_none())?;
+    let by_agent = context.warm_up_sessions.get_or_init(|| {
+        let mut by_agent = HashMap::new();
+        for (index, session) in threads.iter().enumerate() {
+            by_agent.extend(of(context, session).iter().map(|agent| (agent.key.clone(), index)));
+        }
+        by_agent
+    });
+    by_agent.get(&agent.key).map(|&index| &threads[index])
+}
+
 /// What the threads of one process have in common.
 fn installation(thread: &ThreadFacts) -> (Runtime, Option<&Id>, Option<Version>) {
     (thread.key.runtime, thread.about.project.as_ref(), thread.about.version)

@@ -63,7 +63,8 @@ impl Join for Placed<Gap> {
         let most = (&self.fact.until).max(&other.fact.until);
         // One reading ended within a line and waits for a longer one. If the longer reading has
         // the same gap, the line is damaged for good.
-        let is_for_good = matches!((least, most), (Until::Never, Until::Longer(..)));
+        let is_for_good =
+            matches!((least, most), (Until::Never, Until::Longer(..) | Until::Events(_)));
         self.fact.until = if is_for_good { least } else { most }.clone();
         self.place.join(&other.place);
     }

@@ -128,13 +128,24 @@ impl Record {
         })
     }
 
-    /// The project that the record gives its thread.
+    /// Replaces each task, attempt and labels that the record itself states with what `change` makes
+    /// of them. Returns whether `change` gave any.
     #[cfg(feature = "ledger")]
-    pub(crate) fn project(&self) -> Option<&str> {
-        self.facts().find_map(|fact| match fact {
-            Fact::About(about) => about.project.as_deref(),
-            _ => None,
-        })
+    pub(crate) fn rebind(
+        &mut self,
+        change: impl Fn(&crate::model::Binding) -> Option<crate::model::Binding>,
+    ) -> bool {
+        let mut is_changed = false;
+        for FactRun { scope, .. } in &mut self.runs {
+            let mut stated = scope.stated.as_deref().cloned().unwrap_or_default();
+            stated.attempt_id = scope.attempt.as_deref().map(str::to_owned);
+            if let Some(mut new) = stated.is_claim().then(|| change(&stated)).flatten() {
+                scope.attempt = new.attempt_id.take().map(Id::from);
+                scope.stated = new.is_claim().then(|| new.into());
+                is_changed = true;
+            }
+        }
+        is_changed
     }
 
     /// Splits the facts into those that were read as `format`, and the others.

@@ -1,6 +1,6 @@
 //! Keeps the remarks of captures beside their facts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::model::{Id, RateLimit, Remark, Time};
 use crate::runtimes::{Place, Runtime, ThreadKey};
@@ -11,8 +11,6 @@ pub(crate) struct KeptRemarks {
     pub(crate) all: Vec<(ThreadKey, Place, Remark)>,
     /// The latest reading of each rate limit, by its runtime, its name and its window in minutes.
     pub(crate) rate_limits: BTreeMap<(Runtime, Id, Option<u64>), (Time, RateLimit)>,
-    /// Each folder with each git remote that it was seen to have.
-    pub(crate) checkouts: BTreeSet<(Id, Id)>,
 }
 
 impl KeptRemarks {
@@ -22,9 +20,6 @@ impl KeptRemarks {
                 self.add_rate_limit(thread.runtime, time, limit);
             }
             (Remark::RateLimit(_), None) => {}
-            (Remark::Checkout { folder, remote }, _) => {
-                self.checkouts.insert((folder, remote));
-            }
             (remark, _) => self.all.push((thread, place, remark)),
         }
     }
@@ -41,7 +36,6 @@ impl KeptRemarks {
 
     pub(crate) fn merge(&mut self, other: Self) {
         self.all.extend(other.all);
-        self.checkouts.extend(other.checkouts);
         for ((runtime, ..), (time, limit)) in other.rate_limits {
             self.add_rate_limit(runtime, time, limit);
         }

@@ -68,6 +68,13 @@ impl<T: Join> Set<T> {
         }
     }
 
+    /// Keeps only the facts that `keep` accepts, once all their sightings are joined.
+    pub(crate) fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        self.sort();
+        self.items.retain(keep);
+        self.sorted = self.items.len();
+    }
+
     /// Sorts, and gives back the room that was kept for growth.
     pub(crate) fn compact(&mut self) {
         self.sort();

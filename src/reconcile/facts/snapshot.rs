@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::remarks::KeptRemarks;
 use super::store::FactStore;
-use crate::model::{Fact, Id, Origin, RateLimit, Remark, Time};
+use crate::model::{Fact, Origin, RateLimit, Remark, Time};
 use crate::runtimes::{Place, Runtime, Scope, ThreadKey};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -20,7 +20,6 @@ pub(crate) struct FactSnapshot {
     threads: Vec<(ThreadKey, Vec<(IndexedPlace, Fact)>)>,
     remarks: Vec<(ThreadKey, IndexedPlace, Remark)>,
     rate_limits: Vec<(Runtime, Time, RateLimit)>,
-    checkouts: Vec<(Id, Id)>,
     repeats: u64,
 }
 
@@ -52,7 +51,6 @@ impl FactSnapshot {
                 .collect(),
             scopes,
             rate_limits: limits.map(|(key, (time, limit))| (key.0, *time, limit.clone())).collect(),
-            checkouts: remarks.checkouts.iter().cloned().collect(),
             repeats: store.repeats,
         }
     }
@@ -82,7 +80,6 @@ impl FactSnapshot {
         for (runtime, time, limit) in self.rate_limits {
             remarks.add_rate_limit(runtime, time, limit);
         }
-        remarks.checkouts.extend(self.checkouts);
         store.repeats += self.repeats;
         Some(())
     }

@@ -148,6 +148,11 @@ impl Sources {
         }
     }
 
+    /// How many events the longest reading of the capture `origin` had.
+    pub(crate) fn events_of(&self, origin: &Arc<Origin>) -> u64 {
+        self.0.get(&Key(origin.clone())).map_or(0, |source| source.events)
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Source> + Clone {
         self.0.values().map(Box::as_ref)
     }

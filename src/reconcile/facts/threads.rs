@@ -114,6 +114,14 @@ impl Threads {
             for index in self.links.depend_on_all.clone() {
                 self.mark_stale(index);
             }
+            // A warm-up agent is charged to a stream of such a session, which it does not name.
+            if !self.links.depend_on_all.is_empty() {
+                let families = self.links.children.iter();
+                let orphans = families.filter(|(parent, _)| self.index_of(parent).is_none());
+                for index in orphans.flat_map(|(_, agents)| agents).copied().collect::<Vec<_>>() {
+                    self.mark_stale(index);
+                }
+            }
         }
         // Marking a thread adds it to the list, so a change passes down a chain of forks.
         let mut next = 0;

@@ -22,6 +22,9 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         variable: Some("CLAUDE_CONFIG_DIR"),
         defaults: &[".claude", ".config/claude"],
         entries: &["projects"],
+        // Claude Desktop gives each session a folder of its own. The `audit.jsonl` beside `.claude`
+        // only repeats the transcripts.
+        config_entries: &["Claude/local-agent-mode-sessions/*/*/local_*/.claude/projects"],
         format_by_name,
         thread_by_name,
         ..Files::NONE
@@ -46,8 +49,11 @@ fn thread_by_name(path: &Path) -> Option<&str> {
     let is_session =
         name.len() == 36 && name.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
     let thread = name.strip_prefix("agent-").or(is_session.then_some(name))?;
-    // A project's folder is its path with dashes, and a sub-agent's file may be two folders deeper.
-    let mut folders = path.ancestors().skip(1).take(4);
+    // A project's folder is its path with dashes. A sub-agent's file lies in the `subagents` of its
+    // session there, and that of a workflow in `subagents/workflows/RUN`.
+    let sub_agents = path.ancestors().find(|folder| folder.ends_with("subagents"));
+    let of_sub_agent = sub_agents.and_then(|folder| folder.ancestors().nth(2));
+    let mut folders = path.ancestors().skip(1).take(4).chain(of_sub_agent);
     let is_project = |folder: &Path| {
         folder.parent().is_some_and(|above| above.ends_with("projects"))
             && folder.file_name().is_some_and(|name| {

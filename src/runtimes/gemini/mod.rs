@@ -22,7 +22,8 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     files: Files {
         variable: Some("GEMINI_CLI_HOME"),
         defaults: &[""],
-        entries: &[".gemini/tmp"],
+        // In its sandbox, Gemini CLI keeps its chats under `.cache`.
+        entries: &[".gemini/tmp", ".cache/.gemini/tmp"],
         format_by_name,
         ..Files::NONE
     },

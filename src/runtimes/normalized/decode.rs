@@ -96,6 +96,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<NormalizedRecord>>>
             count: event.get("count").count().unwrap_or(1).clamp(1, u32::MAX.into()),
         }),
         "usage" => usage_kind(event),
+        "nothing" => return Some(Decoded::Ignored),
         _ => return Some(Decoded::unknown(&[name], event)),
     };
     let invalid = if name == "usage" { Decoded::BAD_USAGE } else { Decoded::MALFORMED };

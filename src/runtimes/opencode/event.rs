@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::json::Value;
 use crate::model::{Doubt, Fingerprint, Id, Item, MessageOutcome, Time, Usage, Version};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SessionEvent {
     pub(crate) session: Option<Id>,
     pub(crate) message: Option<Fingerprint>,
@@ -30,7 +30,7 @@ pub(super) fn millis(time: Value<'_>) -> Option<Time> {
     time.integer().and_then(Time::from_millis)
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Update {
     Session(Box<Session>),
     Message(Box<Message>),
@@ -57,7 +57,7 @@ pub(crate) enum Update {
     Spent(Box<Usage>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Session {
     pub(crate) parent: Option<Id>,
     pub(crate) version: Option<Version>,
@@ -75,7 +75,7 @@ pub(crate) struct SessionTotal {
 }
 
 /// An assistant message, which holds one step and its retries.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Message {
     pub(crate) prompt: Option<Fingerprint>,
     pub(crate) model: Option<Id>,
@@ -86,7 +86,7 @@ pub(crate) struct Message {
 }
 
 /// One request, with what came of it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Response {
     pub(crate) id: Box<str>,
     pub(crate) model: Option<Id>,
@@ -102,7 +102,7 @@ pub(crate) struct Response {
     pub(crate) content: Vec<Update>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Step {
     pub(crate) id: Box<str>,
     /// `None` if the counts make no sense.

@@ -70,13 +70,56 @@ macro_rules! family {
 const SESSION_WITH_TOTAL: &str =
     session!("session", "), 'tokens', iif(?2 < 0, ", tokens!(), ", NULL)");
 
-/// A revert deletes billed messages, which only the log of newer releases still holds.
-const LOG_IF_REVERTED: &str = r#"SELECT rowid, id,
-    '{"type":"' || substr(type, 1, length(type) - 2) || '","properties":{', data, '}' FROM event
-    WHERE aggregate_id = ?1 AND type IN ('message.updated.1', 'message.part.updated.1')
+/// The rows of the log, as the events that the server sent.
+macro_rules! log {
+    ($($only:expr),+) => {
+        concat!(
+            r#"SELECT rowid, id, '{"type":"' || substr(type, 1, length(type) - 2) || '","properties":{',
+            data, '}' FROM event WHERE aggregate_id = ?1 AND "#, $($only,)+ " ORDER BY seq"
+        )
+    };
+}
+
+/// Whether a row of the log is a finished step that the table `part` lacks.
+macro_rules! is_lost_step {
+    () => {
+        r#"type = 'message.part.updated.1' AND instr(data, '"step-finish"') AND json_valid(data)
+        AND NOT EXISTS (SELECT 1 FROM part JOIN message ON message.id = message_id
+            JOIN session ON session.id = message.session_id WHERE part.id = event.data ->> '$.part.id')"#
+    };
+}
+
+/// The log still describes a session whose own row is gone.
+const SESSION_IN_LOG: &str =
+    log!("type = 'session.created.1' AND NOT EXISTS (SELECT 1 FROM session WHERE id = ?1)");
+
+/// A revert deletes billed messages, which only the log of newer releases still holds. The search
+/// for steps that were lost in another way reads the whole log, so only a whole reading does it.
+const LOG_IF_STEPS_ARE_LOST: &str = log!(
+    "type IN ('message.updated.1', 'message.part.updated.1')
     AND EXISTS (SELECT 1 FROM event WHERE aggregate_id = ?1
-        AND type IN ('message.removed.1', 'message.part.removed.1'))
-    ORDER BY seq"#;
+        AND (type IN ('message.removed.1', 'message.part.removed.1') OR ?2 < 0 AND ",
+    is_lost_step!(),
+    "))"
+);
+
+const SESSIONS_WITH_LOG: &str = concat!(
+    "SELECT id FROM session UNION SELECT aggregate_id FROM event
+    WHERE aggregate_id NOT IN (SELECT id FROM session) AND ",
+    is_lost_step!(),
+    " ORDER BY 1"
+);
+
+/// The rows of the log that have token counts and meet a condition.
+macro_rules! counts_in_log {
+    ($only:literal) => {
+        concat!(
+            r#"SELECT 1 FROM event WHERE "#,
+            $only,
+            r#" AND (data GLOB '*[Tt]okens":[1-9]*' OR data GLOB '*"tokens":*"*put":*[1-9]*')"#
+        )
+    };
+}
 
 const MESSAGES: &str = r#"SELECT rowid, id, '{"type":"message.updated","properties":{"info":{"id":'
     || json_quote(id) || ',"sessionID":' || json_quote(session_id) || ',', data, '}}' FROM message
@@ -89,7 +132,14 @@ const PARTS: &str = r#"SELECT rowid, id, '{"type":"message.part.updated","proper
 
 const V1: Schema = Schema {
     tables: &["session", "message", "part"],
-    sessions: "SELECT id FROM session ORDER BY id",
+    sessions: &[("event", SESSIONS_WITH_LOG), ("session", "SELECT id FROM session ORDER BY id")],
+    unread_usage: (
+        "event",
+        counts_in_log!(
+            "type NOT IN ('message.updated.1', 'message.part.updated.1', 'session.created.1',
+            'session.updated.1', 'session.deleted.1')"
+        ),
+    ),
     events: &[
         Events {
             queries: &[
@@ -98,7 +148,8 @@ const V1: Schema = Schema {
             ],
             children: None,
         },
-        Events { queries: &[("event", "data", LOG_IF_REVERTED)], children: None },
+        Events { queries: &[("event", "data", SESSION_IN_LOG)], children: None },
+        Events { queries: &[("event", "data", LOG_IF_STEPS_ARE_LOST)], children: None },
         Events { queries: &[("message", "id", MESSAGES)], children: Some(PARTS) },
     ],
     newest_rows: &[
@@ -147,7 +198,18 @@ const MESSAGES_V2: &str = messages_v2!(
 
 const V2: Schema = Schema {
     tables: &["session_v2", "session_message"],
-    sessions: "SELECT id FROM session_v2 ORDER BY id",
+    sessions: &[("session_v2", "SELECT id FROM session_v2 ORDER BY id")],
+    // A row of the log that is about a known message, or about a known session as a whole, only
+    // repeats what the tables have.
+    unread_usage: (
+        "event",
+        counts_in_log!(
+            "NOT iif(json_valid(data), coalesce(
+                coalesce(data ->> 'assistantMessageID', data ->> '$.part.messageID', data ->> '$.info.id')
+                    IN (SELECT id FROM session_message UNION ALL SELECT id FROM session_v2),
+                type LIKE 'session.usage.%' AND aggregate_id IN (SELECT id FROM session_v2)), 0)"
+        ),
+    ),
     events: &[
         Events { queries: &[("session_v2", "id", SESSION_V2)], children: None },
         Events { queries: &[("session_message", "id", COPIES_V2)], children: None },

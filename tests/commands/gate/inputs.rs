@@ -223,7 +223,7 @@ fn a_save_names_what_it_removed_and_an_update_keeps_it() {
     assert_eq!(states(&suite.json("--candidate b.json")), [("t0", "passed")]);
 
     suite.put("b.json", "notes");
-    assert!(save("--candidate new --update").contains("nor a file written by"));
+    assert!(save("--candidate new --update").contains("is not a baseline"));
     assert_eq!(suite.get("b.json"), "notes");
 }
 

@@ -86,7 +86,18 @@ pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
     session.exists() && has("projectHash") && has("startTime")
         || updated.exists()
             && event.get("messages").elements().any(|message| message.get("timestamp").exists())
+        // A document whose keys are in another order may have its whole header after its messages.
+        || name.is_empty() && event.get("messages").elements().any(is_message)
         || name == "gemini" && has("id") && has("tokens")
+}
+
+/// Whether `value` has the shape that every message of a chat has.
+fn is_message(value: Value<'_>) -> bool {
+    let [name, id, timestamp, content] = value.pick(["type", "id", "timestamp", "content"]);
+    matches!(name.str(), Some("user" | "gemini" | "info" | "warning" | "error"))
+        && id.str().is_some()
+        && timestamp.str().is_some()
+        && content.exists()
 }
 
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Vec<ChatEntry>>> {
