@@ -279,3 +279,13 @@ fn a_kill_during_the_migration_leaves_a_sound_ledger_of_either_format() {
         assert!([(1, false, after - 5), (3, true, after)].contains(&found), "{found:?}");
     }
 }
+
+/// Never write this fixture again: it stands for the ledgers of format 3 that users have.
+#[test]
+fn a_ledger_of_format_3_opens() {
+    let scratch = Scratch::new();
+    scratch.write("ledger.db", include_bytes!("../fixtures/ledger-v3.db"));
+    // Only the stored checkout of a Codex thread gives Gemini's chat this project.
+    assert_eq!((scratch.total(&[]), scratch.total(&["--only=project=shop"])), (222_373, 116_074));
+    scratch.assert_sound();
+}

@@ -170,3 +170,10 @@ fn a_state_of_version_2_opens() {
     let summary = merged(include_str!("../fixtures/state-v2.state"));
     assert_eq!((&summary["usage"]["totalTokens"], codes(&summary)), (&json!(76_926), vec![]));
 }
+
+/// Never regenerate this fixture either.
+#[test]
+fn a_state_of_version_3_opens() {
+    let summary = merged(include_str!("../fixtures/state-v3.state"));
+    assert_eq!((&summary["usage"]["totalTokens"], codes(&summary)), (&json!(222_373), vec![]));
+}
