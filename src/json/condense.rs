@@ -50,7 +50,8 @@ struct Container {
     /// The offset of the container's latest child.
     last: usize,
     children: usize,
-    /// How many objects and arrays are kept within the container, at any depth.
+    /// How many objects and arrays have ended within the container, at any depth, since its children
+    /// were last dropped.
     nested: usize,
     /// One child matters to the caller, so no child is dropped.
     is_kept_whole: bool,
@@ -246,7 +247,7 @@ impl Condenser {
     /// Ends the innermost container. Near the bound, an object that holds a tree of many others keeps
     /// only its plain members, unless something in it matters.
     fn leave(&mut self, bracket: u8, guide: Guide<'_>) {
-        let Some(Container { is_array, first, mut nested, .. }) = self.open.pop() else { return };
+        let Some(Container { is_array, first, nested, .. }) = self.open.pop() else { return };
         let is_tree = !is_array && nested > MAX_MEMBERS && !self.open.is_empty();
         if is_tree && self.kept.len() > self.bound / 8 * 5 && !(guide.matters)(&self.kept[first..])
         {
@@ -254,7 +255,6 @@ impl Condenser {
             self.kept.truncate(first);
             self.kept.extend(members);
             self.has_lost_bytes = true;
-            nested = 0;
         }
         self.kept.push(bracket);
         if let Some(parent) = self.open.last_mut() {
