@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::projects::{AmbiguousProject, Projects};
+use super::projects::{AmbiguousProject, Projects, canonical};
 use super::text::{count, number, plain};
 use super::{Query, Redaction, only};
 use crate::{EntryKind, Error, Observation, State};
@@ -57,14 +57,15 @@ impl Outgoing {
         let mut state = state.redacted(redaction)?;
 
         let of_threads: BTreeMap<_, _> =
-            state.projects().map(|(thread, name)| (thread.to_owned(), name.to_owned())).collect();
+            state.projects().map(|(thread, name)| (thread.to_owned(), canonical(name))).collect();
         let mut projects: BTreeMap<_, _> =
             of_threads.values().map(|name| (Some(name.clone()), 0)).collect();
         let mut days = BTreeSet::new();
         state.entries(|entry| {
             if let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind {
-                let project = entry.project.or_else(|| Some(of_threads.get(entry.run?)?));
-                *projects.entry(project.map(str::to_owned)).or_default() += usage.total();
+                let mut threads = [entry.thread, entry.run].into_iter().flatten();
+                let project = threads.find_map(|thread| of_threads.get(thread));
+                *projects.entry(project.cloned()).or_default() += usage.total();
                 days.extend(entry.time.and_then(|time| Some(query.window.local(time)?.date())));
             }
         })?;

@@ -286,7 +286,7 @@ pub(super) fn short_name(project: &str) -> &str {
 }
 
 /// A remote as `host/path`, whatever its protocol, user, port and suffix.
-fn canonical(place: &str) -> String {
+pub(super) fn canonical(place: &str) -> String {
     let place = place.strip_prefix("file://").unwrap_or(place);
     let trimmed = Some(place.trim_end_matches(['/', '\\'])).filter(|rest| !rest.is_empty());
     let place = trimmed.unwrap_or(place);

@@ -136,6 +136,8 @@ fn only_the_named_project_is_sent_and_the_sender_is_told_what_leaves() {
         assert_eq!(by_project(&received), json!({"example.com/acme/infra": 20}));
     }
     let whole = at_home(&scratch, "scan logs --no-paths");
+    let told = "this holds 321 tokens of 3 days, from 2025-01-01 to 2025-06-03\n  300  ./infra\n   21  example.com/acme/infra\n";
+    assert!(String::from_utf8_lossy(&whole.stderr).ends_with(told), "{whole:?}");
     assert!(!String::from_utf8(whole.stdout).unwrap().contains("/home/ann"));
 }
 
