@@ -50,7 +50,7 @@ struct Container {
     /// The offset of the container's latest child.
     last: usize,
     children: usize,
-    /// How many objects and arrays have ended within the container, at any depth, since its children
+    /// How many members and elements the container's children have at any depth, since its children
     /// were last dropped.
     nested: usize,
     /// One child matters to the caller, so no child is dropped.
@@ -247,7 +247,9 @@ impl Condenser {
     /// Ends the innermost container. Near the bound, an object that holds a tree of many others keeps
     /// only its plain members, unless something in it matters.
     fn leave(&mut self, bracket: u8, guide: Guide<'_>) {
-        let Some(Container { is_array, first, nested, .. }) = self.open.pop() else { return };
+        let Some(Container { is_array, first, children, nested, .. }) = self.open.pop() else {
+            return;
+        };
         let is_tree = !is_array && nested > MAX_MEMBERS && !self.open.is_empty();
         if is_tree && self.kept.len() > self.bound / 8 * 5 && !(guide.matters)(&self.kept[first..])
         {
@@ -258,7 +260,7 @@ impl Condenser {
         }
         self.kept.push(bracket);
         if let Some(parent) = self.open.last_mut() {
-            parent.nested += nested + 1;
+            parent.nested += nested + children + 1;
         }
     }
 

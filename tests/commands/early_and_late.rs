@@ -265,7 +265,14 @@ fn the_order_of_keys_in_a_document_changes_nothing() {
 
 #[test]
 fn a_result_that_is_a_deep_tree_costs_no_usage() {
-    let tree = (0..15).fold(json!(1), |tree, _| json!({"left": tree, "right": tree}));
+    for (width, depth) in [(2, 15), (50, 3)] {
+        let branch =
+            |tree: Value, _| (0..width).map(|nth| (format!("key{nth}"), tree.clone())).collect();
+        assert_tree_costs_nothing((0..depth).fold(json!(1), branch));
+    }
+}
+
+fn assert_tree_costs_nothing(tree: Value) {
     let chat =
         corpus("gemini/0.38.2/resume/tmp/project/chats/session-2026-12-26T21-38-898158c0.json");
     let mut document: Value = serde_json::from_slice(&common::text(&chat)).unwrap();
