@@ -55,7 +55,7 @@ pub struct Args {
     /// Take limits for single tasks from a TOML file
     #[arg(long, value_name = "FILE")]
     limits: Option<PathBuf>,
-    /// Take the prices for --metric cost from a file in LiteLLM's format [default: built in]
+    /// Add the prices of a file in the format of genai-prices or LiteLLM [default: $TRUETALLY_PRICES]
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     /// The model to price usage with whose source names none
@@ -114,7 +114,7 @@ pub fn run(args: &Args) -> Result<u8> {
 
 impl Args {
     fn limits(&self) -> Result<Limits> {
-        let with_built_in = self.prices.is_none() && self.metric.contains(&Metric::Cost);
+        let wants_cost = self.metric.contains(&Metric::Cost);
         let mut limits = Limits {
             metrics: self.metric.clone(),
             max_increase: self.max_increase,
@@ -123,7 +123,7 @@ impl Args {
             max_blocked: self.max_blocked,
             min_attempts: self.min_attempts,
             each: self.each,
-            prices: load_prices(self.prices.as_deref(), with_built_in, &Environment::of_process())?,
+            prices: load_prices(self.prices.as_deref(), wants_cost, &Environment::of_process())?,
             model: self.model.clone(),
             ..Limits::default()
         };

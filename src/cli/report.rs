@@ -37,7 +37,7 @@ pub struct Args {
     /// Show only the first N groups
     #[arg(long, value_name = "N", requires = "by", help_heading = "Report")]
     top: Option<NonZeroUsize>,
-    /// Add an estimate at API list prices, from the built-in list
+    /// Add an estimate at the API list prices of each request's day
     #[arg(long, help_heading = "Report")]
     cost: bool,
     #[command(flatten)]
@@ -67,7 +67,7 @@ pub struct Presentation {
     #[arg(long, value_name = "ZONE", value_parser = report::parse_zone, help_heading = "Report")]
     #[arg(allow_hyphen_values = true)]
     timezone: Option<TimeZone>,
-    /// Estimate with the prices of a file in LiteLLM's format [default: $TRUETALLY_PRICES]
+    /// Add the prices of a file in the format of genai-prices or LiteLLM [default: $TRUETALLY_PRICES]
     #[arg(long, value_name = "FILE", help_heading = "Report")]
     pub prices: Option<PathBuf>,
     /// The model of usage whose source names none

@@ -55,7 +55,6 @@ pub fn run(args: &Args) -> Result<u8> {
     // The user's whole history is read at full speed, and then only the session's files in detail.
     let mut detailed = reader.clone();
     detailed.options.remarks.activity = true;
-    detailed.options.remarks.costs = true;
     let mut state = if search.local { &reader } else { &detailed }.read(search)?;
     let session = Session::find(&mut state, ids.first().map(|id| id.to_string_lossy()).as_deref())?;
     if search.local {

@@ -131,7 +131,7 @@ fn chunks_change_nothing() {
 #[test]
 fn a_capture_goes_on_from_a_pause_after_any_line() {
     let mut options = Options { projects: true, ..Options::default() };
-    (options.remarks.costs, options.remarks.rate_limits) = (true, true);
+    options.remarks.rate_limits = true;
     options.states_reach = true;
     let start = || Capture::new(Origin::new("a"), &options);
     let all = |mut state: State| {

@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::Limits;
 use super::metric::Metric;
-use crate::{Code, EntryKind, Error, Observation, State, Summary, Tally, Tokens};
+use crate::model::Cost;
+use crate::report::{Price, Pricer, Terms};
+use crate::{Code, EntryKind, Error, Observation, State, Summary, Tally, Tokens, Usage};
 
 /// The sizes of input at which price lists change their rates. An attempt sums its requests
 /// separately between each two sizes, so that a saved attempt can be priced later with the same
 /// list as the other side.
-const CONTEXT_STEPS: [u64; 6] = [32_000, 128_000, 200_000, 256_000, 272_000, 512_000];
+const CONTEXT_STEPS: [u64; 7] = [32_000, 100_000, 128_000, 200_000, 256_000, 272_000, 512_000];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,6 +55,8 @@ pub struct Part {
     pub provider: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tier: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub sub_agent: bool,
     /// The highest of [`CONTEXT_STEPS`] that the input of each of its requests is over.
@@ -69,6 +73,11 @@ pub struct Part {
     pub output: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub reasoning: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub web_searches: u64,
+    /// The runtime's own figure for all of the part's requests, in billionths of a dollar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded_nanodollars: Option<u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -148,22 +157,28 @@ impl Part {
             let (tokens, context) = (usage.tokens(), crate::report::context_size(entry, usage));
             let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
             // A request that does not state its cached input is priced as uncached. It gets a
-            // separate part, or it would make the cached input of the others unknown.
+            // separate part, or it would make the cached input of the others unknown. The same goes
+            // for a request that has no recorded cost.
             let key = (
                 entry.is_of_sub_agent(),
-                [entry.model, entry.provider, entry.service_tier]
+                [entry.model, entry.provider, entry.service_tier, entry.region]
                     .map(|name| name.map(str::to_owned)),
                 step,
-                tokens.cached_input_tokens.is_none(),
+                (tokens.cached_input_tokens.is_none(), usage.cost().is_none()),
             );
             let (tally, part) = parts.entry(key).or_default();
             tally.add(entry);
             part.cache_write += tokens.cache_write_input_tokens.unwrap_or(0);
             part.cache_write_1h += tokens.cache_write_1h_input_tokens.unwrap_or(0);
             part.reasoning += tokens.reasoning_output_tokens.unwrap_or(0);
+            part.web_searches += usage.web_searches();
+            if let Some(cost) = usage.cost() {
+                let sum = part.recorded_nanodollars.get_or_insert(0);
+                *sum = sum.saturating_add(cost.nanodollars());
+            }
         })?;
         let parts = parts.into_iter().map(
-            |((sub_agent, [model, provider, tier], context_over, _), (tally, part))| {
+            |((sub_agent, [model, provider, tier, region], context_over, _), (tally, part))| {
                 let (tokens, requests) = (tally.tokens(), tally.requests());
                 let (input, cached, output) =
                     (tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens);
@@ -171,6 +186,7 @@ impl Part {
                     model,
                     provider,
                     tier,
+                    region,
                     sub_agent,
                     context_over,
                     requests,
@@ -188,18 +204,54 @@ impl Part {
         self.model.as_deref().or(limits.model.as_deref())
     }
 
+    /// The part's price in US dollars.
     pub fn cost(&self, limits: &Limits) -> Option<f64> {
-        let tokens = Tokens {
-            input_tokens: self.input,
-            cached_input_tokens: self.cached,
-            cache_write_input_tokens: Some(self.cache_write),
-            cache_write_1h_input_tokens: Some(self.cache_write_1h),
-            output_tokens: self.output,
-            reasoning_output_tokens: Some(self.reasoning),
-            ..Tokens::default()
+        self.cost_of(self, limits)
+    }
+
+    /// The price of a `portion` of this part, such as its input alone.
+    pub fn cost_of(&self, portion: &Self, limits: &Limits) -> Option<f64> {
+        self.with_price(portion, limits, |price| price.usd())?
+    }
+
+    /// Whether the part's price is its runtime's own figure, for lack of a list price.
+    pub fn has_recorded_price(&self, limits: &Limits) -> bool {
+        self.with_price(self, limits, |price| matches!(price, Price::Recorded(_))) == Some(true)
+    }
+
+    /// Prices `portion` with no time, so that both sides of a comparison get the rates of one day. A
+    /// cut in prices then hides no rise in usage.
+    fn with_price<T>(
+        &self,
+        portion: &Self,
+        limits: &Limits,
+        read: impl FnOnce(Price<'_>) -> T,
+    ) -> Option<T> {
+        let recorded = self.recorded_nanodollars.and_then(Cost::from_nanodollars);
+        let usage = portion.usage()?;
+        let usage = usage.with_cost(self.usage()?.with_cost(recorded).cost_of_part(usage));
+        let terms = Terms {
+            model: self.model(limits),
+            provider: self.provider.as_deref(),
+            tier: self.tier.as_deref(),
+            region: self.region.as_deref(),
+            time: None,
+            context_size: self.context_over.saturating_add(1),
+            requests: portion.requests.unwrap_or(0),
         };
-        let context = self.context_over.saturating_add(1);
-        let [provider, tier] = [&self.provider, &self.tier].map(Option::as_deref);
-        limits.prices.as_ref()?.usd_from(provider, self.model(limits)?, tier, tokens, context)
+        Some(read(Pricer::new(limits.prices.as_ref()?).price(terms, usage)))
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        let (input, output) = (self.input?, self.output?);
+        let usage = Usage::new(Tokens {
+            input_tokens: Some(input),
+            cached_input_tokens: self.cached,
+            cache_write_input_tokens: Some(self.cache_write.min(input)),
+            output_tokens: Some(output),
+            reasoning_output_tokens: Some(self.reasoning.min(output)),
+            ..Tokens::default()
+        })?;
+        Some(usage.with_lifetimes([0, self.cache_write_1h]).with_web_searches(self.web_searches))
     }
 }

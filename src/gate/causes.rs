@@ -101,10 +101,10 @@ fn amounts(part: &Part, metric: Metric, limits: &Limits) -> Option<[f64; 3]> {
     let weights = match metric {
         Metric::Requests => return Some([0.0; 3]),
         Metric::Cost => {
-            let no_output = Part { output: Some(0), ..part.clone() };
-            let cached =
-                Part { input: part.cached.or(Some(0)), ..no_output.clone() }.cost(limits)?;
-            let input = no_output.cost(limits)?;
+            let no_output = Part { output: Some(0), web_searches: 0, ..part.clone() };
+            let only_cached = Part { input: part.cached.or(Some(0)), ..no_output.clone() };
+            let cached = part.cost_of(&only_cached, limits)?;
+            let input = part.cost_of(&no_output, limits)?;
             return Some([cached, input - cached, part.cost(limits)? - input]);
         }
         Metric::Total => [1.0, 1.0, 1.0],

@@ -41,6 +41,10 @@ impl GateReport {
         findings.extend(resumed.map(|tasks| {
             format!("{tasks} may include earlier turns, if resumed. Add the rollouts to be sure.")
         }));
+        if !self.recorded_models.is_empty() {
+            let models = list(self.recorded_models.iter().map(|name| quote(name)));
+            findings.push(format!("No list price, so the runtime's own cost counts: {models}."));
+        }
         if !self.skipped.is_empty() {
             let skipped = list(self.skipped.iter().map(|name| quote(name)));
             findings.push(format!("Skipped for holding no capture: {skipped}."));

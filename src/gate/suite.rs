@@ -34,6 +34,9 @@ pub struct GateReport {
     other_metrics: Vec<MetricReport>,
     /// Entries that are named like captures, and hold none on either side.
     pub(super) skipped: BTreeSet<String>,
+    /// The models whose cost is their runtime's own figure, for lack of a list price.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) recorded_models: BTreeSet<String>,
     #[serde(skip)]
     pub(super) baseline_path: Option<PathBuf>,
     #[serde(skip)]
@@ -73,6 +76,13 @@ impl GateReport {
         };
         let mut other_metrics: Vec<_> = limits.metrics().iter().map(judge).collect();
         let first = other_metrics.remove(0);
+        let attempts = sides().flat_map(|side| side.tasks.values()).flatten();
+        let recorded_models = attempts
+            .flat_map(|attempt| attempt.parts.iter().flatten())
+            .filter(|part| {
+                limits.metrics().contains(&Metric::Cost) && part.has_recorded_price(limits)
+            })
+            .map(|part| part.model(limits).unwrap_or("unknown").to_owned());
         Self {
             schema_version: 1,
             outcome: other_metrics.iter().map(|other| other.outcome).fold(first.outcome, Ord::min),
@@ -81,6 +91,7 @@ impl GateReport {
             first,
             other_metrics,
             skipped: skipped.cloned().collect(),
+            recorded_models: recorded_models.collect(),
             baseline_path: baseline.map(|side| side.path.clone()),
             candidate_path: candidate.path.clone(),
         }

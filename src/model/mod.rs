@@ -2,10 +2,12 @@
 
 mod blind_spot;
 mod code;
+mod cost;
 mod fact;
 pub(crate) mod id;
 mod item;
 pub(crate) mod label;
+pub(crate) mod model_name;
 mod origin;
 mod project;
 mod remark;
@@ -15,6 +17,7 @@ mod usage;
 
 pub use self::blind_spot::BlindSpot;
 pub use self::code::{Code, Error};
+pub(crate) use self::cost::Cost;
 pub(crate) use self::fact::{
     About, Doubt, Fact, Gap, LinesRead, MAX_START_OUTPUT, Message, MessageOutcome, Note, Reading,
     Request, Role, StandIn, Turn, TurnReport, Unrecorded, Until,
@@ -28,5 +31,5 @@ pub(crate) use self::project::{hashed_folder, without_credentials};
 pub use self::remark::Remarks;
 pub(crate) use self::remark::{RateLimit, Remark};
 pub use self::time::Time;
-pub(crate) use self::total::{ByModel, Covers, Total, tokens_of};
+pub(crate) use self::total::{ByModel, Covers, MainLoop, Total, tokens_of};
 pub use self::usage::{MAX_TOKENS, Tokens, Usage};

@@ -8,8 +8,6 @@ use super::{Fingerprint, Id, Time};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Remarks {
-    /// What the runtime itself says that requests and sessions cost.
-    pub costs: bool,
     /// The latest reading of each rate limit.
     pub rate_limits: bool,
     /// Compactions, the names of the tools that were called, and the sizes of their results.
@@ -27,10 +25,6 @@ pub(crate) enum Remark {
     /// The size in bytes of a call's result. If the line was over the size bound, the true size is larger.
     Result(Fingerprint, u64),
     Compaction(Fingerprint),
-    /// The price in US dollars of the request with this id.
-    Cost(Id, f64),
-    /// The price of a session with its sub-agents, when they had used this many tokens.
-    SessionCost(u64, f64),
     RateLimit(RateLimit),
 }
 

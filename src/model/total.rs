@@ -32,6 +32,17 @@ pub(crate) struct Total {
     /// Unless the thread's record is captured, the total may include work from before its capture.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_include_earlier: bool,
+    /// The terms of the thread's main model, if they are not the ordinary ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) main_loop: Option<Box<MainLoop>>,
+}
+
+/// The service tier and the region of one model in a [`Total`]. Its other models have neither.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MainLoop {
+    pub(crate) model: Id,
+    pub(crate) tier: Option<Id>,
+    pub(crate) region: Option<Id>,
 }
 
 /// The requests that a [`Total`] stands for.
@@ -47,7 +58,16 @@ pub(crate) enum Covers {
 impl Total {
     pub(crate) fn new(series: &str, id: Id, usage: ByModel, covers: Covers) -> Self {
         let series = series.into();
-        Self { series, id, usage, covers, until: None, inherits: false, may_include_earlier: false }
+        Self {
+            series,
+            id,
+            usage,
+            covers,
+            until: None,
+            inherits: false,
+            may_include_earlier: false,
+            main_loop: None,
+        }
     }
 
     pub(crate) fn tokens(&self) -> u64 {

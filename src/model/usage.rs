@@ -4,6 +4,8 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::cost::Cost;
+
 /// The largest count or sum: 2^53 - 1, the last integer that every JSON reader keeps exact.
 pub const MAX_TOKENS: u64 = (1 << 53) - 1;
 
@@ -13,6 +15,7 @@ struct Count(Option<NonZeroU64>);
 
 impl Count {
     const ZERO: Self = Self(Some(NonZeroU64::MIN));
+    const UNKNOWN: Self = Self(None);
 
     fn new(count: Option<u64>) -> Self {
         Self(count.map(|count| NonZeroU64::MIN.saturating_add(count)))
@@ -27,6 +30,9 @@ impl Count {
 ///
 /// Input includes cached and cache-write tokens, and output includes reasoning, as in
 /// OpenTelemetry's GenAI conventions. A part never exceeds its whole.
+///
+/// What else bears on its price goes with it: its web searches, and the runtime's own figure for its
+/// cost. Those are in no total and no digest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Usage {
     total: u64,
@@ -36,6 +42,10 @@ pub struct Usage {
     reasoning: Count,
     /// The cache writes that are known to last five minutes, and an hour. The rest is unknown.
     lifetimes: [u32; 2],
+    /// The searches that the provider ran, which it bills apart from the tokens.
+    web_searches: u32,
+    /// The runtime's own [`Cost`], in billionths of a dollar.
+    cost: Count,
 }
 
 impl Usage {
@@ -46,6 +56,8 @@ impl Usage {
         cache_write: Count::ZERO,
         reasoning: Count::ZERO,
         lifetimes: [0; 2],
+        web_searches: 0,
+        cost: Count::UNKNOWN,
     };
 
     /// Checks `tokens`, which need a total, or input and output, or all three in agreement.
@@ -68,7 +80,7 @@ impl Usage {
                 cached: Count::new(tokens.cached_input_tokens),
                 cache_write: Count::new(tokens.cache_write_input_tokens),
                 reasoning: Count::new(tokens.reasoning_output_tokens),
-                lifetimes: [0; 2],
+                ..Self::ZERO
             })
             .map(|usage| usage.with_lifetimes(tokens.lifetimes()))
     }
@@ -80,6 +92,55 @@ impl Usage {
         let lifetimes =
             [short, long].map(|count| count.try_into().ok().filter(|_| fits).unwrap_or(0));
         Self { lifetimes, ..self }
+    }
+
+    /// Notes what the runtime says that this usage cost, in US dollars. This is how a fold states the
+    /// cost of a request, of a reading, or of one model in a session's total.
+    ///
+    /// Runtimes write 0 for a model whose price they do not know, so 0 is no cost.
+    pub(crate) fn with_recorded_usd(self, usd: Option<f64>) -> Self {
+        self.with_cost(usd.filter(|&usd| usd > 0.0).and_then(Cost::from_usd))
+    }
+
+    pub(crate) fn with_cost(self, cost: Option<Cost>) -> Self {
+        Self { cost: Count::new(cost.map(Cost::nanodollars)), ..self }
+    }
+
+    pub(crate) fn with_web_searches(self, count: u64) -> Self {
+        Self { web_searches: count.try_into().unwrap_or(u32::MAX), ..self }
+    }
+
+    pub(crate) fn cost(self) -> Option<Cost> {
+        Cost::from_nanodollars(self.cost.get()?)
+    }
+
+    /// What the runtime says that this usage cost, in US dollars. Where it has one figure for many
+    /// requests, this is their share of it.
+    pub fn recorded_usd(self) -> Option<f64> {
+        self.cost().map(Cost::usd)
+    }
+
+    /// The web searches that the provider ran and billed.
+    pub fn web_searches(self) -> u64 {
+        self.web_searches.into()
+    }
+
+    /// The share of this usage's cost that falls to `part` of it.
+    pub(crate) fn cost_of_part(self, part: Self) -> Option<Cost> {
+        let share = (u128::from(self.cost.get()?) * part.weight()).checked_div(self.weight())?;
+        Cost::from_nanodollars(share.try_into().ok()?)
+    }
+
+    /// A measure by which to share out a cost. It weighs the kinds of token roughly as price lists do.
+    fn weight(self) -> u128 {
+        let [output, cached] = [self.output, self.cached].map(|count| count.get().unwrap_or(0));
+        let fresh = self.total - output - cached;
+        u128::from(cached) + 12 * u128::from(fresh) + 50 * u128::from(output)
+    }
+
+    /// The cost in billionths of a dollar. Usage of no tokens is free, whether or not it says so.
+    fn known_cost(self) -> Option<u64> {
+        self.cost.get().or((self.total == 0).then_some(0))
     }
 
     /// A total with no breakdown.
@@ -129,12 +190,18 @@ impl Usage {
             .all(|(ours, theirs)| ours.zip(theirs).is_none_or(|(a, b)| a == b));
         Self::new(Tokens::from_fields(std::array::from_fn(|at| ours[at].or(theirs[at]))))
             .filter(|_| agree)
-            .map(|usage| Self { lifetimes: self.lifetimes.max(other.lifetimes), ..usage })
+            .map(|usage| Self {
+                lifetimes: self.lifetimes.max(other.lifetimes),
+                web_searches: self.web_searches.max(other.web_searches),
+                cost: self.cost.max(other.cost),
+                ..usage
+            })
     }
 
     /// What `self` holds beyond `other`, which may be nothing.
     ///
-    /// The total is exact. Where the two split it differently, each part is cut to what fits.
+    /// The total is exact. Where the two split it differently, each part is cut to what fits. If
+    /// the cost of `other` is unknown, the rest has its [share](Self::cost_of_part) of the cost.
     pub(crate) fn beyond(self, other: Self) -> Self {
         let total = self.total.saturating_sub(other.total);
         let less = |ours: Count, theirs: Count, most: Option<u64>| {
@@ -144,15 +211,19 @@ impl Usage {
         let input = output.map(|output| total - output);
         let lifetimes =
             [0, 1].map(|at| self.lifetimes[at].saturating_sub(other.lifetimes[at]).into());
-        Self {
+        let rest = Self {
             total,
             output: Count::new(output),
             cached: Count::new(less(self.cached, other.cached, input)),
             cache_write: Count::new(less(self.cache_write, other.cache_write, input)),
             reasoning: Count::new(less(self.reasoning, other.reasoning, output)),
-            lifetimes: [0; 2],
-        }
-        .with_lifetimes(lifetimes)
+            web_searches: self.web_searches.saturating_sub(other.web_searches),
+            ..Self::ZERO
+        };
+        rest.with_lifetimes(lifetimes).with_cost(match self.cost.get().zip(other.known_cost()) {
+            Some((ours, theirs)) => Cost::from_nanodollars(ours.saturating_sub(theirs)),
+            None => self.cost_of_part(rest),
+        })
     }
 
     fn combine(self, other: Self, operation: impl Fn(u64, u64) -> Option<u64>) -> Option<Self> {
@@ -164,7 +235,13 @@ impl Usage {
         let fields = [field(0)?, field(1)?, field(2)?, field(3)?, field(4)?, field(5)?];
         let lifetime = |at: usize| operation(self.lifetimes[at].into(), other.lifetimes[at].into());
         let lifetimes = [0, 1].map(|at| lifetime(at).unwrap_or(0));
-        Some(Self::new(Tokens::from_fields(fields))?.with_lifetimes(lifetimes))
+        let usage = Self::new(Tokens::from_fields(fields))?.with_lifetimes(lifetimes);
+        let web_searches = operation(self.web_searches(), other.web_searches()).unwrap_or(0);
+        let has_cost = self.cost.max(other.cost) != Count::UNKNOWN;
+        let costs = self.known_cost().zip(other.known_cost()).filter(|_| has_cost);
+        let cost =
+            costs.and_then(|(ours, theirs)| Cost::from_nanodollars(operation(ours, theirs)?));
+        Some(usage.with_web_searches(web_searches).with_cost(cost))
     }
 }
 
@@ -249,26 +326,80 @@ impl TryFrom<Tokens> for Usage {
     }
 }
 
-/// People read usage as [`Tokens`]. A binary format, which the cache uses, gets the bare numbers.
+/// Usage as states, ledgers and exports have it: the members of [`Tokens`], and two more. They are
+/// spelled out, since `#[serde(flatten)]` would buffer every member of every request.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredUsage {
+    total_tokens: Option<u64>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cached_input_tokens: Option<u64>,
+    cache_write_input_tokens: Option<u64>,
+    reasoning_output_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cache_write_5m_input_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cache_write_1h_input_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    web_searches: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cost_usd: Option<Cost>,
+}
+
+/// The counts, the lifetimes, the web searches and the cost, as the cache has them.
+type BareUsage = ([Option<u64>; 6], [u64; 2], u32, Option<Cost>);
+
+impl From<StoredUsage> for BareUsage {
+    fn from(stored: StoredUsage) -> Self {
+        let counts = [
+            stored.total_tokens,
+            stored.input_tokens,
+            stored.output_tokens,
+            stored.cached_input_tokens,
+            stored.cache_write_input_tokens,
+            stored.reasoning_output_tokens,
+        ];
+        let lifetimes = [stored.cache_write_5m_input_tokens, stored.cache_write_1h_input_tokens];
+        let web_searches = stored.web_searches.unwrap_or(0);
+        (counts, lifetimes.map(Option::unwrap_or_default), web_searches, stored.cost_usd)
+    }
+}
+
+/// People read usage with its members named. A binary format, which the cache uses, gets the bare numbers.
 impl Serialize for Usage {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let tokens = self.tokens();
-        if serializer.is_human_readable() {
-            tokens.serialize(serializer)
-        } else {
-            (tokens.fields(), tokens.lifetimes()).serialize(serializer)
+        if !serializer.is_human_readable() {
+            let bare: BareUsage =
+                (tokens.fields(), tokens.lifetimes(), self.web_searches, self.cost());
+            return bare.serialize(serializer);
         }
+        let stored = StoredUsage {
+            total_tokens: tokens.total_tokens,
+            input_tokens: tokens.input_tokens,
+            output_tokens: tokens.output_tokens,
+            cached_input_tokens: tokens.cached_input_tokens,
+            cache_write_input_tokens: tokens.cache_write_input_tokens,
+            reasoning_output_tokens: tokens.reasoning_output_tokens,
+            cache_write_5m_input_tokens: tokens.cache_write_5m_input_tokens,
+            cache_write_1h_input_tokens: tokens.cache_write_1h_input_tokens,
+            web_searches: Some(self.web_searches).filter(|&count| count > 0),
+            cost_usd: self.cost(),
+        };
+        stored.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Usage {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let tokens = if deserializer.is_human_readable() {
-            Tokens::deserialize(deserializer)?
+        let (counts, lifetimes, web_searches, cost) = if deserializer.is_human_readable() {
+            StoredUsage::deserialize(deserializer)?.into()
         } else {
-            let (fields, lifetimes) = Deserialize::deserialize(deserializer)?;
-            Tokens::from_fields(fields).with_lifetimes(lifetimes)
+            BareUsage::deserialize(deserializer)?
         };
-        Self::try_from(tokens).map_err(de::Error::custom)
+        let tokens = Tokens::from_fields(counts).with_lifetimes(lifetimes);
+        let usage = Self::try_from(tokens).map_err(de::Error::custom)?;
+        Ok(Self { web_searches, ..usage }.with_cost(cost))
     }
 }

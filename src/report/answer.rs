@@ -3,8 +3,7 @@
 use super::group::Group;
 use super::key::Key;
 use super::order::Rest;
-use super::prices::Estimate;
-use super::recorded::RecordedCost;
+use super::prices::{Estimate, RecordedCost};
 use super::short_ids::ShortIds;
 use super::window::TimeWindow;
 use crate::Summary;
@@ -20,7 +19,7 @@ pub struct Report {
     pub groups: Vec<Group>,
     /// The list price of the total, if there are prices.
     pub estimate: Option<Estimate>,
-    /// The runtimes' own price for the usage that has one, if [`prepare`](super::Query::prepare) had it kept.
+    /// The runtimes' own price for the usage that has one, if there are prices.
     pub recorded_cost: Option<RecordedCost>,
     pub(super) window: TimeWindow,
     pub(super) total: Group,
@@ -30,8 +29,7 @@ pub struct Report {
     pub(super) is_in_key_order: bool,
     /// How many of the last entries in the summary's `limits` come from the query.
     pub(super) caveats: usize,
-    pub(super) price_source: Option<&'static str>,
-    pub(super) overrides_prices: bool,
+    pub(super) has_price_file: bool,
 }
 
 impl Report {

@@ -16,7 +16,7 @@ const USAGE_COLUMNS: [&str; 7] = [
     "cacheWriteInputTokens",
     "reasoningOutputTokens",
 ];
-const PRICE_COLUMNS: [&str; 2] = ["listPriceEstimateUsd", "unpricedTokens"];
+const PRICE_COLUMNS: [&str; 3] = ["listPriceEstimateUsd", "unpricedTokens", "fromRecordedUsd"];
 
 impl Report {
     /// Writes a row for each group and none for the total, so that a column can be summed. A report
@@ -78,6 +78,7 @@ fn figures(
     if let Some(estimate) = estimate {
         cells.push(estimate.usd().map(|usd| usd.to_string()).unwrap_or_default());
         cells.push(estimate.unpriced_tokens.to_string());
+        cells.push(estimate.from_recorded().map_or(0.0, |recorded| recorded.usd).to_string());
     }
     cells.extend([
         requests.map(|count| count.to_string()).unwrap_or_default(),

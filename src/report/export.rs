@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::{
-    Basis, BlindSpot, Code, Fingerprint, Item, LinesRead, Role, StandIn, Tokens, Total, TurnState,
-    Until,
+    Basis, BlindSpot, Code, Fingerprint, Item, LinesRead, Role, StandIn, Total, TurnState, Until,
+    Usage,
 };
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
@@ -37,6 +37,8 @@ pub struct Exported<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     service_tier: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     task_id: Option<&'a str>,
@@ -55,7 +57,7 @@ enum Body {
     Item(Item),
     BlindSpot { kind: BlindSpot },
     Gap { code: Code, count: u64 },
-    Usage { counter_id: Fingerprint, counter_epoch: &'static str, basis: Basis, usage: Tokens },
+    Usage { counter_id: Fingerprint, counter_epoch: &'static str, basis: Basis, usage: Usage },
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -78,7 +80,7 @@ struct Source<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     epoch: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    floor: Option<Tokens>,
+    floor: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     level: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,7 +119,7 @@ impl<'a> Entry<'a> {
         let (bodies, name) = match self.kind {
             EntryKind::Usage(Observation { counted: None, .. }) => ([None, None], ""),
             EntryKind::Usage(Observation { id, counted: Some(usage), .. }) => {
-                let (basis, usage) = (Basis::Delta, usage.tokens());
+                let basis = Basis::Delta;
                 (
                     [
                         Some(Body::Usage { counter_id: thread, counter_epoch: "0", basis, usage }),
@@ -144,7 +146,7 @@ impl<'a> Entry<'a> {
         let (entry, source) = (*self, self.source());
         let position = self.line.filter(|_| matches!(self.kind, EntryKind::Item(_)));
         let keys = [source.key, source.copy].into_iter().flatten().map(Fingerprint::bits);
-        let floor = source.floor.and_then(|floor| floor.total_tokens);
+        let floor = source.floor.map(Usage::total);
         // An exec turn and its usage share their id, so the kind of record is part of the event's.
         let named = thread.and(name).and([u8::from(source.id.is_some())]);
         let key = keys.chain(position).chain(floor).fold(named, Fingerprint::and_number);
@@ -158,6 +160,7 @@ impl<'a> Entry<'a> {
             model: entry.model,
             provider: entry.provider,
             service_tier: entry.service_tier,
+            region: entry.region,
             project: entry.project,
             task_id: entry.task,
             labels: entry.labels().filter_map(|(key, _)| Some((key, entry.label(key)?))).collect(),
@@ -196,7 +199,7 @@ impl<'a> Entry<'a> {
                 id: Some(&reading.id),
                 counter: Some(&reading.counter),
                 epoch: Some(&reading.epoch),
-                floor: reading.floor.map(Tokens::from),
+                floor: reading.floor,
                 may_include_earlier_usage: reading.may_include_earlier,
                 ..source
             },

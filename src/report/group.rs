@@ -1,8 +1,7 @@
 //! One group of a report, such as one day's usage of one model.
 
 use super::losses::Losses;
-use super::prices::{Estimate, Price};
-use super::recorded::RecordedCost;
+use super::prices::{Estimate, Price, RecordedCost};
 use crate::{Entry, Tally, Time, Usage};
 
 /// The entries that agree on every key.
@@ -14,9 +13,6 @@ pub struct Group {
     pub tally: Tally,
     /// The list price of the entries, if the query has prices.
     pub estimate: Option<Estimate>,
-    /// The runtimes' own price for the entries that have one. The price of a whole session is left
-    /// out if the session is split between groups.
-    pub(super) recorded_cost: Option<RecordedCost>,
     /// The times of the first and of the last entry.
     pub(super) first: Option<Time>,
     pub(super) last: Option<Time>,
@@ -34,7 +30,7 @@ pub(super) struct PricedEntry<'a> {
     pub usage: Option<Usage>,
     pub model: Option<&'a str>,
     pub project: Option<&'a str>,
-    pub price: Option<Price>,
+    pub price: Option<Price<'a>>,
     /// For a gap that no capture can close, its code, its count and the estimated size of each
     /// request.
     pub loss: Option<(crate::Code, u64, Option<u64>)>,
@@ -45,12 +41,13 @@ impl Group {
         Self { estimate: has_prices.then(Estimate::default), ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, PricedEntry { entry, usage, price, loss, .. }: &PricedEntry<'_>) {
+    pub(super) fn add(&mut self, priced: &PricedEntry<'_>) {
+        let PricedEntry { entry, usage, model, price, loss, .. } = priced;
         self.tally.add(entry);
         self.first = self.first.into_iter().chain(entry.time).min();
         self.last = self.last.max(entry.time);
         if let (Some(estimate), Some(usage), Some(price)) = (&mut self.estimate, usage, price) {
-            estimate.add(*usage, price);
+            estimate.add(*usage, *model, *price);
         }
         if let Some((code, count, neighbour)) = *loss {
             self.losses.add(code, count, neighbour);
@@ -86,6 +83,11 @@ impl Group {
             }
             None => {}
         }
+    }
+
+    /// The runtimes' own price for the entries that have one, if the query has prices.
+    pub(super) fn recorded_cost(&self) -> Option<RecordedCost> {
+        self.estimate.as_ref()?.recorded_cost()
     }
 
     pub(super) fn project(&self) -> Option<&str> {

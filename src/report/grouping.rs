@@ -9,9 +9,8 @@ use jiff::civil::Date;
 use super::group::{Group, PricedEntry};
 use super::key::Key;
 use super::losses::lost_requests;
-use super::prices::Prices;
+use super::prices::{Pricer, Prices, Terms};
 use super::projects::Projects;
-use super::recorded::{RecordedCost, RecordedCosts};
 use super::turns::{SeenTurn, SeenTurns, TurnStart};
 use super::window::TimeWindow;
 use crate::reconcile::Listing;
@@ -22,13 +21,12 @@ pub(super) struct Groups {
     /// The groups, in no particular order.
     pub rows: Vec<Group>,
     pub total: Group,
-    pub recorded: Option<RecordedCost>,
     pub has_untimed_usage: bool,
 }
 
 impl Groups {
     /// Merges in the groups that another worker made of later threads. Neither side may have
-    /// projects, models or recorded costs, which are not merged.
+    /// projects or models, which are not merged.
     fn merge(mut self, other: Self) -> Self {
         let values = self.rows.iter().map(|row| row.values.clone());
         let index: HashMap<_, usize> = values.zip(0..).collect();
@@ -88,6 +86,7 @@ impl Grouping<'_> {
         mut visit: impl FnMut(&PricedEntry<'_>, &mut Option<TurnStart>),
     ) {
         let mut turns = SeenTurns::default();
+        let mut pricer = self.prices.map(Pricer::new);
         listing.visit(|entry| {
             let usage = match entry.kind {
                 EntryKind::Usage(Observation { counted: Some(usage), .. }) => Some(usage),
@@ -101,8 +100,9 @@ impl Grouping<'_> {
             }
             let model = entry.model.or(turn.model.as_deref().filter(|_| usage.is_none()));
             let model = model.or(self.default_model);
-            let priceable = self.prices.zip(usage);
-            let price = priceable.map(|(prices, usage)| prices.of_entry(entry, model, usage));
+            let priceable = pricer.as_mut().zip(usage);
+            let price = priceable
+                .map(|(pricer, usage)| pricer.price(Terms::of(entry, model, usage), usage));
             let (project, loss) = (self.projects.name(entry), lost_requests(entry));
             visit(&PricedEntry { entry, usage, model, project, price, loss }, &mut turn.start);
         });
@@ -111,15 +111,13 @@ impl Grouping<'_> {
     /// Adds up the groups of `state`, on up to `jobs` threads.
     pub fn fold(&self, state: &mut State, jobs: usize) -> Result<Groups, Error> {
         state.tally()?;
-        let costs = RecordedCosts::new(state);
         let listing = state.listing();
-        // A session's project, model and recorded cost need all the threads of its run, so then the
-        // work is not split.
-        let mut all = if Key::is_by_session(self.keys) || !costs.is_empty() {
-            self.fold_part(&listing, costs)
+        // A session's project and model need all the threads of its run, so then the work is not split.
+        let mut all = if Key::is_by_session(self.keys) {
+            self.fold_part(&listing)
         } else {
             let parts: Vec<_> = listing.split(jobs).collect();
-            let fold = |part: &Listing<'_>| self.fold_part(part, RecordedCosts::default());
+            let fold = |part: &Listing<'_>| self.fold_part(part);
             let groups = in_parallel(&parts, fold).into_iter().reduce(Groups::merge);
             groups.unwrap_or_else(|| fold(&listing))
         };
@@ -128,7 +126,7 @@ impl Grouping<'_> {
         Ok(all)
     }
 
-    fn fold_part(&self, part: &Listing<'_>, mut costs: RecordedCosts) -> Groups {
+    fn fold_part(&self, part: &Listing<'_>) -> Groups {
         let mut all = Groups { total: Group::new(self.prices.is_some()), ..Groups::default() };
         let mut rows = GroupIndex::new(self);
         self.visit_with_turns(part, |priced, start| {
@@ -142,9 +140,8 @@ impl Grouping<'_> {
             }
             all.total.add(priced);
             let row = rows.of(priced);
-            if let (EntryKind::Usage(seen), Some(usage)) = (entry.kind, priced.usage) {
+            if priced.usage.is_some() {
                 all.has_untimed_usage |= entry.time.is_none();
-                costs.add(entry, seen.id, usage.total(), row);
                 let rank = |(time, row): (_, usize)| (time, &rows.groups[row].values);
                 if let Some(here) = row.map(|row| (entry.time, row))
                     && start.is_none_or(|start| rank(here) < rank(start))
@@ -160,7 +157,6 @@ impl Grouping<'_> {
             }
         });
         all.rows = rows.groups;
-        all.recorded = costs.finish(|row, cost| all.rows[row].recorded_cost = Some(cost));
         all
     }
 

@@ -79,7 +79,7 @@ impl Report {
             requests: group.tally.requests(),
             turns: group.tally.turns(),
             list_price_estimate: group.estimate.as_ref(),
-            recorded_cost: group.recorded_cost,
+            recorded_cost: group.recorded_cost(),
         });
         let json = Json {
             summary,

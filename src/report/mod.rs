@@ -41,8 +41,6 @@ mod projects;
 #[cfg(feature = "report")]
 mod query;
 #[cfg(feature = "report")]
-mod recorded;
-#[cfg(feature = "report")]
 mod report_text;
 #[cfg(feature = "report")]
 mod restate;
@@ -78,10 +76,9 @@ pub use self::{
     outgoing::{Outgoing, SendError},
     overview::Overview,
     page::Page,
-    prices::{Estimate, Prices, PricesError},
+    prices::{Estimate, Prices, PricesError, RecordedCost},
     projects::{Alias, AliasError, AmbiguousProject},
     query::Query,
-    recorded::RecordedCost,
     restate::Redaction,
     summary_text::{headline, write_summary},
     table::Terminal,
@@ -91,4 +88,7 @@ pub use self::{
 #[cfg(feature = "ledger")]
 pub(crate) use self::{csv::inert, projects::ProjectChoice};
 #[cfg(feature = "gate")]
-pub(crate) use self::{grouping::TaskAttempt, prices::context_size};
+pub(crate) use self::{
+    grouping::TaskAttempt,
+    prices::{Price, Pricer, Terms, context_size},
+};

@@ -1,6 +1,6 @@
 //! Sorts groups, and adds up those that `--top` leaves out.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use super::group::Group;
 use super::key::Key;
@@ -16,7 +16,7 @@ pub enum Sort {
     Key,
     /// The most tokens first.
     Tokens,
-    /// The highest estimate first.
+    /// The highest estimate first. Groups that are mostly unpriced come before all others.
     Cost,
     /// The most requests first.
     Requests,
@@ -42,11 +42,13 @@ impl Sort {
     /// Sorts `groups`. Those that tie stay in the order of their keys.
     pub(super) fn apply(self, keys: &[Key], groups: &mut [Group]) {
         groups.sort_by(|a, b| rank(keys, a).cmp(rank(keys, b)));
-        let usd = |group: &Group| group.estimate.as_ref().and_then(Estimate::usd).unwrap_or(-1.0);
+        let cost = |group: &Group| group.estimate.as_ref().map_or((0, 0.0), Estimate::rank);
         match self {
             Self::Key => {}
             Self::Tokens => groups.sort_by_key(|group| Reverse(group.tally.tokens().total_tokens)),
-            Self::Cost => groups.sort_by(|a, b| usd(b).total_cmp(&usd(a))),
+            Self::Cost => {
+                groups.sort_by(|a, b| cost(b).partial_cmp(&cost(a)).unwrap_or(Ordering::Equal))
+            }
             Self::Requests => groups.sort_by_key(|group| Reverse(group.tally.requests())),
             Self::Recent => groups.sort_by_key(|group| Reverse(group.last)),
         }

@@ -7,13 +7,17 @@ use std::io::{self, Write};
 use console::{measure_text_width, truncate_str};
 use jiff::Timestamp;
 
-use super::text::{brief, count, duration, name};
+use super::bar_table::shorten;
+use super::prices::{Estimate, RECORDED_MARK};
+use super::text::{brief, count, duration, name, percent};
 use super::{Key, Query, Report, Sort, Terminal, only, rows, summary_text};
 use crate::model::RateLimit;
 use crate::{Coverage, Error, Options, Runtime, State, Time};
 
 const SESSIONS: usize = 3;
 const MAX_RATE_LIMITS: usize = 2;
+/// The columns that the line on unpriced usage has left for its models.
+const MAX_UNPRICED_NAME: usize = 24;
 
 /// What a state shows at a glance.
 #[derive(Debug)]
@@ -60,7 +64,7 @@ impl Overview {
         self.days.groups.is_empty()
     }
 
-    /// Writes the overview for people. Seven days take at most 23 lines.
+    /// Writes the overview for people. Seven days take at most 24 lines.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, total, .. } = &self.days;
         let mut text = format!("{}\n", summary_text::headline(summary));
@@ -108,7 +112,13 @@ impl Overview {
             );
         }
         text.extend(total.losses.describe(tokens).map(|lost| lost + "\n"));
-        text += "Dollars are estimates at API list prices, not a bill. Next: truetally why ID";
+        let estimate = total.estimate.as_ref();
+        text.extend(estimate.and_then(|estimate| unpriced_line(estimate, tokens)));
+        text += &match estimate.and_then(Estimate::from_recorded) {
+            Some(_) => format!("Dollars are list prices ({RECORDED_MARK} the agent's own)"),
+            None => "Dollars are estimates at API list prices".into(),
+        };
+        text += ", not a bill. Next: truetally why ID";
         fitted(out, &text)
     }
 
@@ -127,6 +137,21 @@ impl Overview {
         }
         parts.join(" · ")
     }
+}
+
+/// A line of at most 80 columns on the part of all `tokens` that has no price, if there is one.
+fn unpriced_line(estimate: &Estimate, tokens: u64) -> Option<String> {
+    let share = percent(Some(estimate.unpriced_tokens).filter(|&count| count > 0)?, tokens);
+    let Some(first) = estimate.unpriced_models.first() else {
+        let remedy = "Name it: sum --local --model M";
+        return Some(format!("Unpriced: {share} of tokens, of no known model. {remedy}\n"));
+    };
+    let more = match estimate.unpriced_models.len() - 1 {
+        0 => String::new(),
+        others => format!(" +{others}"),
+    };
+    let model = shorten(&name(first), MAX_UNPRICED_NAME - more.len());
+    Some(format!("Unpriced: {share} of tokens ({model}{more}). Set TRUETALLY_PRICES=FILE.\n"))
 }
 
 fn until_reset(limit: &RateLimit, now: Timestamp) -> Option<i64> {

@@ -73,7 +73,6 @@ impl Query {
         options.projects |= self.by.contains(&Key::Project)
             || Key::is_by_session(&Key::complete(&self.by))
             || self.only.iter().any(|only| only.key == Key::Project);
-        options.remarks.costs |= self.prices.is_some();
     }
 
     /// Whether the query leaves out some usage, by its window or its conditions.
@@ -92,7 +91,7 @@ impl Query {
         if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() || sizes_losses {
             groups = self.grouping(&keys, &projects).fold(state, self.jobs)?;
         }
-        let Groups { rows: mut groups, mut total, recorded, has_untimed_usage } = groups;
+        let Groups { rows: mut groups, mut total, has_untimed_usage } = groups;
         total.tally = state.tally()?.clone();
         let limits = summary.limits.len();
         self.window.amend(&mut summary, has_untimed_usage);
@@ -108,14 +107,13 @@ impl Query {
             keys,
             groups,
             estimate: total.estimate.clone(),
-            recorded_cost: recorded,
+            recorded_cost: total.recorded_cost(),
             window: self.window.clone(),
             total,
             rest,
             ids,
             is_in_key_order: self.sort == Sort::Key,
-            price_source: self.prices.as_ref().and_then(|prices| prices.built_in_source()),
-            overrides_prices: self.prices.as_ref().is_some_and(|it| it.overrides_built_in()),
+            has_price_file: self.prices.as_deref().is_some_and(Prices::has_file),
         })
     }
 

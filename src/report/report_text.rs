@@ -1,7 +1,9 @@
 //! A report as text for people.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use super::prices::{Prices, RECORDED_MARK};
 use super::table::Terminal;
 use super::text::{count, dollars, name, percent};
 use super::{RecordedCost, Report, rows, summary_text};
@@ -38,24 +40,40 @@ impl Report {
 
 pub(super) fn price_note(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let Some(estimate) = &report.estimate else { return Ok(()) };
+    let share = |tokens| percent(tokens, report.summary.usage.tokens.total_tokens.unwrap_or(0));
+    let list =
+        |names: &BTreeSet<String>| names.iter().map(|one| name(one)).collect::<Vec<_>>().join(", ");
     writeln!(out, "List-price estimate, not a bill: {}", estimate.cell())?;
-    if let Some(source) = report.price_source {
-        writeln!(out, "  At API prices ({source}), not a subscription's charge.")?;
-    }
-    if report.overrides_prices {
+    let source = Prices::built_in_source();
+    writeln!(out, "  At API prices ({source}), not a subscription's charge.")?;
+    if report.has_price_file {
         writeln!(out, "  Where your file of prices lists a model, its price was used.")?;
     }
-    if estimate.unpriced_tokens > 0 {
-        let models: Vec<_> = estimate.unpriced_models.iter().map(|model| name(model)).collect();
-        let why = if models.is_empty() {
-            "of no known model; declare it with --model".into()
-        } else {
-            format!("including those of {}", models.join(", "))
-        };
-        writeln!(out, "  Unpriced: {}, {why}.", count(estimate.unpriced_tokens, "token"))?;
+    if let Some(RecordedCost { usd, .. }) = estimate.from_recorded() {
+        let mut models = list(&estimate.recorded_models);
+        if models.is_empty() {
+            models = "no known model".into();
+        }
+        let usd = dollars(usd);
+        writeln!(out, "  {RECORDED_MARK} {usd} is the runtimes' own figure, for {models}.")?;
     }
-    if let Some(RecordedCost { usd, tokens }) = report.recorded_cost {
-        let share = percent(tokens, report.summary.usage.tokens.total_tokens.unwrap_or(0));
+    if !estimate.assumptions.is_empty() {
+        writeln!(out, "  Assumed: {}.", list(&estimate.assumptions))?;
+    }
+    if estimate.unpriced_tokens > 0 {
+        let tokens = estimate.unpriced_tokens;
+        let amount = format!("{} ({})", count(tokens, "token"), share(tokens));
+        if estimate.unpriced_models.is_empty() {
+            writeln!(out, "  Unpriced: {amount}, of no known model; declare it with --model.")?;
+        } else {
+            let models = list(&estimate.unpriced_models);
+            writeln!(out, "  Unpriced: {amount}, including those of {models}.")?;
+            writeln!(out, "  To price a model, list it or its alias_of in a file for --prices.")?;
+        }
+    }
+    let is_news = |_: &RecordedCost| report.recorded_cost != estimate.from_recorded();
+    if let Some(RecordedCost { usd, tokens }) = report.recorded_cost.filter(is_news) {
+        let share = share(tokens);
         writeln!(out, "  The runtimes' own figure: {}, for {share} of the tokens.", dollars(usd))?;
     }
     Ok(())

@@ -93,15 +93,13 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
         let price = |row: &Row<'_>| row.estimate.map(Estimate::cell).unwrap_or_default();
         columns.push(column(ColumnRole::Figure, "list est.", &price));
     }
-    if groups.iter().any(|group| group.recorded_cost.is_some()) {
-        let costs = groups.iter().map(|group| group.recorded_cost);
-        let costs = costs.chain(rest.iter().map(|_| None)).chain([report.recorded_cost]);
-        let cell = |(cost, row): (Option<RecordedCost>, &Row<'_>)| {
-            let Some(RecordedCost { usd, tokens }) = cost else { return "-".into() };
+    if groups.iter().any(|group| group.recorded_cost().is_some()) {
+        columns.push(column(ColumnRole::Detail, "recorded", &|row| {
+            let recorded = row.estimate.and_then(Estimate::recorded_cost);
+            let Some(RecordedCost { usd, tokens }) = recorded else { return "-".into() };
             let is_part = Some(tokens) < row.tally.tokens().total_tokens;
             format!("{}{}", if is_part { "≥" } else { "" }, dollars(usd))
-        };
-        columns.push(Column::new(ColumnRole::Detail, "recorded", costs.zip(&rows).map(cell)));
+        }));
     }
     // The row of the groups that `--top` left out gets no bar, since it is a sum and would dwarf
     // the others.

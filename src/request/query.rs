@@ -22,13 +22,13 @@ pub struct QuerySpec {
     pub by: Vec<Key>,
     pub sort: Option<Sort>,
     pub top: Option<NonZeroUsize>,
-    /// Estimate the cost, with the built-in prices for the models that no file lists.
+    /// Estimate the cost.
     pub cost: bool,
     pub since: Option<When>,
     pub until: Option<When>,
     pub only: Vec<Only>,
     pub timezone: Option<TimeZone>,
-    /// A file of prices. Without `cost`, only its own models are priced.
+    /// A file of prices, which come before the built-in ones. It implies `cost`.
     pub prices: Option<PathBuf>,
     pub model: Option<String>,
     pub aliases: Vec<Alias>,
@@ -66,9 +66,8 @@ impl QuerySpec {
             }
         }
         let window = self.window()?;
-        // Groups cannot be sorted by cost without some prices.
-        let with_built_in = self.cost || self.sort == Some(Sort::Cost) && self.prices.is_none();
-        let prices = load_prices(self.prices.as_deref(), with_built_in, &self.environment)?;
+        let wants_cost = self.cost || self.sort == Some(Sort::Cost);
+        let prices = load_prices(self.prices.as_deref(), wants_cost, &self.environment)?;
         let aliases = self.aliases()?;
         let default_sort = if self.top.is_some() { Sort::Tokens } else { Sort::Key };
         Ok(Query {
@@ -110,22 +109,22 @@ impl QuerySpec {
     }
 }
 
-/// The prices to estimate with, or `None` if no estimate is wanted.
+/// The prices to estimate with, or `None` if there is no `file` and no cost is wanted.
 ///
-/// If `with_built_in` is set, the built-in prices fill in for the models that `file` lacks, and
-/// `TRUETALLY_PRICES` is the default for `file`.
+/// `TRUETALLY_PRICES` is the default for `file`, and the built-in prices fill in for the models that
+/// it lacks.
 pub fn load_prices(
     file: Option<&Path>,
-    with_built_in: bool,
+    wants_cost: bool,
     environment: &Environment,
 ) -> Result<Option<Arc<Prices>>, RequestError> {
-    let default_file = environment.prices.as_deref().filter(|_| with_built_in);
+    let default_file = environment.prices.as_deref().filter(|_| wants_cost);
     let Some(path) = file.or(default_file) else {
-        return Ok(with_built_in.then(|| Arc::new(Prices::built_in())));
+        return Ok(wants_cost.then(|| Arc::new(Prices::built_in())));
     };
     let prices =
         read_prices(path).map_err(|source| RequestError::Prices { path: path.into(), source })?;
-    Ok(Some(Arc::new(if with_built_in { prices.or(Prices::built_in()) } else { prices })))
+    Ok(Some(Arc::new(prices)))
 }
 
 fn read_prices(path: &Path) -> Result<Prices, PricesError> {

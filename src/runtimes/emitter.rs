@@ -172,6 +172,13 @@ impl Emitter {
         }
     }
 
+    /// Sets the provider. Its name is copied only when it changes.
+    pub(super) fn use_provider(&mut self, provider: Option<&str>) {
+        if provider != self.scope.provider.as_deref() {
+            self.scope.provider = provider.map(Id::from);
+        }
+    }
+
     pub(crate) fn gap(&mut self, code: Code, key: Fingerprint) {
         self.fact(Fact::Gap(Gap::new(code, key)));
     }

@@ -52,6 +52,9 @@ pub(crate) struct Scope {
     /// The service tier, such as `priority`. Prices depend on that too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tier: Option<Id>,
+    /// Where the request was bound to run, such as `us` for Anthropic's `inference_geo`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) region: Option<Id>,
 }
 
 /// The origin of a scope that was just deserialized. All share one, so that it costs no allocation.
@@ -71,6 +74,7 @@ impl Scope {
             model: None,
             provider: None,
             tier: None,
+            region: None,
         }
     }
 
@@ -140,17 +144,12 @@ impl Place {
             model: ours.model.clone().max(theirs.model.clone()),
             provider: ours.provider.clone().max(theirs.provider.clone()),
             tier: ours.tier.clone().max(theirs.tier.clone()),
+            region: ours.region.clone().max(theirs.region.clone()),
             ..Scope::clone(&best.scope)
         };
         let shared = [ours, theirs].into_iter().find(|scope| ***scope == joined).cloned();
         self.line = best.line;
         self.scope = shared.unwrap_or_else(|| Arc::new(joined));
-    }
-
-    /// The same place, with `model` if that is known, and in no turn.
-    pub(crate) fn with_model(&self, model: Option<Id>) -> Self {
-        let model = model.or(self.scope.model.clone());
-        Self { scope: Arc::new(Scope { model, turn: None, ..Scope::clone(&self.scope) }), ..*self }
     }
 
     /// The same place, in `turn`.

@@ -3,9 +3,6 @@
 use crate::json::Value;
 use crate::model::{Fingerprint, Remark, Remarks};
 
-/// No request or session costs this many dollars, and below it no sum can overflow.
-const MAX_USD: f64 = 1e9;
-
 #[derive(Debug)]
 pub(crate) struct Remarked {
     pub(crate) wanted: Remarks,
@@ -25,12 +22,6 @@ impl Remarked {
 
     pub(super) fn compaction(&mut self, id: Value<'_>) {
         self.found.extend(self.key(id).map(Remark::Compaction));
-    }
-
-    /// A runtime writes 0 for a model whose price it does not know.
-    pub(super) fn cost(&mut self, usd: Value<'_>, remark: impl FnOnce(f64) -> Option<Remark>) {
-        let usd = usd.number().filter(|&usd| self.wanted.costs && usd > 0.0 && usd < MAX_USD);
-        self.found.extend(usd.and_then(remark));
     }
 
     fn key(&self, id: Value<'_>) -> Option<Fingerprint> {

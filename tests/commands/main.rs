@@ -34,6 +34,7 @@ mod messy;
 #[cfg(unix)]
 mod metrics;
 mod pins;
+mod prices;
 #[cfg(unix)]
 mod privacy;
 mod qualify;

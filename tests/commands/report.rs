@@ -237,7 +237,8 @@ fn a_declared_model_prices_a_stream_and_never_replaces_a_named_one() {
     assert_eq!(usd(&[], stream), None);
     // 18,647 in and 543 out. They are a whole turn's, so no long-context rate applies.
     assert_eq!(usd(&["--model", "mine"], stream), Some(24.077));
-    assert_eq!(usd(&["--model", "mine"], "codex/0.177.3/resume/sessions"), None);
+    let rollouts = "codex/0.177.3/resume/sessions";
+    assert_eq!(usd(&["--model", "mine"], rollouts), Some(usd(&[], rollouts).unwrap()));
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn a_price_depends_on_provider_tier_alias_and_range() {
     for (provider, model, tier, usd) in [
         ("openai", "m", "default", Some(1000.0)),
         ("openai", "m", "priority", Some(2500.0)),
-        ("openai", "m", "flex", None),
+        ("openai", "m", "flex", Some(1000.0)),
         ("xai", "m", "default", Some(2000.0)),
         ("togetherai", "acme/m", "default", Some(3000.0)),
         ("openrouter", "acme/m", "default", None),

@@ -49,6 +49,9 @@ export interface Estimate {
   usd: number | null;
   unpricedTokens: number;
   unpricedModels: string[];
+  fromRecorded?: RecordedCost;
+  recordedModels?: string[];
+  assumptions?: string[];
 }
 
 export interface RecordedCost {

@@ -77,16 +77,19 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RecordedCost:
+    usd: float
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     usd: float | None
     unpriced_tokens: int
     unpriced_models: list[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecordedCost:
-    usd: float
-    tokens: int
+    from_recorded: RecordedCost | None = None
+    recorded_models: list[str] | None = None
+    assumptions: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

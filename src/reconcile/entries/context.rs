@@ -26,6 +26,15 @@ pub(crate) struct Context<'a> {
     pub(super) starting_points: Mutex<HashMap<ThreadKey, Option<UsageByModel>>>,
     /// The totals and requests of each thread that has forks.
     pub(super) counter_histories: Mutex<HashMap<ThreadKey, Arc<CounterHistory>>>,
+    /// The recorded costs of each session, which [its threads share](super::cost_shares).
+    pub(super) costed_stretches: Mutex<HashMap<ThreadKey, Arc<[CostedStretch]>>>,
+}
+
+/// What a session spent in one stretch of time, with the runtime's own cost for each model.
+pub(super) struct CostedStretch {
+    pub(super) from: Option<Time>,
+    pub(super) until: Option<Time>,
+    pub(super) usage: UsageByModel,
 }
 
 /// A session's totals and requests in order of time, in which each of its forks looks up its start.
@@ -48,6 +57,7 @@ impl<'a> Context<'a> {
             unnamed_sub_agents: OnceLock::new(),
             starting_points: Mutex::default(),
             counter_histories: Mutex::default(),
+            costed_stretches: Mutex::default(),
         }
     }
 }

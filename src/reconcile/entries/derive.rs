@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::context::Context;
+use super::cost_shares::CostShares;
 use super::draft::{Draft, DraftReading};
 use super::entry::{Entry, EntryKind, Evidence, Observation};
 use super::loss_size::LossSizes;
@@ -34,6 +35,7 @@ pub(crate) fn derive(
     let entries =
         EntryBuilder { draft: &draft, run, parent, root: root.as_ref(), starter, has_claims };
 
+    let shares = CostShares::of(context, thread);
     let has_ancestor_record = threads.ancestors(thread).next().is_some();
     for Placed { fact: request, place } in thread.requests() {
         if has_ancestor_record && request.role == Role::MaybeCopy {
@@ -42,11 +44,8 @@ pub(crate) fn derive(
             let settled = Request { role: Role::ProbablyOwn, ..request.clone() };
             visit(&entries.request(&settled, settled.usage, place));
         } else if request.role.has_usage() {
-            visit(&entries.request(
-                request,
-                final_counts::usage(context.store, thread, request),
-                place,
-            ));
+            let usage = final_counts::usage(context.store, thread, request);
+            visit(&entries.request(request, shares.apply(usage, place), place));
         }
     }
     for reading in &draft.readings {
@@ -194,6 +193,7 @@ impl<'a> EntryBuilder<'a> {
             model: place.scope.model.as_deref(),
             provider: place.scope.provider.as_deref(),
             service_tier: place.scope.tier.as_deref(),
+            region: place.scope.region.as_deref(),
             time: place.time,
             task: charged.task().or(place.scope.task()),
             scopes: [charged, &place.scope],

@@ -29,6 +29,8 @@ pub struct Entry<'a> {
     pub provider: Option<&'a str>,
     /// The service tier that was asked for or granted, such as `priority`.
     pub service_tier: Option<&'a str>,
+    /// Where the provider was bound to run it, such as `us`.
+    pub region: Option<&'a str>,
     /// When it happened.
     pub time: Option<Time>,
     /// The task that it is charged to.

@@ -16,11 +16,13 @@
 //! | [`session_totals`] | The runtime's own total holds more than the known requests. |
 //! | [`inherited_totals`] | A fork's total goes on from its parent's. |
 //! | [`unnamed_sub_agents`] | A session ran a sub-agent, and neither names the other. |
+//! | [`cost_shares`] | The runtime records one cost for many requests. |
 //! | [`warm_up_agents`] | A total covers sub-agents that name another session. |
 //! | [`gap_closing`] | Another capture has what a gap was waiting for. |
 //! | [`loss_size`] | A gap stays open, and the report says how much it is likely to hide. |
 
 mod context;
+mod cost_shares;
 mod counter_epochs;
 mod derive;
 mod doubtful_requests;

@@ -8,12 +8,13 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
+use super::cost_shares::CostShares;
 use super::draft::Draft;
 use super::usage_by_model::UsageByModel;
 use super::{final_counts, inherited_totals, unnamed_sub_agents, warm_up_agents};
-use crate::model::{Covers, Id, Role, Time, Total, Usage, id};
+use crate::model::{Covers, Id, Role, Time, Total, Usage, id, model_name};
 use crate::reconcile::facts::{Placed, ThreadFacts};
-use crate::runtimes::Place;
+use crate::runtimes::{Place, Scope};
 
 /// The usage of one model that only a total shows.
 #[derive(Debug)]
@@ -31,10 +32,14 @@ pub(super) struct Remainder {
 struct KnownRequest<'a> {
     time: Option<Time>,
     model: &'a Option<Id>,
+    provider: &'a Option<Id>,
     usage: Usage,
     /// The path of the stream that shows the request or its turn.
     stream: Option<&'a str>,
 }
+
+/// The models of the known requests, each with its provider.
+type KnownModels<'a> = BTreeMap<&'a Id, &'a Option<Id>>;
 
 /// A total that holds more than the known requests and the earlier remainders of its series.
 struct Excess<'a> {
@@ -54,9 +59,16 @@ pub(super) fn remainders(context: &Context<'_>, draft: &Draft<'_>) -> Vec<Remain
     let mut unlinked = warm_up_agents::of(context, thread);
     unlinked.extend(unnamed_sub_agents::of(context, thread));
     let known = known_requests(context, draft, &unlinked);
+    let mut models = KnownModels::new();
+    for KnownRequest { model, provider, .. } in &known {
+        if let Some(model) = model {
+            let greatest = models.entry(model).or_insert(provider);
+            *greatest = (*provider).max(greatest);
+        }
+    }
     let mut best = Vec::new();
     for series in thread.totals.items().chunk_by(|a, b| a.fact.series == b.fact.series) {
-        let excesses = excesses(context, thread, series, &known);
+        let excesses = excesses(context, thread, series, &known, &models);
         if is_better(&excesses, &best) {
             best = excesses;
         }
@@ -77,12 +89,48 @@ pub(super) fn remainders(context: &Context<'_>, draft: &Draft<'_>) -> Vec<Remain
         total.may_include_earlier &= !thread.about.recorded;
         for (model, usage) in rest.into_list() {
             so_far = so_far.saturating_add(usage.total());
-            let place = place.with_model(model);
+            let place = place_of_remainder(place, model, &total, &models);
             let id = id::of_remainder(so_far);
             remainders.push(Remainder { id, usage, total: total.clone(), place, is_alone });
         }
     }
     remainders
+}
+
+/// The `place` of `total`, as that of its remainder for `model`.
+///
+/// The remainder has the main loop's tier and region only if it is of the main loop's model. A title
+/// or another side request does not run in fast mode because the reply before it did.
+fn place_of_remainder(
+    place: &Place,
+    model: Option<Id>,
+    total: &Total,
+    known: &KnownModels<'_>,
+) -> Place {
+    let is_of = |other: &Id| model.as_ref().is_some_and(|it| model_name::is_same_model(it, other));
+    let main_loop = total.main_loop.as_deref().filter(|main_loop| is_of(&main_loop.model));
+    let provider = model.as_ref().and_then(|model| known.get(model).or(known.values().max()));
+    let scope = Scope {
+        provider: provider.and_then(|&it| it.clone()).or_else(|| place.scope.provider.clone()),
+        tier: main_loop.and_then(|it| it.tier.clone()),
+        region: main_loop.and_then(|it| it.region.clone()),
+        model: model.or_else(|| place.scope.model.clone()),
+        turn: None,
+        ..Scope::clone(&place.scope)
+    };
+    Place { scope: scope.into(), ..*place }
+}
+
+/// Gives each model of `total` the name that its requests have. Claude Code's total may say
+/// `us.anthropic.claude-opus-5-v1:0` where its replies say `claude-opus-5`.
+fn use_names_of_requests(total: &mut Total, known: &KnownModels<'_>) {
+    for model in total.usage.iter_mut().filter_map(|(model, _)| model.as_mut()) {
+        if !known.contains_key(model)
+            && let Some(&same) = known.keys().find(|it| model_name::is_same_model(it, model))
+        {
+            *model = same.clone();
+        }
+    }
 }
 
 /// Whether one series should count in place of the `best` so far.
@@ -137,11 +185,13 @@ fn known_requests<'a>(
         Role::Own | Role::Relayed => !draft.whole_messages.contains_key(&fact.check),
         _ => false,
     });
+    let shares = CostShares::of(context, draft.thread);
     let mut known: Vec<_> = covered
         .map(|(thread, starter, Placed { fact, place })| KnownRequest {
             time: place.time,
             model: &place.scope.model,
-            usage: final_counts::usage(context.store, thread, fact),
+            provider: &place.scope.provider,
+            usage: shares.apply(final_counts::usage(context.store, thread, fact), place),
             stream: (Some(&place.scope).filter(|scope| scope.is_stream()))
                 .or(starter)
                 .or_else(|| draft.stream_of(place.scope.turn.as_deref(), place.time))
@@ -158,6 +208,7 @@ fn excesses<'a>(
     thread: &ThreadFacts,
     series: &'a [Placed<Box<Total>>],
     known: &[KnownRequest<'_>],
+    models: &KnownModels<'_>,
 ) -> Vec<Excess<'a>> {
     let mut totals: Vec<(Total, &Place)> = Vec::new();
     for Placed { fact, place } in series {
@@ -166,6 +217,7 @@ fn excesses<'a>(
             let Some(start) = inherited_totals::starting_point(context, thread) else { continue };
             total.usage = UsageByModel::of(fact).beyond(&start).into_list();
         }
+        use_names_of_requests(&mut total, models);
         totals.push((total, place));
     }
     totals.sort_by_key(|(total, place)| {
@@ -272,7 +324,9 @@ fn running_sums<'a>(
         let reading = if reading.is_within(&whole) { reading } else { so_far.clone() };
         let series = format!("{}-sum", total.series);
         let id = reading.tokens().to_string().into();
-        *total = Total::new(&series, id, reading.into_list(), Covers::Thread);
+        let main_loop = total.main_loop.take();
+        *total =
+            Total { main_loop, ..Total::new(&series, id, reading.into_list(), Covers::Thread) };
     }
     amounts
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{ByModel, Id, Total, Usage};
+use crate::model::{ByModel, Id, Total, Usage, model_name};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct UsageByModel(BTreeMap<Option<Id>, Usage>);
@@ -69,6 +69,14 @@ impl UsageByModel {
         }
         rest.0.retain(|_, usage| usage.total() > 0);
         rest
+    }
+
+    /// The usage of `model`, which may be spelled in another way here, as Bedrock's ids are.
+    pub(super) fn of_any_spelling(&self, model: &str) -> Option<Usage> {
+        let named = self.0.iter().filter_map(|(name, usage)| Some((name.as_deref()?, *usage)));
+        let exact = named.clone().find(|(name, _)| *name == model);
+        let similar = || named.clone().find(|(name, _)| model_name::is_same_model(name, model));
+        exact.or_else(similar).map(|(_, usage)| usage)
     }
 
     fn of_model(&self, model: &Option<Id>) -> Usage {

@@ -118,6 +118,7 @@ impl Join for Placed<Box<Total>> {
         }
         // A longer copy of the capture may show when the work after the total began.
         ours.until = ours.until.into_iter().chain(theirs.until).min();
+        ours.main_loop = ours.main_loop.take().max(theirs.main_loop.clone());
         ours.inherits |= theirs.inherits;
         ours.may_include_earlier &= theirs.may_include_earlier;
         self.place.join(&other.place);

@@ -7,7 +7,7 @@ use crate::runtimes::{Place, Runtime, ThreadKey};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KeptRemarks {
-    /// The calls, results, compactions and costs, in no order and once for each copy of a capture.
+    /// The calls, results and compactions, in no order and once for each copy of a capture.
     pub(crate) all: Vec<(ThreadKey, Place, Remark)>,
     /// The latest reading of each rate limit, by its runtime, its name and its window in minutes.
     pub(crate) rate_limits: BTreeMap<(Runtime, Id, Option<u64>), (Time, RateLimit)>,

@@ -25,11 +25,10 @@ pub struct Page {
 }
 
 impl Page {
-    /// Sets `options` to keep the projects, tool calls and recorded costs that a page needs.
+    /// Sets `options` to keep the projects and tool calls that a page needs.
     pub fn prepare(options: &mut Options) {
         options.projects = true;
         options.remarks.activity = true;
-        options.remarks.costs = true;
     }
 
     /// The page for the usage that `query` selects. The query's keys and order are ignored.
@@ -56,7 +55,9 @@ impl Page {
         report_text::price_note(&mut price, &self.report)?;
         let rows = groups.iter().map(|group| {
             let usd = group.estimate.as_ref().and_then(Estimate::usd);
-            json!([group.values, group.tally.tokens().total_tokens, usd])
+            let unpriced = group.estimate.as_ref().map_or(0, |estimate| estimate.unpriced_tokens);
+            let recorded = group.estimate.as_ref().and_then(Estimate::from_recorded).is_some();
+            json!([group.values, group.tally.tokens().total_tokens, usd, unpriced, recorded])
         });
         let gaps = summary.issues.iter().filter(|issue| !total.losses.include_all_of(issue));
         let gaps = gaps.map(|gap| json!([gap.code, gap.count, gap.code.meaning(), gap.next]));
@@ -98,7 +99,7 @@ fn session<'a>(why: &'a Why, texts: &mut BTreeMap<&'a str, usize>) -> Value {
         "requests": why.request_count,
         "tokens": why.usage.tokens.total_tokens,
         "partial": why.usage.coverage == Coverage::Partial,
-        "usd": why.list_price_estimate.as_ref().and_then(Estimate::usd),
+        "costRank": why.list_price_estimate.as_ref().map(Estimate::rank),
         "price": why.list_price_estimate.as_ref().map(Estimate::cell),
         "stride": stride,
         "input": points.clone().map(|point| point.input_tokens).collect::<Value>(),

@@ -16,12 +16,18 @@ function element(tag, content, className = "") {
   return node;
 }
 
-function drawBars(id, labels, datasets, format, title) {
+// `unpriced` has the tokens without a price under each label, which are drawn against an axis of their own.
+function drawBars(id, labels, datasets, format, title, unpriced = []) {
   Chart.getChart(id)?.destroy();
   Chart.defaults.color = isDark.matches ? "#9ba5b1" : "#57606a";
   Chart.defaults.borderColor = isDark.matches ? "#363c44" : "#d8dee4";
-  const label = (item) => `${item.dataset.label}: ${format(item.raw)}`;
+  const label = (item) => `${item.dataset.label}: ${(item.dataset.type ? brief : format)(item.raw)}`;
   datasets.forEach((set, at) => Object.assign(set, { backgroundColor: COLOURS[at], maxBarThickness: 60 }));
+  const hasUnpriced = unpriced.some((tokens) => tokens > 0);
+  if (hasUnpriced) {
+    const style = { showLine: false, pointStyle: "triangle", pointRadius: 7, backgroundColor: Chart.defaults.color, order: -1 };
+    datasets.push({ type: "line", label: "unpriced tokens", yAxisID: "unpriced", data: unpriced.map((tokens) => tokens || null), ...style });
+  }
   new Chart(id, {
     type: "bar",
     data: { labels, datasets },
@@ -33,6 +39,7 @@ function drawBars(id, labels, datasets, format, title) {
       scales: {
         x: { stacked: true, grid: { display: false }, ticks: { maxRotation: 0, autoSkipPadding: 16 }, title: { display: !!title, text: title } },
         y: { stacked: true, ticks: { callback: (value) => format(value) } },
+        unpriced: { display: hasUnpriced, position: "right", beginAtZero: true, grid: { display: false }, ticks: { callback: (value) => brief(value) } },
       },
     },
   });
@@ -56,17 +63,22 @@ for (let time = firstDay; time < lastDay && lastDay - firstDay < 2000 * DAY; tim
 
 function drawTimeline() {
   const [measure, key] = [+byId("measure").value, +byId("key").value];
-  const nameOf = (row) => row[0][key] ?? UNKNOWN;
+  const isCost = measure === 2;
+  const plainName = (row) => row[0][key] ?? UNKNOWN;
+  const recorded = new Set(data.rows.filter((row) => isCost && row[4]).map(plainName));
+  const nameOf = (row) => plainName(row) + (recorded.has(plainName(row)) ? " †" : "");
   const sums = new Map();
   for (const row of data.rows) sums.set(nameOf(row), (sums.get(nameOf(row)) ?? 0) + row[measure]);
   const names = [...sums.keys()].filter((name) => sums.get(name) > 0).sort((a, b) => sums.get(b) - sums.get(a));
   if (names.length > COLOURS.length) names.splice(COLOURS.length - 1, Infinity, "(others)");
   const rows = data.rows.filter((row) => row[measure] > 0);
-  const labels = [...new Set([...days.toSorted(), ...rows.map((row) => row[0][0])].map(periodOf))];
+  const labels = [...new Set([...days.toSorted(), ...data.rows.filter((row) => row[1] > 0).map((row) => row[0][0])].map(periodOf))];
   const places = new Map(labels.map((label, at) => [label, at]));
   const datasets = names.map((label) => ({ label, data: labels.map(() => 0) }));
   for (const row of rows) datasets.at(names.indexOf(nameOf(row))).data[places.get(periodOf(row[0][0]))] += row[measure];
-  drawBars("timeline", labels, datasets, measure === 1 ? brief : dollars);
+  const unpriced = labels.map(() => 0);
+  for (const row of data.rows.filter((row) => isCost && row[3] > 0)) unpriced[places.get(periodOf(row[0][0]))] += row[3];
+  drawBars("timeline", labels, datasets, isCost ? dollars : brief, undefined, unpriced);
 }
 
 const tokensOf = (session) => (session.partial ? "≥" : "") + number(session.tokens);
@@ -99,14 +111,16 @@ const COLUMNS = [
   ["Model", "model", "wide", (session) => session.model],
   ["Requests", "requests", "figure wide", (session) => session.requests && number(session.requests)],
   ["Tokens", "tokens", "figure", tokensOf],
-  ["List est.", "usd", "figure", (session) => session.price],
-].filter(([, field]) => data.hasPrices || field !== "usd");
+  ["List est.", "costRank", "figure", (session) => session.price],
+].filter(([, field]) => data.hasPrices || field !== "costRank");
 const order = { field: "tokens", sign: -1, shown: PAGE_ROWS };
 
 function listSessions() {
   const words = byId("search").value.toLowerCase();
   const fits = (one) => [one.id, one.project, one.model, one.runtime].some((name) => name?.toLowerCase().includes(words));
-  const compare = (a, b) => (a === null) - (b === null) || order.sign * ((a > b) - (a < b));
+  const compareOne = (a, b) => (a === null) - (b === null) || order.sign * ((a > b) - (a < b));
+  // A cost's rank is a pair, so that a session which is mostly unpriced is above all others.
+  const compare = (a, b) => (Array.isArray(a) ? compareOne(a[0], b[0]) || compareOne(a[1], b[1]) : compareOne(a, b));
   const sessions = data.sessions.filter(fits).sort((a, b) => compare(a[order.field], b[order.field]));
   byId("count").textContent = `${number(sessions.length)} session${sessions.length === 1 ? "" : "s"}`;
   byId("more").hidden = sessions.length <= order.shown;

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::growth::{Growth, Step};
 use super::{SubAgent, Why, findings};
 use crate::model::{Fingerprint, Remark};
+use crate::report::Query;
 use crate::report::group::{Group, PricedEntry};
 use crate::report::prices::context_size;
 use crate::report::projects::Projects;
-use crate::report::recorded::RecordedCosts;
-use crate::report::{Query, RecordedCost};
 use crate::runtimes::Place;
-use crate::{EntryKind, Error, Runtime, State};
+use crate::{Error, Runtime, State};
 
 /// What the entries show of one session.
 #[derive(Default)]
@@ -27,7 +26,6 @@ struct SessionUsage {
 /// Explains every session that has usage, or `only` the one with that id.
 pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<Vec<Why>, Error> {
     let projects = Projects::of(state, &query.aliases);
-    let mut costs = only.map(|_| RecordedCosts::new(state));
     let mut runs: BTreeMap<(String, Runtime), SessionUsage> = BTreeMap::new();
     query.grouping(&[], &projects).visit_entries(state, |priced| {
         let PricedEntry { entry, usage, model, .. } = *priced;
@@ -42,10 +40,7 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         let run = runs.entry((id.to_owned(), entry.runtime)).or_insert_with(new);
         run.group.add(priced);
         run.group.describe(priced);
-        let (Some(usage), EntryKind::Usage(seen)) = (usage, entry.kind) else { return };
-        if let Some(costs) = &mut costs {
-            costs.add(entry, seen.id, usage.total(), None);
-        }
+        let Some(usage) = usage else { return };
         let is_request = context_size(entry, usage) > 0;
         match entry.thread.filter(|&thread| thread != id) {
             Some(thread) => {
@@ -57,7 +52,6 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
             None => run.undivided += usage.total(),
         }
     })?;
-    let recorded = costs.and_then(|costs| costs.finish(|_, _| {}));
     let mut remarks: HashMap<_, Vec<_>> = HashMap::new();
     for (thread, place, remark) in &state.remarks.all {
         remarks.entry((&*thread.id, thread.runtime)).or_default().push((place, remark));
@@ -68,7 +62,7 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         run.steps.sort_by(|a, b| (a.time, &a.path, a.line).cmp(&(b.time, &b.path, b.line)));
         let compactions =
             attach(&mut run.steps, remarks.get(&(&*id, runtime)).map_or(&[], |all| all));
-        explain((id, runtime), run, compactions, recorded, query)
+        explain((id, runtime), run, compactions, query)
     });
     Ok(explained.collect())
 }
@@ -125,7 +119,6 @@ fn explain(
     (session, runtime): (String, Runtime),
     SessionUsage { group, steps, sub_agents, undivided }: SessionUsage,
     compactions: u64,
-    recorded_cost: Option<RecordedCost>,
     query: &Query,
 ) -> Why {
     let Growth { requests, tools, carried } = Growth::of(&steps);
@@ -142,7 +135,7 @@ fn explain(
         local_start: group.first.and_then(|time| query.window.format(time, "%F %R")),
         usage: (&group.tally).into(),
         request_count: group.tally.requests(),
-        recorded_cost,
+        recorded_cost: group.recorded_cost(),
         requests,
         compactions,
         lost_requests: group.losses.requests,

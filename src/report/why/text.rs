@@ -8,6 +8,7 @@ use console::style;
 use super::{RequestRow, Why};
 use crate::Coverage;
 use crate::report::bar_table::{BarTable, Column, ColumnRole, shorten};
+use crate::report::prices::RECORDED_MARK;
 use crate::report::text::{brief, count, dollars, duration, name, number, percent};
 use crate::report::{Terminal, projects};
 
@@ -31,14 +32,17 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
     let requests = why.request_count.map(|requests| format!(" in {}", count(requests, "request")));
     writeln!(out, "{least}{}{}", count(total, "token"), requests.unwrap_or_default())?;
     if let Some(estimate) = &why.list_price_estimate {
-        let own =
-            why.recorded_cost.map(|own| format!(" (the runtime's own: {})", dollars(own.usd)));
-        writeln!(
-            out,
-            "At API list prices, not a bill: {}{}",
-            estimate.cell(),
-            own.unwrap_or_default()
-        )?;
+        let own = match (estimate.from_recorded(), why.recorded_cost) {
+            (Some(used), _) => {
+                format!(" ({RECORDED_MARK} {} is the runtime's own figure)", dollars(used.usd))
+            }
+            (None, Some(own)) => {
+                let least = if own.tokens < total { "≥" } else { "" };
+                format!(" (the runtime's own: {least}{})", dollars(own.usd))
+            }
+            (None, None) => String::new(),
+        };
+        writeln!(out, "At API list prices, not a bill: {}{own}", estimate.cell())?;
     }
     writeln!(out)?;
     if why.requests.is_empty() {

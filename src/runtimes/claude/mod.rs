@@ -3,6 +3,7 @@
 mod remarks;
 mod reply;
 mod stream;
+mod terms;
 mod transcript;
 
 use std::path::Path;

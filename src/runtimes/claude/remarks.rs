@@ -1,8 +1,6 @@
-//! The tool calls, compactions and prices of streams and transcripts.
+//! The tool calls and compactions of streams and transcripts.
 
-use super::reply;
 use crate::json::Value;
-use crate::model::Remark;
 use crate::runtimes::Remarked;
 
 pub(super) fn remarks(event: Value<'_>, out: &mut Remarked) {
@@ -20,14 +18,6 @@ pub(super) fn remarks(event: Value<'_>, out: &mut Remarked) {
         }
         "system" if event.get("subtype").str() == Some("compact_boundary") => {
             out.compaction(event.get("uuid"));
-        }
-        name @ ("cost-state" | "result") if !event.get("hasUnknownModelCost").is_true() => {
-            let usd = event.get(if name == "result" { "total_cost_usd" } else { "totalCostUSD" });
-            out.cost(usd, |usd| {
-                let (models, _) = reply::by_model(event.get("modelUsage"))?;
-                let tokens = models.iter().map(|(_, usage)| usage.total());
-                Some(Remark::SessionCost(tokens.fold(0, u64::saturating_add), usd))
-            });
         }
         _ => {}
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::terms::{self, Terms};
 use crate::json::Value;
 use crate::model::{
     ByModel, Code, Fact, Fingerprint, Id, Item, MAX_START_OUTPUT, Request, Role, Tokens, Usage,
@@ -22,7 +23,7 @@ const LONG_TEXT_BYTES: usize = 128;
 pub(crate) struct Reply {
     pub(super) id: Box<str>,
     pub(super) model: Option<Id>,
-    pub(super) tier: Option<Id>,
+    pub(super) terms: Terms,
     /// The counts may be those of the reply's start.
     pub(super) usage: Usage,
     /// The requests that the provider made for this reply and left out of `usage`: an advisor's, a
@@ -121,9 +122,11 @@ fn usage_of(
 
 /// The API's usage object. The sum field counts, since the split by lifetime may be all zeros.
 pub(super) fn usage(object: Value<'_>) -> Option<Usage> {
-    let [details, split] = object.pick(["output_tokens_details", "cache_creation"]);
+    let [details, split, tools] =
+        object.pick(["output_tokens_details", "cache_creation", "server_tool_use"]);
     let lifetimes = split.pick(["ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"]);
-    usage_of(object.pick(COUNTS), details.get("thinking_tokens"), lifetimes)
+    let usage = usage_of(object.pick(COUNTS), details.get("thinking_tokens"), lifetimes)?;
+    Some(usage.with_web_searches(tools.get("web_search_requests").count().unwrap_or(0)))
 }
 
 /// Nothing here has a total, so any unknown count may be one that is billed.
@@ -134,14 +137,14 @@ fn has_drifted(usage: Value<'_>) -> bool {
     has_unknown_counts(usage, |key| COUNTS.contains(&key) || is_part(key))
 }
 
-/// A `modelUsage` object, and whether it has counts that we do not know.
-pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
+/// A `modelUsage` object on this `line`, and whether it has counts that we do not know.
+pub(super) fn by_model(line: Value<'_>, object: Value<'_>) -> Option<(ByModel, bool)> {
     const PARTS: [&str; 3] = [
         "thinkingTokens",
         "cacheCreationEphemeral5mInputTokens",
         "cacheCreationEphemeral1hInputTokens",
     ];
-    let (mut models, mut has_drifted) = (Vec::new(), false);
+    let (mut models, mut has_drifted) = (ByModel::new(), false);
     for (model, sums) in object.members() {
         // A sum that is missing may have any name now.
         let is_whole = sums.pick(SUMS).iter().all(|sum| sum.exists());
@@ -150,8 +153,15 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
                 || is_whole && !key.to_ascii_lowercase().contains("token")
         };
         let [thinking, short, long] = sums.pick(PARTS);
-        let model = Some(model).filter(|model| (1..=256).contains(&model.len()));
-        models.push((model.map(Id::from), usage_of(sums.pick(SUMS), thinking, [short, long])?));
+        let model = terms::model_of_sums(model, sums);
+        let usage = usage_of(sums.pick(SUMS), thinking, [short, long])?
+            .with_web_searches(sums.get("webSearchRequests").count().unwrap_or(0))
+            .with_recorded_usd(terms::recorded_usd(line, model.as_deref(), sums));
+        // One model may have two keys, such as `claude-opus-5` and `claude-opus-5[1m]`.
+        match models.iter_mut().find(|(other, _)| *other == model) {
+            Some((_, sum)) => *sum = sum.plus(usage)?,
+            None => models.push((model, usage)),
+        }
         let is_known =
             |key: &str| SUMS.contains(&key) || PARTS.contains(&key) || key == "maxOutputTokens";
         has_drifted |= has_unknown_counts(sums, |key| is_known(key) || is_no_count(key));
@@ -162,15 +172,15 @@ pub(super) fn by_model(object: Value<'_>) -> Option<(ByModel, bool)> {
 
 impl Assistant {
     pub(super) fn read(line: Value<'_>) -> Self {
-        let [message, aborted, cut] = line.pick(["message", "aborted", "isAbortedMidStream"]);
+        let [message, aborted, cut, request, printed_request] =
+            line.pick(["message", "aborted", "isAbortedMidStream", "requestId", "request_id"]);
         let [id, model, counts, stop, content] =
             message.pick(["id", "model", "usage", "stop_reason", "content"]);
         if model.str() == Some("<synthetic>") {
             return Self::Notice(Notice::read(line, content));
         }
         let Some((id, usage)) = id.id_str().zip(usage(counts)) else { return Self::Invalid };
-        let [iterations, tier, speed] = counts.pick(["iterations", "service_tier", "speed"]);
-        let (side_requests, has_unknown_iteration) = side_requests(iterations);
+        let (side_requests, has_unknown_iteration) = side_requests(counts.get("iterations"));
         let block = content.elements().last();
         let [kind, tool, text, thinking, call] = block.map_or([None; 5], |it| {
             it.pick(["type", "name", "text", "thinking", "id"]).map(Value::str)
@@ -181,10 +191,7 @@ impl Assistant {
         let reply = Reply {
             id: id.into(),
             model: model.id(),
-            tier: [speed, tier]
-                .into_iter()
-                .find(|tier| tier.str().is_some_and(|name| name != "standard"))
-                .and_then(Value::id),
+            terms: Terms::of_reply(id, request.str().or(printed_request.str()), counts),
             usage,
             side_requests,
             has_stopped: !stop.is_nothing(),
@@ -254,16 +261,16 @@ impl Reply {
             // An advisor is another model's request, at the standard tier.
             let (name, tier) = match kind {
                 SideRequest::Advisor => ("advisor", None),
-                SideRequest::Compaction => ("compaction", self.tier.clone()),
-                SideRequest::Declined => ("declined", self.tier.clone()),
+                SideRequest::Compaction => ("compaction", self.terms.tier.clone()),
+                SideRequest::Declined => ("declined", self.terms.tier.clone()),
             };
             out.use_model(model.clone().or_else(|| self.model.clone()));
-            out.scope.tier = tier;
+            Terms { tier, ..self.terms.clone() }.apply(out);
             let id = format!("{}/{name}-{nth}", self.id).into();
             out.fact(Fact::Request(Request { role, ..Request::new(id, *usage) }));
         }
         out.use_model(self.model.clone());
-        out.scope.tier.clone_from(&self.tier);
+        self.terms.apply(out);
         let is_final = self.has_stopped && self.usage.total() > 0;
         out.fact(Fact::Request(Request {
             role,

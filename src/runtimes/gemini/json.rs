@@ -83,6 +83,7 @@ impl Translator for GeminiJson {
         if has_failed || total.tokens() == 0 {
             out.gap(if has_failed { Code::FailedTurn } else { Code::UsageNotReported }, key);
         }
+        out.use_provider(super::provider(total.usage.iter().map(|(model, _)| model)));
         out.fact(Fact::Total(Box::new(total)));
         Ok(())
     }

@@ -11,7 +11,7 @@ pub(super) use self::chat::GeminiChat;
 pub(super) use self::json::GeminiJson;
 pub(super) use self::stream::GeminiStream;
 use super::{Files, Format, Rules, RuntimeSpec};
-use crate::model::Version;
+use crate::model::{Id, Version};
 
 /// The series of the totals that a process prints. It prints one or the other, so they add up.
 const RESULTS: &str = "result";
@@ -36,6 +36,13 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     },
     earlier_usage: "A result of Gemini CLI may include earlier usage.",
 };
+
+/// The provider of `models`. Gemini CLI does not record which of Google's services it used, and
+/// another maker's model can only have come through a proxy.
+fn provider<'a>(mut models: impl Iterator<Item = &'a Option<Id>>) -> Option<&'static str> {
+    let is_googles = |model: &Id| model.starts_with("gemini") || model.starts_with("gemma");
+    models.any(|model| model.as_ref().is_some_and(is_googles)).then_some("google")
+}
 
 /// `chats/session-*.jsonl`, or a sub-agent's `chats/PARENT/ID.jsonl`. Older releases write `.json`.
 fn format_by_name(path: &Path) -> Option<Format> {

@@ -102,6 +102,7 @@ impl Translator for GeminiStream {
                         Fingerprint::of(&id),
                     );
                 }
+                out.use_provider(super::provider(total.usage.iter().map(|(model, _)| model)));
                 out.fact(Fact::Total(Box::new(total)));
             }
         }

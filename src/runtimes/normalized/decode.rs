@@ -2,8 +2,8 @@
 
 use crate::json::Value;
 use crate::model::{
-    Basis, Binding, BlindSpot, Code, Covers, Fingerprint, Id, Label, LinesRead, Role, StandIn,
-    Time, Total, TurnState, Until, Usage,
+    Basis, Binding, BlindSpot, Code, Cost, Covers, Fingerprint, Id, Label, LinesRead, MainLoop,
+    Role, StandIn, Time, Total, TurnState, Until, Usage,
 };
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
@@ -16,6 +16,7 @@ pub(crate) struct NormalizedRecord {
     pub(crate) model: Option<Id>,
     pub(crate) provider: Option<Id>,
     pub(crate) tier: Option<Id>,
+    pub(crate) region: Option<Id>,
     pub(crate) project: Option<Id>,
     /// Its task and labels.
     pub(crate) stated: Binding,
@@ -118,6 +119,7 @@ fn record(event: Value<'_>, kind: Body) -> Option<Box<NormalizedRecord>> {
         model: event.get("model").id(),
         provider: event.get("provider").id(),
         tier: event.get("serviceTier").id(),
+        region: event.get("region").id(),
         project: derived_id(event.get("project")),
         stated: stated(event),
         time: event.get("time").str().and_then(Time::parse),
@@ -158,6 +160,12 @@ fn usage_kind(event: Value<'_>) -> Option<Body> {
 }
 
 fn usage(object: Value<'_>) -> Option<Usage> {
+    let [searches, usd] = object.pick(["webSearches", "costUsd"]);
+    let usage = counts(object)?.with_web_searches(searches.count().unwrap_or(0));
+    Some(usage.with_cost(usd.number().and_then(Cost::from_usd)))
+}
+
+fn counts(object: Value<'_>) -> Option<Usage> {
     let [input, output, total] = object.pick(["inputTokens", "outputTokens", "totalTokens"]);
     if input.is_nothing() && output.is_nothing() {
         return Usage::from_total(total.count()?);
@@ -255,7 +263,10 @@ fn total(total: Value<'_>) -> Option<Box<Total>> {
     let covers =
         if covers.is_object() { Covers::From(millis(covers.get("from"))) } else { Covers::Thread };
     let usage = models.elements().map(of_model).collect::<Option<_>>()?;
+    let [model, tier, region] =
+        total.get("mainLoop").pick(["model", "tier", "region"]).map(Value::id);
     Some(Box::new(Total {
+        main_loop: model.map(|model| Box::new(MainLoop { model, tier, region })),
         until: millis(until),
         may_include_earlier: total.get("mayIncludeEarlier").is_true(),
         ..Total::new(series.id_str()?, derived_id(id)?, usage, covers)

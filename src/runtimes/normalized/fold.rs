@@ -32,6 +32,7 @@ impl Normalized {
         out.scope.model = record.model.take();
         out.scope.provider = record.provider.take();
         out.scope.tier = record.tier.take();
+        out.scope.region = record.region.take();
         let stated = Some(std::mem::take(&mut record.stated)).filter(Binding::is_claim);
         if stated.as_ref() != out.scope.stated.as_deref() {
             out.scope.stated = stated.map(Into::into);

@@ -1,20 +1,19 @@
 //! The `info` of a session or a message, which is the same in every format that has it.
 
 use super::event::{Message, Session, SessionEvent, SessionTotal, Update, millis, outcome};
-use super::tokens::Counts;
+use super::tokens;
 use crate::json::Value;
 use crate::model::{Fingerprint, MessageOutcome, Version};
 
 /// A session as the server, the store, an export and the storage folder all describe it.
 pub(super) fn session(info: Value<'_>, is_whole: bool) -> SessionEvent {
-    let [id, time, totals, directory, parent, version] =
-        info.pick(["id", "time", "tokens", "directory", "parentID", "version"]);
-    let total =
-        is_whole.then(|| Counts::of(totals).disjoint()).flatten().map(|usage| SessionTotal {
-            usage,
-            updated: millis(time.get("updated")),
-            has_copies: info.get("fork").is_nothing(),
-        });
+    let [id, time, directory, parent, version] =
+        info.pick(["id", "time", "directory", "parentID", "version"]);
+    let total = is_whole.then(|| tokens::with_cost(info)).flatten().map(|usage| SessionTotal {
+        usage,
+        updated: millis(time.get("updated")),
+        has_copies: info.get("fork").is_nothing(),
+    });
     let kind = Update::Session(Box::new(Session {
         parent: parent.id(),
         version: version.str().and_then(Version::parse),

@@ -96,17 +96,18 @@ fn step_start(part: Value<'_>, outer: Outer<'_>) -> Decoded<SessionEvent> {
 }
 
 fn step_finish(part: Value<'_>, outer: Outer<'_>) -> Decoded<SessionEvent> {
-    let [id, session, message, tokens, reason] =
-        part.pick(["id", "sessionID", "messageID", "tokens", "reason"]);
+    let [id, session, message, tokens, reason, cost] =
+        part.pick(["id", "sessionID", "messageID", "tokens", "reason", "cost"]);
     let Some(id) = id.id_str().filter(|id| !id.trim_start().is_empty()) else {
         return Decoded::BAD_USAGE;
     };
     let counts = Counts::of(tokens);
-    let disjoint = counts.disjoint();
+    let usd = cost.number();
+    let disjoint = counts.disjoint().map(|usage| usage.with_recorded_usd(usd));
     let as_v2 = disjoint.filter(|_| counts.lacks_total());
     let kind = Update::StepFinish(Box::new(Step {
         id: id.into(),
-        usage: counts.read(),
+        usage: counts.read().map(|(usage, doubt)| (usage.with_recorded_usd(usd), doubt)),
         as_v2: as_v2.and_then(|usage| Some((message.id_str()?.into(), usage))),
         fields_sum: disjoint.map_or(0, Usage::total),
         outcome: outcome(reason.str().unwrap_or_default()),

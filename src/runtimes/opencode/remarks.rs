@@ -1,7 +1,6 @@
-//! The tool calls, compactions and prices of parts and messages, in any of OpenCode's formats.
+//! The tool calls and compactions of parts and messages, in any of OpenCode's formats.
 
 use crate::json::Value;
-use crate::model::Remark;
 use crate::runtimes::Remarked;
 
 /// The members in which some format wraps a part or a message.
@@ -9,25 +8,10 @@ const WRAPPERS: [&str; 6] = ["payload", "properties", "part", "info", "row", "da
 const LISTS: [&str; 3] = ["messages", "parts", "content"];
 
 pub(super) fn remarks(event: Value<'_>, out: &mut Remarked) {
-    let [kind, id, cost, state] = event.pick(["type", "id", "cost", "state"]);
-    let mut price = |id: Value<'_>| out.cost(cost, |usd| Some(Remark::Cost(id.id()?, usd)));
+    let [kind, id, state] = event.pick(["type", "id", "state"]);
     match kind.str().unwrap_or_default() {
-        // OpenCode 2 knows a step by its message.
-        "step-finish" if id.str().is_some_and(|id| id.ends_with("_step-finish")) => {
-            price(event.get("messageID"));
-        }
-        "step-finish" | "assistant" => price(id),
-        "compaction" => {
-            price(id);
-            if event.get("status").str() != Some("failed") {
-                out.compaction(id);
-            }
-        }
+        "compaction" if event.get("status").str() != Some("failed") => out.compaction(id),
         // The server of OpenCode 2 has an event for each of these.
-        "session.step.ended" => {
-            let [id, cost] = event.get("data").pick(["assistantMessageID", "cost"]);
-            out.cost(cost, |usd| Some(Remark::Cost(id.id()?, usd)));
-        }
         "session.compaction.ended" => out.compaction(id),
         "session.tool.input.started" => {
             let [id, name] = event.get("data").pick(["id", "name"]);

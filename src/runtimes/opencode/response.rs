@@ -2,14 +2,14 @@
 
 use super::event::{self, Response, SessionEvent, Update, millis};
 use super::part;
-use super::tokens::Counts;
+use super::tokens::{self, Counts};
 use crate::json::Value;
 use crate::model::{Fingerprint, Id, Item, MessageOutcome, Time};
 use crate::runtimes::Decoded;
 
 /// The response with `id`, by the members that messages and server events share.
 pub(super) fn read(id: &str, body: Value<'_>) -> Response {
-    let [model, tokens, finish, error] = body.pick(["model", "tokens", "finish", "error"]);
+    let [model, finish, error] = body.pick(["model", "finish", "error"]);
     let is_stopped = |kind: &str| kind.contains("abort") || kind.contains("interrupt");
     let outcome = match (error.get("type").str(), finish.str()) {
         (Some(kind), _) if is_stopped(kind) => MessageOutcome::Interrupted,
@@ -21,7 +21,7 @@ pub(super) fn read(id: &str, body: Value<'_>) -> Response {
         id: id.into(),
         model: model.get("id").id(),
         provider: model.get("providerID").id(),
-        usage: Counts::of(tokens).disjoint(),
+        usage: tokens::with_cost(body),
         outcome,
         has_begun: error.get("status").count().is_none_or(|status| status < 400),
         is_compaction: false,

@@ -171,7 +171,7 @@ const V1: Schema = Schema {
 
 const SESSION_V2: &str = session!(
     "session_v2",
-    ", 'updated', time_updated), 'fork', fork_session_id, 'tokens', ",
+    ", 'updated', time_updated), 'fork', fork_session_id, 'cost', cost, 'tokens', ",
     tokens!()
 );
 

@@ -3,7 +3,7 @@
 use super::event::{SessionEvent, Update, millis};
 use super::info;
 use super::response::{self, ending};
-use super::tokens::Counts;
+use super::tokens::{self, Counts};
 use crate::json::Value;
 use crate::model::{Fingerprint, Item};
 use crate::runtimes::Decoded;
@@ -26,7 +26,7 @@ pub(super) fn decode(name: &str, event: Value<'_>) -> Decoded<SessionEvent> {
             )
         }
         "session.usage.updated" => {
-            match Counts::of(counts).disjoint().filter(|_| session.id_str().is_some()) {
+            match tokens::with_cost(data).filter(|_| session.id_str().is_some()) {
                 Some(usage) => {
                     update(Update::Spent(usage.into())).drifted_if(Counts::of(counts).has_drifted())
                 }

@@ -16,6 +16,12 @@ pub(super) struct Counts<'a> {
     write: Value<'a>,
 }
 
+/// The [disjoint](Counts::disjoint) `tokens` of a message or a session, with the `cost` beside them.
+pub(super) fn with_cost(holder: Value<'_>) -> Option<Usage> {
+    let [tokens, cost] = holder.pick(["tokens", "cost"]);
+    Some(Counts::of(tokens).disjoint()?.with_recorded_usd(cost.number()))
+}
+
 impl<'a> Counts<'a> {
     pub(super) fn of(tokens: Value<'a>) -> Self {
         let [total, input, output, reasoning, cache] =

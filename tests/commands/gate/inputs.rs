@@ -60,7 +60,10 @@ fn a_saved_file_holds_only_counts_and_says_if_some_are_partial() {
     assert_eq!(suite.json("--candidate new --save saved.json")["state"], "blocked");
     let parsed = |text: &str| serde_json::from_str::<Value>(text).unwrap();
     let saved = parsed(&suite.get("saved.json"));
-    assert_eq!(without(saved.clone(), &["provider", "tier"]), parsed(BASELINE_WITH_PARTS));
+    assert_eq!(
+        without(saved.clone(), &["provider", "tier", "recordedNanodollars"]),
+        parsed(BASELINE_WITH_PARTS)
+    );
     assert_eq!(without(saved, &["name", "runtimes", "parts"]), parsed(BASELINE_V1));
     let report = |path| without(suite.json(&format!("--candidate {path}")), &["path"]);
     assert_eq!(report("saved.json"), report("new"));

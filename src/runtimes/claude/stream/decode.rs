@@ -4,6 +4,7 @@ use crate::json::Value;
 use crate::model::{ByModel, Id, Time, TurnState, Usage, Version, id};
 use crate::runtimes::Decoded;
 use crate::runtimes::claude::reply::{self, Assistant, Reply};
+use crate::runtimes::claude::terms::{Provider, Terms};
 
 #[derive(Debug)]
 pub(crate) struct StreamEvent {
@@ -21,7 +22,7 @@ pub(super) enum Printed {
         is_sub_agents: bool,
     },
     /// With `--include-partial-messages`, the start of a reply, and later its final counts.
-    ReplyStart(Box<(Box<str>, Option<Id>, Usage)>),
+    ReplyStart(Box<(Box<str>, Option<Id>, Usage, Terms)>),
     ReplyEnd(Box<FinalCounts>),
     /// A reply broke off and is asked for again, in the event with this id.
     Retry(Id),
@@ -52,6 +53,8 @@ pub(super) struct TurnResult {
     pub(super) is_cut: bool,
     /// The main loop's share of this turn.
     pub(super) main_loop: Usage,
+    /// The main loop's tier and region, and the provider that the sums name.
+    pub(super) terms: Terms,
     pub(super) spent: ByModel,
     pub(super) span: Span,
     /// How long the turn took.
@@ -153,6 +156,7 @@ fn partial(event: Value<'_>) -> Option<Printed> {
                 id.id_str()?.into(),
                 model.id(),
                 reply::usage(usage)?,
+                Terms::of_reply(id.id_str()?, None, usage),
             ))))
         }
         "message_delta" => {
@@ -188,7 +192,7 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
         (false, false) => (Span::MainLoop, models),
     };
     let (spent, mut has_drifted) =
-        if span == Span::MainLoop { Default::default() } else { reply::by_model(models)? };
+        if span == Span::MainLoop { Default::default() } else { reply::by_model(event, models)? };
     // If the turn's own sum has moved, the session's must not pass for it in silence.
     has_drifted |= !since.exists()
         && event
@@ -203,11 +207,16 @@ fn result(event: Value<'_>, subtype: &str) -> Option<(TurnResult, bool)> {
     };
     let is_cut = subtype == "error_during_execution" && reason != "aborted_tools";
     let main_loop = reply::usage(usage)?;
+    let provider = models.members().find_map(|(_, sums)| Provider::named(sums.get("provider")));
+    let terms = Terms { provider, ..Terms::of_usage(usage) };
     let millis = duration.integer();
     // A result of release 1.0 may have no id, and is then known by its tokens and its duration.
     let made_up =
         || id::local(format_args!("result-{}-{}", main_loop.total(), millis.unwrap_or(0)));
     let id = id.id().or_else(|| (span == Span::MainLoop).then(made_up))?;
     let index = index.count();
-    Some((TurnResult { id, state, is_cut, main_loop, spent, span, millis, index }, has_drifted))
+    Some((
+        TurnResult { id, state, is_cut, main_loop, terms, spent, span, millis, index },
+        has_drifted,
+    ))
 }

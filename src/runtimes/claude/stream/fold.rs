@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::decode::{FinalCounts, Init, Printed, Span, StreamEvent, TurnResult};
 use crate::model::{
-    About, BlindSpot, ByModel, Code, Covers, Fact, Fingerprint, Gap, Id, Request, Role, StandIn,
-    Time, Tokens, Total, Turn, TurnState, Until, Usage, Version, id, tokens_of,
+    About, BlindSpot, ByModel, Code, Covers, Fact, Fingerprint, Gap, Id, MainLoop, Request, Role,
+    StandIn, Time, Tokens, Total, Turn, TurnState, Until, Usage, Version, id, model_name,
+    tokens_of,
 };
 use crate::runtimes::claude::reply::Reply;
+use crate::runtimes::claude::terms::Terms;
 use crate::runtimes::{Emitter, Mark};
 
 /// From this release on, a result's sum by model goes on across a resume.
@@ -132,8 +134,9 @@ impl SessionFold {
                 self.replies.push(*reply);
             }
             Printed::ReplyStart(start) => {
-                let (id, model, usage) = *start;
+                let (id, model, usage, terms) = *start;
                 out.use_model(model);
+                terms.apply(out);
                 self.enter_turn(&id, out);
                 out.fact(Fact::Request(Request::new(id.clone(), usage)));
                 self.announced = Some((id, usage));
@@ -195,7 +198,8 @@ impl SessionFold {
     }
 
     fn result(&mut self, result: TurnResult, time: Option<Time>, out: &mut Emitter) {
-        let TurnResult { id, state, is_cut, main_loop, mut spent, mut span, millis, .. } = result;
+        let TurnResult { id, state, is_cut, main_loop, terms, mut spent, mut span, millis, .. } =
+            result;
         if !std::mem::replace(&mut self.has_start, true) {
             // The result also covers the replies that are in the part before this capture.
             let began =
@@ -209,6 +213,7 @@ impl SessionFold {
             return self.replies.clear();
         }
         let key = Fingerprint::of(&id);
+        let last_model = self.replies.last().and_then(|reply| reply.model.clone());
         let unsummed = self.take_unsummed_replies(main_loop);
         if span == Span::Session && self.version.is_some_and(|it| it < SESSION_SUMS_SINCE) {
             span = Span::Process;
@@ -222,6 +227,7 @@ impl SessionFold {
             Span::MainLoop => spent = vec![(out.scope.model.clone(), main_loop)],
             Span::SinceLastResult | Span::Session => {}
         }
+        let main_terms = describe_main_loop(&mut spent, last_model, main_loop, terms, out);
         let main_loop = main_loop.total();
         let sum = tokens_of(&spent);
         self.end_turn(state, main_loop, key, time, out);
@@ -238,7 +244,13 @@ impl SessionFold {
             let counter =
                 Total::new("printed", sum.to_string().into(), spent.clone(), Covers::Thread);
             let may_include_earlier = sum > main_loop;
-            let counter = Total { inherits: true, may_include_earlier, until: time, ..counter };
+            let counter = Total {
+                inherits: true,
+                may_include_earlier,
+                until: time,
+                main_loop: main_terms.clone(),
+                ..counter
+            };
             out.fact(Fact::Total(Box::new(counter)));
         }
         // A sum that equals its turn's own usage holds nothing earlier, so it is an amount too. That
@@ -247,7 +259,11 @@ impl SessionFold {
             self.unsummed += i128::from(main_loop) - i128::from(sum);
             let covers = Covers::From(self.since.filter(|_| time.is_some()));
             if sum > 0 {
-                let amount = Total { until: time, ..Total::new("result", id, spent, covers) };
+                let amount = Total {
+                    until: time,
+                    main_loop: main_terms,
+                    ..Total::new("result", id, spent, covers)
+                };
                 out.fact(Fact::Total(Box::new(amount)));
             }
         }
@@ -354,6 +370,35 @@ impl PendingTurn {
             state_stand_in(turn, self.start.clone(), None, out);
         }
     }
+}
+
+/// Applies what only a result's `usage` says to the main loop's model among the sums in `spent`, and
+/// returns that model's terms if they are not the ordinary ones.
+///
+/// A lone `json` result has no reply to name that model. It is then the one whose sum is the main
+/// loop's, or else the one with the largest sum.
+fn describe_main_loop(
+    spent: &mut ByModel,
+    last_model: Option<Id>,
+    main_loop: Usage,
+    terms: Terms,
+    out: &mut Emitter,
+) -> Option<Box<MainLoop>> {
+    let (model, sum) = spent.iter_mut().max_by_key(|(model, sum)| {
+        let names = model.as_ref().zip(last_model.as_ref());
+        let is_named = names.is_some_and(|(model, last)| model_name::is_same_model(model, last));
+        (is_named, sum.total() == main_loop.total(), sum.total())
+    })?;
+    // Older releases do not split a sum's cache writes by their lifetimes, which only replies then show.
+    if last_model.is_none() && sum.tokens().lifetimes() == [0; 2] {
+        *sum = sum.with_lifetimes(main_loop.tokens().lifetimes());
+    }
+    if let Some(provider) = terms.provider {
+        out.use_provider(provider.name(model.as_deref()));
+    }
+    let Terms { tier, region, .. } = terms;
+    let model = model.clone().filter(|_| tier.is_some() || region.is_some())?;
+    Some(Box::new(MainLoop { model, tier, region }))
 }
 
 /// States a turn of which the stream shows no reply, and which began at `start`.

@@ -5,6 +5,7 @@ use crate::json::Value;
 use crate::model::{ByModel, Fingerprint, Id, Time, Usage, Version};
 use crate::runtimes::Decoded;
 use crate::runtimes::claude::reply::{self, Assistant, Notice, Reply};
+use crate::runtimes::claude::terms::Provider;
 
 #[derive(Debug)]
 pub(crate) struct TranscriptEvent {
@@ -46,6 +47,8 @@ pub(super) enum Row {
     Title,
     /// All that the session has spent, which a process writes as it leaves the session.
     Spent(Box<CostState>),
+    /// The requests from here on go to this provider.
+    Route(Option<Provider>),
     /// A line that matters only as a link in the chain.
     Other,
 }
@@ -137,7 +140,7 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<TranscriptEvent>> {
         "system" => system(event),
         "api-request" => Row::Request(event.get("id").id().unwrap_or_default()),
         "cost-state" => {
-            let Some((usage, drifted)) = reply::by_model(event.get("modelUsage")) else {
+            let Some((usage, drifted)) = reply::by_model(event, event.get("modelUsage")) else {
                 return Some(Decoded::BAD_USAGE);
             };
             has_drifted = drifted;
@@ -145,6 +148,9 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<TranscriptEvent>> {
                 usage,
                 began: event.get("startTime").integer().and_then(Time::from_millis),
             }))
+        }
+        "api-request-route" if session.exists() => {
+            Row::Route(Provider::named(event.get("provider")))
         }
         "ai-title" if session.exists() => Row::Title,
         // `progress` repeats the lines of a sub-agent's own file.

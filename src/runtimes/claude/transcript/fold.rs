@@ -10,6 +10,7 @@ use crate::model::{
     Total, Turn, TurnState, Until, Verdict, id,
 };
 use crate::runtimes::claude::reply::{Notice, Reply};
+use crate::runtimes::claude::terms::Provider;
 use crate::runtimes::{Emitter, Mark, OpenTurn};
 
 /// Some releases of 2.1 record a compaction's request in the file of an agent whose id starts so.
@@ -19,6 +20,8 @@ const COMPACTION_AGENT: &str = "acompact-";
 pub(crate) struct ClaudeTranscript {
     thread: ThreadFold,
     chain: Chain,
+    /// The provider that the last route named. It is surer than the one that a reply's ids show.
+    route: Option<Provider>,
 }
 
 /// What the fold remembers of one session or sub-agent. Concatenated files each start afresh.
@@ -66,12 +69,19 @@ impl ClaudeTranscript {
     }
 
     pub(super) fn event(&mut self, event: TranscriptEvent, out: &mut Emitter) {
-        let TranscriptEvent { session, agent, is_sidechain, link, time, kind } = event;
+        let TranscriptEvent { session, agent, is_sidechain, link, time, mut kind } = event;
+        match &mut kind {
+            Row::Route(provider) => self.route = *provider,
+            Row::Reply(line) => {
+                line.reply.terms.provider = self.route.or(line.reply.terms.provider)
+            }
+            _ => {}
+        }
         // An agent that Claude Code starts for itself, such as `acompact-…`, goes on from a line of
         // its session.
         let may_continue = agent.as_ref().is_some_and(|agent| agent.contains('-'));
         let Some(session) = session else { return self.chain.add(link, may_continue, out) };
-        if matches!(kind, Row::Other) {
+        if matches!(kind, Row::Other | Row::Route(_)) {
             let mark = Mark { thread: agent.unwrap_or(session), time, ..out.mark() };
             return out.at_mark(mark, |out| self.chain.add(link, may_continue, out));
         }
@@ -134,7 +144,7 @@ impl ClaudeTranscript {
 impl ThreadFold {
     fn row(&mut self, kind: Row, out: &mut Emitter) {
         match kind {
-            Row::Other => {}
+            Row::Other | Row::Route(_) => {}
             Row::Prompt(prompt) => self.prompt(*prompt, out),
             Row::PromptRefused if self.prompt.is_some() => self.leave_turn(out),
             Row::PromptRefused => {}

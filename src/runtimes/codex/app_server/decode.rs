@@ -19,8 +19,8 @@ pub(crate) enum Change {
     Initialized(Option<Version>),
     Thread(Box<ThreadDescription>),
     Reverted,
-    /// The thread goes on with another model.
-    Model(Option<Id>),
+    /// The thread goes on with another model or service tier.
+    Settings(Box<ChangedSettings>),
     /// The provider served the present turn with another model.
     Rerouted(Option<Id>),
     TurnStarted,
@@ -39,11 +39,25 @@ pub(crate) enum Change {
 }
 
 #[derive(Debug)]
+pub(crate) struct ChangedSettings {
+    pub(crate) model: Option<Id>,
+    pub(crate) tier: StatedTier,
+}
+
+/// `None` if an event does not mention the service tier, and `Some(None)` if it says that none is set.
+pub(crate) type StatedTier = Option<Option<Id>>;
+
+fn stated_tier(holder: Value<'_>) -> StatedTier {
+    Some(holder.get("serviceTier")).filter(|tier| tier.exists()).map(Value::id)
+}
+
+#[derive(Debug)]
 pub(crate) struct ThreadDescription {
     /// The thread was started here, not resumed or forked, so its counter is at zero.
     pub(crate) is_new: bool,
     pub(crate) model: Option<Id>,
     pub(crate) provider: Option<Id>,
+    pub(crate) tier: StatedTier,
     pub(crate) parent: Option<Id>,
     pub(crate) project: Option<Id>,
     pub(crate) folder: Option<Id>,
@@ -78,10 +92,12 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Notification>> {
         "thread/started" => return Some(thread_event(params, true)),
         "thread/reverted" => Change::Reverted,
         "thread/settings/updated" => {
-            let [settings, other, model] = params.pick(["threadSettings", "settings", "model"]);
-            Change::Model(
-                [settings.get("model"), other.get("model"), model].into_iter().find_map(Value::id),
-            )
+            let [settings, other] = params.pick(["threadSettings", "settings"]);
+            let holders = [settings, other, params];
+            Change::Settings(Box::new(ChangedSettings {
+                model: holders.into_iter().find_map(|holder| holder.get("model").id()),
+                tier: holders.into_iter().find_map(stated_tier),
+            }))
         }
         "model/rerouted" => Change::Rerouted(params.get("toModel").id()),
         "thread/tokenUsage/updated" => {
@@ -158,6 +174,7 @@ fn thread_event(holder: Value<'_>, started: bool) -> Decoded<Notification> {
         is_new: started && !has_history,
         model: model.id().or_else(|| holder.get("model").id()),
         provider: provider.id(),
+        tier: stated_tier(holder),
         parent: parent.id(),
         project: shared::project(git.get("originUrl"), folder),
         folder: folder.id(),

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::decode::{Change, Notification, ThreadDescription};
+use super::decode::{Change, ChangedSettings, Notification, ThreadDescription};
 use crate::model::{
     About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, OnReset, Reading, Request, Turn, TurnState,
     Until, Usage, Verdict, id,
@@ -38,6 +38,14 @@ struct ServedThread {
 struct Settings {
     model: Option<Id>,
     provider: Option<Id>,
+    tier: Option<Id>,
+}
+
+impl Settings {
+    fn change(&mut self, ChangedSettings { model, tier }: ChangedSettings) {
+        self.model = model.or(self.model.take());
+        self.tier = tier.unwrap_or(self.tier.take());
+    }
 }
 
 /// What the current turn has shown.
@@ -74,11 +82,12 @@ impl CodexAppServer {
         out.scope.turn = turn.or_else(|| thread.turn.clone());
         out.scope.model = thread.rerouted.as_ref().or(thread.settings.model.as_ref()).cloned();
         out.scope.provider.clone_from(&thread.settings.provider);
+        out.scope.tier.clone_from(&thread.settings.tier);
         match kind {
             Change::Initialized(_) => {}
             Change::Thread(description) => thread.describe(*description, out),
             Change::Reverted => thread.forget_all_but_settings(),
-            Change::Model(model) => thread.settings.model = model.or(thread.settings.model.take()),
+            Change::Settings(changed) => thread.settings.change(*changed),
             Change::Rerouted(model) => thread.rerouted = model,
             Change::TurnStarted => {
                 thread.turn.clone_from(&out.scope.turn);
@@ -117,12 +126,13 @@ impl ServedThread {
     }
 
     fn describe(&mut self, description: ThreadDescription, out: &mut Emitter) {
-        let ThreadDescription { is_new, model, provider, parent, project, folder } = description;
+        let ThreadDescription { is_new, model, provider, tier, parent, project, folder } =
+            description;
         if is_new {
             self.forget_all_but_settings();
             self.counter.restart(Usage::ZERO);
         }
-        self.settings.model = model.or(self.settings.model.take());
+        self.settings.change(ChangedSettings { model, tier });
         self.settings.provider = provider.or(self.settings.provider.take());
         out.checkout(project.as_ref(), folder);
         out.about(About { parent, project, ..About::default() });

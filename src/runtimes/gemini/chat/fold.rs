@@ -9,7 +9,7 @@ use crate::model::{
     About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, Item, Request, Time, TurnState, Until,
     Usage, Verdict,
 };
-use crate::runtimes::{Emitter, Mark, OpenTurn};
+use crate::runtimes::{Emitter, Mark, OpenTurn, gemini};
 
 /// What the fold remembers of one session. Concatenated files each start afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -158,6 +158,7 @@ impl GeminiChat {
             }
         }
         out.use_model(reply.model);
+        out.use_provider(gemini::provider([&out.scope.model].into_iter()));
         let usage = reply.usage;
         let is_held_back = reply.calls_tool && usage.is_some_and(is_cut);
         if let Some(usage) = usage.filter(|usage| !is_held_back && usage.total() > 0) {
