@@ -64,7 +64,7 @@ impl Overview {
         self.days.groups.is_empty()
     }
 
-    /// Writes the overview for people. Seven days take at most 24 lines.
+    /// Writes the overview for people. Seven days take at most 23 lines below the headline.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, total, .. } = &self.days;
         let mut text = format!("{}\n", summary_text::headline(summary));
