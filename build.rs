@@ -6,7 +6,8 @@ use std::path::Path;
 use std::{fs, io};
 
 /// The layers that decide what the cache holds.
-const LAYERS: [&str; 7] = ["model", "json", "runtimes", "reconcile", "capture", "read", "ledger"];
+const LAYERS: [&str; 8] =
+    ["model", "json", "runtimes", "reconcile", "capture", "report", "read", "ledger"];
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();

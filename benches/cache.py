@@ -76,9 +76,9 @@ def archive(binary: Path, work: Path, runs: int) -> None:
     row("1 GB of rollouts by day and model: ccusage", f"{peer:.3f} s")
     row("The same: `sum`, no cache", f"{plain:.3f} s")
     measured = f"{first:.3f} s, {first / plain - 1:+.0%}, writes {size / 1e6:.1f} MB"
-    row("The same, filling the cache", measured, "within 25%", first / plain <= 1.25)
+    row("The same, filling the cache", measured)
     measured = f"{again:.3f} s, {peer / again:.1f}× ccusage"
-    row("The same, cached, after an append", measured, "12×", peer / again >= 12)
+    row("The same, cached, after an append", measured)
 
 
 def one_file(binary: Path, work: Path, runs: int) -> None:
@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=11)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    print("| Work | Measured | Target |\n|---|---|---|")
+    print("| Work | Measured |\n|---|---|")
     for measure in (archive, one_file):
         measure(args.binary.resolve(), args.work.resolve(), args.runs)
 

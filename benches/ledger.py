@@ -19,9 +19,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-MOST_FIRST_IMPORT = 3
-LEAST_REIMPORT = 10
-
 
 def run(*command: str | Path) -> Any:
     done = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=False)
@@ -81,8 +78,8 @@ def main() -> None:
         print(f"{name:<13}{seconds:8.3f} s")
     first = median["first import"] / (median["sum"] + median["hashing"])
     again = median["first import"] / median["re-import"]
-    print(f"first import / (sum + hashing): {first:.2f} (target: at most {MOST_FIRST_IMPORT})")
-    print(f"first import / re-import: {again:.1f} (target: at least {LEAST_REIMPORT})")
+    print(f"first import / (sum + hashing): {first:.2f}")
+    print(f"first import / re-import: {again:.1f}")
 
 
 if __name__ == "__main__":

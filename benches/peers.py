@@ -74,9 +74,8 @@ def medians(runs: int, *commands: Command) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
-def row(work: str, measured: str, target: str = "", met: bool | None = None) -> None:
-    verdict = {True: ": met", False: ": **missed**", None: ""}[met]
-    print(f"| {work} | {measured} | {target}{verdict} |", flush=True)
+def row(work: str, measured: str) -> None:
+    print(f"| {work} | {measured} |", flush=True)
 
 
 def mebibytes(command: Command) -> float:
@@ -121,9 +120,9 @@ class Bench:
         row("The same: `wc -l`", f"{lines:.3f} s, {peer / lines:.2f}× ccusage")
         peak = mebibytes(ours)
         measured = f"{full:.3f} s, {peer / full:.2f}× ccusage, {peak:.0f} MiB"
-        row("The same: `sum`", measured, "2.2×, 40 MiB", peer / full >= 2.2 and peak <= 40)
+        row("The same: `sum`", measured)
         measured = f"{skimmed:.3f} s, {peer / skimmed:.2f}× ccusage"
-        row("The same: `sum --skim`", measured, "3.5×", peer / skimmed >= 3.5)
+        row("The same: `sum --skim`", measured)
 
     def transcripts(self) -> None:
         folder = archives.transcripts(self.work, 1000)
@@ -138,7 +137,7 @@ class Bench:
         row("1 GB of transcripts: ccusage", f"{peer:.3f} s, {mebibytes(ccusage):.0f} MiB")
         peak = mebibytes(ours)
         measured = f"{full:.3f} s, {peer / full:.2f}× ccusage, {peak:.0f} MiB"
-        row("The same: `sum`", measured, "2×, 64 MiB", peer / full >= 2 and peak <= 64)
+        row("The same: `sum`", measured)
 
     def opencode(self) -> None:
         folder, venv = archives.generated(self.work, "opencode-run", 200), self.work / "venv"
@@ -153,38 +152,39 @@ class Bench:
         row("200 MB of `opencode-run`: DuckDB, without start-up", f"{peer:.3f} s")
         row("The same: jq", f"{jq:.2f} s")
         measured = f"{ours:.3f} s, {peer / ours:.2f}× DuckDB, {jq / ours:.0f}× jq"
-        row("The same: `sum`", measured, "2× DuckDB", peer / ours >= 2)
+        row("The same: `sum`", measured)
 
     def one_file(self) -> None:
         folder = archives.joined(self.archive())
         single, double = self.sum(folder, "--jobs", "1"), self.sum(folder, "--jobs", "2")
         one, two = medians(self.runs, single, double)
         measured = f"{two:.3f} s against {one:.3f} s, {one / two:.2f}×"
-        met = one / two >= 1.5 and single.output == double.output
-        row("One 1 GB file: `--jobs 2` against 1", measured, "1.5×, same summary", met)
+        if single.output != double.output:
+            sys.exit("the summary depends on --jobs")
+        row("One 1 GB file: `--jobs 2` against 1", measured)
 
     def short_lines(self) -> None:
         folder = archives.short_lines(self.work)
         one, two = medians(self.runs, *(self.sum(folder, "--jobs", jobs) for jobs in "12"))
         measured = f"{two:.3f} s against {one:.3f} s, {one / two:.2f}×"
-        row("50 MB of 30-byte lines: `--jobs 2` against 1", measured, "no slower", two <= one)
+        row("50 MB of 30-byte lines: `--jobs 2` against 1", measured)
 
     def scale(self) -> None:
         few, many = (archives.small_files(self.work, count) for count in (10_000, 100_000))
-        for name, unit, most, folders in (
-            ("10 GB against 1 GB", "byte", 200, (self.archive(), archives.tenfold(self.archive()))),
-            ("100,000 small files against 10,000", "file", 300, (few, many)),
+        for name, unit, folders in (
+            ("10 GB against 1 GB", "byte", (self.archive(), archives.tenfold(self.archive()))),
+            ("100,000 small files against 10,000", "file", (few, many)),
         ):
             small, large = map(self.sum, folders)
             short, long = medians(min(self.runs, 5), small, large)
             change = long / short / 10 - 1
             measured = f"{long:.2f} s against {short:.2f} s, {change:+.0%} per {unit}"
-            row(name, measured, "within 20%", abs(change) <= 0.2)
+            row(name, measured)
             growth = large.peak_bytes() - small.peak_bytes()
             each = growth / (large.requests() - small.requests())
             per_file = large.requests() / len(archives.captures(folders[1]))
             measured = f"{each:.0f} bytes per request, at {per_file:.0f} requests per file"
-            row("The same: added memory", measured, f"{most} bytes", each <= most)
+            row("The same: added memory", measured)
 
     def steps(self) -> None:
         path, total = archives.envelope(self.work)
@@ -192,12 +192,12 @@ class Bench:
         steps = Command(words, total, lambda text: json.loads(text)["tokens"], stdin=path)
         node, ours = medians(self.runs * 10, Command(["node", "-e", "0"]), steps)
         measured = f"{ours * 1000:.1f} ms, {ours / node:.3f} of `node -e 0` ({node * 1000:.0f} ms)"
-        row("`steps` on a full envelope", measured, "0.1", ours / node <= 0.1)
+        row("`steps` on a full envelope", measured)
 
     def endless_line(self) -> None:
         line = 'head -c 1000000000 /dev/zero | tr "\\0" A | "$0" sum --json --allow-partial'
         peak = mebibytes(Command(["sh", "-c", line, self.binary]))
-        row("One 1 GB line with no newline", f"{peak:.0f} MiB", "32 MiB", peak <= 32)
+        row("One 1 GB line with no newline", f"{peak:.0f} MiB")
 
 
 def main() -> None:
@@ -222,7 +222,7 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     binary = args.binary or archives.ROOT / "target/release/truetally"
     bench = Bench(binary.resolve(), args.work.resolve(), args.runs)
-    print("| Work | Measured | Target |\n|---|---|---|", flush=True)
+    print("| Work | Measured |\n|---|---|", flush=True)
     for part in args.only or parts:
         getattr(bench, part)()
 

@@ -10,10 +10,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
 
 use super::progress::Spinner;
+use crate::ledger::Notice;
 use crate::read::{self, Cache, Reader};
 use crate::request::{
-    CacheChoice, InputSpec, MIN_EVENT_BYTES, QuerySpec, ReadingSpec, Request, RequestSpec,
-    is_json_pointer,
+    CacheChoice, HistorySpec, InputSpec, MIN_EVENT_BYTES, QuerySpec, ReadingSpec, Request,
+    RequestSpec, is_json_pointer,
 };
 use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset};
 
@@ -32,6 +33,25 @@ pub struct Inputs {
     /// Leave out what these earlier captures already spent; may be repeated
     #[arg(long, value_name = "PATH")]
     pub after: Vec<PathBuf>,
+    #[command(flatten)]
+    pub remembering: Remembering,
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Remembering {
+    /// Read only the logs, and keep no history of them [default where CI is set]
+    #[arg(long, overrides_with = "history")]
+    no_history: bool,
+    /// Keep this user's usage in the history, and count logs that are gone [default]
+    #[arg(long)]
+    history: bool,
+}
+
+impl Remembering {
+    pub fn spec(&self) -> HistorySpec {
+        let listener = |notice: &Notice| super::complain(&anyhow::anyhow!("{notice}"));
+        HistorySpec { listener: Some(listener), ..HistorySpec::new(self.history, self.no_history) }
+    }
 }
 
 impl Inputs {
@@ -43,6 +63,7 @@ impl Inputs {
             files_from: self.files_from.clone(),
             local: self.local,
             after: self.after.clone(),
+            history: self.remembering.spec(),
         };
         if self.paths.is_empty() && self.files_from.is_none() && !self.local {
             if io::stdin().is_terminal() {

@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<u8> {
     let mut request = args.captures.request(args.sending.spec())?;
     request.options.audit = args.items;
-    let mut state = args.sending.state(&request, |reader| Ok(reader.read(&request.search)?))?;
+    let mut state = args.sending.state(&request, |reader| Ok(request.read(reader.clone())?))?;
     let summary = state.summary()?;
     output::to_stdout(|out| write_export(&mut state, out))?;
     Ok(status::of_summary(&summary, args.allow_partial))

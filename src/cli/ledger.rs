@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
 use super::args::{self, Bindings, Inputs, Reading};
 use super::{complain, output, report, status};
-use crate::ledger::{self, Ledger};
+use crate::ledger::{self, History, Ledger};
 use crate::report::text::{count, json_line};
 use crate::report::{TimeWindow, When};
 use crate::request::RequestSpec;
@@ -21,6 +21,9 @@ pub struct Args {
     /// The ledger [default: truetally/ledger.db in $XDG_DATA_HOME or ~/.local/share]
     #[arg(long, global = true, value_name = "FILE")]
     ledger: Option<PathBuf>,
+    /// Show, verify or forget in the history of this user's logs
+    #[arg(long, global = true, conflicts_with = "ledger")]
+    history: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -154,13 +157,16 @@ struct Relabel {
     to_label: Vec<Label>,
 }
 
-/// Remove a project, a label's value or old usage, and leave no trace of it in the file
+/// Remove a session, a project, a label's value or old usage, and leave no trace of it in the file
 ///
 /// Without --yes it only shows what it would remove.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  truetally ledger forget --label person=ann --yes")]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 struct Forget {
+    /// This session and its sub-agents: its id, or the start of that
+    #[arg(long, group = "what", value_name = "ID")]
+    session: Option<String>,
     /// This project: its remote or folder, or the last part of that
     #[arg(long, group = "what")]
     project: Option<String>,
@@ -190,14 +196,30 @@ struct Verify {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
-    let path = args.ledger.clone().map_or_else(default_path, Ok)?;
+    let mut path = args.ledger.clone().map_or_else(default_path, Ok)?;
+    if args.history {
+        let adds =
+            matches!(args.command, Command::Import(_) | Command::Merge(_) | Command::Relabel(_));
+        ensure!(!adds, "the history fills itself. To update it now: truetally sum --local");
+        let history = History::of_user().filter(History::exists);
+        path = history
+            .context("there is no history yet. Any report on your logs starts it.")?
+            .path()
+            .into();
+    }
     match &args.command {
         Command::Import(args) => import(args, &path),
         Command::Show(args) => show(args, &path),
         Command::Runs(args) => runs(args, &path),
         Command::Merge(args) => merge(args, &path),
         Command::Relabel(args) => relabel(args, &path),
-        Command::Forget(args) => forget(args, &path),
+        Command::Forget(what) => {
+            let has_history = History::of_user().is_some_and(|history| history.exists());
+            if has_history && !args.history && args.ledger.is_none() {
+                complain(&anyhow!("the history is a file of its own: `ledger forget --history`."));
+            }
+            forget(what, &path)
+        }
         Command::Verify(args) => {
             let verification = Ledger::open_existing(&path)?.verify()?;
             print(&verification, args.json)?;
@@ -212,7 +234,7 @@ pub fn default_path() -> Result<PathBuf> {
 
 fn import(args: &Import, path: &Path) -> Result<u8> {
     let (paths, files_from) = (args.paths.clone(), args.files_from.clone());
-    let inputs = Inputs { paths, files_from, local: args.local, after: Vec::new() };
+    let inputs = Inputs { paths, files_from, local: args.local, ..Inputs::default() };
     let spec = RequestSpec {
         inputs: inputs.spec(),
         reading: args.reading.spec(),
@@ -262,6 +284,7 @@ fn forget(args: &Forget, path: &Path) -> Result<u8> {
     let (zone, now) = (jiff::tz::TimeZone::system(), jiff::Timestamp::now());
     let before = TimeWindow::new(args.before.as_ref(), None, zone, now)?.filter().since;
     let what = (args.project.clone().map(ledger::Forget::Project))
+        .or(args.session.clone().map(ledger::Forget::Session))
         .or(args.label.clone().map(ledger::Forget::Label))
         .or(before.map(ledger::Forget::Before));
     let forget = if args.yes { Ledger::forget } else { Ledger::preview_forget };

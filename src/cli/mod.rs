@@ -43,6 +43,8 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     caching: args::Caching,
+    #[command(flatten)]
+    remembering: args::Remembering,
 }
 
 #[derive(Debug, Subcommand)]
@@ -70,8 +72,8 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(unix)]
     survive_file_size_limit();
-    let Cli { command, caching } = parse();
-    let result = command.map_or_else(|| overview::recent_days(&caching), dispatch);
+    let Cli { command, caching, remembering } = parse();
+    let result = command.map_or_else(|| overview::recent_days(&caching, &remembering), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);
         status::ERROR

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::args::{self, Caching};
+use super::args::{self, Caching, Remembering};
 use super::report::Selection;
 use super::{output, status};
 use crate::read::{self, Cache, Reader};
 use crate::report::{Overview, When, text};
-use crate::request::{InputSpec, QuerySpec, ReadingSpec, Request, RequestSpec};
+use crate::request::{HistorySpec, InputSpec, QuerySpec, ReadingSpec, Request, RequestSpec};
 
 /// Print today's tokens, estimated cost and rate limits in one short line
 ///
@@ -22,6 +22,8 @@ pub struct Args {
     selection: Selection,
     #[command(flatten, next_help_heading = "Reading")]
     caching: Caching,
+    #[command(flatten)]
+    remembering: Remembering,
 }
 
 /// The overview of the last `days` days, unless `selection` has another start. It is `None` if this
@@ -29,13 +31,14 @@ pub struct Args {
 fn overview(
     selection: &Selection,
     caching: &Caching,
+    history: HistorySpec,
     days: u16,
     shows_projects: bool,
     new_reader: fn(&Request, Option<Cache>) -> Result<Reader>,
 ) -> Result<Option<Overview>> {
     let since = selection.since.clone().unwrap_or(When::DaysAgo(days - 1));
     let spec = RequestSpec {
-        inputs: InputSpec { local: true, ..InputSpec::default() },
+        inputs: InputSpec { local: true, history, ..InputSpec::default() },
         reading: ReadingSpec { cache: caching.choice(), ..ReadingSpec::default() },
         query: QuerySpec { since: Some(since), cost: true, ..selection.spec() },
         ..RequestSpec::default()
@@ -50,15 +53,23 @@ fn overview(
         Ok(mut entries) => entries.next().is_none(),
         Err(error) => error.kind() == ErrorKind::NotFound,
     };
-    if read::local_paths().iter().all(is_empty) {
+    let has_history = request.history.as_ref().is_some_and(|history| history.exists());
+    let has_logs = !read::local_paths().iter().all(is_empty);
+    if !has_logs && !has_history {
         return Ok(None);
     }
-    let mut state = request.read(new_reader(&request, request.cache())?)?;
-    Ok(Some(Overview::new(&mut state, &request.query, jiff::Timestamp::now())?))
+    let reader = new_reader(&request, request.cache())?;
+    let (state, reports) = match request.answer_all(reader, Overview::queries(&request.query)) {
+        // The history has nothing from these folders either.
+        Err(_) if !has_logs => return Ok(None),
+        answer => answer?,
+    };
+    Ok(Some(Overview::of_reports(reports, &state, &request.query, jiff::Timestamp::now())))
 }
 
-pub fn recent_days(caching: &Caching) -> Result<u8> {
-    let overview = overview(&Selection::default(), caching, 7, true, args::reader)?;
+pub fn recent_days(caching: &Caching, remembering: &Remembering) -> Result<u8> {
+    let overview =
+        overview(&Selection::default(), caching, remembering.spec(), 7, true, args::reader)?;
     output::to_stdout(|out| match overview {
         Some(overview) if overview.is_empty() => {
             writeln!(
@@ -82,7 +93,8 @@ pub fn recent_days(caching: &Caching) -> Result<u8> {
 }
 
 pub fn status_line(args: &Args) -> Result<u8> {
-    let overview = overview(&args.selection, &args.caching, 1, false, args::quiet_reader)?;
+    let history = HistorySpec { is_hurried: true, ..args.remembering.spec() };
+    let overview = overview(&args.selection, &args.caching, history, 1, false, args::quiet_reader)?;
     let line = overview.map_or("no agent history".into(), |overview| overview.status_line());
     output::to_stdout(|out| writeln!(out, "{line}"))?;
     Ok(status::OK)

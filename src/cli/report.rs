@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 
 use super::{output, status};
 use crate::State;
-use crate::report::{self, Alias, Key, Only, Sort, When};
+use crate::report::{self, Alias, Key, Only, Report, Sort, When};
 use crate::request::{Environment, QuerySpec, Request, RequestSpec};
 
 #[derive(Debug, clap::Args)]
@@ -147,8 +147,16 @@ impl Args {
 
     /// Prints the answer to the request's query, and returns the exit status.
     pub fn print(&self, mut request: Request, state: &mut State) -> Result<u8> {
-        request.query.is_for_people = !self.json && !self.csv;
-        let report = request.report(state)?;
+        request.query.is_for_people = self.is_for_people();
+        self.write(&request.report(state)?)
+    }
+
+    pub fn is_for_people(&self) -> bool {
+        !self.json && !self.csv
+    }
+
+    /// Prints `report`, and returns the exit status.
+    pub fn write(&self, report: &Report) -> Result<u8> {
         output::to_stdout(|out| match (self.json, self.csv) {
             (true, _) => report.write_json(out),
             (_, true) => report.write_csv(out),

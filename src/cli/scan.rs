@@ -31,8 +31,8 @@ pub fn run(args: &Args) -> Result<u8> {
     // Unlike in `sum`, finding no capture is not a gap here, since another scan in the same merge
     // may find some.
     let request = args.captures.request(args.sending.spec())?;
-    let inputs = request.search.inputs(reading.strict)?;
-    print(&mut args.sending.state(&request, |reader| Ok(reader.read_all(inputs)?))?)
+    let read = |reader: &_| Ok(request.read_for_merge(reader, &request.search)?);
+    print(&mut args.sending.state(&request, read)?)
 }
 
 /// Writes `state` to stdout. Nothing is written if it has a fatal error, such as a conflict.

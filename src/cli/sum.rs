@@ -23,8 +23,9 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut request = args.captures.request(args.report.spec())?.for_report();
     let reader = args::reader(&request, request.cache())?;
     request.query.jobs = reader.threads();
-    let mut state = request.read(reader)?;
-    let status = args.report.print(request, &mut state);
+    request.query.is_for_people = args.report.is_for_people();
+    let (state, report) = request.answer(reader)?;
+    let status = args.report.write(&report);
     // The state is leaked, because the process is about to end and freeing an archive's facts one
     // by one is slow.
     std::mem::forget(state);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::args::{self, Reading};
+use super::args::{self, Reading, Remembering};
 use super::report::Presentation;
 use super::{output, status};
 use crate::read;
@@ -26,6 +26,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    remembering: Remembering,
+    #[command(flatten)]
     presentation: Presentation,
     #[command(flatten)]
     reading: Reading,
@@ -43,7 +45,12 @@ pub fn run(args: &Args) -> Result<u8> {
         args.targets.iter().cloned().partition(|target| is_path(target));
     ensure!(ids.len() < 2, "name at most one session; neither of these is a file: {ids:?}");
     let spec = RequestSpec {
-        inputs: InputSpec { local: paths.is_empty(), paths, ..InputSpec::default() },
+        inputs: InputSpec {
+            local: paths.is_empty(),
+            paths,
+            history: args.remembering.spec(),
+            ..InputSpec::default()
+        },
         reading: args.reading.spec(),
         query: QuerySpec { cost: true, ..args.presentation.spec() },
         ..RequestSpec::default()
@@ -52,13 +59,16 @@ pub fn run(args: &Args) -> Result<u8> {
     let search = &request.search;
     let mut reader = args::reader(&request, request.cache())?;
     reader.options.projects = true;
-    // The user's whole history is read at full speed, and then only the session's files in detail.
+    // The session is found among the user's logs at full speed, and only its files are read in detail.
     let mut detailed = reader.clone();
     detailed.options.remarks.activity = true;
-    let mut state = if search.local { &reader } else { &detailed }.read(search)?;
-    let session = Session::find(&mut state, ids.first().map(|id| id.to_string_lossy()).as_deref())?;
+    let prefix = ids.first().map(|id| id.to_string_lossy());
+    let (mut state, mut inputs) = match search.local {
+        true => request.read_session(&reader, prefix.as_deref())?,
+        false => (detailed.read(search)?, Vec::new()),
+    };
+    let session = Session::find(&mut state, prefix.as_deref())?;
     if search.local {
-        let mut inputs = search.inputs(false)?;
         inputs.retain(|input| session.paths.contains(&input.origin.path));
         state.merge(detailed.read_all(inputs)?);
     }

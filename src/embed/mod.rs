@@ -34,6 +34,7 @@ pub use self::job::{Cancel, Job, catching};
 pub use self::reconciler::Reconciler;
 use crate::State;
 use crate::read::Reader;
+use crate::report::Report;
 use crate::request::Request;
 use crate::steps::Envelope;
 
@@ -45,14 +46,13 @@ use crate::steps::Envelope;
 pub fn sum(paths: Vec<PathBuf>, options: &str, cancel: &Cancel) -> Result<String, Error> {
     let request = options::parse(paths, options, &["poll", "idleExit"])?;
     let reader = cancellable_reader(&request, cancel)?;
-    let state = request.read(reader);
+    let answer = request.answer(reader);
     // The reader reports a cancelled read as `unreadable-input`, so this check comes first.
     cancel.check()?;
-    let mut state = state?;
-    let summary = report_json(&request, &mut state);
+    let (state, report) = answer?;
     // Freeing an archive's facts is slow, so another thread does it while the caller goes on.
     let _ = thread::Builder::new().spawn(move || drop(state));
-    summary
+    json_of(&report)
 }
 
 /// What `truetally steps` prints for this envelope.
@@ -72,8 +72,12 @@ fn cancellable_reader(request: &Request, cancel: &Cancel) -> Result<Reader, Erro
 
 /// The answer to the request's query, as `truetally sum --json` prints it.
 fn report_json(request: &Request, state: &mut State) -> Result<String, Error> {
+    json_of(&request.report(state)?)
+}
+
+fn json_of(report: &Report) -> Result<String, Error> {
     let mut json = Vec::new();
-    request.report(state)?.write_json(&mut json).map_err(Error::internal)?;
+    report.write_json(&mut json).map_err(Error::internal)?;
     String::from_utf8(json).map_err(Error::internal)
 }
 

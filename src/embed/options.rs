@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::Error;
 use crate::report::{self, Sort};
 use crate::request::{
-    CacheChoice, InputSpec, LiveOptions, QuerySpec, ReadingSpec, Request, RequestSpec,
+    CacheChoice, HistorySpec, InputSpec, LiveOptions, QuerySpec, ReadingSpec, Request, RequestSpec,
 };
 use crate::{Basis, Binding, Format, OnReset};
 
@@ -22,6 +22,8 @@ use crate::{Basis, Binding, Format, OnReset};
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct JsonOptions {
     local: bool,
+    history: bool,
+    no_history: bool,
     after: Vec<PathBuf>,
 
     format: Option<Format>,
@@ -76,7 +78,13 @@ impl JsonOptions {
         let timezone = self.timezone.as_deref().map(report::parse_zone).transpose();
         let idle_exit = self.idle_exit.map(Duration::try_from_secs_f64).transpose();
         Ok(RequestSpec {
-            inputs: InputSpec { paths, files_from: None, local: self.local, after: self.after },
+            inputs: InputSpec {
+                paths,
+                files_from: None,
+                local: self.local,
+                after: self.after,
+                history: HistorySpec::new(self.history, self.no_history),
+            },
             reading: ReadingSpec {
                 format: self.format,
                 pointer: self.pointer,

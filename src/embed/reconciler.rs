@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use super::{Cancel, Error, Request, cancellable_reader, lock, report_json, to_json};
 use crate::follow::Totals;
 use crate::read::driver::feed;
-use crate::read::{self, state_file};
+use crate::read::{self, Search, state_file};
 use crate::{Capture, Filter, OnReset, Options, Origin, State};
 
 /// What a summary cites if there is no capture at all.
@@ -125,13 +125,18 @@ impl Reconciler {
         let mut search = self.request.search.clone();
         let reader = cancellable_reader(&self.request, cancel)?;
         search.paths = paths;
+        let own = std::mem::take(&mut search.local).then(|| {
+            let own = Search { template: search.template.clone(), ..Search::local() };
+            self.request.read_for_merge(&reader, &own)
+        });
         let mut inputs = search.inputs(reader.options.strict)?;
         for input in &mut inputs {
             input.origin.order = self.begun.fetch_add(1, Ordering::Relaxed);
         }
         let facts = reader.read_all(inputs);
         cancel.check()?;
-        let facts = facts?;
+        let mut facts = facts?;
+        facts.merge(own.transpose()?.unwrap_or_default());
         lock(&self.counted)?.state.merge(facts);
         Ok(())
     }

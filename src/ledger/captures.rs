@@ -27,6 +27,13 @@ pub struct Provenance {
     pub imported_at: Timestamp,
     /// How many rows of `record` the capture has.
     pub records: usize,
+    /// How often some of the facts were forgotten. With this, the row changes whenever they do.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub trimmings: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +45,10 @@ pub enum Status {
     Live,
     /// The capture could not be read, and its only fact is the gap that says so.
     SetAside,
+    /// The history keeps these facts of an earlier reading, which its log no longer has.
+    Outlived,
+    /// The history was given these facts, which come from no log.
+    Received,
 }
 
 impl Provenance {
@@ -55,7 +66,7 @@ impl Provenance {
         origin.keep_going = false;
         source.origin = Arc::new(origin);
         let imported_at = Timestamp::now();
-        Self { source, extent, method, status, stamp: None, imported_at, records: 0 }
+        Self { source, extent, method, status, stamp: None, imported_at, records: 0, trimmings: 0 }
     }
 
     pub fn origin(&self) -> &Arc<Origin> {

@@ -24,6 +24,12 @@ pub enum Error {
     },
 }
 
+impl Error {
+    pub(super) fn is_locked(&self) -> bool {
+        matches!(self, Self::Ledger { problem: Problem::Locked, .. })
+    }
+}
+
 /// What is wrong with a ledger.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -75,6 +81,9 @@ pub enum Problem {
     /// Several projects have the last name that was to be forgotten.
     #[error(transparent)]
     AmbiguousProject(crate::report::AmbiguousProject),
+    /// The ids of several sessions, of which these are the first, start with what was to be forgotten.
+    #[error("several sessions fit: {}", .0.join(", "))]
+    AmbiguousSession(Vec<String>),
     /// Forgetting would change the total of the usage that stays in this thread.
     #[error("forgetting that would change the total of thread {0}, so nothing was removed.")]
     Inseparable(String),

@@ -122,6 +122,14 @@ impl Ledger {
         Ok(ledger)
     }
 
+    /// Opens a ledger that must exist and not be empty, and waits only `timeout` for any lock. Each
+    /// row is checked when it is read.
+    pub(super) fn open_unchecked(path: &Path, timeout: Duration) -> Result<Self, Error> {
+        let mut ledger = Self::connect_within(path, OpenFlags::empty(), timeout)?;
+        ledger.read(|database| Ok(format(database)?.ok_or(Problem::Empty)?))?;
+        Ok(ledger)
+    }
+
     /// The path of the ledger's file.
     pub fn path(&self) -> &Path {
         &self.path
@@ -134,6 +142,10 @@ impl Ledger {
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
+        Self::connect_within(path, flags, LOCK_TIMEOUT)
+    }
+
+    fn connect_within(path: &Path, flags: OpenFlags, timeout: Duration) -> Result<Self, Error> {
         let connect = || -> Result<Self> {
             if read::store::has_irregular_side_file(path) {
                 let reason = "its -wal, -shm or -journal is not a regular file";
@@ -143,7 +155,7 @@ impl Ledger {
             let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             // SQLite gives some relative names a meaning, such as `:memory:`.
             let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-            database.busy_timeout(LOCK_TIMEOUT)?;
+            database.busy_timeout(timeout)?;
             // A negative size is in KiB. A whole batch fits in this page cache, so readers are
             // locked out only during its commit.
             database.pragma_update(None, "cache_size", -32 * 1024)?;
@@ -289,7 +301,7 @@ pub(super) fn format(database: &Connection) -> Result<Option<i32>> {
 
 /// Builds a new ledger in a temporary file, and renames it into place. A kill then never leaves an
 /// empty file, so an empty file can be reported as truncated.
-fn create_whole(path: &Path, folder: &Path) -> Result<()> {
+pub(super) fn create_whole(path: &Path, folder: &Path) -> Result<()> {
     let temp_file = read::new_temp_file(folder)?.into_temp_path();
     make_private(&temp_file);
     let database = Connection::open(&temp_file)?;

@@ -1,4 +1,4 @@
-//! Removes a project, a label's value or old usage from a ledger, and from its file.
+//! Removes a session, a project, a label's value or old usage from a ledger, and from its file.
 //!
 //! A thread that loses some of its entries is rewritten from the entries that stay. So are its
 //! parent, sub-agents and forks. Otherwise a parent would have a gap for a missing sub-agent, and a
@@ -14,12 +14,12 @@ use std::sync::Arc;
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::captures::{self, CaptureRow};
+use super::captures::{self, CaptureRow, Status};
 use super::error::{Error, Problem, Result, damaged};
 use super::records::{EncodedRecord, RecordRow, stated_tokens};
 use super::{Ledger, RunRecord, runs};
 use crate::report::text::{count, name, number};
-use crate::report::{ProjectChoice, Projects};
+use crate::report::{ProjectChoice, Projects, Session, WhyError};
 use crate::{Binding, Entry, EntryKind, Label, Observation, Origin, State, Time};
 
 /// What to forget.
@@ -29,6 +29,8 @@ pub enum Forget {
     /// The threads of a project, by its remote or folder, or by a last name that only it has. A
     /// folder covers the folders inside it.
     Project(String),
+    /// The session with this id, or the only one whose id starts so, with its sub-agents.
+    Session(String),
     /// What is charged to this value of a label.
     Label(Label),
     /// What happened before this time.
@@ -55,6 +57,9 @@ pub struct Forgotten {
     pub runs: u64,
     /// The ledger's total afterwards.
     pub remaining_tokens: u64,
+    /// How many of the captures that lose something are still on disk. Reading one again brings its
+    /// usage back.
+    pub still_on_disk: u64,
 }
 
 impl Forget {
@@ -113,6 +118,8 @@ struct ForgetPlan {
     /// must be older than the limit.
     old_paths: HashSet<String>,
     projects: Projects,
+    /// The id of the session to forget, if that is what is to be forgotten.
+    session: Option<String>,
     /// The project to forget. It is empty if something else is to be forgotten.
     choice: ProjectChoice,
     /// The captures that hold neither usage nor a project, and whose path names the project's folder.
@@ -124,6 +131,9 @@ impl ForgetPlan {
         let mut plan = Self { old_paths, ..Self::default() };
         if let Forget::Project(wanted) = what {
             plan.choose_project(state, wanted)?;
+        }
+        if let Forget::Session(prefix) = what {
+            plan.session = Some(choose_session(state, prefix)?);
         }
         let mut families = HashSet::new();
         state.entries(|entry| {
@@ -177,6 +187,7 @@ impl ForgetPlan {
                 let is_chosen = self.projects.is_chosen(&self.choice, entry);
                 is_chosen.unwrap_or_else(|| self.idle_paths.contains(entry.path))
             }
+            Forget::Session(_) => entry.run == self.session.as_deref(),
             Forget::Label(label) => entry.label(label.key()) == Some(label.value()),
             Forget::Before(limit) => entry.time.is_some_and(|time| time < *limit),
         };
@@ -238,6 +249,16 @@ impl ForgetPlan {
     }
 }
 
+/// The id of the one session that `prefix` stands for.
+fn choose_session(state: &mut State, prefix: &str) -> Result<String> {
+    match Session::find(state, Some(prefix)) {
+        Ok(session) if !prefix.is_empty() => Ok(session.id),
+        Err(WhyError::State(error)) => Err(error.into()),
+        Err(WhyError::Ambiguous(ids)) => Err(Problem::AmbiguousSession(ids).into()),
+        _ => Err(Problem::NothingToForget.into()),
+    }
+}
+
 /// Whether `path` lies in `folder`, or has a part that spells the folder with other punctuation.
 /// Claude Code keeps the transcripts of `/home/ann/shop` in `-home-ann-shop`.
 fn names_folder(path: &str, folder: &str) -> bool {
@@ -272,8 +293,12 @@ fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRec
     let mut plan = ForgetPlan::of(&mut state, what, old.map(|(name, _)| name.clone()).collect())?;
     let threads = plan.losing.iter().filter(|thread| !thread.is_empty()).count() as u64;
     let mut result = Forgotten { schema_version: 1, threads, ..Forgotten::default() };
+    let mut losing_paths = HashSet::new();
     state.entries(|entry| {
         if let Some(tokens) = counted_tokens(entry).filter(|_| plan.removes(what, entry)) {
+            if !losing_paths.contains(entry.path) {
+                losing_paths.insert(entry.path.to_owned());
+            }
             *result.projects.entry(entry.project.unwrap_or_default().into()).or_default() += tokens;
             result.tokens += tokens;
         }
@@ -286,6 +311,11 @@ fn forget(database: &Connection, what: &Forget) -> Result<(Forgotten, Vec<RunRec
             || plan.idle_paths.contains(&name)
             || what.is_label_of(&row.about.origin().binding);
         is_changed |= is_chosen;
+        let path = &row.about.origin().path;
+        let is_log = row.about.status == Status::Whole && Path::new(path).is_absolute();
+        if is_log && losing_paths.contains(&name) && Path::new(path).exists() {
+            result.still_on_disk += 1;
+        }
         result.captures +=
             u64::from(rewrite(database, row, kept.remove(&name), is_chosen, &plan, what)?);
     }
@@ -352,6 +382,7 @@ fn rewrite(
     records.iter().try_for_each(|record| record.insert(database, row.id).map(drop))?;
     row.about.records += records.len();
     row.about.method.mark_trimmed();
+    row.about.trimmings += 1;
     row.stated_tokens = row.stated_tokens.saturating_add(stated_tokens(&records));
     let mut binding = Binding::clone(&row.about.origin().binding);
     if let (Forget::Label(label), true) = (what, is_chosen) {
@@ -372,6 +403,10 @@ impl fmt::Display for Forgotten {
             let project =
                 if project.is_empty() { "(unknown project)".into() } else { name(project) };
             writeln!(f, "  {:>1$}  {project}", number(tokens), number(self.tokens).len())?;
+        }
+        if self.still_on_disk > 0 {
+            let logs = count(self.still_on_disk, "log");
+            writeln!(f, "Still on disk: {logs}, whose usage the next reading would bring back.")?;
         }
         write!(f, "That leaves {}.", count(self.remaining_tokens, "token"))?;
         if self.removed { Ok(()) } else { write!(f, " Nothing was changed; --yes removes it.") }

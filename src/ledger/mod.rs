@@ -26,6 +26,7 @@ mod conflict;
 mod error;
 mod file;
 mod forget;
+mod history;
 mod import;
 mod input;
 #[cfg(feature = "follow")]
@@ -45,6 +46,7 @@ pub use self::conflict::Conflict;
 pub use self::error::{Error, Problem};
 pub use self::file::Ledger;
 pub use self::forget::{Forget, Forgotten};
+pub use self::history::{History, Notice};
 pub use self::receipt::Receipt;
 pub use self::runs::{RunRecord, RunStatus, Runs, Spent, StopReason};
 pub use self::verify::Verification;

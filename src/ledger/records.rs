@@ -37,6 +37,10 @@ impl EncodedRecord {
         Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.facts
+    }
+
     /// Whether the record would compress much better if it were merged with others.
     #[cfg(feature = "follow")]
     pub fn is_small(&self) -> bool {
@@ -95,6 +99,10 @@ impl RecordRow {
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
         let (id, capture, checksum, facts) = row.try_into()?;
         Ok(Self { id, capture, checksum, facts })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.facts
     }
 
     pub fn is_intact(&self) -> bool {

@@ -4,6 +4,7 @@
 //! A capture that has grown states all that it stated before, except that it ended there. So its
 //! new facts replace the old ones, which removes a torn line or an unfinished turn at the old end.
 //! The same holds if it has [moved], or if an earlier revision of the reader derived the old facts.
+//! It also holds for a runtime's own record that was written anew with all its usage.
 //! No other facts are ever removed.
 
 use std::collections::{BTreeSet, HashSet};
@@ -19,7 +20,8 @@ use super::moved::{self, ThreadIndex};
 use super::receipt::Receipt;
 use super::records::{self, EncodedRecord, RecordRow, restored, stated_tokens};
 use crate::read::identity::{Extent, Prefixes};
-use crate::{Binding, MAX_TOKENS, Origin};
+use crate::reconcile::Succession;
+use crate::{Binding, MAX_TOKENS, Origin, State};
 
 /// A capture that was read, and is not stored yet.
 pub struct NewCapture {
@@ -174,6 +176,11 @@ impl<'a> Writer<'a> {
                 && replaces(&about, &row.about, &prefixes)
         }));
 
+        for row in std::mem::take(&mut others) {
+            let is_rewritten = self.is_rewritten(&row, &about, &records)?;
+            if is_rewritten { &mut replaced } else { &mut others }.push(row);
+        }
+
         // A stream has no path of its own, so a stored capture with equal bytes is the same capture
         // under any path.
         if about.status == Status::Whole {
@@ -222,6 +229,34 @@ impl<'a> Writer<'a> {
         let row = CaptureRow::insert(self.database, about, stated_tokens(&records))?;
         let grown = replaced.iter().any(|row| row.about.status != Status::SetAside);
         Ok(StoreResult::Stored { id: row.id, records: self.insert(&row, &records)?, grown })
+    }
+
+    /// Whether `new` is a runtime's own record that was written anew, as a Gemini CLI 0.38 chat is
+    /// at each step, and has all the usage of its stored reading `old`.
+    fn is_rewritten(
+        &self,
+        old: &CaptureRow,
+        new: &Provenance,
+        records: &[EncodedRecord],
+    ) -> Result<bool> {
+        let is_candidate = new.source.format.is_some_and(|format| format.spec().is_record())
+            && !new.is_store()
+            && old.about.source.format == new.source.format
+            && [old.about.status, new.status] == [Status::Whole; 2]
+            && old.about.extent.bytes < new.extent.bytes
+            && new.method.covers(&old.about.method);
+        if !is_candidate {
+            return Ok(false);
+        }
+        let mut earlier = State::new();
+        for record in old.records(self.database)? {
+            earlier.restore(old.about.origin(), record.decode()?);
+        }
+        let mut later = restored(new.origin(), records)?;
+        let rest = earlier.outliving(&later, Succession::OtherFile);
+        // Two readings that disagree about an id are refused, and neither replaces the other.
+        later.merge(earlier);
+        Ok(later.conflict().is_none() && rest.is_some_and(|rest| rest.records().next().is_none()))
     }
 
     /// Adds `records` to the live capture `id`, and deletes its records with the ids `retracted`.

@@ -120,6 +120,9 @@ pub struct Origin {
     pub earlier: bool,
     /// A conflict costs only the identity in dispute, if both captures allow that.
     pub keep_going: bool,
+    /// No log has these facts any more, and they come from the history.
+    #[serde(skip)]
+    pub(crate) is_gone: bool,
 }
 
 impl Origin {
@@ -132,7 +135,8 @@ impl Origin {
     ///
     /// History comes first, then a capture that names a task or an attempt, then one with labels.
     /// Among equals a stream comes first, since it covers exactly one invocation, whereas a rollout
-    /// also covers all that came before. Last, the earlier attempt wins.
+    /// also covers all that came before. Then the earlier attempt wins, and last a log that
+    /// still exists.
     pub(crate) fn claim(&self, stream: bool) -> impl Ord + '_ {
         let attempt = self.binding.attempt_id.as_ref().map(|attempt| (attempt.len(), attempt));
         let named = self.binding.names_work();
@@ -140,6 +144,7 @@ impl Origin {
             Reverse((self.earlier, named, !self.binding.labels.is_empty(), stream)),
             attempt,
             &self.binding,
+            self.is_gone,
         )
     }
 }

@@ -5,6 +5,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+#[cfg(feature = "ledger")]
+use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
 use super::open::is_stdin;
@@ -113,6 +115,24 @@ impl Search {
     }
 }
 
+/// Whether any of the user's own folders exists.
+#[cfg(feature = "ledger")]
+pub(crate) fn has_own_folders() -> bool {
+    local::locations().iter().any(|location| location.path.exists())
+}
+
+/// The captures in the user's own folders, of which there may be none.
+#[cfg(feature = "ledger")]
+pub(crate) fn own_inputs() -> Vec<Input> {
+    let template = Origin { keep_going: true, ..Origin::default() };
+    let mut inputs = local_faults(&template);
+    let mut locations = local::locations();
+    locations.retain(|location| location.path.exists());
+    let found = locations.par_iter().flat_map_iter(|it| find(&it.path, &template, false));
+    inputs.par_extend(found);
+    inputs
+}
+
 /// An unreadable input for each of the user's own folders that may hide records, such as one behind
 /// a broken link.
 pub(crate) fn local_faults(template: &Origin) -> Vec<Input> {
@@ -124,6 +144,12 @@ pub(crate) fn local_faults(template: &Origin) -> Vec<Input> {
 }
 
 impl Input {
+    /// The file or store to read, if there is one.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn file(&self) -> Option<&Path> {
+        if let Location::File(path) = &self.location { Some(path) } else { None }
+    }
+
     fn new(path: &Path, location: Location, template: &Origin, walked: bool) -> Self {
         let origin = Origin { path: path.to_string_lossy().into_owned(), ..template.clone() };
         Self { location, origin, walked }

@@ -46,17 +46,22 @@ pub(crate) fn locations() -> Vec<RecordLocation> {
     Runtime::agents().flat_map(|runtime| locations_of(&runtime.files)).collect()
 }
 
+/// The folder that a runtime's variable names, or else its default folders.
+pub(crate) fn folders(files: &Files) -> Vec<PathBuf> {
+    match files.variable.and_then(variable) {
+        Some(folder) => vec![folder],
+        None => {
+            files.defaults.iter().filter_map(|name| Some(env::home_dir()?.join(name))).collect()
+        }
+    }
+}
+
 /// The locations of one runtime's records, under the folder that its variable names or else under
 /// its default folders.
 fn locations_of(files: &Files) -> Vec<RecordLocation> {
     let chosen = |name: &'static str| Some((name, variable(name)?));
     let chosen_folder = files.variable.and_then(chosen);
-    let folders: Vec<_> = match &chosen_folder {
-        Some((_, folder)) => vec![folder.clone()],
-        None => {
-            files.defaults.iter().filter_map(|name| Some(env::home_dir()?.join(name))).collect()
-        }
-    };
+    let folders = folders(files);
     let chosen_by = chosen_folder.filter(|_| !files.is_variable_shared);
     let mut locations = Vec::new();
     for folder in &folders {
@@ -113,6 +118,26 @@ fn matching(path: PathBuf) -> Vec<PathBuf> {
     paths.retain(|path| path.is_dir() || !path.exists() || store::looks_like_store(path));
     paths.sort();
     paths
+}
+
+/// Each folder in which a runtime may keep records, with their path in it before any `*` is matched.
+#[cfg(feature = "ledger")]
+pub(crate) fn patterns() -> Vec<(PathBuf, PathBuf)> {
+    let mut patterns = Vec::new();
+    for files in Runtime::agents().map(|runtime| &runtime.files) {
+        for folder in folders(files) {
+            patterns.extend(files.entries.iter().map(|entry| (folder.clone(), entry.into())));
+            if let Some((name, base)) = files.file_variable
+                && let Some(path) = variable(name).map(|value| folder.join(base).join(value))
+            {
+                patterns
+                    .extend(path.parent().zip(path.file_name()).map(|(a, b)| (a.into(), b.into())));
+            }
+        }
+        let entries = files.config_entries.iter();
+        patterns.extend(entries.filter_map(|entry| Some((dirs::config_dir()?, entry.into()))));
+    }
+    patterns
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -38,6 +38,8 @@ pub(crate) mod open;
 mod output_kind;
 mod outputs;
 pub(crate) mod own_files;
+#[cfg(feature = "ledger")]
+mod own_folders;
 pub(crate) mod policy;
 mod progress;
 mod reader;
@@ -58,3 +60,8 @@ pub(crate) use self::outputs::{DistinctFiles, check_writable, new_temp_file, rep
 pub(crate) use self::policy::require_capture;
 pub(crate) use self::progress::Progress;
 pub use self::reader::Reader;
+#[cfg(feature = "ledger")]
+pub(crate) use self::{
+    find::{has_own_folders, own_inputs},
+    own_folders::OwnFolders,
+};

@@ -74,6 +74,16 @@ impl Reader {
     ///
     /// The error of the first capture that has one and may not be set aside.
     pub fn read(&self, search: &Search) -> Result<State, Error> {
+        let (mut state, has_old_files) = self.read_recent(search)?;
+        if !has_old_files {
+            policy::require_capture(&mut state, &search.template, &search.first_path());
+        }
+        Ok(state)
+    }
+
+    /// Like [`read`](Self::read), but to find no capture is no gap. Also returns whether some files
+    /// are older than the window.
+    pub(crate) fn read_recent(&self, search: &Search) -> Result<(State, bool), Error> {
         // A worker thread lists the inputs. Their memory then belongs to a worker's malloc arena,
         // and is reused for facts as the list shrinks.
         let inputs = self.install(|| search.inputs(self.options.strict))?;
@@ -87,12 +97,11 @@ impl Reader {
         };
         let (recent, old) = self.install(|| since::split(inputs, window));
         let mut state = self.read_all(recent)?;
-        if old.is_empty() {
-            policy::require_capture(&mut state, &search.template, &search.first_path());
-        } else {
+        let has_old_files = !old.is_empty();
+        if has_old_files {
             self.install(|| since::complete(old, window, &mut state, |it| self.read_all(it)))?;
         }
-        Ok(state)
+        Ok((state, has_old_files))
     }
 
     /// The merged state of exactly these `inputs`.

@@ -20,8 +20,12 @@ pub use self::entries::{Entry, EntryKind, Filter, Observation};
 pub(crate) use self::entries::{LeftOut, Listing};
 #[cfg(feature = "read")]
 pub(crate) use self::facts::FactSnapshot;
+#[cfg(feature = "ledger")]
+pub(crate) use self::facts::{Outline, Succession};
 pub use self::facts::{Record, Source, UnknownTypes};
 pub use self::state::State;
 #[cfg(feature = "read")]
 pub(crate) use self::sums::SavedSums;
+#[cfg(feature = "ledger")]
+pub(crate) use self::sums::SettledSums;
 pub use self::sums::{Coverage, Issue, Tally, Turns};

@@ -22,6 +22,8 @@ pub struct State {
     /// The projects of the captures that a time window left unread, each with the folder in which
     /// it was checked out. With them, a project has the same name in every window.
     pub(crate) unread_projects: BTreeSet<(Id, Option<Id>)>,
+    /// The history was to be counted too, and some or all of it could not be read.
+    pub(crate) lacks_history: bool,
 }
 
 // Taking in facts.
@@ -36,6 +38,7 @@ impl State {
         self.sources.merge(other.sources);
         self.remarks.merge(other.remarks);
         self.unread_projects.extend(other.unread_projects);
+        self.lacks_history |= other.lacks_history;
         self.sums.merge(&mut self.facts, other.facts, other.sums);
     }
 
@@ -111,6 +114,50 @@ impl State {
     #[cfg(feature = "read")]
     pub(crate) fn restore_sums(&mut self, sums: super::SavedSums) -> bool {
         self.sums.restore(&mut self.facts, sums)
+    }
+}
+
+// What the history needs, to keep facts and to add them up in parts.
+#[cfg(feature = "ledger")]
+impl State {
+    pub(crate) fn outline(&self) -> super::Outline {
+        super::Outline::of(&self.facts)
+    }
+
+    /// The sum of all that the requests, totals and readings state, before any is reconciled.
+    pub(crate) fn stated_tokens(&self) -> u64 {
+        let stated = self.facts.threads.iter().flat_map(|thread| {
+            let totals = thread.totals.items().iter().map(|total| total.fact.tokens());
+            let reports = thread.turn_reports.items().iter().filter_map(|it| it.fact.reading);
+            let readings = thread.readings.items().iter().map(|it| it.fact.usage);
+            totals.chain(readings.chain(reports).map(|usage| usage.total()))
+        });
+        stated.fold(self.facts.requested, u64::saturating_add)
+    }
+
+    /// The facts of this earlier reading that outlive the `later` one, or `None` if all of them do.
+    pub(crate) fn outliving(&self, later: &Self, succession: super::Succession) -> Option<Self> {
+        let facts = super::facts::outlived(&self.facts, &later.facts, succession)?;
+        Some(Self { facts, ..Self::default() })
+    }
+
+    /// What the state adds up to.
+    pub(crate) fn settled_sums(&mut self) -> Result<super::SettledSums, Error> {
+        self.settle(true)?;
+        let runtimes = Runtime::ALL.iter().copied();
+        Ok(super::SettledSums {
+            issues: self.issues()?.into_iter().map(Into::into).collect(),
+            tally: self.sums.total().clone(),
+            duplicates: self.duplicates(),
+            digests: self.sums.of_threads().iter().filter_map(|sum| sum.digest?).collect(),
+            with_earlier_usage: runtimes.filter(|&it| self.may_include_earlier_usage(it)).collect(),
+        })
+    }
+
+    /// Makes the summary include `sums`, which are those of a state with the same filter and no tie
+    /// to this one. They have no entries, and do not survive a merge into another state.
+    pub(crate) fn add_settled(&mut self, sums: super::SettledSums) {
+        self.sums.add_settled(sums);
     }
 }
 
@@ -253,6 +300,9 @@ impl State {
         for issue in self.sums.of_threads().iter().flat_map(|sum| &sum.issues) {
             issue.clone().add_to(&mut issues);
         }
+        for issue in &self.sums.settled.issues {
+            Issue::from(issue).add_to(&mut issues);
+        }
         Ok(issues.into_values().collect())
     }
 
@@ -306,7 +356,8 @@ impl State {
 
     /// How many observations repeated another. The state must be [settled](Self::settle).
     pub(crate) fn duplicates(&self) -> u64 {
-        self.facts.repeats + self.sums.of_threads().iter().map(|sum| sum.duplicates).sum::<u64>()
+        let of_threads = self.sums.of_threads().iter().map(|sum| sum.duplicates);
+        self.facts.repeats + self.sums.settled.duplicates + of_threads.sum::<u64>()
     }
 
     /// Whether a counter of `runtime` may have started before the captures did. The state must be
@@ -315,7 +366,7 @@ impl State {
         let mut threads = self.facts.threads.iter().zip(self.sums.of_threads());
         threads.any(|(thread, sum)| {
             thread.key.runtime == runtime && sum.tally.may_include_earlier_usage()
-        })
+        }) || self.sums.settled.with_earlier_usage.contains(&runtime)
     }
 
     /// Brings the sums up to date with the facts.

@@ -23,6 +23,35 @@ pub struct Group {
     models: Vec<(String, u64)>,
 }
 
+/// A [`Group`] with all its fields, for the cache.
+#[cfg(feature = "ledger")]
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct SavedGroup {
+    values: Vec<Option<String>>,
+    tally: Tally,
+    estimate: Option<super::prices::SavedEstimate>,
+    first: Option<Time>,
+    last: Option<Time>,
+    losses: Losses,
+    project: Option<String>,
+    models: Vec<(String, u64)>,
+}
+
+#[cfg(feature = "ledger")]
+impl SavedGroup {
+    pub(super) fn of(group: Group) -> Self {
+        let Group { values, tally, estimate, first, last, losses, project, models } = group;
+        let estimate = estimate.map(Into::into);
+        Self { values, tally, estimate, first, last, losses, project, models }
+    }
+
+    pub(super) fn restore(self) -> Group {
+        let Self { values, tally, estimate, first, last, losses, project, models } = self;
+        let estimate = estimate.map(|estimate| estimate.restore());
+        Group { values, tally, estimate, first, last, losses, project, models }
+    }
+}
+
 /// An entry, with what a report works out about it.
 pub(super) struct PricedEntry<'a> {
     pub entry: &'a Entry<'a>,

@@ -25,6 +25,11 @@ pub(super) struct Groups {
 }
 
 impl Groups {
+    /// Drops each group that has only turns, with no usage and no gap.
+    pub fn drop_idle_rows(&mut self) {
+        self.rows.retain(|row| row.tally.tokens().total_tokens.is_some() || row.tally.gaps() > 0);
+    }
+
     /// Merges in the groups that another worker made of later threads. Neither side may have
     /// projects or models, which are not merged.
     fn merge(mut self, other: Self) -> Self {
@@ -121,12 +126,11 @@ impl Grouping<'_> {
             let groups = in_parallel(&parts, fold).into_iter().reduce(Groups::merge);
             groups.unwrap_or_else(|| fold(&listing))
         };
-        // A group that has only turns, with no usage and no gap, is dropped.
-        all.rows.retain(|row| row.tally.tokens().total_tokens.is_some() || row.tally.gaps() > 0);
+        all.drop_idle_rows();
         Ok(all)
     }
 
-    fn fold_part(&self, part: &Listing<'_>) -> Groups {
+    pub fn fold_part(&self, part: &Listing<'_>) -> Groups {
         let mut all = Groups { total: Group::new(self.prices.is_some()), ..Groups::default() };
         let mut rows = GroupIndex::new(self);
         self.visit_with_turns(part, |priced, start| {

@@ -9,7 +9,7 @@ use crate::{Code, Entry, EntryKind, Issue};
 const NOTABLE_SHARE: f64 = 0.05;
 
 /// Requests whose usage the runtime never recorded, such as those that were interrupted.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Losses {
     pub requests: u64,
     /// An estimate of the lost tokens, which takes each lost request to be as large as the request

@@ -34,6 +34,8 @@ mod outgoing;
 mod overview;
 #[cfg(feature = "report")]
 mod page;
+#[cfg(feature = "ledger")]
+mod parts;
 #[cfg(feature = "report")]
 mod prices;
 #[cfg(feature = "report")]
@@ -86,7 +88,11 @@ pub use self::{
     window::{TimeWindow, When, WindowError, parse_zone},
 };
 #[cfg(feature = "ledger")]
-pub(crate) use self::{csv::inert, projects::ProjectChoice};
+pub(crate) use self::{
+    csv::inert,
+    parts::{Part, Questions},
+    projects::ProjectChoice,
+};
 #[cfg(feature = "gate")]
 pub(crate) use self::{
     grouping::TaskAttempt,

@@ -41,11 +41,29 @@ impl Overview {
 
     /// The overview of `state` in the window and at the prices of `query`.
     pub fn new(state: &mut State, query: &Query, now: Timestamp) -> Result<Self, Error> {
-        let mut by =
-            |key, sort, top| Query { by: vec![key], sort, top, ..query.clone() }.run(state);
-        let days = by(Key::Day, Sort::Key, None)?;
-        let runtimes = by(Key::Runtime, Sort::Tokens, None)?;
-        let sessions = Report { rest: None, ..by(Key::Session, Sort::Tokens, Some(SESSIONS))? };
+        let reports = Self::queries(query).map(|query| query.run(state));
+        let [days, runtimes, sessions] = reports;
+        Ok(Self::of_reports([days?, runtimes?, sessions?], state, query, now))
+    }
+
+    /// The queries whose answers an overview shows.
+    pub(crate) fn queries(query: &Query) -> [Query; 3] {
+        let by = |key, sort, top| Query { by: vec![key], sort, top, ..query.clone() };
+        [
+            by(Key::Day, Sort::Key, None),
+            by(Key::Runtime, Sort::Tokens, None),
+            by(Key::Session, Sort::Tokens, Some(SESSIONS)),
+        ]
+    }
+
+    /// The overview with these answers to its [queries](Self::queries), and the limits of `state`.
+    pub(crate) fn of_reports(
+        [days, runtimes, sessions]: [Report; 3],
+        state: &State,
+        query: &Query,
+        now: Timestamp,
+    ) -> Self {
+        let sessions = Report { rest: None, ..sessions };
         let readings = state.remarks.rate_limits.iter();
         let mut rate_limits: Vec<_> = readings
             .map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()))
@@ -56,7 +74,7 @@ impl Overview {
         });
         rate_limits.truncate(MAX_RATE_LIMITS);
         rate_limits.sort_by_key(|(.., limit)| limit.window_minutes);
-        Ok(Self { days, sessions, runtimes, rate_limits, now })
+        Self { days, sessions, runtimes, rate_limits, now }
     }
 
     /// Whether nothing was used and nothing is missing.

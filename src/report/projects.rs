@@ -56,7 +56,7 @@ fn listed(places: &[String]) -> String {
 #[derive(Debug, Default)]
 pub(crate) struct Projects {
     /// Each remote or folder that a capture states, with what is known about it.
-    stated: BTreeMap<String, StatedPlace>,
+    stated: std::sync::Arc<BTreeMap<String, StatedPlace>>,
     /// The remote or folder of each thread that states one. A sub-agent that states none has that
     /// of its run's top thread.
     of_threads: BTreeMap<String, String>,
@@ -124,9 +124,22 @@ impl Projects {
             .iter()
             .map(|(folder, remote)| (canonical(folder), canonical(remote)))
             .collect();
-        projects.stated = stated_places(&stated, &checkouts, aliases);
+        projects.stated = stated_places(&stated, &checkouts, aliases).into();
         projects.checkouts = checkouts.into_iter().map(|(folder, _)| folder).collect();
         projects
+    }
+
+    /// The same names, for the entries of `part`, whose projects are all among these.
+    #[cfg(feature = "ledger")]
+    pub fn for_threads_of(&self, part: &State) -> Self {
+        let of_threads = part.projects().map(|(thread, it)| (thread.into(), it.into())).collect();
+        Self { stated: self.stated.clone(), of_threads, ..Self::default() }
+    }
+
+    /// The name of the project for which a capture says `stated`.
+    #[cfg(feature = "ledger")]
+    pub fn name_of_stated(&self, stated: &str) -> Option<&str> {
+        self.stated.get(stated).map(|known| &*known.name)
     }
 
     fn of_entry(&self, entry: &Entry<'_>) -> Option<&StatedPlace> {

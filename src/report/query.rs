@@ -11,7 +11,7 @@ use super::order::{Rest, Sort};
 use super::prices::Prices;
 use super::projects::{Alias, Projects};
 use super::window::TimeWindow;
-use crate::{Error, Options, State};
+use crate::{Error, Options, State, Summary};
 
 /// How to split, limit and price a total.
 ///
@@ -85,12 +85,24 @@ impl Query {
     pub fn run(&self, state: &mut State) -> Result<Report, Error> {
         let projects = Projects::of(state, &self.aliases);
         let caveats = only::apply(&self.only, self.model.as_deref(), &projects, state)?;
-        let (mut summary, keys) = (state.summary()?, Key::complete(&self.by));
+        let (summary, keys) = (state.summary()?, Key::complete(&self.by));
         let mut groups = Groups::default();
         let sizes_losses = self.is_for_people && !summary.issues.is_empty();
         if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() || sizes_losses {
             groups = self.grouping(&keys, &projects).fold(state, self.jobs)?;
         }
+        self.answer(state, summary, groups, caveats)
+    }
+
+    /// The report on `state`, which has this `summary` and splits into these `groups`.
+    pub(super) fn answer(
+        &self,
+        state: &mut State,
+        mut summary: Summary,
+        groups: Groups,
+        caveats: Vec<&'static str>,
+    ) -> Result<Report, Error> {
+        let keys = Key::complete(&self.by);
         let Groups { rows: mut groups, mut total, has_untimed_usage } = groups;
         total.tally = state.tally()?.clone();
         let limits = summary.limits.len();

@@ -39,6 +39,9 @@ pub struct Summary {
     pub missing: Missing,
     /// The requests that were or may have been sent, and that these captures cannot hold.
     pub blind_spots: Vec<BlindSpotSummary>,
+    /// How many of the tokens come from logs that were deleted or rewound, if any do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_tokens: Option<u64>,
     /// The first 50 captures.
     pub sources: Vec<SourceSummary>,
     /// How many more captures were read.
@@ -171,6 +174,7 @@ impl State {
                     requests: kind.is_certain().then_some(count),
                 })
                 .collect(),
+            gone_tokens: Some(tally.gone_tokens()).filter(|&tokens| tokens > 0),
             sources: read.clone().take(MAX_LISTED).map(SourceSummary::from).collect(),
             more_sources: read.clone().skip(MAX_LISTED).count() as u64,
             skipped: skipped
@@ -229,6 +233,9 @@ fn limits<'a>(
     }
     if read.clone().any(|source| source.skimmed) {
         limits.push("With --skim, lines that cannot hold usage were not validated.");
+    }
+    if state.lacks_history {
+        limits.push("The history could not be read, so logs that were deleted may not be counted.");
     }
     limits
 }

@@ -15,6 +15,10 @@ pub fn headline(summary: &Summary) -> String {
     lines.extend(listed("Not in these sources:", certain));
     let possible = possible.iter().map(|spot| format!("{}s", spot.kind.noun()));
     lines.extend(listed("Perhaps not in these sources:", possible));
+    if let Some(gone) = summary.gone_tokens {
+        let share = percent(gone, summary.usage.tokens.total_tokens.unwrap_or(gone));
+        lines.push(format!("From logs that are gone: {} ({share}).", count(gone, "token")));
+    }
     lines.join("\n")
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::error::RequestError;
+use super::history::HistorySpec;
 use crate::Origin;
 use crate::read::{self, Search};
 
@@ -17,12 +18,14 @@ pub struct InputSpec {
     pub local: bool,
     /// Earlier captures, whose usage is left out.
     pub after: Vec<PathBuf>,
+    /// Whether the logs of this user's agents are kept in the history, and counted from it.
+    pub history: HistorySpec,
 }
 
 impl InputSpec {
     /// Reads the list of paths, if there is one. `template` is declared about every capture.
     pub(super) fn check(self, template: Origin) -> Result<Search, RequestError> {
-        let Self { paths, files_from, local, after } = self;
+        let Self { paths, files_from, local, after, history: _ } = self;
         let mut search = Search { paths, after, local, template };
         if let Some(path) = files_from {
             if read::is_stdin(&path) && search.paths.iter().any(|path| read::is_stdin(path)) {

@@ -10,6 +10,7 @@
 
 mod error;
 mod follow_loop;
+mod history;
 mod inputs;
 mod query;
 mod reading;
@@ -23,6 +24,7 @@ pub use self::error::RequestError;
 #[cfg(feature = "cli")]
 pub use self::follow_loop::Change;
 pub use self::follow_loop::FollowLoop;
+pub use self::history::HistorySpec;
 pub use self::inputs::InputSpec;
 pub use self::query::QuerySpec;
 #[cfg(feature = "cli")]
@@ -31,7 +33,10 @@ pub use self::reading::{CacheChoice, ReadingSpec};
 #[cfg(feature = "cli")]
 pub use self::reading::{MIN_EVENT_BYTES, is_json_pointer};
 use crate::follow::{Budget, Observer, Settings};
-use crate::read::{Cache, Reader, Search};
+use crate::ledger::History;
+use crate::read::cache::hash;
+use crate::read::identity::Stamp;
+use crate::read::{Cache, Input, Reader, Search};
 use crate::report::{Key, Query, Report};
 use crate::{Binding, Error, Label, Options, State, gate};
 
@@ -62,6 +67,11 @@ impl RequestSpec {
     /// Checks every option, before any capture is read, so that a bad price file costs no wait.
     /// An age such as `7d` is measured from this moment.
     pub fn check(self) -> Result<Request, RequestError> {
+        // The stamp is from before the prices are read, so it never vouches for other rates.
+        let prices_key = self.query.price_file().map_or(Some(0), |path| {
+            Stamp::of(path).filter(Stamp::is_settled).map(|stamp| hash((path, stamp)))
+        });
+        let history = if self.inputs.local { self.inputs.history.check()? } else { None };
         let query = self.query.check()?;
         let options = self.reading.check()?;
         for (key, value) in &self.binding.labels {
@@ -73,6 +83,8 @@ impl RequestSpec {
             options,
             query,
             live: self.live,
+            history,
+            prices_key,
             named_paths,
             jobs: self.reading.jobs,
             cache: self.reading.cache,
@@ -87,6 +99,9 @@ pub struct Request {
     pub options: Options,
     pub query: Query,
     pub live: LiveOptions,
+    pub history: Option<History>,
+    /// Identifies the file of prices in the cache. It is `None` for one that may change unnoticed.
+    prices_key: Option<u64>,
     /// The paths that the user named one by one, without those of a list.
     named_paths: Vec<PathBuf>,
     jobs: Option<NonZeroUsize>,
@@ -125,7 +140,64 @@ impl Request {
     /// Reads the captures into a state that counts only the query's time window.
     pub fn read(&self, mut reader: Reader) -> Result<State, Error> {
         reader.filter = self.query.window.filter();
-        reader.read(&self.search)
+        match &self.history {
+            Some(history) => history.read(&reader, &self.search),
+            None => reader.read(&self.search),
+        }
+    }
+
+    /// Reads the captures and answers the query. With the history and the cache, that costs only the
+    /// logs that changed. The state is returned for the caller to free, and may lack the facts.
+    pub fn answer(&self, reader: Reader) -> Result<(State, Report), Error> {
+        if self.named_paths.is_empty() {
+            let (state, [report]) = self.answer_all(reader, [self.query.clone()])?;
+            return Ok((state, report));
+        }
+        let mut state = self.read(reader)?;
+        let report = self.report(&mut state)?;
+        Ok((state, report))
+    }
+
+    /// Like [`answer`](Self::answer), for `queries` that differ from the request's only in their
+    /// keys and order. The state has the rate limits.
+    pub fn answer_all<const N: usize>(
+        &self,
+        mut reader: Reader,
+        queries: [Query; N],
+    ) -> Result<(State, [Report; N]), Error> {
+        reader.filter = self.query.window.filter();
+        let (state, reports) = match self.history.as_ref().zip(self.prices_key) {
+            Some((history, prices)) => history.answer(&reader, &self.search, &queries, prices)?,
+            None => {
+                let mut state = self.read(reader)?;
+                let reports = queries.iter().map(|query| query.run(&mut state));
+                let reports = reports.collect::<Result<Vec<_>, _>>()?;
+                (state, reports)
+            }
+        };
+        Ok((state, reports.try_into().expect("each query has one report")))
+    }
+
+    /// Reads at least the session with a thread whose id starts with `prefix`, or else the latest.
+    /// Also returns inputs among which its logs are.
+    pub fn read_session(
+        &self,
+        reader: &Reader,
+        prefix: Option<&str>,
+    ) -> Result<(State, Vec<Input>), Error> {
+        match &self.history {
+            Some(history) => history.read_session(reader, &self.search, prefix),
+            None => Ok((reader.read(&self.search)?, self.search.inputs(false)?)),
+        }
+    }
+
+    /// Reads all that `search` finds, of which there may be nothing, for a state that is merged
+    /// with others.
+    pub fn read_for_merge(&self, reader: &Reader, search: &Search) -> Result<State, Error> {
+        match self.history.as_ref().filter(|_| search.local) {
+            Some(history) => history.read_with(reader, search, false),
+            None => reader.read_all(search.inputs(reader.options.strict)?),
+        }
     }
 
     /// Answers the query. With `--by task`, each named folder is laid out as the gate's suites are:

@@ -83,6 +83,12 @@ impl QuerySpec {
         })
     }
 
+    /// The file of prices that [`check`](Self::check) may read.
+    pub(super) fn price_file(&self) -> Option<&Path> {
+        let wants_cost = self.cost || self.sort == Some(Sort::Cost);
+        self.prices.as_deref().or(self.environment.prices.as_deref().filter(|_| wants_cost))
+    }
+
     fn window(&self) -> Result<TimeWindow, RequestError> {
         let zone = match (&self.timezone, &self.environment.timezone) {
             (Some(zone), _) => zone.clone(),

@@ -22,9 +22,13 @@ pub fn truetally() -> Command {
         "CLAUDE_CONFIG_DIR",
         "GEMINI_CLI_HOME",
     ];
-    for name in
-        places.into_iter().chain(["TRUETALLY_PRICES", "TRUETALLY_TIMEZONE", "TRUETALLY_ALIASES"])
-    {
+    for name in places.into_iter().chain([
+        "TRUETALLY_PRICES",
+        "TRUETALLY_TIMEZONE",
+        "TRUETALLY_ALIASES",
+        "TRUETALLY_HISTORY",
+        "CI",
+    ]) {
         command.env_remove(name);
     }
     command

@@ -24,6 +24,8 @@ mod files;
 mod follow;
 mod gate;
 mod help;
+#[cfg(unix)]
+mod history;
 mod ledger;
 mod ledger_crash;
 mod ledger_file;

@@ -189,6 +189,8 @@ fn a_forgotten_project_is_in_no_file_of_ours() {
         assert!(has_trace(&scratch, "home-user-project"));
         let output = at_home(&scratch, &format!("ledger forget --project {project} --yes --json"));
         assert_eq!(json(&output)["remainingTokens"], 10);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("forget --history"));
+        at_home(&scratch, &format!("ledger forget --history --project {project} --yes"));
         assert!(!has_trace(&scratch, "home-user-project") && !has_trace(&scratch, "/home/user"));
     }
 }

@@ -20,6 +20,10 @@ export interface ReadOptions {
   jobs?: number;
   cache?: string;
   noCache?: boolean;
+  /** With `local`, keep and count the history even where `CI` is set. */
+  history?: boolean;
+  /** With `local`, read only the logs, and keep no history. */
+  noHistory?: boolean;
 
   task?: string;
   attempt?: string;

@@ -95,6 +95,7 @@ export interface Summary extends Totals {
   issues: Issue[];
   missing: { likelyTokens: number; unsizedGaps: number };
   /** `requests` is null where the captures show only that some may have been sent. */
+  goneTokens?: number;
   blindSpots: { kind: string; requests: number | null }[];
   sources: Source[];
   moreSources: number;

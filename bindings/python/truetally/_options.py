@@ -23,6 +23,8 @@ class ReadOptions(TypedDict, total=False):
     jobs: int | None
     cache: Path | None
     no_cache: bool
+    history: bool
+    no_history: bool
 
     task: str | None
     attempt: str | None

@@ -170,6 +170,7 @@ class Summary:
     skimmed: bool
     limits: list[str]
     digest: str
+    gone_tokens: int | None = None
     window: Window | None = None
     list_price_estimate: Estimate | None = None
     recorded_cost: RecordedCost | None = None

@@ -25,7 +25,16 @@ const SCHEMA: &str = "
         checksum INTEGER NOT NULL,
         value BLOB NOT NULL,
         UNIQUE (path, variant)
+    ) STRICT;
+    CREATE TABLE IF NOT EXISTS note (
+        name INTEGER PRIMARY KEY,
+        day INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        value BLOB NOT NULL
     ) STRICT;";
+
+/// Pruning drops the notes that have not been written for this many days.
+const NOTE_DAYS: i32 = 30;
 
 /// How long to wait for another process's lock. A writer holds it for milliseconds, so after one
 /// timeout this process does without the cache.
@@ -54,6 +63,11 @@ impl Key {
             path,
             variant: BuildHasherDefault::<DefaultHasher>::new().hash_one(variant).cast_signed(),
         })
+    }
+
+    #[cfg(feature = "ledger")]
+    fn of_note(name: u64) -> Self {
+        Self { path: String::new(), variant: name.cast_signed() }
     }
 
     fn checksum(&self, value: &[u8]) -> u32 {
@@ -123,6 +137,41 @@ impl Database {
         Some(Row { checksum, value })
     }
 
+    /// The intact notes among those with these `names`.
+    #[cfg(feature = "ledger")]
+    pub fn notes(&mut self, names: impl Iterator<Item = u64>) -> Vec<Vec<u8>> {
+        self.release();
+        let Some(connection) = self.connection() else { return Vec::new() };
+        let read = || -> rusqlite::Result<_> {
+            let snapshot = connection.unchecked_transaction()?;
+            let mut query = snapshot.prepare("SELECT checksum, value FROM note WHERE name = ?")?;
+            let mut notes = Vec::new();
+            for key in names.map(Key::of_note) {
+                let found = query.query_row([key.variant], |row| row.try_into()).optional()?;
+                notes.extend(
+                    found.and_then(|(checksum, value)| Row { checksum, value }.checked(&key)),
+                );
+            }
+            Ok(notes)
+        };
+        read().map_err(|error| self.give_up(&error)).unwrap_or_default()
+    }
+
+    /// Writes `notes` in one transaction.
+    #[cfg(feature = "ledger")]
+    pub fn put_notes(&mut self, notes: &[(u64, Vec<u8>)]) {
+        if notes.is_empty() {
+            return;
+        }
+        self.write(|connection| {
+            let mut insert = connection.prepare("REPLACE INTO note VALUES (?, ?, ?, ?)")?;
+            notes.iter().try_for_each(|(name, value)| {
+                let key = Key::of_note(*name);
+                insert.execute((key.variant, today(), key.checksum(value), value)).map(drop)
+            })
+        });
+    }
+
     /// Ends the read lock that [`get`](Self::get) took.
     pub fn release(&mut self) {
         if let Access::Open { connection, .. } = &self.access
@@ -152,9 +201,21 @@ impl Database {
     pub fn flush(&mut self) {
         self.release();
         let entries = std::mem::take(&mut self.pending);
+        if !entries.is_empty() {
+            self.write(|connection| {
+                let mut insert =
+                    connection.prepare_cached("REPLACE INTO entry VALUES (?, ?, ?, ?)")?;
+                entries.iter().try_for_each(|(key, value)| {
+                    insert.execute((&key.path, key.variant, key.checksum(value), value)).map(drop)
+                })
+            });
+        }
+    }
+
+    fn write(&mut self, work: impl FnOnce(&Connection) -> rusqlite::Result<()>) {
+        self.release();
         if let Access::Open { connection, is_writable: is_writable @ true } = &mut self.access
-            && !entries.is_empty()
-            && let Err(error) = write(connection, &entries)
+            && let Err(error) = write(connection, work)
         {
             // A cache that is full or read-only can still be read.
             *is_writable = false;
@@ -250,26 +311,31 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// Writes `entries` in one transaction. The first write of each day also prunes, and `user_version`
+fn today() -> i32 {
+    (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400) as i32
+}
+
+/// Runs `work` in one transaction. The first write of each day also prunes, and `user_version`
 /// holds that day.
-fn write(connection: &mut Connection, entries: &[(Key, Vec<u8>)]) -> rusqlite::Result<()> {
+fn write(
+    connection: &mut Connection,
+    work: impl FnOnce(&Connection) -> rusqlite::Result<()>,
+) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let today = (UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400) as i32;
+    let today = today();
     let last_pruned: i32 =
         transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if last_pruned != today {
         prune(&transaction)?;
         transaction.pragma_update(None, "user_version", today)?;
     }
-    for (key, value) in entries {
-        let mut insert = transaction.prepare_cached("REPLACE INTO entry VALUES (?, ?, ?, ?)")?;
-        insert.execute((&key.path, key.variant, key.checksum(value), value))?;
-    }
+    work(&transaction)?;
     transaction.commit()
 }
 
-/// Drops the entries of files that are gone, and a file's oldest ones if it has many.
+/// Drops old notes, the entries of files that are gone, and a file's oldest ones if it has many.
 fn prune(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute("DELETE FROM note WHERE day < ?", [today() - NOTE_DAYS])?;
     let mut query = connection.prepare("SELECT DISTINCT path FROM entry")?;
     let paths: Vec<String> = query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
     let mut delete = connection.prepare(

@@ -7,6 +7,8 @@
 
 mod database;
 mod entry;
+#[cfg(feature = "ledger")]
+mod notes;
 mod reading;
 
 use std::io;
@@ -15,6 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::database::{Database, Key};
 use self::entry::CacheEntry;
+#[cfg(feature = "ledger")]
+pub(crate) use self::notes::{Notes, hash};
 pub(crate) use self::reading::CachedFile;
 
 /// Where a [`Reader`](super::Reader) keeps what it has read. It changes no answer, holds no

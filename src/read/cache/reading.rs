@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
-use std::time::Duration;
 
 use super::Cache;
 use super::database::Key;
@@ -17,7 +16,7 @@ use crate::read::file_range::FileRange;
 #[cfg(feature = "ledger")]
 use crate::read::identity::Hasher;
 use crate::read::identity::{Checksum, Snapshot, Stamp};
-use crate::read::open::{self, Opened};
+use crate::read::open;
 use crate::{Capture, OnReset, Origin, State};
 
 /// The least size of a file that is resumed. A smaller file that has changed is read again from its
@@ -26,10 +25,6 @@ const RESUMED_BYTES: u64 = 1_000_000;
 
 /// How far back from the end of a file the last newline is searched for.
 const MAX_TORN_BYTES: u64 = 1 << 20;
-
-/// How long after its last write a database may still change for readers. Its writer waits for the
-/// disk before a commit becomes visible, and the file's stamp does not move again.
-const LONGEST_COMMIT: Duration = Duration::from_secs(2);
 
 /// One file, with the key of its entry in the cache.
 pub struct CachedFile<'a> {
@@ -90,10 +85,7 @@ impl<'a> CachedFile<'a> {
             return self.read_plain(&file, known).and_then(|partial| self.finish(partial));
         }
         let opened = open::file(self.path);
-        let is_store = matches!(opened, Ok(Opened::Store(_)));
-        let is_settled = stamps
-            .iter()
-            .all(|stamp| stamp.is_settled() && (!is_store || stamp.is_older_than(LONGEST_COMMIT)));
+        let is_settled = Stamp::are_settled(&stamps, self.path);
         let capture = self.driver.feed(opened, self.origin).ok()?;
         let snapshot = Snapshot { stamps, is_settled, checksum: None };
         let entry = CacheEntry { snapshot, ..CacheEntry::default() };

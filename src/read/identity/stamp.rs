@@ -9,8 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::read::store;
 
+/// How long after its last write a database may still change for readers. Its writer waits for the
+/// disk before a commit becomes visible, and the file's stamp does not move again.
+const LONGEST_COMMIT: Duration = Duration::from_secs(2);
+
 /// A file's size, inode and times. Ledgers store a stamp as the text that `Display` gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub len: u64,
     inode: u64,
@@ -71,7 +75,15 @@ impl Stamp {
         self.is_older_than(Duration::from_millis(if has_fine_ticks { 20 } else { 2000 }))
     }
 
-    pub fn is_older_than(&self, age: Duration) -> bool {
+    /// Whether these are the stamps of a capture at `path` that cannot change unnoticed.
+    pub fn are_settled(stamps: &[Self], path: &Path) -> bool {
+        let is_committed = || {
+            stamps.iter().all(|stamp| stamp.is_older_than(LONGEST_COMMIT)) || !store::is_store(path)
+        };
+        !stamps.is_empty() && stamps.iter().all(Self::is_settled) && is_committed()
+    }
+
+    fn is_older_than(&self, age: Duration) -> bool {
         self.changed.elapsed().is_ok_and(|elapsed| elapsed > age)
     }
 }

@@ -2,6 +2,10 @@
 
 mod joins;
 mod links;
+#[cfg(feature = "ledger")]
+mod outline;
+#[cfg(feature = "ledger")]
+mod outlived;
 mod record;
 mod remarks;
 mod seen;
@@ -14,6 +18,10 @@ mod thread;
 mod threads;
 
 pub(super) use self::joins::Placed;
+#[cfg(feature = "ledger")]
+pub(crate) use self::outline::Outline;
+#[cfg(feature = "ledger")]
+pub(crate) use self::outlived::{Succession, outlived};
 pub use self::record::Record;
 pub(super) use self::remarks::KeptRemarks;
 pub(super) use self::set::Set;

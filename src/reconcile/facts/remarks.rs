@@ -24,7 +24,7 @@ impl KeptRemarks {
         }
     }
 
-    pub(super) fn add_rate_limit(&mut self, runtime: Runtime, time: Time, limit: RateLimit) {
+    pub(crate) fn add_rate_limit(&mut self, runtime: Runtime, time: Time, limit: RateLimit) {
         let key = (runtime, limit.name.clone(), limit.window_minutes);
         let is_later = |(then, old): &(Time, RateLimit)| {
             (time, limit.used_percent) > (*then, old.used_percent)

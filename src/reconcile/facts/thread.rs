@@ -151,6 +151,23 @@ impl ThreadFacts {
         self.unrecorded.compact();
     }
 
+    /// The place of every fact.
+    #[cfg(feature = "ledger")]
+    pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
+        fn each<T>(items: &[Placed<T>]) -> impl Iterator<Item = &Place> {
+            items.iter().map(|item| &item.place)
+        }
+        (self.described.iter())
+            .chain(self.requests().map(|request| &request.place))
+            .chain(each(self.readings.items()))
+            .chain(each(self.turn_reports.items()))
+            .chain(each(self.turns.items()))
+            .chain(each(self.messages.items()))
+            .chain(each(self.gaps.items()))
+            .chain(each(self.totals.items()))
+            .chain(each(self.unrecorded.items()))
+    }
+
     /// A copy of every fact, as a capture would state it.
     pub(super) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
         fn each<'a, T: Clone + 'a>(

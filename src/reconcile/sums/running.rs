@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::digest;
 use super::live_update::{self, RecentFacts};
+use super::settled::SettledSums;
 use super::tally::Tally;
 use super::thread_sum::ThreadSum;
 use crate::reconcile::entries::{Context, Filter};
@@ -16,7 +17,9 @@ pub(crate) struct RunningSums {
     pub(crate) filter: Filter,
     /// The last sum of each thread, by its index. That of a stale thread is out of date.
     of_threads: Vec<ThreadSum>,
-    /// The sum of `of_threads`.
+    /// The sums of threads whose facts are not in the store.
+    pub(in crate::reconcile) settled: SettledSums,
+    /// The sum of `of_threads` and `settled`.
     total: Tally,
     /// The latest facts of the long threads that are being followed live, by index.
     recent: HashMap<usize, RecentFacts>,
@@ -34,7 +37,14 @@ impl RunningSums {
 
     /// The digest of all threads. They must have been brought up to date with their digests.
     pub(crate) fn digest(&self) -> String {
-        digest::of_threads(self.of_threads.iter().filter_map(|sum| sum.digest?).collect())
+        let own = self.of_threads.iter().filter_map(|sum| sum.digest?);
+        digest::of_threads(own.chain(self.settled.digests.iter().copied()).collect())
+    }
+
+    #[cfg(feature = "ledger")]
+    pub(crate) fn add_settled(&mut self, sums: SettledSums) {
+        self.total.merge(&sums.tally);
+        self.settled.add(sums);
     }
 
     /// Adds up the threads that changed, and those that depend on them.

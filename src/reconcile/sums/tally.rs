@@ -67,6 +67,8 @@ pub struct Tally {
     unknown: [u32; 5],
     /// The turns by their state, and then each [`Count`].
     counts: [u32; 9],
+    /// The tokens that only the history knows of.
+    gone: u64,
     gaps: u64,
     /// The estimated tokens of the gaps that can be sized, and how many cannot.
     likely_missing: u64,
@@ -85,6 +87,9 @@ impl Tally {
                 ..
             }) => {
                 self.total += u128::from(usage.total());
+                if entry.scopes[1].origin.is_gone {
+                    self.gone = self.gone.wrapping_add(usage.total());
+                }
                 let tokens = usage.tokens();
                 for (sum, count) in self.lifetimes.iter_mut().zip(tokens.lifetimes()) {
                     *sum = sum.wrapping_add(count);
@@ -132,6 +137,7 @@ impl Tally {
 
     fn combine(&mut self, other: &Self, sign: i8) {
         self.total = self.total.wrapping_add(other.total.wrapping_mul(sign as u128));
+        self.gone = self.gone.wrapping_add(other.gone.wrapping_mul(sign as u64));
         let our_gaps = [&mut self.gaps, &mut self.likely_missing, &mut self.unsized_gaps];
         let their_gaps = [&other.gaps, &other.likely_missing, &other.unsized_gaps];
         let ours = self.parts.iter_mut().chain(&mut self.lifetimes).chain(our_gaps);
@@ -183,6 +189,11 @@ impl Tally {
     pub fn requests(&self) -> Option<u64> {
         (self.is_measured() && self.count(Count::TurnRows) == 0)
             .then(|| self.count(Count::Rows) - self.count(Count::Remainders))
+    }
+
+    /// How many of the tokens come from logs that were deleted or rewound.
+    pub fn gone_tokens(&self) -> u64 {
+        self.gone
     }
 
     /// How the turns ended.

@@ -46,7 +46,7 @@ pub struct Estimate {
     pub assumptions: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, serde::Deserialize)]
 struct Sum {
     cost: Money,
     tokens: u64,
@@ -60,6 +60,36 @@ impl Sum {
 
     fn as_recorded_cost(self) -> Option<RecordedCost> {
         (self.tokens > 0).then(|| RecordedCost { usd: dollars(self.cost), tokens: self.tokens })
+    }
+}
+
+/// An [`Estimate`] with all its fields, for the cache.
+#[cfg(feature = "ledger")]
+#[derive(Serialize, serde::Deserialize)]
+pub(in crate::report) struct SavedEstimate(Option<Sum>, [Sum; 2], u64, [BTreeSet<String>; 3]);
+
+#[cfg(feature = "ledger")]
+impl From<Estimate> for SavedEstimate {
+    fn from(it: Estimate) -> Self {
+        let names = [it.unpriced_models, it.recorded_models, it.assumptions];
+        Self(it.priced, [it.from_recorded, it.recorded], it.unpriced_tokens, names)
+    }
+}
+
+#[cfg(feature = "ledger")]
+impl SavedEstimate {
+    pub(in crate::report) fn restore(self) -> Estimate {
+        let Self(priced, [from_recorded, recorded], unpriced_tokens, names) = self;
+        let [unpriced_models, recorded_models, assumptions] = names;
+        Estimate {
+            priced,
+            from_recorded,
+            recorded,
+            unpriced_tokens,
+            unpriced_models,
+            recorded_models,
+            assumptions,
+        }
     }
 }
 

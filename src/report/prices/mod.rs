@@ -24,6 +24,8 @@ use serde_json::Value;
 
 use self::catalog::{Catalog, Listing};
 pub(super) use self::estimate::RECORDED_MARK;
+#[cfg(feature = "ledger")]
+pub(super) use self::estimate::SavedEstimate;
 pub use self::estimate::{Estimate, RecordedCost};
 use self::litellm::LiteLlmFile;
 use self::pricer::TariffKey;
