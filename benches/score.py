@@ -16,14 +16,16 @@ from pathlib import Path
 from archives import ROOT
 from peers import install_ccusage
 
-# Where each input belongs in a home, and the word that makes ccusage read it.
+# For each agent, by the word that makes ccusage read it: its folder in a home, and its logs there.
 HOMES = {
-    "sessions": (".codex", "codex"),
-    "archived_sessions": (".codex", "codex"),
-    "opencode.db": (".local/share/opencode", "opencode"),
-    "storage": (".local/share/opencode", "opencode"),
-    "projects": (".claude", "claude"),
-    "tmp": (".gemini", "gemini"),
+    "codex": (".codex", ("sessions", "archived_sessions")),
+    "opencode": (".local/share/opencode", ("opencode.db", "storage")),
+    "claude": (".claude", ("projects",)),
+    "gemini": (".gemini", ("tmp",)),
+    "copilot": (".copilot", ("session-state",)),
+    "pi": (".pi/agent", ("sessions",)),
+    "qwen": (".qwen", ("projects",)),
+    "kilo": (".local/share/kilo", ("kilo.db",)),
 }
 
 
@@ -35,11 +37,10 @@ def our_verdict(binary: Path, words: list[str | Path], billed: int) -> str:
     return "flagged" if usage["coverage"] == "partial" else "silent"
 
 
-def peer_total(ccusage: Path, inputs: list[Path]) -> int:
+def peer_total(ccusage: Path, runtime: str, inputs: list[Path]) -> int:
     with tempfile.TemporaryDirectory() as home:
         for path in inputs:
-            folder, runtime = HOMES[path.name]
-            target = Path(home, folder, path.name)
+            target = Path(home, HOMES[runtime][0], path.name)
             target.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():
                 shutil.copytree(path, target, copy_function=shutil.copyfile)
@@ -66,10 +67,12 @@ def main() -> None:
             score[verdict] += 1
             # ccusage does not unpack what the recordings keep packed.
             is_packed = any(any(one.rglob("*.zst")) for one in inputs)
-            if all(one.name in HOMES for one in inputs) and not is_packed and "args" not in case:
+            runtime = case["name"].partition("-")[0]
+            are_logs = all(one.name in HOMES[runtime][1] for one in inputs)
+            if are_logs and not is_packed and "args" not in case:
                 score["shared"] += 1
                 score["ours"] += verdict == "exact"
-                score["peer"] += peer_total(ccusage, inputs) == billed
+                score["peer"] += peer_total(ccusage, runtime, inputs) == billed
     print("| Source | Exact | Flagged | Silently off | Exact where ccusage can read them |")
     print("|---|--:|--:|--:|---|")
     for source, score in sorted(scores.items()):

@@ -76,7 +76,7 @@ pub use crate::capture::{Capture, Options};
 pub use crate::json::MAX_EVENT_BYTES;
 pub use crate::model::{
     Basis, Binding, BlindSpot, Code, Error, Item, Label, LabelError, MAX_TOKENS, OnReset, Origin,
-    Remarks, Time, Tokens, TurnState, Usage, Verdict, Version,
+    Purpose, Remarks, Time, Tokens, TurnState, Usage, Verdict, Version,
 };
 pub use crate::reconcile::{
     Coverage, Entry, EntryKind, Filter, Issue, Observation, Record, Source, State, Tally, Turns,

@@ -317,9 +317,9 @@ fn translate(
     let Some(own) = *format else { return foreign(value) };
     let event = own.decode(value);
     if matches!(event, None | Some(Decoded::Unknown { .. }))
-        && let Some(other) = Format::recognise(value).filter(|&other| other != own)
+        && let Some(other) = shown_format(value, Some(own)).filter(|&other| other != own)
     {
-        return other_format(other, value);
+        return of_other_format(value, format, other, remarks);
     }
     match event {
         None => foreign(value),
@@ -332,7 +332,7 @@ fn translate(
 /// settles it, or `None` if `value` is to be decoded as `format`.
 #[inline(never)]
 fn identify(value: Value<'_>, format: &mut Option<Format>, trust: FormatTrust) -> Option<LineKind> {
-    match (Format::recognise(value), *format) {
+    match (shown_format(value, *format), *format) {
         (Some(shown), Some(own))
             if trust != FormatTrust::None && own.runtime() != shown.runtime() =>
         {
@@ -344,6 +344,30 @@ fn identify(value: Value<'_>, format: &mut Option<Format>, trust: FormatTrust) -
     // Any agent may start with an `error` event, so such a line is noise and not foreign JSON.
     let is_complaint = || value.get("type").str() == Some("error") && !value.carries_token_counts();
     (format.is_none() && is_complaint()).then_some(LineKind::Text)
+}
+
+/// The format of which `value` is evidence, within a capture of the format `own`.
+fn shown_format(value: Value<'_>, own: Option<Format>) -> Option<Format> {
+    let shown = Format::recognise(value);
+    own.filter(|own| shown.is_some() && own.spec().resembles == shown).or(shown)
+}
+
+/// Decodes an event that only `other` has. If the capture's `format` came from a header that
+/// `other` shares, the capture is one of `other` after all.
+#[cold]
+fn of_other_format(
+    value: Value<'_>,
+    format: &mut Option<Format>,
+    other: Format,
+    remarks: Remarks,
+) -> LineKind {
+    match other.decode(value).filter(|_| format.is_some_and(|own| other.shares_header_with(own))) {
+        Some(event) => {
+            *format = Some(other);
+            LineKind::Event(other.with_remarks(event, value, remarks))
+        }
+        None => other_format(other, value),
+    }
 }
 
 #[cold]

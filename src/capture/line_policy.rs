@@ -90,8 +90,10 @@ impl LinePolicy {
         let mut source = Source::new(Arc::new(origin));
         state.set_audit(options.audit);
         source.skimmed = options.skim;
+        let mut out = Emitter::new(source.origin.clone(), options.audit, options.projects);
+        out.resource_labels.clone_from(&options.resource_labels);
         Self {
-            out: Emitter::new(source.origin.clone(), options.audit, options.projects),
+            out,
             state,
             source,
             fault: None,

@@ -56,9 +56,12 @@ pub(super) fn starts_like_event(object: &[u8]) -> bool {
     specs().flat_map(|spec| spec.openings).any(|key| members.starts_with(key.as_bytes()))
 }
 
-/// Whether a document of `format` keeps its list of messages under `key`. If the format is not
-/// known yet, any format will do.
-pub(super) fn is_list_key(key: &[u8], format: Option<Format>) -> bool {
-    let has_list = |spec: &FormatSpec| matches!(spec.container, Container::Document(list) if list.as_bytes() == key);
+/// Whether a document of `format` keeps a list of its events under `key`, within `depth` other such
+/// lists. If the format is not known yet, any format will do.
+pub(super) fn is_list_key(key: &[u8], depth: usize, format: Option<Format>) -> bool {
+    let has_list = |spec: &FormatSpec| {
+        let Container::Document(paths) = spec.container else { return false };
+        paths.iter().any(|path| path.get(depth).is_some_and(|list| list.as_bytes() == key))
+    };
     format.map_or_else(|| specs().any(has_list), |format| has_list(format.spec()))
 }

@@ -110,7 +110,7 @@ impl MultilineValue {
             }
             let format = decoder.format;
             let guide = Guide {
-                is_list: &|key| markers::is_list_key(key, format),
+                is_list: &|key, depth| markers::is_list_key(key, depth, format),
                 matters: &|json| markers::contain_usage(json, format),
             };
             let damage = match self.condenser.feed(&mut bytes, guide) {
@@ -135,8 +135,10 @@ impl MultilineValue {
     #[cfg(feature = "follow")]
     pub(super) fn would_close(&self, mut bytes: &[u8], format: Option<crate::Format>) -> bool {
         let mut condenser = self.condenser.clone();
-        let guide =
-            Guide { is_list: &|key| markers::is_list_key(key, format), matters: &|_| false };
+        let guide = Guide {
+            is_list: &|key, depth| markers::is_list_key(key, depth, format),
+            matters: &|_| false,
+        };
         let mut value = Vec::new();
         let mut has_value = condenser.is_in_array();
         loop {

@@ -23,6 +23,8 @@ pub struct Options {
     pub audit: bool,
     /// Each thread's git remote or folder is kept.
     pub projects: bool,
+    /// The attributes of telemetry's resources, such as `team`, that become [labels](crate::Label).
+    pub resource_labels: Vec<String>,
     /// The remarks to keep besides usage, such as tool names and rate limits.
     pub remarks: Remarks,
     /// The capture is refused once it has 100,000 turns, readings or gaps without an id of their
@@ -49,6 +51,7 @@ impl Default for Options {
             skim: false,
             audit: false,
             projects: false,
+            resource_labels: Vec::new(),
             remarks: Remarks::default(),
             guard_against_bombs: false,
             pass_over_bad_lines: false,

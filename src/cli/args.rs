@@ -103,6 +103,9 @@ pub struct Reading {
     /// Decode only the lines that can matter; the rest are not validated
     #[arg(long)]
     pub skim: bool,
+    /// Make a label of this attribute of telemetry's resources; may be repeated
+    #[arg(long = "resource-label", value_name = "KEY")]
+    pub resource_labels: Vec<String>,
     /// How many threads to use [default: one per core]
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
@@ -145,6 +148,7 @@ impl Reading {
             strict: self.strict,
             keep_going: self.keep_going,
             skim: self.skim,
+            resource_labels: self.resource_labels.clone(),
             jobs: self.jobs,
             cache: self.caching.choice(),
         }

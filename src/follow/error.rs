@@ -20,9 +20,26 @@ pub enum Error {
     /// A write to the ledger failed while counting went on.
     #[error("the ledger is missing some of this: {0}")]
     NotRecorded(ledger::Error),
+    /// Received telemetry could not be written to the history. Its sender is told to try again.
+    #[error("telemetry is counted, but the history cannot keep it: {0}")]
+    NotInHistory(ledger::Error),
     /// A push of metrics failed while counting went on.
     #[error("cannot push metrics: {0}")]
     NotExported(String),
+    /// The receiver of telemetry cannot listen on this address.
+    #[error("cannot receive on {0}: {1}")]
+    NotReceiving(std::net::SocketAddr, io::Error),
+    /// The agent was not started, because we cannot switch on its telemetry.
+    #[error(
+        "not started: --telemetry needs a command that is called claude, codex, gemini or opencode"
+    )]
+    NoTelemetry,
+    /// The agent was not started, because this variable or file sets an exporter of the user's own.
+    #[error(
+        "not started: {0} sets where the agent's telemetry goes, and --telemetry would override it. \
+         Leave --telemetry out, and let that collector write a file or forward to `truetally follow --receive`."
+    )]
+    OwnExporter(String),
     /// The agent could not be started.
     #[error("cannot start {program}: {reason}")]
     NotStarted {

@@ -46,6 +46,8 @@ pub struct Follower {
     pub(super) files: Files,
     pub(super) watch: Watch,
     streams: Vec<Stream>,
+    #[cfg(feature = "receive")]
+    receivers: Vec<super::http::Server>,
     settings: Settings,
     scope: Scope,
     /// The path that the gap `empty-capture` cites if there is no capture at all.
@@ -185,6 +187,8 @@ impl Follower {
             files,
             watch,
             streams: Vec::new(),
+            #[cfg(feature = "receive")]
+            receivers: Vec::new(),
             observed: settings.observer.clone().map(ThrottledObserver::new),
             settings,
             scope,
@@ -213,6 +217,35 @@ impl Follower {
         relay
     }
 
+    /// Also counts the telemetry that agents post to `address` as OTLP over HTTP. Returns the
+    /// address on which it listens. A sender is answered only within a [`step`](Self::step), once its
+    /// batch is counted, and is in the history and the ledger if there are such.
+    ///
+    /// # Errors
+    ///
+    /// If the address is taken or not allowed.
+    #[cfg(feature = "receive")]
+    pub fn receive(&mut self, address: super::Address) -> Result<std::net::SocketAddr, Error> {
+        let origin =
+            Origin { path: "telemetry".into(), keep_going: true, ..self.settings.template.clone() };
+        let options = crate::Options {
+            format: Some(crate::Format::Otlp),
+            pointer: None,
+            strict: false,
+            pass_over_bad_lines: true,
+            ..self.settings.options.clone()
+        };
+        let mut stream = Stream::new(origin, &options, &mut self.facts);
+        stream.is_received = true;
+        let relay = stream.relay(self.streams.len(), self.sender.clone());
+        let server = super::receiver::start(address, relay);
+        let server = server.map_err(|reason| Error::NotReceiving(address.0, reason))?;
+        let address = server.address;
+        self.streams.push(stream);
+        self.receivers.push(server);
+        Ok(address)
+    }
+
     /// Waits at most `timeout` for new input, and counts whatever has come.
     ///
     /// # Errors
@@ -235,13 +268,22 @@ impl Follower {
                 Message::Wake => {}
                 Message::Notice(error) => self.facts.notices.push(*error),
                 Message::Input => has_input = true,
+                #[cfg(feature = "receive")]
+                Message::Delivered(stream, answer) => {
+                    has_input = true;
+                    let history = self.settings.history.as_ref();
+                    // A sender that has given up needs no answer.
+                    let _ = answer.send(self.streams[stream].keep(history, &mut self.facts));
+                }
                 Message::Refused(stream, error) => {
                     self.streams[stream].fail(*error, &mut self.facts)?
                 }
                 Message::End(stream, end) => self.streams[stream].end(end, &mut self.facts)?,
             }
         }
-        self.streams.iter_mut().for_each(|stream| stream.hand_over(&mut self.facts));
+        for pipe in self.streams.iter_mut().filter(|stream| !stream.is_received) {
+            pipe.hand_over(&mut self.facts);
+        }
         has_input |= self.files.read_changed(&self.watch.changes(), &mut self.facts)?;
         let files = &mut self.files;
         let facts = &mut self.facts;
@@ -315,7 +357,8 @@ impl Follower {
 
     /// Whether there were pipes, and all of them have ended.
     pub fn streams_ended(&self) -> bool {
-        !self.streams.is_empty() && self.streams.iter().all(Stream::has_ended)
+        let mut pipes = self.streams.iter().filter(|stream| !stream.is_received).peekable();
+        pipes.peek().is_some() && pipes.all(Stream::has_ended)
     }
 
     /// How long it is since anything new was read.
@@ -352,7 +395,8 @@ impl Follower {
         self.facts.admit_huge();
         // If the user's folders had captures and none changed, nothing was spent. That is no
         // `empty-capture`.
-        if self.scope == Scope::OwnRun || self.facts.preexisting.is_empty() {
+        let has_receiver = self.streams.iter().any(|stream| stream.is_received);
+        if self.scope == Scope::OwnRun || self.facts.preexisting.is_empty() && !has_receiver {
             policy::require_capture(
                 &mut self.facts.state,
                 &self.settings.template,

@@ -65,6 +65,12 @@ impl Journal {
         self.recording.is_some()
     }
 
+    /// Whether the ledger lacks facts that were counted.
+    #[cfg(feature = "receive")]
+    pub fn is_behind(&self) -> bool {
+        self.is_recording() && self.is_ahead
+    }
+
     /// Adds the capture's next bytes to the hash by which the ledger identifies it.
     pub fn saw(&mut self, bytes: &[u8]) {
         if let Some(recording) = &mut self.recording {

@@ -31,9 +31,13 @@ mod facts;
 mod files;
 mod follower;
 mod groups;
+#[cfg(feature = "http")]
+pub(crate) mod http;
 mod journal;
 mod observer;
 mod own_run;
+#[cfg(feature = "receive")]
+mod receiver;
 mod recorder;
 mod run;
 mod settings;
@@ -47,6 +51,8 @@ pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
 pub use self::error::Error;
 pub use self::follower::{Finished, Follower, Waker};
 pub use self::groups::{GroupTotals, GroupTracker};
+#[cfg(feature = "http")]
+pub use self::http::{Address, AddressError};
 pub use self::observer::Observer;
 pub use self::run::{Exit, Run, RunOutcome, RunReport};
 pub use self::settings::Settings;

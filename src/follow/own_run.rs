@@ -73,7 +73,7 @@ impl OwnRun {
     /// Declares that every thread and turn in `facts` belongs to the run.
     pub fn learn(&mut self, facts: &mut State) {
         self.ids.learn(facts, |entry| {
-            let threads = self.threads.entry(entry.runtime).or_default();
+            let threads = self.threads.entry(entry.runtime.base()).or_default();
             if let Some(thread) = entry.thread.filter(|thread| !threads.contains(*thread)) {
                 threads.insert(thread.to_owned());
             }
@@ -101,7 +101,8 @@ impl OwnRun {
         if thread.is_empty() {
             return false;
         }
-        let is_new_in_runtime = self.threads.entry(runtime).or_default().insert(thread.to_owned());
+        let is_new_in_runtime =
+            self.threads.entry(runtime.base()).or_default().insert(thread.to_owned());
         let is_new_id = self.ids.threads.insert(thread.to_owned());
         is_new_in_runtime || is_new_id
     }
@@ -112,7 +113,7 @@ impl OwnRun {
 
     pub fn threads(&self, runtime: Runtime) -> &BTreeSet<String> {
         static NONE: BTreeSet<String> = BTreeSet::new();
-        self.threads.get(&runtime).unwrap_or(&NONE)
+        self.threads.get(&runtime.base()).unwrap_or(&NONE)
     }
 
     pub fn add_capture(&mut self, path: &str) {

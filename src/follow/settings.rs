@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::observer::Observer;
+use crate::ledger::History;
 use crate::read::Cache;
 use crate::{Options, Origin};
 
@@ -19,6 +20,8 @@ pub struct Settings {
     pub poll: bool,
     /// The ledger in which captures are recorded as they grow.
     pub ledger: Option<PathBuf>,
+    /// The history in which received telemetry is kept.
+    pub history: Option<History>,
     /// The cache from which the reading of each file resumes. It is not used together with a
     /// ledger, which must hash every byte.
     pub cache: Option<Cache>,

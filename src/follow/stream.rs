@@ -26,6 +26,9 @@ pub enum Message {
     Notice(Box<super::error::Error>),
     /// Some stream has had another chunk.
     Input,
+    /// This stream has had a batch of telemetry, whose sender waits to hear whether it was kept.
+    #[cfg(feature = "receive")]
+    Delivered(usize, SyncSender<bool>),
     /// This stream's capture has refused its input, and takes no more.
     Refused(usize, Box<Error>),
     /// This stream's pipe has closed, or could not be read.
@@ -74,6 +77,15 @@ impl Relay {
         self.send(Message::End(self.index, result));
     }
 
+    /// Feeds the capture one `line`, and waits to hear whether it was counted and recorded.
+    #[cfg(feature = "receive")]
+    pub fn deliver(&self, mut line: &[u8]) -> bool {
+        let (answer, is_kept) = std::sync::mpsc::sync_channel(1);
+        self.feed(&mut line).is_ok()
+            && self.send(Message::Delivered(self.index, answer))
+            && is_kept.recv() == Ok(true)
+    }
+
     fn feed(&self, pipe: &mut impl Read) -> Result<(), FeedError> {
         let note = |bookkeeping: &mut Bookkeeping, bytes: &[u8]| {
             bookkeeping.journal.saw(bytes);
@@ -107,6 +119,11 @@ pub struct Stream {
     /// The thread of the turn that was running when the facts were last taken.
     running: Option<String>,
     has_ended: bool,
+    /// The stream is a receiver's, so it never ends, and may well stay empty.
+    pub is_received: bool,
+    /// A failure to write the history has been reported.
+    #[cfg(feature = "receive")]
+    has_complained: bool,
 }
 
 impl Stream {
@@ -123,6 +140,9 @@ impl Stream {
             withdrawn: None,
             running: None,
             has_ended: false,
+            is_received: false,
+            #[cfg(feature = "receive")]
+            has_complained: false,
         }
     }
 
@@ -173,6 +193,33 @@ impl Stream {
         }
     }
 
+    /// Counts the batches that have come, and stores them in the `history` and the ledger. Returns
+    /// whether each of those that there is has them.
+    #[cfg(feature = "receive")]
+    pub fn keep(
+        &mut self,
+        history: Option<&crate::ledger::History>,
+        facts: &mut LiveFacts,
+    ) -> bool {
+        let (Some(capture), Bookkeeping { journal, .. }) = &mut *self.shared.lock() else {
+            return false;
+        };
+        let mut is_in_history = true;
+        if let Some(batch) = capture.take_if_recognised() {
+            if let Some(Err(error)) = history.map(|history| history.add(&batch)) {
+                is_in_history = false;
+                if !std::mem::replace(&mut self.has_complained, true) {
+                    facts.notices.push(super::Error::NotInHistory(error));
+                }
+            }
+            journal.keep(&batch);
+            journal.hand_over(capture, Some(batch), facts);
+        }
+        journal.commit(capture, facts);
+        let has_failed = facts.recorder.as_ref().is_some_and(|it| it.has_failed());
+        is_in_history && !has_failed && !journal.is_behind()
+    }
+
     /// Notes that the pipe has closed with this `result`.
     pub fn end(&mut self, result: io::Result<()>, facts: &mut LiveFacts) -> Result<(), Error> {
         self.has_ended = true;
@@ -191,7 +238,7 @@ impl Stream {
             self.count(&mut capture, &mut journal, facts);
         }
         // An empty stream is no gap if the run's own records were found without it.
-        if capture.source().events == 0 && facts.has_own_threads() {
+        if capture.source().events == 0 && (self.is_received || facts.has_own_threads()) {
             return Ok(());
         }
         let last = capture.finish().or_else(|error| {

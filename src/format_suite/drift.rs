@@ -109,36 +109,66 @@ fn drift_in_a_database_is_never_silent() {
             database
         };
         let read = || Reader::new(Options::default()).read(&Search::new([&path]));
-        let query = "SELECT group_concat(tables.name) FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
-                     WHERE tables.type = 'table' AND columns.name = 'data'";
-        let tables: String = open_copy().query_one(query, [], |row| row.get(0)).unwrap();
+        let tables_with = |column: &str| -> Vec<String> {
+            let query = "SELECT tables.name FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
+                         WHERE tables.type = 'table' AND columns.name = ?1";
+            let database = open_copy();
+            let mut query = database.prepare(query).unwrap();
+            query.query_map([column], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+        };
+        drop(open_copy());
         let whole = read().unwrap().summary().unwrap().usage.tokens.total_tokens;
-        for (table, from) in tables.split(',').flat_map(|table| [(table, "min"), (table, "avg")]) {
-            let has_usage = r#"data LIKE '%"tokens"%'"#;
-            let rows = format!(
-                "{has_usage} AND rowid >= (SELECT {from}(rowid) FROM {table} WHERE {has_usage})"
-            );
-            let edit = |data: &str| format!("UPDATE {table} SET data = {data} WHERE {rows}");
-            for change in [
-                format!(
-                    "CREATE TABLE later AS SELECT * FROM {table} WHERE {rows}; DELETE FROM {table} WHERE {rows}"
-                ),
-                edit(r#"replace(data, '"tokens"', '"spent"')"#),
-                edit(r#"replace(data, '"output"', '"generated"')"#),
-                edit(r#"replace(data, '"step-finish"', '"step-end"')"#),
-                edit("json_set(data, '$.tokens', json_object('v2', data -> '$.tokens'))"),
-            ] {
-                let database = open_copy();
-                if database.execute_batch(&change).is_err() || database.total_changes() == 0 {
-                    continue;
-                }
-                drop(database);
-                trials += 1;
-                if read().is_ok_and(|state| is_silently_wrong(state, whole)) {
-                    silent.push(format!("{}: {change}", recorded.display()));
-                }
+        let of_json = tables_with("data").into_iter().flat_map(changes_to_json);
+        let of_columns = tables_with("input_tokens").into_iter().flat_map(changes_to_columns);
+        for change in of_json.chain(of_columns) {
+            let database = open_copy();
+            if database.execute_batch(&change).is_err() || database.total_changes() == 0 {
+                continue;
+            }
+            drop(database);
+            trials += 1;
+            if read().is_ok_and(|state| is_silently_wrong(state, whole)) {
+                silent.push(format!("{}: {change}", recorded.display()));
             }
         }
     }
     assert!(silent.is_empty() && trials > 100, "{trials} trials: {silent:#?}");
+}
+
+/// Conditions for all the rows of `table` that have usage, and for the later half of them.
+fn later_rows(table: &str, has_usage: &str) -> [String; 2] {
+    ["min", "avg"].map(|from| {
+        format!("{has_usage} AND rowid >= (SELECT {from}(rowid) FROM {table} WHERE {has_usage})")
+    })
+}
+
+fn move_rows(table: &str, rows: &str) -> String {
+    format!(
+        "CREATE TABLE later AS SELECT * FROM {table} WHERE {rows}; DELETE FROM {table} WHERE {rows}"
+    )
+}
+
+fn changes_to_json(table: String) -> Vec<String> {
+    let changes = later_rows(&table, r#"data LIKE '%"tokens"%'"#).map(|rows| {
+        let edit = |data: &str| format!("UPDATE {table} SET data = {data} WHERE {rows}");
+        [
+            move_rows(&table, &rows),
+            edit(r#"replace(data, '"tokens"', '"spent"')"#),
+            edit(r#"replace(data, '"output"', '"generated"')"#),
+            edit(r#"replace(data, '"step-finish"', '"step-end"')"#),
+            edit("json_set(data, '$.tokens', json_object('v2', data -> '$.tokens'))"),
+        ]
+    });
+    changes.concat()
+}
+
+fn changes_to_columns(table: String) -> Vec<String> {
+    let changes = later_rows(&table, "input_tokens > 0").map(|rows| {
+        let split = format!(
+            "ALTER TABLE {table} ADD COLUMN audio_tokens INTEGER;
+            UPDATE {table} SET audio_tokens = 9, input_tokens = input_tokens - 9 WHERE {rows}"
+        );
+        [move_rows(&table, &rows), split]
+    });
+    changes.concat()
 }

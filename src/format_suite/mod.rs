@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::follow::{Follower, Settings};
 use crate::ledger::Ledger;
 use crate::read::{Reader, Search};
-use crate::runtimes::Container;
+use crate::runtimes::{Container, Reports};
 use crate::{
     Capture, Coverage, Error, Format, Options, Origin, State, Summary, Turns, UsageSummary,
 };
@@ -116,7 +116,8 @@ fn each_object(value: &mut Value, edit: &mut dyn FnMut(&mut serde_json::Map<Stri
 fn every_format_of_text_has_a_sample() {
     for format in Format::ALL.iter().filter(|&&format| format != Format::Normalized) {
         let is_text = matches!(format.spec().container, Container::Lines | Container::Document(_));
-        assert_eq!(samples().any(|sample| sample.0 == *format), is_text, "{format}");
+        let has_usage = format.spec().reports != Reports::Nothing;
+        assert_eq!(samples().any(|sample| sample.0 == *format), is_text && has_usage, "{format}");
     }
     assert_eq!(expected(&CAPTURES[&Format::DemoLog][0]).0.tokens.total_tokens, Some(330));
 }
@@ -235,7 +236,10 @@ fn no_content_leaves() {
             }
         });
         let marked = spell(events.as_array().unwrap());
-        assert!(marked.contains(MARKER), "{format}");
+        // A file of counters has no content. That of telemetry is planted in tests of its own.
+        let is_unmarked =
+            format.name().ends_with("-usage") || format.spec().reports == Reports::Telemetry;
+        assert!(marked.contains(MARKER) || is_unmarked, "{format}");
         let mut state = read("a", &marked).unwrap();
         let records: Vec<_> = state.records().map(|(_, record)| record).collect();
         let kept = serde_json::json!([records, state.summary().unwrap(), export(state)]);

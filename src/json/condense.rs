@@ -22,8 +22,9 @@ const MAX_DEPTH: usize = 1024;
 /// What the caller knows about the JSON that it expects.
 #[derive(Clone, Copy)]
 pub(crate) struct Guide<'a> {
-    /// Whether a member of the outermost object with this key is a document's list of messages.
-    pub(crate) is_list: &'a dyn Fn(&[u8]) -> bool,
+    /// Whether a member with this key is a document's list of messages, given how many such lists
+    /// are around it.
+    pub(crate) is_list: &'a dyn Fn(&[u8], usize) -> bool,
     /// Whether this compact JSON must be kept, as when it holds usage.
     pub(crate) matters: &'a dyn Fn(&[u8]) -> bool,
 }
@@ -164,9 +165,10 @@ impl Condenser {
     /// Moves the value that is ready to `into`. Returns whether some of it was left out.
     pub(crate) fn take(&mut self, into: &mut Vec<u8>) -> bool {
         into.clear();
+        let depth = self.open.len();
         if let Some(list) = self.open.last_mut() {
             into.extend_from_slice(&self.kept);
-            into.extend_from_slice(b"]}");
+            into.extend(b"]}".iter().cycle().take(depth));
             self.kept.truncate(list.first);
             list.last = list.first;
             list.children = 0;
@@ -266,9 +268,13 @@ impl Condenser {
 
     /// Whether the innermost open container is a document's list of messages.
     fn is_in_list(&self, guide: Guide<'_>) -> bool {
-        let [root, list] = self.open.as_slice() else { return false };
-        let key = self.kept[root.last..list.first].strip_prefix(b"\"");
-        key.and_then(|key| key.strip_suffix(b"\":[")).is_some_and(guide.is_list)
+        let is_list = |(depth, [holder, list]): (usize, &[Container; 2])| {
+            let key = self.kept[holder.last..list.first].strip_prefix(b"\"");
+            key.and_then(|key| key.strip_suffix(b"\":["))
+                .is_some_and(|key| (guide.is_list)(key, depth))
+        };
+        let (levels, []) = self.open.as_chunks() else { return false };
+        levels.iter().enumerate().all(is_list)
     }
 
     /// Handles a comma. In a large array or map, it drops the children so far unless one of them
@@ -364,7 +370,7 @@ mod tests {
     /// The values of `text`, which must be the same however it is cut into chunks.
     fn values(text: &str) -> Vec<Value> {
         let matters = |json: &[u8]| memchr::memmem::find(json, b"\"usage\"").is_some();
-        let guide = Guide { is_list: &|key| key == b"messages", matters: &matters };
+        let guide = Guide { is_list: &|key, _| key == b"messages", matters: &matters };
         let in_chunks = |size| {
             let (mut condenser, mut value, mut values) = (Condenser::new(BOUND), vec![], vec![]);
             for mut chunk in text.as_bytes().chunks(size) {
@@ -399,6 +405,14 @@ mod tests {
                 json!({"id": 1, "messages": [{"n": 1}]}),
                 json!({"id": 1, "messages": [{"n": 2}], "z": 3})
             ],
+        );
+    }
+
+    #[test]
+    fn lists_within_lists_give_each_innermost_element_with_what_came_before_it() {
+        assert_eq!(
+            values(r#"{"messages": [{"a": 1, "messages": [1, 2]}, {"a": 2, "messages": [3]}]}"#),
+            [(1, 1), (1, 2), (2, 3)].map(|(a, n)| json!({"messages": [{"a": a, "messages": [n]}]})),
         );
     }
 

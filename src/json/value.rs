@@ -306,9 +306,12 @@ impl<'a> Value<'a> {
             [
                 Node::String(key),
                 Node::Static(StaticNode::U64(_) | StaticNode::I64(_) | StaticNode::F64(_)),
-            ] => key.strip_suffix("_tokens").or(key.strip_suffix("Tokens")).is_some_and(|kind| {
-                matches!(kind, "input" | "output" | "total" | "prompt" | "completion")
-            }),
+            ] => ["_tokens", "Tokens", "_token_count"]
+                .iter()
+                .find_map(|end| key.strip_suffix(end))
+                .is_some_and(|kind| {
+                    matches!(kind, "input" | "output" | "total" | "prompt" | "completion")
+                }),
             _ => false,
         })
     }

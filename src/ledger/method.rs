@@ -19,6 +19,8 @@ pub struct ReadMethod {
     pointer: Option<String>,
     max_event_bytes: usize,
     skim: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    resource_labels: Vec<String>,
     basis: Option<Basis>,
     on_reset: OnReset,
 }
@@ -34,6 +36,7 @@ impl ReadMethod {
             pointer: options.pointer.clone().filter(|pointer| !pointer.is_empty()),
             max_event_bytes: options.max_event_bytes,
             skim: options.skim,
+            resource_labels: options.resource_labels.clone(),
             basis: origin.basis,
             on_reset: origin.on_reset,
         }
@@ -51,8 +54,15 @@ impl ReadMethod {
 
     /// The options with which to read in this way again.
     pub fn options(&self) -> Options {
-        let Self { pointer, max_event_bytes, skim, .. } = self.clone();
-        Options { pointer, max_event_bytes, skim, projects: true, ..Options::default() }
+        let Self { pointer, max_event_bytes, skim, resource_labels, .. } = self.clone();
+        Options {
+            pointer,
+            max_event_bytes,
+            skim,
+            resource_labels,
+            projects: true,
+            ..Options::default()
+        }
     }
 
     /// Whether this method finds at least what `other` does. For example, a full reading covers one
@@ -61,6 +71,7 @@ impl ReadMethod {
         self.reader >= other.reader
             && self.pointer == other.pointer
             && self.max_event_bytes >= other.max_event_bytes
+            && other.resource_labels.iter().all(|key| self.resource_labels.contains(key))
             && self.skim <= other.skim
             && self.basis.is_some() >= other.basis.is_some()
             && (self.on_reset != OnReset::Gap || other.on_reset == OnReset::Gap)

@@ -39,9 +39,9 @@ use prometheus::Registry;
 use self::instruments::Instruments;
 pub use self::push::Collector;
 use self::push::PushHealth;
-pub use self::serve::Address;
-use self::serve::Server;
 use crate::State;
+pub use crate::follow::Address;
+use crate::follow::http::Server;
 use crate::follow::{self, Observer};
 
 /// How long the end of a run waits for the last push.
@@ -61,9 +61,6 @@ pub struct Outlets {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The text does not parse as an [`Address`].
-    #[error("give a port, or an address and a port, such as 9464 or 0.0.0.0:9464")]
-    NotAnAddress,
     /// The text does not parse as a [`Collector`].
     #[error("give a URL such as http://localhost:4318. For HTTPS, go through a local collector")]
     NotACollector,
@@ -98,7 +95,7 @@ impl Metrics {
     /// If the address cannot be bound, or an `OTEL_*` variable is invalid.
     pub fn start(outlets: &Outlets) -> Result<Self, Error> {
         let (registry, faults) = (Registry::new(), PushHealth::default());
-        let server = outlets.listen.map(|address| Server::start(address, &registry)).transpose()?;
+        let server = outlets.listen.map(|address| serve::start(address, &registry)).transpose()?;
         let scraped = opentelemetry_prometheus::exporter()
             .with_registry(registry.clone())
             .scope_info_enabled(false)
@@ -116,7 +113,7 @@ impl Metrics {
 
     /// Where `/metrics` is served, with the port that the system chose if it was given as 0.
     pub fn address(&self) -> Option<SocketAddr> {
-        self.server.as_ref().map(Server::address)
+        self.server.as_ref().map(|server| server.address)
     }
 
     /// What a scrape would get now, for a program that has a server of its own.

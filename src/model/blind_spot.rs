@@ -64,6 +64,12 @@ blind_spots! {
         "A Codex exec stream does not show approval reviews. The rollouts have them.";
     Sample = "sample", false, "sample request",
         "A client of Codex's app-server may send thread/sample requests, which only the server's output shows.";
+    BranchSummary = "branch-summary", false, "branch summary",
+        "A client of pi may move to another branch, and only the session has the summary's usage.";
+    Suggestion = "suggestion", false, "suggestion",
+        "Qwen Code's suggestions of the next prompt are in no chat. Its usage_record.jsonl has them once it exits.";
+    Unstored = "unstored", false, "unstored request",
+        "Copilot CLI's store lacks /ask, what older releases ran, and any sign of a lost request. The session's events.jsonl has those.";
 }
 
 impl BlindSpot {

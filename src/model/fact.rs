@@ -64,6 +64,10 @@ pub(crate) struct About {
     /// The thread only holds the request of one of its parent's compactions.
     #[serde(rename = "compaction", skip_serializing_if = "is_default")]
     pub(crate) is_compaction: bool,
+    /// The name of the runtime that made the thread, if that only
+    /// [derives from](crate::runtimes::RuntimeSpec::derives_from) the one in the thread's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) derivative: Option<Id>,
     /// How far the thread's captures were read.
     #[serde(rename = "reaches", skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lines_read: LinesRead,
@@ -79,6 +83,7 @@ impl About {
         self.is_sub_agent |= other.is_sub_agent;
         self.is_compaction |= other.is_compaction;
         self.version = self.version.into_iter().chain(other.version).min();
+        self.derivative = self.derivative.take().max(other.derivative);
         self.parent = self.parent.take().max(other.parent);
         self.project = self.project.take().max(other.project);
         self.checkout = self.checkout.take().max(other.checkout);
@@ -109,6 +114,9 @@ pub(crate) struct Request {
     /// final counts. They then win even over higher ones, which were a provider's estimate.
     #[serde(default, rename = "final", skip_serializing_if = "is_default")]
     pub(crate) is_final: bool,
+    /// The [alias](super::id::alias) of this request's [echo](Role::Echo), where the source gives both ids.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) alias: Fingerprint,
 }
 
 /// The most output tokens that a provider reports at the start of a reply.
@@ -124,7 +132,12 @@ impl Request {
             doubt: Doubt::None,
             disputed: false,
             is_final: false,
+            alias: Fingerprint::default(),
         }
+    }
+
+    pub(crate) fn in_role(self, role: Role) -> Self {
+        Self { role, ..self }
     }
 }
 
@@ -160,12 +173,27 @@ pub(crate) enum Role {
     /// A parent's note of the final counts of its sub-agent's last request. The request counts in the
     /// sub-agent.
     LastOfSubAgent,
+    /// A second source, such as telemetry, reports the request under an id of its own. It counts
+    /// unless it is paired with a request that the thread's other sources have.
+    Echo,
+    /// Telemetry shows that a request began. The id is that of the event.
+    Begun,
+    /// Telemetry shows that such a request ended with no usage.
+    Refused,
 }
 
 impl Role {
     /// Whether this is a real request, rather than an id that is kept for another purpose.
     pub(crate) fn has_usage(self) -> bool {
-        !matches!(self, Self::Event | Self::Basis | Self::LastOfSubAgent)
+        !matches!(
+            self,
+            Self::Event | Self::Basis | Self::LastOfSubAgent | Self::Begun | Self::Refused
+        )
+    }
+
+    /// Whether only a second source, such as telemetry, gives this role.
+    pub(crate) fn is_of_second_source(self) -> bool {
+        matches!(self, Self::Echo | Self::Begun | Self::Refused)
     }
 
     /// The code under which two contents for one id are reported.
@@ -385,7 +413,7 @@ pub(crate) enum Until {
     Record(Id),
     /// A message of this time in any thread. The gap's thread has only a fork's copy of it.
     Original(Time),
-    /// A [`Total`] that covers the time of the gap.
+    /// A [`Total`] that covers the time of the gap, or an [echo](Role::Echo) of that time.
     Totalled,
     /// Such a total, or any sub-agent of the gap's thread, since the source does not say which ran.
     Child,
@@ -400,6 +428,8 @@ pub(crate) enum Until {
     Identity(Id),
     /// This many [compactions](About::is_compaction) of the gap's thread, or a total that covers the gap.
     Compactions(u32),
+    /// An [echo](Role::Echo) of any request of the gap's thread.
+    Echoed,
     /// A stream that reads the counter of the gap's thread.
     Streamed,
     /// A reading of the gap's own capture with more than this many events. The gap was raised before

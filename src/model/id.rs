@@ -17,6 +17,11 @@ pub(crate) type Id = Arc<str>;
 /// Ids are measured as JavaScript measures them, in UTF-16 units.
 pub(crate) const MAX_ID_UNITS: usize = 256;
 
+/// A member's key, such as a model's name, as an id. It is none if it is too long for one.
+pub(crate) fn if_short(key: &str) -> Option<Id> {
+    (key.len() <= MAX_ID_UNITS).then(|| key.into())
+}
+
 /// Whether two ids are equal. Equal ids mostly share one allocation, which `==` does not look for.
 #[inline]
 pub(crate) fn same(a: &Id, b: &Id) -> bool {
@@ -123,6 +128,31 @@ pub(crate) fn level(id: &str) -> Option<u64> {
 /// own line has the same input, and may lack the output.
 pub(crate) fn of_last_request(sub_agent: &str, usage: Usage) -> Box<str> {
     written(format_args!("{LOCAL}last-{sub_agent}-{}", usage.tokens().input_tokens.unwrap_or(0)))
+}
+
+/// Stands for the id that a provider gave a request, by which telemetry knows it. Such ids are
+/// random and one comes with every reply, so this mixes their bytes and spares the cost of SHA-256.
+pub(crate) fn alias(request_id: &str) -> Fingerprint {
+    let mix = |hash: u64, bytes: &[u8]| {
+        let word = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+    };
+    Fingerprint(request_id.as_bytes().chunks(8).fold(1, mix))
+}
+
+/// The id of the event which says that the stand-in `turn` of `thread` was a local command.
+pub(crate) fn of_no_turn(thread: &str, turn: &str) -> Id {
+    local(format_args!("no-turn-{}", Fingerprint::of(thread).and(turn)))
+}
+
+/// The id of an echo. Its `key` is an [`alias`], or else a fingerprint of what identifies it.
+pub(crate) fn of_echo(key: Fingerprint) -> Box<str> {
+    written(format_args!("{LOCAL}echo-{key}"))
+}
+
+/// The key in an id that [`of_echo`] made.
+pub(crate) fn echo_key(id: &str) -> Option<Fingerprint> {
+    Fingerprint::parse(id.strip_prefix(LOCAL)?.strip_prefix("echo-")?.split('/').next()?)
 }
 
 /// The id of what a thread's totals hold beyond its requests, once that has reached `tokens`.

@@ -35,6 +35,10 @@ pub(crate) struct Total {
     /// The terms of the thread's main model, if they are not the ordinary ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) main_loop: Option<Box<MainLoop>>,
+    /// The total names no session. It is void if the event with this id is captured, since the
+    /// session of that event has the same usage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unless: Option<Id>,
 }
 
 /// The service tier and the region of one model in a [`Total`]. Its other models have neither.
@@ -53,6 +57,9 @@ pub(crate) enum Covers {
     Thread,
     /// The requests of one turn or one process, which began at this time if that is known.
     From(Option<Time>),
+    /// None of the thread's own. It is the sum of what a fork copied, where the totals that
+    /// [inherit](Total::inherits) begin.
+    Copies,
 }
 
 impl Total {
@@ -67,6 +74,7 @@ impl Total {
             inherits: false,
             may_include_earlier: false,
             main_loop: None,
+            unless: None,
         }
     }
 
@@ -79,9 +87,18 @@ impl Total {
         self.covers == Covers::From(None) && self.until.is_none()
     }
 
+    /// Whether a thread that the total cannot name may change its remainder.
+    pub(crate) fn depends_on_any_thread(&self) -> bool {
+        self.is_untimed() || self.unless.is_some()
+    }
+
     /// Whether a request at `time` is among those that the total covers. A request with no time may be.
     pub(crate) fn spans(&self, time: Option<Time>) -> bool {
-        let from = if let Covers::From(from) = self.covers { from } else { None };
+        let from = match self.covers {
+            Covers::Thread => None,
+            Covers::From(from) => from,
+            Covers::Copies => return false,
+        };
         time.is_none() || from <= time && (self.until.is_none() || time <= self.until)
     }
 }

@@ -31,7 +31,7 @@ mod file_range;
 pub(crate) mod find;
 
 pub(crate) mod identity;
-mod local;
+pub(crate) mod local;
 mod merger;
 pub(crate) mod names;
 pub(crate) mod open;

@@ -208,7 +208,7 @@ impl State {
     /// Whether the runtime's own record of this thread is captured.
     #[cfg(feature = "read")]
     pub(crate) fn has_record(&self, runtime: Runtime, thread: &str) -> bool {
-        let index = self.facts.threads.index_of(&ThreadKey { runtime, id: thread.into() });
+        let index = self.facts.threads.index_of(&ThreadKey::new(runtime, thread.into()));
         index.is_some_and(|index| self.facts.threads[index].about.recorded)
     }
 
@@ -365,7 +365,7 @@ impl State {
     pub(crate) fn may_include_earlier_usage(&self, runtime: Runtime) -> bool {
         let mut threads = self.facts.threads.iter().zip(self.sums.of_threads());
         threads.any(|(thread, sum)| {
-            thread.key.runtime == runtime && sum.tally.may_include_earlier_usage()
+            thread.runtime() == runtime && sum.tally.may_include_earlier_usage()
         }) || self.sums.settled.with_earlier_usage.contains(&runtime)
     }
 

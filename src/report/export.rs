@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::model::{
-    Basis, BlindSpot, Code, Fingerprint, Item, LinesRead, Role, StandIn, Total, TurnState, Until,
-    Usage,
+    Basis, BlindSpot, Code, Fingerprint, Item, LinesRead, Purpose, Role, StandIn, Total, TurnState,
+    Until, Usage,
 };
 use crate::reconcile::{Entry, EntryKind, Evidence, Observation};
 use crate::runtimes::{Format, Runtime};
@@ -38,6 +38,8 @@ pub struct Exported<'a> {
     service_tier: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     region: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    purpose: Option<Purpose>,
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,6 +77,8 @@ struct Source<'a> {
     key: Option<Fingerprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     copy: Option<Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alias: Option<Fingerprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     counter: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -161,6 +165,7 @@ impl<'a> Entry<'a> {
             provider: entry.provider,
             service_tier: entry.service_tier,
             region: entry.region,
+            purpose: entry.scopes[1].purpose,
             project: entry.project,
             task_id: entry.task,
             labels: entry.labels().filter_map(|(key, _)| Some((key, entry.label(key)?))).collect(),
@@ -184,11 +189,12 @@ impl<'a> Entry<'a> {
             Evidence::Request(request) => Source {
                 id: Some(&request.id),
                 key: stated(request.check),
+                alias: stated(request.alias),
                 is_final: request.is_final,
                 relayed: request.role == Role::Relayed,
                 // Only a request that may yet turn out to be a copy needs its ancestor.
                 role: Some(request.role).filter(|role| {
-                    matches!(role, Role::Whole | Role::ProbablyOwn | Role::MaybeCopy)
+                    matches!(role, Role::Whole | Role::ProbablyOwn | Role::MaybeCopy | Role::Echo)
                 }),
                 ancestor: self
                     .ancestor

@@ -172,6 +172,7 @@ impl Grouping<'_> {
             Key::Day | Key::Week | Key::Month | Key::Hour => None,
             Key::Model => model,
             Key::Provider => entry.provider,
+            Key::Purpose => Some(entry.purpose().name()),
             Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
             Key::Project => project,
             Key::Thread => entry.thread,

@@ -40,6 +40,8 @@ pub enum Key {
     /// The same groups as `Run`. If it is the only key, each group also shows its start, project
     /// and model.
     Session,
+    /// What the usage was for, such as a title. See [`Purpose`](crate::Purpose).
+    Purpose,
     /// The value of a [label](crate::Label). It parses from `label:KEY`.
     Label(LabelKey),
 }
@@ -93,6 +95,7 @@ impl Key {
         Self::Hour,
         Self::Provider,
         Self::Session,
+        Self::Purpose,
     ];
 
     /// The name that flags and reports use.
@@ -113,6 +116,7 @@ impl Key {
             Self::Hour => "hour",
             Self::Provider => "provider",
             Self::Session => "session",
+            Self::Purpose => "purpose",
         }
     }
 

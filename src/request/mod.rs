@@ -61,6 +61,8 @@ pub struct LiveOptions {
     pub budget: Budget,
     /// Record the captures in this ledger as they grow.
     pub ledger: Option<PathBuf>,
+    /// Telemetry will be received, and belongs in the history since no log has it.
+    pub receives: bool,
 }
 
 impl RequestSpec {
@@ -71,7 +73,8 @@ impl RequestSpec {
         let prices_key = self.query.price_file().map_or(Some(0), |path| {
             Stamp::of(path).filter(Stamp::is_settled).map(|stamp| hash((path, stamp)))
         });
-        let history = if self.inputs.local { self.inputs.history.check()? } else { None };
+        let has_history = self.inputs.local || self.live.receives;
+        let history = if has_history { self.inputs.history.check()? } else { None };
         let query = self.query.check()?;
         let options = self.reading.check()?;
         for (key, value) in &self.binding.labels {
@@ -219,6 +222,7 @@ impl Request {
             template: self.search.template.clone(),
             poll: self.live.poll,
             ledger: self.live.ledger.clone(),
+            history: self.history.clone(),
             cache: self.cache(),
             observer,
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::error::RequestError;
-use crate::{Basis, Binding, Format, MAX_EVENT_BYTES, OnReset, Options, Origin};
+use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset, Options, Origin};
 
 /// The least bound on an event. With less, the head of a long line could not show its kind.
 pub const MIN_EVENT_BYTES: u32 = 256;
@@ -21,6 +21,7 @@ pub struct ReadingSpec {
     pub strict: bool,
     pub keep_going: bool,
     pub skim: bool,
+    pub resource_labels: Vec<String>,
     /// How many threads read. The default is one for each core.
     pub jobs: Option<NonZeroUsize>,
     pub cache: CacheChoice,
@@ -60,12 +61,18 @@ impl ReadingSpec {
         if self.strict && (self.keep_going || self.skim) {
             return Err(RequestError::invalid("strict", "it rules out keepGoing and skim"));
         }
+        if let Some(error) =
+            self.resource_labels.iter().find_map(|key| Label::new(key, "any").err())
+        {
+            return Err(RequestError::invalid("resourceLabels", error.to_string()));
+        }
         Ok(Options {
             format: self.format,
             pointer: self.pointer.clone(),
             max_event_bytes: self.max_event_bytes.map_or(MAX_EVENT_BYTES, |bytes| bytes as usize),
             strict: self.strict,
             skim: self.skim,
+            resource_labels: self.resource_labels.clone(),
             ..Options::default()
         })
     }

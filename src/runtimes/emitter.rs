@@ -49,6 +49,8 @@ pub(crate) struct Emitter {
     /// The last scope that a fact was given, for the next to share.
     shared: Arc<Scope>,
     keep_projects: bool,
+    /// The attributes of telemetry's resources that become labels.
+    pub(crate) resource_labels: Vec<String>,
     pub(crate) audit: bool,
 }
 
@@ -67,6 +69,7 @@ impl Emitter {
             unnamed: 0,
             items: 0,
             keep_projects,
+            resource_labels: Vec::new(),
             audit,
         }
     }
@@ -79,12 +82,21 @@ impl Emitter {
     }
 
     /// Forgets where a stray line of another format may have left the cursor.
+    /// What a header has set stays, if `format` shares that header with the present format.
     pub(crate) fn set_format(&mut self, format: Format) {
+        if self.scope.format.is_some_and(|present| format.shares_header_with(present)) {
+            self.scope.format = Some(format);
+            return;
+        }
         self.scope = Scope::new(self.scope.origin.clone(), Some(format));
-        self.thread = ThreadKey { runtime: format.runtime(), id: Id::default() };
+        self.thread = ThreadKey::new(format.runtime(), Id::default());
         self.version = None;
         self.major = None;
         self.time = None;
+    }
+
+    pub(super) fn wants_label(&self, attribute: &str) -> bool {
+        self.resource_labels.iter().any(|name| name == attribute)
     }
 
     /// Moves the clock, if the event says when it happened.
@@ -136,6 +148,8 @@ impl Emitter {
 
     pub(crate) fn about(&mut self, mut about: About) {
         about.project = about.project.filter(|_| self.keep_projects);
+        let derivative = self.scope.format.and_then(|format| format.runtime().derivative_name());
+        about.derivative = about.derivative.or(derivative);
         self.version = self.version.max(about.version);
         self.fact(Fact::About(about));
     }
@@ -181,6 +195,17 @@ impl Emitter {
 
     pub(crate) fn gap(&mut self, code: Code, key: Fingerprint) {
         self.fact(Fact::Gap(Gap::new(code, key)));
+    }
+
+    /// States a gap that closes once `until` holds.
+    pub(super) fn gap_until(&mut self, code: Code, key: Fingerprint, until: Until) {
+        self.fact(Fact::Gap(Gap { until, ..Gap::new(code, key) }));
+    }
+
+    /// States a request that other sources of the thread may have under another id. The `key` tells
+    /// it from the other requests of this source.
+    pub(super) fn echo(&mut self, key: Fingerprint, usage: Usage) {
+        self.fact(Fact::Request(Request::new(id::of_echo(key), usage).in_role(Role::Echo)));
     }
 
     /// States a request of this `kind` that the capture cannot hold, and what would hold it.

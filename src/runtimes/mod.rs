@@ -5,11 +5,16 @@
 
 mod claude;
 mod codex;
+mod copilot;
 #[cfg(test)]
 mod demo;
 mod gemini;
+mod kilo;
 mod normalized;
 mod opencode;
+mod otlp;
+mod pi;
+mod qwen;
 
 mod by_thread;
 mod counter;
@@ -34,11 +39,11 @@ pub(crate) use self::spec::*;
 pub(crate) use self::store::{Database, Events, Schema, Tree};
 pub(crate) use self::translate::{
     Decoded, EarlierUsage, Translator, has_unknown_counts, nested_counts, nested_usage,
-    string_after,
+    string_after, time_in,
 };
 
 // Reports list runtimes and formats in this order, so a new one goes at the end. An event belongs to
-// the first format here that recognises it.
+// the first format here that recognises it, or to a later one that resembles that format.
 registry::registry! {
     /// The Codex CLI.
     Codex in codex {
@@ -62,10 +67,12 @@ registry::registry! {
         /// The `storage/` folder of OpenCode 1.0 and 1.1.
         OpenCodeStorage,
     }
-    /// The writer of normalized records, or of a capture with no recognised event.
+    /// The writer of records that name their own agent, or of a capture with no recognised event.
     Unknown in normalized {
         /// truetally's own content-free records.
         Normalized,
+        /// The OpenTelemetry output of any agents, as a Collector's file exporter writes it.
+        Otlp,
     }
     /// Claude Code.
     Claude in claude {
@@ -82,6 +89,40 @@ registry::registry! {
         GeminiJson,
         /// A file under Gemini CLI's `tmp/*/chats/`.
         GeminiChat,
+        /// The file that `GEMINI_TELEMETRY_OUTFILE` names.
+        GeminiTelemetry,
+    }
+    /// GitHub Copilot CLI.
+    Copilot in copilot {
+        /// An `events.jsonl` under Copilot CLI's `session-state/`.
+        CopilotSession,
+        /// The rows of `session-store.db`.
+        CopilotStore,
+        /// The output of `copilot -p --output-format json`, which has no usage.
+        CopilotStream,
+        /// The file that `copilot --usage-output-file` writes.
+        CopilotUsage,
+    }
+    /// The pi coding agent.
+    Pi in pi {
+        /// A file under pi's `sessions/`.
+        PiSession,
+        /// The output of `pi --mode json` or `--mode rpc`.
+        PiStream,
+    }
+    /// Qwen Code.
+    Qwen in qwen {
+        /// The output of `qwen --output-format stream-json` or `json`.
+        QwenStream,
+        /// A file under Qwen Code's `projects/`.
+        QwenChat,
+        /// Qwen Code's `usage_record.jsonl`.
+        QwenUsage,
+    }
+    /// Kilo CLI, whose streams are read as OpenCode's.
+    Kilo in kilo {
+        /// The rows of `kilo.db`.
+        KiloStore,
     }
     /// A made-up agent.
     #[cfg(test)]

@@ -4,8 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Runtime};
-use crate::model::{Binding, Id, Origin, Time, id};
+use super::{Format, Reports, Runtime};
+use crate::model::{Binding, Id, Origin, Purpose, Time, id};
 
 /// Names a thread. The one with the empty id holds the gaps of captures that name none.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,6 +15,11 @@ pub(crate) struct ThreadKey {
 }
 
 impl ThreadKey {
+    /// The key of the thread `id`, which `runtime` made.
+    pub(crate) fn new(runtime: Runtime, id: Id) -> Self {
+        Self { runtime: runtime.base(), id }
+    }
+
     /// The thread `id` of the same runtime.
     pub(crate) fn sibling(&self, id: &Id) -> Self {
         Self { runtime: self.runtime, id: id.clone() }
@@ -55,6 +60,9 @@ pub(crate) struct Scope {
     /// Where the request was bound to run, such as `us` for Anthropic's `inference_geo`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) region: Option<Id>,
+    /// What the request was for, if telemetry says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) purpose: Option<Purpose>,
 }
 
 /// The origin of a scope that was just deserialized. All share one, so that it costs no allocation.
@@ -75,11 +83,16 @@ impl Scope {
             provider: None,
             tier: None,
             region: None,
+            purpose: None,
         }
     }
 
     pub(crate) fn is_stream(&self) -> bool {
         self.format.is_some_and(Format::is_stream)
+    }
+
+    pub(crate) fn is_telemetry(&self) -> bool {
+        self.format.is_some_and(|format| format.spec().reports == Reports::Telemetry)
     }
 
     pub(crate) fn attempt(&self) -> Option<&str> {
@@ -144,12 +157,27 @@ impl Place {
             model: ours.model.clone().max(theirs.model.clone()),
             provider: ours.provider.clone().max(theirs.provider.clone()),
             tier: ours.tier.clone().max(theirs.tier.clone()),
+            purpose: ours.purpose.max(theirs.purpose),
             region: ours.region.clone().max(theirs.region.clone()),
             ..Scope::clone(&best.scope)
         };
         let shared = [ours, theirs].into_iter().find(|scope| ***scope == joined).cloned();
         self.line = best.line;
         self.scope = shared.unwrap_or_else(|| Arc::new(joined));
+    }
+
+    /// Takes in what a sighting in another thread knows of a request's price.
+    pub(crate) fn join_terms(&mut self, other: &Self) {
+        let (ours, theirs) = (&*self.scope, &*other.scope);
+        let joined = Scope {
+            provider: ours.provider.clone().max(theirs.provider.clone()),
+            tier: ours.tier.clone().max(theirs.tier.clone()),
+            region: ours.region.clone().max(theirs.region.clone()),
+            ..ours.clone()
+        };
+        if joined != *ours {
+            self.scope = Arc::new(joined);
+        }
     }
 
     /// The same place, in `turn`.

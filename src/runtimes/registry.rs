@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::{Format, FormatSpec, Rules, Runtime, RuntimeSpec};
-use crate::model::{Binding, Version};
+use crate::model::{Binding, Id, Version};
 
 /// Each runtime's module must have a `SPEC`, and a [`Translator`](super::Translator) named after
 /// each of its formats.
@@ -75,10 +75,12 @@ macro_rules! registry {
                     return None;
                 }
                 let name = event.get("type").str().unwrap_or_default();
-                $($(#[$only] if <$module::$format>::recognise(event, name) {
-                    return Some(Self::$format);
-                })*)*
-                None
+                let claims = |format: &Self| match format {
+                    $($(#[$only] Self::$format => <$module::$format>::recognise(event, name),)*)*
+                };
+                let mut claimants = Self::ALL.iter().copied().filter(claims);
+                let first = claimants.next()?;
+                claimants.find(|other| other.spec().resembles == Some(first)).or(Some(first))
             }
 
             /// See [`Translator::decode`].
@@ -200,6 +202,16 @@ impl Runtime {
         Self::ALL.iter().copied().find(|runtime| runtime.name() == name)
     }
 
+    /// The runtime that this one [derives from](RuntimeSpec::derives_from), or else this one.
+    pub(crate) fn base(self) -> Self {
+        self.spec().derives_from.unwrap_or(self)
+    }
+
+    /// The runtime's name, if it derives from another.
+    pub(crate) fn derivative_name(self) -> Option<Id> {
+        self.spec().derives_from.map(|_| self.name().into())
+    }
+
     /// How the runtime's sources combine.
     pub(crate) fn rules(self) -> &'static Rules {
         &self.spec().rules
@@ -236,6 +248,17 @@ impl Format {
     /// Whether it is a record that counts in place of its thread's streams, as a Codex rollout does.
     pub(crate) fn replaces_streams(self) -> bool {
         self.spec().is_record() && self.runtime().rules().record_replaces_streams
+    }
+
+    /// Whether a capture of this format can hold a thread of `runtime`.
+    pub(crate) fn may_be_of(self, runtime: Runtime) -> bool {
+        self.runtime().base() == runtime.base() || self == Self::Otlp
+    }
+
+    /// Whether a capture of this format opens as one of `other` does, so that only a later line
+    /// tells the two apart.
+    pub(crate) fn shares_header_with(self, other: Self) -> bool {
+        self.spec().resembles == Some(other) && self.runtime() == other.runtime()
     }
 
     /// The format of a file that is named as only one runtime names its files.

@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use super::{Database, Format, Tree};
+use super::otlp::{Record, Sighting};
+use super::{Database, Decoded, Format, Runtime, Tree};
 use crate::model::{Basis, Version};
 
 /// One agent.
@@ -14,12 +15,32 @@ pub(crate) struct RuntimeSpec {
     pub(crate) name: &'static str,
     /// The newest release whose captures were checked against a bill.
     pub(crate) qualified: Version,
+    /// The runtime whose formats and ids this one writes. Their threads and requests are one set,
+    /// since a stream does not say which of the two printed it.
+    pub(crate) derives_from: Option<Runtime>,
     pub(crate) files: Files,
     /// With one of these flags the agent is only a client of a server, and may print nothing.
     pub(crate) client_flags: &'static [&'static str],
     pub(crate) rules: Rules,
+    pub(crate) telemetry: Option<&'static Telemetry>,
     /// The limit to state when a total may include usage from before its captures.
     pub(crate) earlier_usage: &'static str,
+}
+
+impl RuntimeSpec {
+    /// A runtime states only how it differs from this.
+    pub(crate) const fn new(name: &'static str, qualified: Version, files: Files) -> Self {
+        Self {
+            name,
+            qualified,
+            derives_from: None,
+            files,
+            client_flags: &[],
+            rules: Rules::PLAIN,
+            telemetry: None,
+            earlier_usage: "A total may include usage from before its capture began.",
+        }
+    }
 }
 
 /// Where a runtime keeps its own records, and what it calls them.
@@ -59,6 +80,28 @@ impl Files {
         format_by_name: |_| None,
         thread_by_name: |_| None,
     };
+}
+
+/// Stands for the receiver's URL in a [`Telemetry`].
+pub(crate) const URL: &str = "{url}";
+
+/// An agent's OpenTelemetry output.
+#[derive(Debug)]
+#[allow(dead_code, reason = "only `run --telemetry` reads most fields, and may be switched off")]
+pub(crate) struct Telemetry {
+    /// What a record says of a request, if it is one of this agent's and says anything.
+    pub(super) read: fn(&Record<'_>) -> Option<Decoded<Sighting>>,
+    /// The variables, and the first arguments, that send one process's events to [`URL`].
+    pub(crate) variables: &'static [(&'static str, &'static str)],
+    pub(crate) arguments: &'static [&'static str],
+    /// The agent's own variables by which a user may have set an exporter.
+    pub(crate) exporter_variables: &'static [&'static str],
+    /// Text in a file of settings which shows that it sets an exporter.
+    pub(crate) exporter_words: &'static [&'static str],
+    /// That file within the agent's folder.
+    pub(crate) user_settings: &'static str,
+    /// More such files: within a project's folder, or at an absolute path.
+    pub(crate) other_settings: &'static [&'static str],
 }
 
 /// How the sources of one runtime combine.
@@ -101,6 +144,9 @@ pub(crate) struct FormatSpec {
     pub(crate) role: SourceRole,
     pub(crate) container: Container,
     pub(crate) reports: Reports,
+    /// The format that would claim some of this one's events. An event that both recognise is this
+    /// one's, and so is any event of that format within a capture of this one.
+    pub(crate) resembles: Option<Format>,
     /// The format has few and fixed event types, so any unknown type is a gap. Otherwise an unknown
     /// event is a gap only if it holds token counts.
     pub(crate) has_fixed_types: bool,
@@ -131,6 +177,7 @@ impl FormatSpec {
             role,
             container: Container::Lines,
             reports: Reports::Requests,
+            resembles: None,
             has_fixed_types: false,
             may_be_empty: false,
             refuses_invalid_usage: false,
@@ -161,8 +208,9 @@ pub(crate) enum SourceRole {
 pub(crate) enum Container {
     /// Text with one event after another.
     Lines,
-    /// One JSON object, whose messages are in the member with this key.
-    Document(&'static str),
+    /// JSON objects, each with a list of events of any length. Each path has the key of a list, and
+    /// of any lists within its elements.
+    Document(&'static [&'static [&'static str]]),
     #[cfg_attr(not(feature = "read"), expect(dead_code))]
     Database(&'static Database),
     #[cfg_attr(not(feature = "read"), expect(dead_code))]
@@ -186,6 +234,10 @@ pub(crate) enum Reports {
     Counter,
     /// A whole turn that has no id. From this release on it is the thread's running counter.
     Turns { cumulative_since: Version },
+    /// One request, as an [echo](crate::model::Role::Echo) in the agent's telemetry.
+    Telemetry,
+    /// The format has no usage. It only ties a run to the runtime's own record.
+    Nothing,
 }
 
 impl Reports {
@@ -194,7 +246,7 @@ impl Reports {
         match self {
             Self::Counter => Basis::Cumulative,
             Self::Turns { cumulative_since } if version >= cumulative_since => Basis::Cumulative,
-            Self::Turns { .. } | Self::Requests => Basis::Delta,
+            Self::Turns { .. } | Self::Requests | Self::Telemetry | Self::Nothing => Basis::Delta,
         }
     }
 }

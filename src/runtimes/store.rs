@@ -8,6 +8,8 @@
 pub(crate) struct Database {
     /// One for each generation of the store. After an upgrade, a database has several.
     pub(crate) schemas: &'static [Schema],
+    /// A table that tells the store from that of a runtime with the same schemas.
+    pub(crate) own_table: Option<&'static str>,
     /// The tables that are not searched for unknown usage, since some hold credentials and a schema
     /// deals with the rest. Any other table is asked whether it holds token counts.
     pub(crate) other_tables: &'static [&'static str],
@@ -23,7 +25,7 @@ pub(crate) struct Schema {
     pub(crate) sessions: &'static [(&'static str, &'static str)],
     /// A table that only some releases have, with a query that gives a row if it holds usage which
     /// no other query reads.
-    pub(crate) unread_usage: (&'static str, &'static str),
+    pub(crate) unread_usage: Option<(&'static str, &'static str)>,
     /// The events of a session, from the time `?2` on. It is the least integer for a whole session.
     pub(crate) events: &'static [Events],
     /// The id and the session of the rows that mean new work, newest first.

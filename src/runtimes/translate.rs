@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Emitter, FormatSpec, Remarked};
 use crate::json::Value;
-use crate::model::{Code, Remark, Tokens, Usage};
+use crate::model::{Code, Remark, Time, Tokens, Usage};
 
 /// Turns the events of one format into facts, in two steps.
 ///
@@ -186,6 +186,11 @@ pub(crate) fn nested_counts(
         cache_write.optional_count()?,
         reasoning.optional_count()?,
     ]))
+}
+
+/// The time in a member that holds an RFC 3339 string.
+pub(crate) fn time_in(member: Value<'_>) -> Option<Time> {
+    member.str().and_then(Time::parse)
 }
 
 /// Whether `usage` has a count other than zero, at any depth, under a key that `is_known` refuses.

@@ -11,26 +11,17 @@ pub use crate::recordings::*;
 
 /// The binary under test, cut off from the real user's folders.
 pub fn truetally() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_truetally"));
+    Command::from_std(process())
+}
+
+/// The same, for a test that talks to the process while it runs.
+pub fn process() -> std::process::Command {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_truetally"));
+    // Any other variable might name an agent's folder or one of our own settings.
+    let needed =
+        ["PATH", "TMPDIR", "TEMP", "SYSTEMROOT"].map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(needed.into_iter().flatten());
     command.env("HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-home"));
-    let places = [
-        "CODEX_HOME",
-        "XDG_DATA_HOME",
-        "XDG_CACHE_HOME",
-        "XDG_CONFIG_HOME",
-        "OPENCODE_DB",
-        "CLAUDE_CONFIG_DIR",
-        "GEMINI_CLI_HOME",
-    ];
-    for name in places.into_iter().chain([
-        "TRUETALLY_PRICES",
-        "TRUETALLY_TIMEZONE",
-        "TRUETALLY_ALIASES",
-        "TRUETALLY_HISTORY",
-        "CI",
-    ]) {
-        command.env_remove(name);
-    }
     command
 }
 

@@ -25,6 +25,7 @@ fn show_equals_sum_in_any_order_of_import_and_after_the_captures_are_gone() {
         let mut copies: Vec<_> = files(&scenario)
             .iter()
             .filter(|path| !path.ends_with("truth.json"))
+            .filter(|path| path.extension().is_some_and(|it| it != "yaml" && it != "md"))
             .filter(|path| !path.to_str().unwrap().ends_with(".meta.json"))
             .filter(|path| !path.iter().any(|part| part == "storage"))
             .map(|path| {

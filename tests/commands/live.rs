@@ -27,16 +27,8 @@ pub fn eventually(is_so: impl Fn() -> bool) {
 
 /// The binary, with `home` as its home and working folder.
 pub fn command(home: &Path, words: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_truetally"));
-    command
-        .env("HOME", home)
-        .env_remove("CODEX_HOME")
-        .env_remove("XDG_DATA_HOME")
-        .env_remove("XDG_CACHE_HOME")
-        .env_remove("XDG_CONFIG_HOME")
-        .env_remove("OPENCODE_DB")
-        .env_remove("CLAUDE_CONFIG_DIR")
-        .env_remove("GEMINI_CLI_HOME");
+    let mut command = crate::common::process();
+    command.env("HOME", home);
     command.current_dir(home).args(words).stdin(Stdio::null()).stdout(Stdio::piped());
     command
 }

@@ -35,6 +35,8 @@ mod live_ledger;
 mod messy;
 #[cfg(unix)]
 mod metrics;
+#[cfg(unix)]
+mod more_agents;
 mod pins;
 mod prices;
 #[cfg(unix)]
@@ -54,4 +56,6 @@ mod schema;
 #[cfg(unix)]
 mod shared_budget;
 mod team;
+#[cfg(unix)]
+mod telemetry;
 mod why;

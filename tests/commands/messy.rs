@@ -225,7 +225,10 @@ fn a_fault_in_one_local_source_is_a_gap_beside_the_others_totals() {
     let store = fs::read(corpus("opencode/1.2.27/stream_reset/opencode.db")).unwrap();
     let local = |home: &Path, codex_home: &str, words: &[&str]| {
         let mut command = command(home, words);
-        let output = command.args(["--local", "--json"]).env("CODEX_HOME", codex_home).output();
+        let output = command
+            .args(["--local", "--json", "--no-history"])
+            .env("CODEX_HOME", codex_home)
+            .output();
         crate::common::json_lines(&output.unwrap()).pop().unwrap()
     };
     let home = tempfile::tempdir().unwrap();

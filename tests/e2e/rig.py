@@ -90,6 +90,12 @@ class Rig(unittest.TestCase):
         self.assertEqual((run.status, run.summary["issues"], run.summary["ok"]), (0, [], True))
         self.assertFalse(run.summary["mayIncludeEarlierUsage"])
 
+    def assert_has_telemetry_and_the_whole_bill(self, run: Run) -> None:
+        billed = sum(bill["totalTokens"] for _, bill in self.provider.ledger)
+        self.assertIn("otlp", [source["format"] for source in run.summary["sources"]])
+        self.assertEqual((run.status, run.summary["issues"]), (0, []))
+        self.assertEqual(run.summary["usage"]["totalTokens"], billed)
+
     def assert_stopped_in_mid_turn(self, run: Run, marker: str, scripted: int) -> None:
         """A budget ended the run with some of its `scripted` steps still to come."""
         self.assertEqual((run.status, run.summary["run"]["stoppedBy"]), (124, "max-tokens"))

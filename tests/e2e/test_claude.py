@@ -42,6 +42,10 @@ class Claude(Rig):
                 self.assert_exact(self.prompt(marker, bash("echo one"), words=words), marker)
         self.assert_exact(self.sum_local(), "loop", "child", "resume", "fork")
 
+    def test_telemetry_is_joined_with_the_transcript(self) -> None:
+        run = self.prompt("loop", bash("echo one"), options=("--telemetry",))
+        self.assert_has_telemetry_and_the_whole_bill(run)
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [bash(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

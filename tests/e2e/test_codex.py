@@ -54,6 +54,13 @@ class Codex(CodexRig):
         self.assert_exact(run, "loop")
         self.assertEqual(run.summary["requests"], 3)
 
+    def test_telemetry_has_the_requests_of_a_thread_with_no_rollout(self) -> None:
+        prompt = self.provider.script("loop", shell("echo one"))
+        for words in ((), ("--ephemeral",)):
+            self.provider.ledger.clear()
+            run = self.exec(*words, prompt, options=("--telemetry",))
+            self.assert_has_telemetry_and_the_whole_bill(run)
+
     def test_a_resume_and_a_fork_are_charged_only_their_own(self) -> None:
         thread = self.exec(self.provider.script("first")).events[0]["thread_id"]
         for verb in ("resume", "fork"):

@@ -50,6 +50,11 @@ class Gemini(Rig):
         billed = sum(bill["totalTokens"] for bill in self.provider.bills("routed"))
         self.assertEqual((run.status, run.summary["usage"]["totalTokens"]), (0, billed))
 
+    def test_telemetry_has_the_routing_request(self) -> None:
+        run = self.prompt("routed", words=(), options=("--telemetry",))
+        self.assert_has_telemetry_and_the_whole_bill(run)
+        self.assertEqual(run.summary["requests"], 2)
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

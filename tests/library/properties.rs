@@ -234,8 +234,9 @@ fn a_copy_under_another_name_counts_once() {
 
 #[test]
 fn spelling_and_log_prefixes_change_nothing() {
-    // An array after a prefix is a gap.
-    for text in CAPTURES.iter().filter(|text| !text.starts_with(b"[")) {
+    // An array after a prefix is a gap, and an indented document has no lines to respell.
+    for text in CAPTURES.iter().filter(|text| !text.starts_with(b"[") && !text.starts_with(b"{\n"))
+    {
         for prefix in [
             "",
             "2026-09-01T10:00:00.1234567Z ",

@@ -17,6 +17,7 @@ export interface ReadOptions {
   strict?: boolean;
   keepGoing?: boolean;
   skim?: boolean;
+  resourceLabels?: readonly string[];
   jobs?: number;
   cache?: string;
   noCache?: boolean;

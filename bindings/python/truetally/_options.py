@@ -20,6 +20,7 @@ class ReadOptions(TypedDict, total=False):
     strict: bool
     keep_going: bool
     skim: bool
+    resource_labels: list[str]
     jobs: int | None
     cache: Path | None
     no_cache: bool

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
-use super::args::{Bindings, Reading};
+use super::args::{Bindings, Reading, Remembering};
 use super::report::KeyParser;
 use super::{complain, ledger, output, status};
 use crate::follow::{Budget, Finished, Metric, Observer};
@@ -55,6 +55,11 @@ pub struct Args {
     /// Serve /metrics for Prometheus on this port of loopback, or on ADDRESS:PORT
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
+    /// Also count the telemetry that agents post here, as OTLP over HTTP [default ADDR: port 4318 of loopback]
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "4318")]
+    receive: Option<Address>,
+    #[command(flatten)]
+    remembering: Remembering,
     #[command(flatten)]
     live: LiveFlags,
     #[command(flatten)]
@@ -92,6 +97,7 @@ impl LiveFlags {
             idle_exit: None,
             budget: Budget::new(self.max_tokens, self.metric),
             ledger: ledger.transpose()?,
+            receives: false,
         })
     }
 
@@ -111,16 +117,26 @@ impl LiveFlags {
 
 impl Args {
     fn request(&self) -> Result<Request> {
-        let local = self.local || self.paths.is_empty() && !stdin_is_piped();
+        let local =
+            self.local || self.paths.is_empty() && (self.receive.is_some() || !stdin_is_piped());
         let is_stdin = !local && self.paths.is_empty();
         let paths = if is_stdin { vec!["-".into()] } else { self.paths.clone() };
         let environment = Environment::of_process();
         let spec = RequestSpec {
-            inputs: InputSpec { paths, local, ..InputSpec::default() },
+            inputs: InputSpec {
+                paths,
+                local,
+                history: self.remembering.spec(),
+                ..InputSpec::default()
+            },
             reading: self.reading.spec(),
             binding: self.bindings.resolve()?,
             query: QuerySpec { by: self.by.clone(), environment, ..QuerySpec::default() },
-            live: LiveOptions { idle_exit: self.idle_exit, ..self.live.options()? },
+            live: LiveOptions {
+                idle_exit: self.idle_exit,
+                receives: self.receive.is_some(),
+                ..self.live.options()?
+            },
         };
         Ok(spec.check()?.for_report())
     }
@@ -134,10 +150,14 @@ pub fn run(args: &Args) -> Result<u8> {
     let signals = stop::Signals::catch()?;
     let request = Arc::new(args.request()?);
     let observer = args.live.start_metrics(args.metrics)?;
-    if request.search.local {
+    if request.search.local && args.receive.is_none() {
         warn_if_no_logs();
     }
     let mut live = FollowLoop::start(request.clone(), observer)?;
+    if let Some(address) = args.receive {
+        let address = live.follower.receive(address)?;
+        complain(&anyhow!("receiving telemetry at http://{address}"));
+    }
     let stop = Stop::new(live.follower.waker());
     signals.forward_to(stop.clone());
     if show_changes(args, &mut live, &request.live.budget, &stop)? == Some(Reason::OutputClosed) {

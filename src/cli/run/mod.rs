@@ -31,6 +31,9 @@ pub struct Args {
     /// Stop once all the runs under NAME in the ledger have together passed TOKENS
     #[arg(long, value_name = "NAME=TOKENS", requires = "ledger", group = "limit")]
     budget: Option<SharedBudget>,
+    /// Also receive the agent's own telemetry, which has side requests such as titles and routing
+    #[arg(long)]
+    telemetry: bool,
     #[command(flatten)]
     live: LiveFlags,
     #[command(flatten)]

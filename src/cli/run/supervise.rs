@@ -16,7 +16,7 @@ use crate::follow::{Budget, Error, Exit, Run};
 use crate::read::{self, DistinctFiles, OutputKind};
 use crate::report::headline;
 use crate::report::text::{json_line, location, plain};
-use crate::request::{ReadingSpec, RequestSpec};
+use crate::request::{LiveOptions, ReadingSpec, RequestSpec};
 
 /// These statuses are those that `timeout` and shells use for the same cases.
 const OVER_BUDGET: u8 = 124;
@@ -49,7 +49,7 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let max_event_bytes = Some(args.event_size.max_event_bytes);
     let spec = RequestSpec {
         reading: ReadingSpec { max_event_bytes, ..ReadingSpec::default() },
-        live: args.live.options()?,
+        live: LiveOptions { receives: args.telemetry, ..args.live.options()? },
         ..RequestSpec::default()
     };
     let request = spec.check()?;
@@ -57,6 +57,7 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     run.settings = request.follow_settings(args.live.start_metrics(None)?);
     run.budget = request.live.budget;
     run.forwards_signals = true;
+    run.telemetry = args.telemetry;
     run.shared_budget.clone_from(&args.budget);
     if let Some(shared) = &mut run.shared_budget {
         shared.metric = run.budget.metric;

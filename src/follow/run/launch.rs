@@ -9,6 +9,8 @@ use crate::follow::stream::Relay;
 pub struct Launch<'a> {
     pub program: &'a OsStr,
     pub arguments: &'a [OsString],
+    /// The variables that the agent gets besides this process's.
+    pub variables: &'a [(String, String)],
     /// This process catches signals such as SIGINT, and sends them on to the agent.
     pub forwards_signals: bool,
     /// The stream that counts the agent's stdout.

@@ -13,6 +13,8 @@ mod pipe;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
+#[cfg(feature = "receive")]
+mod telemetry;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -54,6 +56,7 @@ const GROUP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Run {
     program: OsString,
     arguments: Vec<OsString>,
+    variables: Vec<(String, String)>,
     /// How to read and record. A fault in a capture never ends the counting, whatever these
     /// settings say.
     pub settings: Settings,
@@ -72,6 +75,10 @@ pub struct Run {
     /// On Windows, Ctrl-C is left to the agent, which is ended if it still runs five seconds later.
     /// Only one run in a process can set this there.
     pub forwards_signals: bool,
+    /// The agent sends its telemetry to a receiver on loopback, which adds the side requests that its
+    /// logs lack. The run is refused if the user has set an exporter.
+    #[cfg(feature = "receive")]
+    pub telemetry: bool,
 }
 
 /// How a run ended, and what it spent.
@@ -139,11 +146,14 @@ impl Run {
         Self {
             program: program.into(),
             arguments: arguments.into_iter().map(Into::into).collect(),
+            variables: Vec::new(),
             settings: Settings::default(),
             budget: Budget::default(),
             shared_budget: None,
             capture: None,
             forwards_signals: false,
+            #[cfg(feature = "receive")]
+            telemetry: false,
         }
     }
 
@@ -161,12 +171,15 @@ impl Run {
         let mut follower =
             Follower::new(&read::local_paths(), Scope::OwnRun, self.settings.clone())?;
         let (capture, name) = self.capture.take().unzip();
-        let relay = follower.add_stream(name.as_deref().unwrap_or("stdout"), self.runtime());
+        let relay = follower
+            .add_stream(name.as_deref().unwrap_or("stdout"), self.runtime().map(Runtime::base));
         // Another process that locks the ledger must not delay the agent's output or its budget.
         follower.facts.wait_for_ledger(false);
         if self.has_budget() {
             follower.watch.speed_up();
         }
+        #[cfg(feature = "receive")]
+        self.switch_on_telemetry(&mut follower)?;
         let mut account = self.open_account()?;
         let earlier_runs = account.as_ref().map_or(0, RunAccount::earlier_runs);
         if earlier_runs > 0 {
@@ -175,6 +188,7 @@ impl Run {
         let launch = Launch {
             program: &self.program,
             arguments: &self.arguments,
+            variables: &self.variables,
             forwards_signals: self.forwards_signals,
             relay,
             capture,
@@ -223,6 +237,18 @@ impl Run {
             }
         }
         Ok(RunOutcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary })
+    }
+
+    #[cfg(feature = "receive")]
+    fn switch_on_telemetry(&mut self, follower: &mut Follower) -> Result<(), Error> {
+        if self.telemetry {
+            let spec = telemetry::check(self.runtime(), &self.arguments)?;
+            let receiver = follower.receive(super::Address::loopback(0))?;
+            let (variables, arguments) = telemetry::switch_on(spec, receiver);
+            self.variables.extend(variables);
+            self.arguments.splice(..0, arguments);
+        }
+        Ok(())
     }
 
     fn has_budget(&self) -> bool {

@@ -14,7 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use self::choice::SessionChoice;
-use self::sqlite::{DATABASE, SIDE_FILES};
+use self::sqlite::SIDE_FILES;
 pub use self::sqlite::{has_irregular_side_file, side_file};
 use self::tree::TreeFolder;
 use crate::runtimes::{Container, Tree};
@@ -50,8 +50,8 @@ pub fn text_format_by_name(path: &Path) -> Option<Format> {
 pub fn looks_like_store(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let has_extension = |wanted| name.split('.').skip(1).any(|extension| extension == wanted);
-    let stores = Format::ALL.iter().filter(|&&format| is_store_format(format));
-    stores.map(|format| format.runtime().name()).any(|runtime| name.starts_with(runtime))
+    let mut stores = Format::ALL.iter().filter(|&&format| is_store_format(format));
+    (stores.any(|format| name.starts_with(format.runtime().name())) || has_store_name(path))
         && ["db", "sqlite", "sqlite3"].into_iter().any(has_extension)
         && !SIDE_FILES.iter().any(|suffix| name.ends_with(suffix))
         && !["sha256", "md5", "lock", "json", "txt", "log"].into_iter().any(has_extension)
@@ -88,7 +88,7 @@ pub fn files(path: &Path) -> Vec<PathBuf> {
 
 /// The format of the store at `path`, even if it is empty.
 pub fn format(path: &Path) -> Format {
-    tree(path).map_or(DATABASE.0, |(format, _)| format)
+    tree(path).map_or_else(|| sqlite::format(path), |(format, _)| format)
 }
 
 fn trees() -> impl Iterator<Item = (Format, &'static Tree)> {

@@ -17,16 +17,20 @@ use crate::{Capture, Code, Error, Format, Origin};
 /// The suffixes of the side files that SQLite keeps beside a database.
 pub const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
-/// The one format that is a database, with its spec.
-pub const DATABASE: (Format, &Database) = {
-    let mut at = 0;
-    loop {
-        if let Container::Database(spec) = Format::ALL[at].spec().container {
-            break (Format::ALL[at], spec);
-        }
-        at += 1;
-    }
-};
+/// The formats that are databases, with their specs.
+fn databases() -> impl Iterator<Item = (Format, &'static Database)> {
+    Format::ALL.iter().filter_map(|&format| match format.spec().container {
+        Container::Database(spec) => Some((format, spec)),
+        _ => None,
+    })
+}
+
+/// The format of the database at `path`, by its tables. If they cannot be read, its name decides.
+pub fn format(path: &Path) -> Format {
+    let by_tables = with_snapshot(path, Access::of(path), |_, layout| Ok(layout.format));
+    let by_name = || databases().find(|&(format, _)| Format::by_name(path) == Some(format));
+    by_tables.unwrap_or_else(|_| by_name().map_or(Format::OpenCodeStore, |(format, _)| format))
+}
 
 /// Why a database could not be read to its end.
 #[derive(Debug, thiserror::Error)]
@@ -170,33 +174,47 @@ pub fn with_snapshot<T>(
     }
     let mut database = access.open(path)?;
     let snapshot = database.transaction()?;
-    let layout = Layout::of(&snapshot)?.ok_or(DatabaseError::Foreign)?;
+    let layout = Layout::of(&snapshot, path)?.ok_or(DatabaseError::Foreign)?;
     work(&snapshot, &layout)
 }
 
 /// The schemas that one database has.
 pub struct Layout {
+    format: Format,
     spec: &'static Database,
     pub schemas: Vec<&'static Schema>,
 }
 
 impl Layout {
-    fn of(snapshot: &Connection) -> rusqlite::Result<Option<Self>> {
-        let (_, spec) = DATABASE;
-        let mut schemas = Vec::new();
-        for schema in spec.schemas {
-            let mut tables = schema.tables.iter().map(|table| snapshot.table_exists(None, *table));
-            if tables.try_fold(true, |all, has| has.map(|has| all && has))? {
-                schemas.push(schema);
+    /// Where two formats have the same schemas, the first is taken, unless the file has the other's
+    /// name or its own table.
+    fn of(snapshot: &Connection, path: &Path) -> rusqlite::Result<Option<Self>> {
+        let has = |table: &str| snapshot.table_exists(None, table);
+        let mut layout = None;
+        for (format, spec) in databases() {
+            let mut schemas = Vec::new();
+            for schema in spec.schemas {
+                if schema
+                    .tables
+                    .iter()
+                    .try_fold(true, |all, table| has(table).map(|it| all && it))?
+                {
+                    schemas.push(schema);
+                }
+            }
+            let is_marked =
+                Format::by_name(path) == Some(format) || spec.own_table.map_or(Ok(false), has)?;
+            if !schemas.is_empty() && (layout.is_none() || is_marked) {
+                layout = Some(Self { format, spec, schemas });
             }
         }
-        Ok((!schemas.is_empty()).then_some(Self { spec, schemas }))
+        Ok(layout)
     }
 
     /// Whether a table or a column that this release does not know holds token counts. That happens
     /// when a later release of the agent moves its usage.
     pub fn has_unknown_usage(&self, snapshot: &Connection) -> rusqlite::Result<bool> {
-        for (table, query) in self.schemas.iter().map(|schema| schema.unread_usage) {
+        for (table, query) in self.schemas.iter().filter_map(|schema| schema.unread_usage) {
             if snapshot.table_exists(None, table)? && snapshot.prepare(query)?.exists([])? {
                 return Ok(true);
             }
@@ -236,6 +254,9 @@ fn quoted(name: &str) -> String {
 }
 
 fn is_named_like_count(table: &str, column: &str) -> bool {
+    if column.ends_with("_ms") {
+        return false;
+    }
     let [table, column] = [table, column].map(|name| name.to_ascii_lowercase().replace('_', ""));
     ["tokens", "tokencount"].iter().any(|word| column.contains(word))
         || ["token", "usage"].iter().any(|word| table.contains(word))

@@ -1,6 +1,6 @@
 //! What the derivations of all threads share, for as long as no fact changes.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::{HashMap, HashSet};
 
@@ -23,11 +23,33 @@ pub(crate) struct Context<'a> {
     /// The indexes of each session's [unnamed sub-agents](super::unnamed_sub_agents).
     pub(super) unnamed_sub_agents: OnceLock<HashMap<ThreadKey, Vec<usize>>>,
     /// How much each thread's totals [inherit](super::inherited_totals).
-    pub(super) starting_points: Mutex<HashMap<ThreadKey, Option<UsageByModel>>>,
+    pub(super) starting_points: PerThread<Option<UsageByModel>>,
     /// The totals and requests of each thread that has forks.
-    pub(super) counter_histories: Mutex<HashMap<ThreadKey, Arc<CounterHistory>>>,
+    pub(super) counter_histories: PerThread<Arc<CounterHistory>>,
+    /// The times of each session's [echoes](super::echoes), in order.
+    pub(super) echo_times: PerThread<Arc<[Time]>>,
     /// The recorded costs of each session, which [its threads share](super::cost_shares).
-    pub(super) costed_stretches: Mutex<HashMap<ThreadKey, Arc<[CostedStretch]>>>,
+    pub(super) costed_stretches: PerThread<Arc<[CostedStretch]>>,
+}
+
+/// An answer for each thread that was asked about.
+pub(super) struct PerThread<T>(Mutex<HashMap<ThreadKey, T>>);
+
+impl<T: Clone> PerThread<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// The answer for `thread`. No lock is held while `work_out` runs.
+    pub(super) fn of(&self, thread: &ThreadKey, work_out: impl FnOnce() -> T) -> T {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(answer) = known().get(thread) {
+            return answer.clone();
+        }
+        let answer = work_out();
+        known().insert(thread.clone(), answer.clone());
+        answer
+    }
 }
 
 /// What a session spent in one stretch of time, with the runtime's own cost for each model.
@@ -55,9 +77,10 @@ impl<'a> Context<'a> {
             warm_up_sessions: OnceLock::new(),
             message_times: OnceLock::new(),
             unnamed_sub_agents: OnceLock::new(),
-            starting_points: Mutex::default(),
-            counter_histories: Mutex::default(),
-            costed_stretches: Mutex::default(),
+            starting_points: PerThread::new(),
+            counter_histories: PerThread::new(),
+            echo_times: PerThread::new(),
+            costed_stretches: PerThread::new(),
         }
     }
 }

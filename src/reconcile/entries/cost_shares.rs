@@ -4,7 +4,7 @@
 //! figure gained in the request's stretch of time, so that a day, a window or an export has its part.
 //! A total's remainder then has what the requests leave over.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::context::{Context, CostedStretch};
 use super::inherited_totals;
@@ -27,13 +27,7 @@ impl CostShares {
         if !session.totals.items().iter().any(has_cost) {
             return Self(None);
         }
-        let known = || context.costed_stretches.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(stretches) = known().get(&session.key) {
-            return Self(Some(stretches.clone()));
-        }
-        let stretches: Arc<[_]> = stretches(context, session).into();
-        known().insert(session.key.clone(), stretches.clone());
-        Self(Some(stretches))
+        Self(Some(context.costed_stretches.of(&session.key, || stretches(context, session).into())))
     }
 
     /// The `usage` of the request at `place`, with its share if it has no cost of its own.
@@ -84,6 +78,7 @@ fn of_series(
     for total in totals {
         let stated = UsageByModel::of(total);
         let (from, usage) = match total.covers {
+            Covers::Copies => continue,
             Covers::From(from) => (from, stated),
             Covers::Thread if stated.tokens() <= level.tokens() => continue,
             Covers::Thread => {

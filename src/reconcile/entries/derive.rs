@@ -9,12 +9,12 @@ use super::entry::{Entry, EntryKind, Evidence, Observation};
 use super::loss_size::LossSizes;
 use super::session_totals::Remainder;
 use super::{
-    counter_epochs, doubtful_requests, exec_turns, final_counts, fork_copies, gap_closing,
-    message_turns, session_totals, stated_turns, thread_gaps, warm_up_agents,
+    counter_epochs, doubtful_requests, echoes, exec_turns, final_counts, fork_copies, gap_closing,
+    message_turns, session_totals, stated_turns, telemetry_losses, thread_gaps, warm_up_agents,
 };
 use crate::model::{LOCAL, Note, Request, Role, Usage, Verdict};
 use crate::reconcile::facts::{Placed, ThreadFacts};
-use crate::runtimes::{Place, Scope};
+use crate::runtimes::{Place, Runtime, Scope};
 
 /// Calls `visit` with every entry of `thread`, which must be sorted. No filter is applied.
 pub(crate) fn derive(
@@ -32,8 +32,16 @@ pub(crate) fn derive(
     let unnamed_session = has_claims.then(|| warm_up_agents::session_of(context, thread)).flatten();
     let unnamed_session = unnamed_session.map(|session| apply_rules(context, session));
     let starter = root.as_ref().or(unnamed_session.as_ref()).and_then(|it| it.starter_of(thread));
-    let entries =
-        EntryBuilder { draft: &draft, run, parent, root: root.as_ref(), starter, has_claims };
+    let runtime = thread.runtime();
+    let entries = EntryBuilder {
+        draft: &draft,
+        runtime,
+        run,
+        parent,
+        root: root.as_ref(),
+        starter,
+        has_claims,
+    };
 
     let shares = CostShares::of(context, thread);
     let has_ancestor_record = threads.ancestors(thread).next().is_some();
@@ -43,6 +51,8 @@ pub(crate) fn derive(
             // when an export of the fork is read alone.
             let settled = Request { role: Role::ProbablyOwn, ..request.clone() };
             visit(&entries.request(&settled, settled.usage, place));
+        } else if let Some(&alias) = draft.aliases.get(&*request.id) {
+            visit(&entries.request(&Request { alias, ..request.clone() }, request.usage, place));
         } else if request.role.has_usage() {
             let usage = final_counts::usage(context.store, thread, request);
             visit(&entries.request(request, shares.apply(usage, place), place));
@@ -72,7 +82,10 @@ pub(crate) fn derive(
     }
     for Placed { fact, place } in thread.unrecorded.items() {
         let is_copied = place.scope.turn.as_ref().is_some_and(|it| draft.copied_turns.contains(it));
-        if !is_copied && !gap_closing::is_closed(context, thread, &fact.until, place.time) {
+        if !is_copied
+            && !gap_closing::is_closed(context, thread, &fact.until, place.time)
+            && !echoes::has_telemetry(context, thread, place.time)
+        {
             let kind = EntryKind::BlindSpot(fact.kind);
             visit(&entries.entry(kind, Evidence::Unrecorded(fact), place, None));
         }
@@ -94,13 +107,15 @@ fn apply_rules<'a>(context: &Context<'a>, thread: &'a ThreadFacts) -> Draft<'a> 
     let mut draft = Draft::new(thread);
     fork_copies::leave_out(context.store, &mut draft);
     message_turns::choose_steps_or_messages(&mut draft);
-    stated_turns::add_turns(&mut draft);
+    stated_turns::add_turns(context.store, &mut draft);
     message_turns::add_turns(&mut draft);
     exec_turns::add_turns(&mut draft);
     counter_epochs::count(context.store, &mut draft);
+    echoes::pair(context, &mut draft);
     stated_turns::extend_history(&mut draft);
     thread_gaps::collect(&mut draft);
     doubtful_requests::add_gaps(&mut draft);
+    telemetry_losses::add(&mut draft);
     draft
 }
 
@@ -113,6 +128,7 @@ fn observation(id: &str, reading: Option<Usage>, verdict: Verdict) -> Observatio
 /// Holds what all the entries of one thread share.
 struct EntryBuilder<'a> {
     draft: &'a Draft<'a>,
+    runtime: Runtime,
     run: &'a str,
     parent: Option<&'a str>,
     /// The run's top thread, if this thread is a sub-agent and bindings matter.
@@ -185,7 +201,7 @@ impl<'a> EntryBuilder<'a> {
         let named = |id: &'a str| Some(id).filter(|id| !id.is_empty());
         Entry {
             kind,
-            runtime: thread.key.runtime,
+            runtime: self.runtime,
             thread: named(&thread.key.id),
             run: named(self.run),
             project: thread.about.project.as_deref(),

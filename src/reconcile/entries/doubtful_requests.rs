@@ -33,7 +33,7 @@ fn gap_of(thread: &ThreadFacts, Placed { fact: request, place }: &Placed<Request
     if is_unreported(thread, request) {
         return Some(Gap { until: Until::Totalled, ..gap(Code::UsageNotReported) });
     }
-    let runtime = thread.key.runtime;
+    let runtime = thread.runtime();
     let rules = runtime.rules();
     let version = || place.scope.origin.binding.version(runtime).or(thread.about.version);
     let is_ambiguous = match request.doubt {

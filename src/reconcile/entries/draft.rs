@@ -48,6 +48,10 @@ pub(super) struct Draft<'a> {
     pub(super) gaps: Set<Placed<Gap>>,
     /// The requests that do not count, by id, and why.
     pub(super) uncounted: HashMap<&'a str, Verdict>,
+    /// For an export, the echoes with which some requests were paired, by the requests' ids.
+    pub(super) aliases: HashMap<&'a str, Fingerprint>,
+    /// The times of the requests that have no echo, if the thread has a second source.
+    pub(super) unechoed: Vec<Time>,
     /// The turns that a fork only copied. They are left out with their gaps.
     pub(super) copied_turns: HashSet<&'a Id>,
     /// The ids that streams made up for turns which the thread's record also has.
@@ -73,6 +77,8 @@ impl<'a> Draft<'a> {
             readings: thread.readings.items().iter().cloned().map(undecided).collect(),
             gaps: Set::default(),
             uncounted: HashMap::new(),
+            aliases: HashMap::new(),
+            unechoed: Vec::new(),
             copied_turns: HashSet::new(),
             matched_stand_ins: HashSet::new(),
             whole_messages: HashMap::new(),

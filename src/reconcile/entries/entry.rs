@@ -2,8 +2,8 @@
 //! over these rows.
 
 use crate::model::{
-    BlindSpot, Code, Gap, Item, LOCAL, LinesRead, Reading, Request, StandIn, Time, Total,
-    TurnState, Unrecorded, Until, Usage, Verdict,
+    BlindSpot, Code, Gap, Item, LOCAL, LinesRead, Purpose, Reading, Request, Role, StandIn, Time,
+    Total, TurnState, Unrecorded, Until, Usage, Verdict,
 };
 use crate::runtimes::{Format, Reports, Runtime, Scope};
 
@@ -77,6 +77,17 @@ impl<'a> Entry<'a> {
         matches!(self.evidence, Evidence::Remainder { .. })
     }
 
+    /// What its usage was for.
+    pub fn purpose(&self) -> Purpose {
+        self.scopes[1].purpose.unwrap_or(if self.is_remainder() {
+            Purpose::Side
+        } else if self.is_of_sub_agent() {
+            Purpose::SubAgent
+        } else {
+            Purpose::Conversation
+        })
+    }
+
     /// Whether its usage is that of one request, and not of a whole turn or session.
     pub(crate) fn is_one_request(&self) -> bool {
         matches!(self.evidence, Evidence::Request(_))
@@ -84,9 +95,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Whether a sub-agent spent it, even one that only its parent's stream shows.
-    #[cfg(feature = "gate")]
     pub(crate) fn is_of_sub_agent(&self) -> bool {
-        use crate::model::Role;
         let is_relayed = matches!(self.evidence, Evidence::Request(it) if it.role == Role::Relayed);
         self.run != self.thread || is_relayed && self.runtime.rules().totals_cover_children
     }

@@ -1,21 +1,25 @@
-//! A sub-agent's last reply, whose final output count only its parent recorded.
+//! A reply whose final output count is only in its parent's log, or in telemetry.
 //!
 //! Claude Code may leave a reply's line with the counts of its start. For a sub-agent's last reply,
 //! the parent's tool result has the final counts, under no id. The parent's fold states them under
-//! an id made of the sub-agent and the input count, by which the reply finds them here.
+//! an id made of the sub-agent and the input count, by which the reply finds them here. An echo
+//! of the reply is found by its alias.
 
-use crate::model::{MAX_START_OUTPUT, Request, Usage, id};
+use crate::model::{Fingerprint, MAX_START_OUTPUT, Request, Usage, id};
 use crate::reconcile::facts::{FactStore, ThreadFacts};
 
 /// The usage that counts for `request` of `thread`.
 pub(super) fn usage(store: &FactStore, thread: &ThreadFacts, request: &Request) -> Usage {
     let runtime = thread.key.runtime;
-    if request.is_final || thread.about.parent.is_none() || !runtime.rules().usage_grows {
+    if request.is_final || !runtime.rules().usage_grows {
         return request.usage;
     }
     let in_parent =
-        store.find_request(runtime, &id::of_last_request(&thread.key.id, request.usage));
-    in_parent.map_or(request.usage, |(_, repeat)| repeat.usage.max(request.usage))
+        thread.about.parent.as_ref().map(|_| id::of_last_request(&thread.key.id, request.usage));
+    let echo = (request.alias != Fingerprint::default()).then(|| id::of_echo(request.alias));
+    let repeats = [in_parent, echo].into_iter().flatten();
+    let repeats = repeats.filter_map(|id| store.find_request(runtime, &id));
+    repeats.map(|(_, repeat)| repeat.usage).fold(request.usage, Usage::max)
 }
 
 /// Whether the request `id`, which `thread` saw with the counts of its start, has its final counts

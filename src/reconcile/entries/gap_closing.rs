@@ -4,7 +4,7 @@ use hashbrown::HashSet;
 
 use super::context::Context;
 use super::session_totals::is_totalled;
-use super::{final_counts, unnamed_sub_agents};
+use super::{echoes, final_counts, unnamed_sub_agents};
 use crate::model::{Role, Time, Until};
 use crate::reconcile::facts::{Placed, ThreadFacts, Threads};
 use crate::runtimes::Runtime;
@@ -17,7 +17,8 @@ pub(super) fn is_closed(
     time: Option<Time>,
 ) -> bool {
     let threads = context.threads;
-    let is_totalled = || is_totalled(context, thread, time);
+    let has_total = || is_totalled(context, thread, time);
+    let is_totalled = || has_total() || echoes::surround(context, thread, time);
     match until {
         // The state drops a gap that waits for more events once they have come.
         Until::Never | Until::Events(_) => false,
@@ -44,7 +45,7 @@ pub(super) fn is_closed(
         }
         Until::Longer(capture, lines) => thread.about.lines_read.get(capture) > Some(lines),
         Until::FinalCounts(request) => {
-            final_counts::are_known(context.store, thread, request) || is_totalled()
+            final_counts::are_known(context.store, thread, request) || has_total()
         }
         Until::Identity(id) => context.store.find_request(thread.key.runtime, id).is_some(),
         Until::Compactions(count) => {
@@ -53,6 +54,7 @@ pub(super) fn is_closed(
             });
             is_totalled() || recorded.count() >= *count as usize
         }
+        Until::Echoed => thread.echoes().next().is_some(),
         Until::Streamed => !thread.readings.items().is_empty(),
     }
 }

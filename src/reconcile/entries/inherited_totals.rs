@@ -1,28 +1,27 @@
 //! How much of a fork's session total is its parent's.
 //!
 //! A Claude Code fork's `cost-state` goes on from where its parent's stood. If that starting point
-//! cannot be told, the fork's totals are of no use, and only its own requests count.
+//! cannot be told, the fork's totals are of no use, and only its own requests count. A Qwen
+//! Code fork's counter begins with the sum of its copies, which its chat states.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::context::{Context, CounterHistory};
 use super::usage_by_model::UsageByModel;
-use crate::model::{Role, Time, Until};
+use crate::model::{Covers, Role, Time, Until};
 use crate::reconcile::facts::{Placed, ThreadFacts};
 
 /// Where the totals of `thread` that [inherit](crate::model::Total::inherits) began, or `None` if
 /// that cannot be told.
 pub(super) fn starting_point(context: &Context<'_>, thread: &ThreadFacts) -> Option<UsageByModel> {
-    let known = || context.starting_points.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(start) = known().get(&thread.key) {
-        return start.clone();
-    }
-    let start = work_out(context, thread);
-    known().insert(thread.key.clone(), start.clone());
-    start
+    context.starting_points.of(&thread.key, || work_out(context, thread))
 }
 
 fn work_out(context: &Context<'_>, thread: &ThreadFacts) -> Option<UsageByModel> {
+    let mut totals = thread.totals.items().iter();
+    if let Some(copies) = totals.find(|total| total.fact.covers == Covers::Copies) {
+        return Some(UsageByModel::of(&copies.fact));
+    }
     let began = || {
         let own = thread.requests().filter(|request| request.fact.role.has_usage());
         own.filter_map(|request| request.place.time).min()
@@ -65,8 +64,7 @@ fn may_have_lost_its_copies(
 }
 
 fn history_of(context: &Context<'_>, parent: &ThreadFacts) -> Arc<CounterHistory> {
-    let mut known = context.counter_histories.lock().unwrap_or_else(PoisonError::into_inner);
-    known.entry(parent.key.clone()).or_insert_with(|| read_history(context, parent).into()).clone()
+    context.counter_histories.of(&parent.key, || read_history(context, parent).into())
 }
 
 fn read_history(context: &Context<'_>, parent: &ThreadFacts) -> CounterHistory {

@@ -10,9 +10,11 @@
 //! | [`stated_turns`] | A stream and a record both show a turn, perhaps under different ids. |
 //! | [`exec_turns`] | `codex exec` reports whole turns, with no ids and no stated basis. |
 //! | [`counter_epochs`] | The source reads a running counter, which may fall or restart. |
+//! | [`echoes`] | A second source, such as telemetry, has the same requests under other ids. |
 //! | [`doubtful_requests`] | A request is disputed, empty, or can be read in two ways. |
 //! | [`final_counts`] | Only its parent has the final counts of a sub-agent's last reply. |
 //! | [`thread_gaps`] | Two sources show the same loss, or one has what the other lacks. |
+//! | [`telemetry_losses`] | Telemetry shows a request that began and never ended. |
 //! | [`session_totals`] | The runtime's own total holds more than the known requests. |
 //! | [`inherited_totals`] | A fork's total goes on from its parent's. |
 //! | [`unnamed_sub_agents`] | A session ran a sub-agent, and neither names the other. |
@@ -27,6 +29,7 @@ mod counter_epochs;
 mod derive;
 mod doubtful_requests;
 mod draft;
+mod echoes;
 mod entry;
 mod exec_turns;
 mod filter;
@@ -41,6 +44,7 @@ mod message_turns;
 mod restate;
 mod session_totals;
 mod stated_turns;
+mod telemetry_losses;
 mod thread_gaps;
 mod unnamed_sub_agents;
 mod usage_by_model;

@@ -16,6 +16,7 @@ impl Entry<'_> {
         let mut about = About {
             recorded: self.format.is_some_and(|format| format.replaces_streams()),
             parent: self.parent.map(Id::from),
+            derivative: self.runtime.derivative_name(),
             project: self.project.map(Id::from),
             lines_read: self.lines_read.cloned().unwrap_or_default(),
             ..About::default()
@@ -27,13 +28,13 @@ impl Entry<'_> {
                     Evidence::Reading(reading) => {
                         Fact::Reading(Reading { fallen: false, ..reading.clone() })
                     }
-                    Evidence::Request(&Request { check, role, is_final, .. }) => {
+                    Evidence::Request(&Request { check, role, is_final, alias, .. }) => {
                         // Only a request that may yet turn out to be a copy needs its ancestor.
                         if matches!(role, Role::ProbablyOwn | Role::MaybeCopy) {
                             about.ancestor = self.ancestor.map(Id::from);
                         }
                         let role = if role == Role::ProbablyCopy { Role::Own } else { role };
-                        Fact::Request(Request { check, role, is_final, ..request })
+                        Fact::Request(Request { check, role, is_final, alias, ..request })
                     }
                     // A total's remainder becomes a request of its own.
                     _ => Fact::Request(request),
@@ -49,8 +50,7 @@ impl Entry<'_> {
             _ => return None,
         };
         facts.push(Fact::About(about));
-        let thread =
-            ThreadKey { runtime: self.runtime, id: self.thread.unwrap_or_default().into() };
+        let thread = ThreadKey::new(self.runtime, self.thread.unwrap_or_default().into());
         let scope = Arc::new(self.restated_scope(origin));
         Some((thread, Place { scope, line: self.line.unwrap_or(0), time: self.time }, facts))
     }

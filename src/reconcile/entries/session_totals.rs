@@ -5,6 +5,7 @@
 //! `cost-state` lines of a Claude Code transcript and the results of its streams. Each series gives
 //! a lower bound on the side requests, so the series with the largest remainder is the one used.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::context::Context;
@@ -12,7 +13,7 @@ use super::cost_shares::CostShares;
 use super::draft::Draft;
 use super::usage_by_model::UsageByModel;
 use super::{final_counts, inherited_totals, unnamed_sub_agents, warm_up_agents};
-use crate::model::{Covers, Id, Role, Time, Total, Usage, id, model_name};
+use crate::model::{Covers, Id, Purpose, Role, Time, Total, Usage, id, model_name};
 use crate::reconcile::facts::{Placed, ThreadFacts};
 use crate::runtimes::{Place, Scope};
 
@@ -29,6 +30,7 @@ pub(super) struct Remainder {
 }
 
 /// A request that a total may cover.
+#[derive(Clone)]
 struct KnownRequest<'a> {
     time: Option<Time>,
     model: &'a Option<Id>,
@@ -36,7 +38,12 @@ struct KnownRequest<'a> {
     usage: Usage,
     /// The path of the stream that shows the request or its turn.
     stream: Option<&'a str>,
+    /// Only telemetry has it, and it is no part of the conversation.
+    is_side_request: bool,
 }
+
+/// A total is written at most this long after the last line that has a time.
+const LATEST_TOTAL_MILLIS: i64 = 10 * 60 * 1000;
 
 /// The models of the known requests, each with its provider.
 type KnownModels<'a> = BTreeMap<&'a Id, &'a Option<Id>>;
@@ -183,12 +190,14 @@ fn known_requests<'a>(
     let covered = requests.filter(|(.., Placed { fact, .. })| match fact.role {
         Role::Whole => true,
         Role::Own | Role::Relayed => !draft.whole_messages.contains_key(&fact.check),
+        Role::Echo => !draft.uncounted.contains_key(&*fact.id),
         _ => false,
     });
     let shares = CostShares::of(context, draft.thread);
     let mut known: Vec<_> = covered
         .map(|(thread, starter, Placed { fact, place })| KnownRequest {
             time: place.time,
+            is_side_request: place.scope.purpose.is_some_and(Purpose::is_side_request),
             model: &place.scope.model,
             provider: &place.scope.provider,
             usage: shares.apply(final_counts::usage(context.store, thread, fact), place),
@@ -211,7 +220,11 @@ fn excesses<'a>(
     models: &KnownModels<'_>,
 ) -> Vec<Excess<'a>> {
     let mut totals: Vec<(Total, &Place)> = Vec::new();
+    let is_captured = |event: &Id| context.store.find_request(thread.key.runtime, event).is_some();
     for Placed { fact, place } in series {
+        if fact.covers == Covers::Copies || fact.unless.as_ref().is_some_and(is_captured) {
+            continue;
+        }
         let mut total = Total { inherits: false, ..Total::clone(fact) };
         if fact.inherits {
             let Some(start) = inherited_totals::starting_point(context, thread) else { continue };
@@ -223,6 +236,7 @@ fn excesses<'a>(
     totals.sort_by_key(|(total, place)| {
         (total.until.is_none(), total.until, place.time, total.tokens(), place.line)
     });
+    let known = &*with_late_side_requests(known, &totals);
     let (counters, amounts): (Vec<_>, Vec<_>) =
         totals.into_iter().partition(|(total, _)| total.covers == Covers::Thread);
     if amounts.is_empty() {
@@ -232,6 +246,32 @@ fn excesses<'a>(
     } else {
         excesses_of_counter(running_sums(amounts, known), known)
     }
+}
+
+/// A total is dated by the last line before it, but may hold a side request that ended after that
+/// line, such as a title. So a side request that follows a total, with no reply in between, is moved
+/// back to that total's time. If the total lacks it after all, a later one is set against it.
+fn with_late_side_requests<'k, 'a>(
+    known: &'k [KnownRequest<'a>],
+    totals: &[(Total, &Place)],
+) -> Cow<'k, [KnownRequest<'a>]> {
+    if !known.iter().any(|request| request.is_side_request) {
+        return known.into();
+    }
+    let ends: Vec<_> = totals.iter().filter_map(|(total, _)| total.until).collect();
+    let mut moved = known.to_vec();
+    let mut last_reply = None;
+    for request in &mut moved {
+        let Some(time) = request.time.filter(|_| request.is_side_request) else {
+            last_reply = request.time;
+            continue;
+        };
+        let earliest = last_reply.max(Some(time.plus_millis(-LATEST_TOTAL_MILLIS)));
+        let end = ends.get(ends.partition_point(|&end| Some(end) < earliest));
+        request.time = end.map_or(time, |&end| end.min(time)).into();
+    }
+    moved.sort_by_key(|request| request.time);
+    moved.into()
 }
 
 /// Each reading of a counter adds what it shows beyond the requests and the remainders so far.

@@ -7,11 +7,11 @@
 use std::collections::BTreeSet;
 
 use super::draft::Draft;
-use crate::model::{Code, Fingerprint, StandIn, Turn, TurnState};
-use crate::reconcile::facts::Placed;
+use crate::model::{Code, Fingerprint, StandIn, Turn, TurnState, id};
+use crate::reconcile::facts::{FactStore, Placed};
 use crate::runtimes::{Place, Reports};
 
-pub(super) fn add_turns(draft: &mut Draft<'_>) {
+pub(super) fn add_turns(store: &FactStore, draft: &mut Draft<'_>) {
     let has_record = draft.record_replaces_streams();
     let mut turns: Vec<_> = draft.thread.turns.items().iter().collect();
     // An export gives local ids to the turns of `codex exec`, and a rollout cannot match those.
@@ -20,6 +20,13 @@ pub(super) fn add_turns(draft: &mut Draft<'_>) {
         !(has_record && matches!(reports, Some(Reports::Turns { .. })))
     });
     turns.retain(|turn| !draft.copied_turns.contains(&turn.fact.id));
+    let thread = &draft.thread.key;
+    turns.retain(|Placed { fact: turn, .. }| {
+        let is_open_stand_in = turn.stand_in.is_some() && turn.state == TurnState::Unfinished;
+        let retraction =
+            || store.find_request(thread.runtime, &id::of_no_turn(&thread.id, &turn.id));
+        !is_open_stand_in || retraction().is_none()
+    });
     // The turns with real ids come first, so that each stand-in finds them in the draft.
     turns.sort_by_key(|turn| (turn.fact.stand_in.is_some(), turn.place.moment()));
     let named = turns.partition_point(|turn| turn.fact.stand_in.is_none());

@@ -75,9 +75,12 @@ impl Outline {
                 | Until::Longer(..)
                 | Until::Compactions(_)
                 | Until::Streamed
+                | Until::Echoed
                 | Until::Events(_) => {}
             }
         }
+        let originals = thread.totals.items().iter().filter_map(|total| total.fact.unless.as_ref());
+        self.ties.extend(originals.map(|id| tie(&**id)));
         self.depends_on_all |= thread.has_untimed_total();
         for time in thread.places().filter_map(|place| place.time) {
             let (first, last) = self.span.unwrap_or((time, time));

@@ -31,7 +31,10 @@ impl Record {
     /// The records of `thread`: one for each capture that its facts are cited from.
     pub(crate) fn of_thread(thread: &ThreadFacts) -> Vec<(Arc<Origin>, Self)> {
         let mut facts: Vec<_> = thread.facts().collect();
-        facts.sort_by_key(|(_, place)| place.rank());
+        // The order of a thread's requests depends on that of the captures, and one line may have several.
+        facts.sort_by(|(a, here), (b, there)| {
+            (here.rank(), request_id(a)).cmp(&(there.rank(), request_id(b)))
+        });
         let mut records: Vec<(Arc<Origin>, Self)> = Vec::new();
         for (fact, Place { scope, line, time }) in facts {
             let runs = match records.last_mut() {
@@ -160,4 +163,8 @@ impl Record {
     fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
     }
+}
+
+fn request_id(fact: &Fact) -> Option<&str> {
+    if let Fact::Request(request) = fact { Some(&request.id) } else { None }
 }

@@ -51,7 +51,7 @@ impl FactStore {
                 threads[index].describe(about, place);
             }
             Fact::Total(fact) => {
-                if fact.is_untimed() {
+                if fact.depends_on_any_thread() {
                     threads.links.depend_on_all.insert(index);
                 }
                 threads[index].totals.insert(Placed { fact, place });
@@ -109,7 +109,7 @@ impl FactStore {
 
         let links = &mut self.threads.links;
         links.add_relatives(index, &thread.key, &thread.about);
-        if thread.has_untimed_total() {
+        if thread.totals.items().iter().any(|total| total.fact.depends_on_any_thread()) {
             links.depend_on_all.insert(index);
         }
         for gap in thread.gaps.items() {
@@ -150,6 +150,7 @@ impl FactStore {
     }
 
     fn add_request(&mut self, thread: usize, request: Placed<Request>) {
+        self.threads[thread].has_second_source |= request.fact.role.is_of_second_source();
         match self.seen.enter(&self.threads, self.next_slot(thread), &request.fact.id) {
             None => {
                 self.requested = self.requested.saturating_add(request.fact.usage.total());
@@ -196,6 +197,7 @@ impl FactStore {
 
         kept.fact.disputed |= dropped.fact.disputed || agreed.is_none();
         kept.fact.is_final |= dropped.fact.is_final;
+        kept.fact.alias = kept.fact.alias.max(dropped.fact.alias);
         kept.fact.doubt = kept.fact.doubt.max(dropped.fact.doubt);
         kept.fact.usage = agreed.unwrap_or(kept.fact.usage);
         if is_same_thread {
@@ -204,6 +206,7 @@ impl FactStore {
             // The other thread may yet be chosen by a third sighting with a later time. Keeping the
             // earliest time of all gives the same result in any order.
             kept.place.time = kept.place.time.into_iter().chain(dropped.place.time).min();
+            kept.place.join_terms(&dropped.place);
         }
         self.put_back(slot, if repeat_is_better { thread } else { slot.thread() }, kept);
 

@@ -5,7 +5,7 @@ use super::set::Set;
 use crate::model::{
     About, Fact, Gap, Message, Note, Reading, Request, Role, Total, Turn, TurnReport, Unrecorded,
 };
-use crate::runtimes::{Place, ThreadKey};
+use crate::runtimes::{Place, Runtime, ThreadKey};
 
 /// An audit keeps this many notes of uncounted usage for a thread, and [`NOTES_PER_FACT`] more for
 /// each distinct fact. The bound stops one line that is repeated without end from filling memory.
@@ -25,6 +25,8 @@ pub(crate) struct ThreadFacts {
     /// Where a capture first described the thread.
     pub(crate) described: Option<Place>,
     pub(super) request_slots: RequestSlots,
+    /// Some of the thread's requests come from a [second source](Role::is_of_second_source).
+    pub(crate) has_second_source: bool,
     pub(crate) readings: Set<Placed<Reading>>,
     pub(crate) turn_reports: Set<Placed<TurnReport>>,
     pub(crate) levels: Set<u64>,
@@ -45,6 +47,7 @@ impl ThreadFacts {
             about: About::default(),
             described: None,
             request_slots: Vec::new(),
+            has_second_source: false,
             readings: Set::default(),
             turn_reports: Set::default(),
             levels: Set::default(),
@@ -58,9 +61,20 @@ impl ThreadFacts {
         }
     }
 
+    /// The agent that made the thread. For Kilo CLI, the key has OpenCode instead.
+    pub(crate) fn runtime(&self) -> Runtime {
+        self.about.derivative.as_deref().and_then(Runtime::from_name).unwrap_or(self.key.runtime)
+    }
+
     /// The thread's requests. No other thread has one with the same id.
     pub(crate) fn requests(&self) -> impl DoubleEndedIterator<Item = &Placed<Request>> + Clone {
         self.request_slots.iter().flatten()
+    }
+
+    /// Those of its requests that a second source reported under ids of its own.
+    pub(crate) fn echoes(&self) -> impl Iterator<Item = &Placed<Request>> {
+        let slots = if self.has_second_source { &self.request_slots[..] } else { &[] };
+        slots.iter().flatten().filter(|request| request.fact.role == Role::Echo)
     }
 
     /// The number of requests that the thread has ever had, which takes no counting.

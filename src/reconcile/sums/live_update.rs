@@ -38,12 +38,13 @@ fn size(thread: &ThreadFacts) -> usize {
     thread.requests_at_most().max(thread.turns.items().len()).max(thread.messages.items().len())
 }
 
-/// Counters, totals and copies are weighed against the whole of their thread.
+/// Counters, totals, copies and echoes are weighed against the whole of their thread.
 fn needs_whole_thread(thread: &ThreadFacts) -> bool {
     !thread.readings.items().is_empty()
         || !thread.turn_reports.items().is_empty()
         || !thread.totals.items().is_empty()
         || thread.depends_on_relatives()
+        || thread.has_second_source
         || thread.gaps.items().iter().any(|gap| matches!(gap.fact.until, Until::Spent(_)))
 }
 

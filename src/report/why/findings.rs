@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::growth::ContextPart;
 use super::{Finding, Why};
+use crate::Purpose;
 use crate::report::text::{brief, count, name};
 
 /// Findings are listed until they explain this share of the tokens.
@@ -24,6 +25,7 @@ pub(super) fn causes(
     why: &Why,
     carried: &BTreeMap<ContextPart, u64>,
     undivided: u64,
+    side_requests: &BTreeMap<Purpose, u64>,
 ) -> Vec<Finding> {
     let of_part = |(part, &tokens): (&ContextPart, &u64)| {
         let found = |cause, text: &str| finding(why, cause, tokens, text.to_owned());
@@ -65,7 +67,10 @@ pub(super) fn causes(
             "Usage known only as a turn's or session's total".into(),
         ),
     ];
-    let mut causes: Vec<_> = carried.iter().map(of_part).chain(others).collect();
+    let side = side_requests.iter().map(|(purpose, &tokens)| {
+        finding(why, purpose.name(), tokens, format!("Side requests: {}", purpose.name()))
+    });
+    let mut causes: Vec<_> = carried.iter().map(of_part).chain(others).chain(side).collect();
     causes.retain(|cause| cause.tokens > 0);
     causes.sort_by_key(|cause| Reverse(cause.tokens));
     causes

@@ -10,7 +10,7 @@ use crate::report::group::{Group, PricedEntry};
 use crate::report::prices::context_size;
 use crate::report::projects::Projects;
 use crate::runtimes::Place;
-use crate::{Error, Runtime, State};
+use crate::{Error, Purpose, Runtime, State};
 
 /// What the entries show of one session.
 #[derive(Default)]
@@ -21,6 +21,8 @@ struct SessionUsage {
     sub_agents: BTreeMap<String, (u64, u64)>,
     /// The tokens of the top thread that are known only as the total of a turn or session.
     undivided: u64,
+    /// The tokens of the side requests that telemetry names.
+    side_requests: BTreeMap<Purpose, u64>,
 }
 
 /// Explains every session that has usage, or `only` the one with that id.
@@ -42,7 +44,12 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         run.group.describe(priced);
         let Some(usage) = usage else { return };
         let is_request = context_size(entry, usage) > 0;
-        match entry.thread.filter(|&thread| thread != id) {
+        let purpose = entry.purpose();
+        // Some runtimes keep a sub-agent's requests in its parent's thread.
+        match entry.thread.filter(|&thread| thread != id || purpose == Purpose::SubAgent) {
+            _ if purpose.is_side_request() && !entry.is_remainder() => {
+                *run.side_requests.entry(purpose).or_default() += usage.total();
+            }
             Some(thread) => {
                 let (requests, tokens) = run.sub_agents.entry(thread.to_owned()).or_default();
                 *requests += u64::from(is_request);
@@ -61,7 +68,7 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
     let explained = measured.map(|((id, runtime), mut run)| {
         run.steps.sort_by(|a, b| (a.time, &a.path, a.line).cmp(&(b.time, &b.path, b.line)));
         let compactions =
-            attach(&mut run.steps, remarks.get(&(&*id, runtime)).map_or(&[], |all| all));
+            attach(&mut run.steps, remarks.get(&(&*id, runtime.base())).map_or(&[], |all| all));
         explain((id, runtime), run, compactions, query)
     });
     Ok(explained.collect())
@@ -117,7 +124,7 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
 
 fn explain(
     (session, runtime): (String, Runtime),
-    SessionUsage { group, steps, sub_agents, undivided }: SessionUsage,
+    SessionUsage { group, steps, sub_agents, undivided, side_requests }: SessionUsage,
     compactions: u64,
     query: &Query,
 ) -> Why {
@@ -146,7 +153,7 @@ fn explain(
         causes: Vec::new(),
         findings: Vec::new(),
     };
-    why.causes = findings::causes(&why, &carried, undivided);
+    why.causes = findings::causes(&why, &carried, undivided, &side_requests);
     why.findings = findings::chief(&why);
     why
 }

@@ -3,6 +3,7 @@
 mod remarks;
 mod reply;
 mod stream;
+mod telemetry;
 mod terms;
 mod transcript;
 
@@ -19,6 +20,7 @@ const USAGE_MARKERS: &[Marker] =
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "claude",
     qualified: Version(2, 1, 358),
+    derives_from: None,
     files: Files {
         variable: Some("CLAUDE_CONFIG_DIR"),
         defaults: &[".claude", ".config/claude"],
@@ -37,6 +39,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         totals_cover_children: true,
         ..Rules::PLAIN
     },
+    telemetry: Some(&telemetry::SPEC),
     earlier_usage: "Claude Code's json output has the total of its whole session, with earlier runs and a fork's parent.",
 };
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::terms::{self, Terms};
 use crate::json::Value;
 use crate::model::{
-    ByModel, Code, Fact, Fingerprint, Id, Item, MAX_START_OUTPUT, Request, Role, Tokens, Usage,
+    ByModel, Code, Fact, Fingerprint, Id, Item, MAX_START_OUTPUT, Request, Role, Tokens, Usage, id,
 };
 use crate::runtimes::{Emitter, has_unknown_counts};
 
@@ -22,6 +22,8 @@ const LONG_TEXT_BYTES: usize = 128;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub(super) id: Box<str>,
+    /// Stands for the request's id, by which telemetry knows it.
+    alias: Fingerprint,
     pub(super) model: Option<Id>,
     pub(super) terms: Terms,
     /// The counts may be those of the reply's start.
@@ -188,10 +190,12 @@ impl Assistant {
         let calls_tool = kind == Some("tool_use") || stop.str() == Some("tool_use");
         let is_long =
             calls_tool || text.or(thinking).is_some_and(|text| text.len() >= LONG_TEXT_BYTES);
+        let request = request.str().or(printed_request.str());
         let reply = Reply {
+            alias: request.map(id::alias).unwrap_or_default(),
             id: id.into(),
             model: model.id(),
-            terms: Terms::of_reply(id, request.str().or(printed_request.str()), counts),
+            terms: Terms::of_reply(id, request, counts),
             usage,
             side_requests,
             has_stopped: !stop.is_nothing(),
@@ -275,6 +279,7 @@ impl Reply {
         out.fact(Fact::Request(Request {
             role,
             is_final,
+            alias: self.alias,
             ..Request::new(self.id.clone(), self.usage)
         }));
         if let Some(item) = self.item {

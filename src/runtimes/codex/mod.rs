@@ -5,6 +5,7 @@ mod exec;
 mod remarks;
 mod rollout;
 mod shared;
+mod telemetry;
 
 use std::path::Path;
 
@@ -17,6 +18,7 @@ use crate::model::Version;
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "codex",
     qualified: Version(0, 177, 3),
+    derives_from: None,
     files: Files {
         variable: Some("CODEX_HOME"),
         defaults: &[".codex"],
@@ -28,6 +30,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     },
     client_flags: &[],
     rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
+    telemetry: Some(&telemetry::SPEC),
     earlier_usage: "An exec stream cannot show whether its first reading includes earlier turns or a fork's parent.",
 };
 

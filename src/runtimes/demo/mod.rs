@@ -12,9 +12,11 @@ use crate::model::{Code, Fact, Id, Request, Time, Turn, TurnState, Usage, Versio
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "demo",
     qualified: Version(1, 0, 0),
+    derives_from: None,
     files: Files::NONE,
     client_flags: &[],
     rules: Rules::PLAIN,
+    telemetry: None,
     earlier_usage: "",
 };
 

@@ -3,6 +3,7 @@
 mod chat;
 mod json;
 mod stream;
+mod telemetry;
 mod tokens;
 
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::path::Path;
 pub(super) use self::chat::GeminiChat;
 pub(super) use self::json::GeminiJson;
 pub(super) use self::stream::GeminiStream;
+pub(super) use self::telemetry::GeminiTelemetry;
 use super::{Files, Format, Rules, RuntimeSpec};
 use crate::model::{Id, Version};
 
@@ -19,6 +21,7 @@ const RESULTS: &str = "result";
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "gemini",
     qualified: Version(0, 72, 0),
+    derives_from: None,
     files: Files {
         variable: Some("GEMINI_CLI_HOME"),
         defaults: &[""],
@@ -34,6 +37,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         totals_cover_children: true,
         ..Rules::PLAIN
     },
+    telemetry: Some(&telemetry::SPEC),
     earlier_usage: "A result of Gemini CLI may include earlier usage.",
 };
 

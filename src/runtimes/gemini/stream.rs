@@ -117,9 +117,7 @@ pub(super) fn state_turn(turn: Turn, until: Option<Time>, out: &mut Emitter) {
 /// The total by model, or as one if the models do not add up to it.
 fn spent(stats: Value<'_>) -> Option<Vec<(Option<Id>, Usage)>> {
     let whole = usage(stats)?;
-    let of_model = |(model, stats): (&str, _)| {
-        Some(((model.len() <= 256).then(|| model.into()), usage(stats)?))
-    };
+    let of_model = |(model, stats): (&str, _)| Some((id::if_short(model), usage(stats)?));
     let models: Option<Vec<(_, Usage)>> = stats.get("models").members().map(of_model).collect();
     let adds_up = |models: &Vec<(_, Usage)>| {
         models.iter().map(|(_, usage)| usage.total()).fold(0, u64::saturating_add) == whole.total()

@@ -3,7 +3,7 @@
 use crate::json::Value;
 use crate::model::{
     Basis, Binding, BlindSpot, Code, Cost, Covers, Fingerprint, Id, Label, LinesRead, MainLoop,
-    Role, StandIn, Time, Total, TurnState, Until, Usage,
+    Purpose, Role, StandIn, Time, Total, TurnState, Until, Usage,
 };
 use crate::runtimes::{Decoded, Format, Runtime, nested_usage};
 
@@ -17,6 +17,7 @@ pub(crate) struct NormalizedRecord {
     pub(crate) provider: Option<Id>,
     pub(crate) tier: Option<Id>,
     pub(crate) region: Option<Id>,
+    pub(crate) purpose: Option<Purpose>,
     pub(crate) project: Option<Id>,
     /// Its task and labels.
     pub(crate) stated: Binding,
@@ -46,6 +47,7 @@ pub(crate) struct ExportSource {
     /// A request's message, or a gap's key.
     pub(crate) key: Fingerprint,
     pub(crate) copy: Fingerprint,
+    pub(crate) alias: Fingerprint,
     /// Where the counter stood before a reading.
     pub(crate) floor: Option<Usage>,
     /// Where the counter stood at the end of a turn.
@@ -78,7 +80,8 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<Box<NormalizedRecord>>>
         return Some(Decoded::Invalid(Code::UnrecognisedFormat));
     }
     let format = event.get("source").get("format").str().and_then(Format::from_name);
-    if format.zip(exporter.str()).is_some_and(|(format, name)| format.runtime().name() != name) {
+    let exporter = exporter.str().and_then(Runtime::from_name);
+    if format.zip(exporter).is_some_and(|(format, runtime)| !format.may_be_of(runtime)) {
         // The record was edited. Under the wrong runtime it would count again beside its source.
         return Some(Decoded::MALFORMED);
     }
@@ -120,6 +123,7 @@ fn record(event: Value<'_>, kind: Body) -> Option<Box<NormalizedRecord>> {
         provider: event.get("provider").id(),
         tier: event.get("serviceTier").id(),
         region: event.get("region").id(),
+        purpose: event.get("purpose").str().and_then(Purpose::from_name),
         project: derived_id(event.get("project")),
         stated: stated(event),
         time: event.get("time").str().and_then(Time::parse),
@@ -201,12 +205,14 @@ fn source(source: Value<'_>) -> Option<ExportSource> {
         id: derived_id(source.get("id")),
         key: fingerprint("key"),
         copy: fingerprint("copy"),
+        alias: fingerprint("alias"),
         floor: usage(source.get("floor")),
         level: source.get("level").count(),
         step: source.get("step").count().and_then(|step| step.try_into().ok()).unwrap_or(0),
         is_final: source.get("final").is_true(),
         role: match source.get("role").str() {
             _ if source.get("relayed").is_true() => Role::Relayed,
+            Some("echo") => Role::Echo,
             Some("whole") => Role::Whole,
             Some("probablyOwn") => Role::ProbablyOwn,
             Some("maybeCopy") => Role::MaybeCopy,
@@ -229,6 +235,7 @@ fn closer(until: Value<'_>) -> Until {
     let known = match (until.str(), until.members().next()) {
         (Some("recorded"), _) => Some(Until::Recorded),
         (Some("totalled"), _) => Some(Until::Totalled),
+        (Some("echoed"), _) => Some(Until::Echoed),
         (Some("streamed"), _) => Some(Until::Streamed),
         (_, Some(("finalCounts", id))) => id.id().map(Until::FinalCounts),
         (_, Some(("identity", id))) => id.id().map(Until::Identity),
@@ -268,6 +275,7 @@ fn total(total: Value<'_>) -> Option<Box<Total>> {
     Some(Box::new(Total {
         main_loop: model.map(|model| Box::new(MainLoop { model, tier, region })),
         until: millis(until),
+        unless: total.get("unless").id(),
         may_include_earlier: total.get("mayIncludeEarlier").is_true(),
         ..Total::new(series.id_str()?, derived_id(id)?, usage, covers)
     }))

@@ -32,6 +32,7 @@ impl Normalized {
         out.scope.model = record.model.take();
         out.scope.provider = record.provider.take();
         out.scope.tier = record.tier.take();
+        out.scope.purpose = record.purpose;
         out.scope.region = record.region.take();
         let stated = Some(std::mem::take(&mut record.stated)).filter(Binding::is_claim);
         if stated.as_ref() != out.scope.stated.as_deref() {
@@ -122,12 +123,13 @@ fn restore(
     source: ExportSource,
     out: &mut Emitter,
 ) -> Result<(), Code> {
-    out.thread = ThreadKey { runtime: source.runtime, id: thread.unwrap_or_default() };
+    out.thread = ThreadKey::new(source.runtime, thread.unwrap_or_default());
     out.scope.format = source.format;
     out.scope.attempt = source.attempt;
     out.scope.turn = turn;
     out.about(About {
         recorded: source.format.is_some_and(Format::replaces_streams),
+        derivative: source.runtime.derivative_name(),
         parent: source.parent,
         ancestor: source.ancestor,
         project,
@@ -171,6 +173,7 @@ fn restore(
                 }),
                 None => Fact::Request(Request {
                     check: source.key,
+                    alias: source.alias,
                     role: source.role,
                     is_final: source.is_final,
                     ..Request::new((*id).into(), usage)

@@ -5,6 +5,7 @@ mod fold;
 
 use self::decode::NormalizedRecord;
 pub(crate) use self::fold::Normalized;
+pub(super) use super::otlp::Otlp;
 use crate::json::Value;
 use crate::model::{Code, Version};
 use crate::runtimes::{
@@ -14,9 +15,11 @@ use crate::runtimes::{
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "unknown",
     qualified: Version(1, 0, 0),
+    derives_from: None,
     files: Files::NONE,
     client_flags: &[],
     rules: Rules::PLAIN,
+    telemetry: None,
     earlier_usage: "A counter may have started before the records did.",
 };
 

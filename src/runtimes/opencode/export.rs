@@ -42,7 +42,7 @@ impl Translator for OpenCodeExport {
     const SPEC: FormatSpec = FormatSpec {
         has_usage_after_payload: true,
         usage_markers: MESSAGE_MARKERS,
-        container: Container::Document("messages"),
+        container: Container::Document(&[&["messages"]]),
         openings: &[],
         ..FormatSpec::lines("opencode-export", SourceRole::Record)
     };

@@ -15,12 +15,14 @@ mod server_v2;
 mod session_total;
 mod storage;
 mod store;
+mod telemetry;
 mod tokens;
 
 use std::path::Path;
 
 pub(super) use self::export::OpenCodeExport;
 pub(super) use self::run::OpenCodeRun;
+pub(super) use self::schema::DATABASE;
 pub(super) use self::server::OpenCodeServer;
 pub(super) use self::storage::OpenCodeStorage;
 pub(super) use self::store::OpenCodeStore;
@@ -39,6 +41,7 @@ const MESSAGE_MARKERS: &[Marker] = &[
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     name: "opencode",
     qualified: Version(2, 2, 5),
+    derives_from: None,
     files: Files {
         variable: Some("XDG_DATA_HOME"),
         is_variable_shared: true,
@@ -54,12 +57,17 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         reasoning_apart_since: Some(Version(1, 14, 34)),
         ..Rules::PLAIN
     },
+    telemetry: Some(&telemetry::SPEC),
     earlier_usage: "An OpenCode 2 session's total may include requests from before the stream began.",
 };
 
-/// A release channel other than the usual one has its own `opencode-CHANNEL.db`.
 fn format_by_name(path: &Path) -> Option<Format> {
-    let name = path.file_name()?.to_str()?.to_ascii_lowercase();
-    let channel = name.strip_prefix("opencode")?.strip_suffix(".db")?;
-    (channel.is_empty() || channel.starts_with('-')).then_some(Format::OpenCodeStore)
+    is_store_of("opencode", path).then_some(Format::OpenCodeStore)
+}
+
+/// Whether the file is `PROGRAM.db`, or the `PROGRAM-CHANNEL.db` of another release channel.
+pub(super) fn is_store_of(program: &str, path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let channel = name.strip_prefix(program).and_then(|rest| rest.strip_suffix(".db"));
+    channel.is_some_and(|channel| channel.is_empty() || channel.starts_with('-'))
 }

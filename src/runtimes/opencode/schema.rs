@@ -2,8 +2,9 @@
 
 use crate::runtimes::{Database, Events, Schema};
 
-pub(super) const DATABASE: Database = Database {
+pub(crate) const DATABASE: Database = Database {
     schemas: &[V1, V2],
+    own_table: None,
     other_tables: &[
         "__drizzle_migrations",
         "account",
@@ -133,13 +134,13 @@ const PARTS: &str = r#"SELECT rowid, id, '{"type":"message.part.updated","proper
 const V1: Schema = Schema {
     tables: &["session", "message", "part"],
     sessions: &[("event", SESSIONS_WITH_LOG), ("session", "SELECT id FROM session ORDER BY id")],
-    unread_usage: (
+    unread_usage: Some((
         "event",
         counts_in_log!(
             "type NOT IN ('message.updated.1', 'message.part.updated.1', 'session.created.1',
             'session.updated.1', 'session.deleted.1')"
         ),
-    ),
+    )),
     events: &[
         Events {
             queries: &[
@@ -201,7 +202,7 @@ const V2: Schema = Schema {
     sessions: &[("session_v2", "SELECT id FROM session_v2 ORDER BY id")],
     // A row of the log that is about a known message, or about a known session as a whole, only
     // repeats what the tables have.
-    unread_usage: (
+    unread_usage: Some((
         "event",
         counts_in_log!(
             "NOT iif(json_valid(data), coalesce(
@@ -209,7 +210,7 @@ const V2: Schema = Schema {
                     IN (SELECT id FROM session_message UNION ALL SELECT id FROM session_v2),
                 type LIKE 'session.usage.%' AND aggregate_id IN (SELECT id FROM session_v2)), 0)"
         ),
-    ),
+    )),
     events: &[
         Events { queries: &[("session_v2", "id", SESSION_V2)], children: None },
         Events { queries: &[("session_message", "id", COPIES_V2)], children: None },

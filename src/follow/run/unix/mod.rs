@@ -66,7 +66,7 @@ impl Agent {
         let are_adopted = launch.forwards_signals && strays::adopt_orphans();
         let mut watchdog = Watchdog::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
         let mut command = Command::new(launch.program);
-        command.env(&mark, "1");
+        command.env(&mark, "1").envs(launch.variables.iter().cloned());
         let mut child =
             command.args(launch.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().cast_signed());

@@ -41,7 +41,10 @@ impl Agent {
         let program = which::which(launch.program)
             .map_err(|_| io::Error::new(io::ErrorKind::NotFound, "no such program was found"))?;
         let mut command = CommandWrap::with_new(program, |command| {
-            command.args(launch.arguments).stdout(Stdio::piped());
+            command
+                .args(launch.arguments)
+                .envs(launch.variables.iter().cloned())
+                .stdout(Stdio::piped());
         });
         let mut child = command.wrap(KillOnDrop).wrap(JobObject).spawn()?;
         let in_job = (&*child as &dyn Any).downcast_ref::<JobObjectChild>();

@@ -89,11 +89,18 @@ pub(super) fn recognise(event: Value<'_>, name: &str) -> bool {
     has_own_shape && event.get("session_id").str().is_some()
 }
 
+fn is_named_after_line(event: Value<'_>) -> bool {
+    let [line, message] = event.pick(["uuid", "message"]);
+    line.str().is_some_and(|line| message.get("id").str() == Some(line))
+}
+
 pub(super) fn decode(event: Value<'_>) -> Option<Decoded<StreamEvent>> {
     let [name, subtype, session, timestamp, written] =
         event.pick(["type", "subtype", "session_id", "timestamp", "written_at"]);
     let mut has_drifted = false;
     let kind = match (name.str()?, subtype.str().unwrap_or_default()) {
+        // Qwen Code prints these events too, with another meaning of input. Its replies have the ids of their lines.
+        ("assistant", _) if is_named_after_line(event) => return None,
         ("assistant", _) => match Assistant::read(event) {
             Assistant::Reply(reply, drifted) => {
                 has_drifted = drifted;

@@ -290,7 +290,10 @@ impl SessionFold {
             }));
         }
         let is_local_command = turn.is_some() && main_loop == 0 && state == TurnState::Completed;
-        if !is_local_command {
+        if let Some(command) = turn.as_ref().filter(|_| is_local_command) {
+            // A shorter reading of this capture has taken the command for an unfinished turn.
+            out.identity(&id::of_no_turn(&out.thread.id, &command.stand_in));
+        } else {
             let level = Some(main_loop).filter(|&tokens| tokens > 0);
             let start = Mark { time: turn.and_then(|turn| turn.start.time), ..out.mark() };
             state_stand_in(Turn { level, ..Turn::new(id::local(key), state) }, start, time, out);

@@ -14,7 +14,7 @@ use crate::runtimes::{
 
 impl Translator for GeminiChat {
     const SPEC: FormatSpec = FormatSpec {
-        container: Container::Document("messages"),
+        container: Container::Document(&[&["messages"]]),
         has_usage_after_payload: true,
         usage_markers: &[Marker("\"type\":\"gemini", &["\""]), Marker("\"agentId", &["\""])],
         openings: &["\"sessionId\"", "\"$set\""],
