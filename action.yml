@@ -3,14 +3,14 @@ description: Fail when a suite of agent tasks uses more tokens than its baseline
 
 inputs:
   candidate:
-    description: The runs to judge, as a folder of tasks or a file written by --save
+    description: The runs to judge, as a folder of tasks, a Harbor job, a saved baseline, an export, a state or a ledger
     required: true
   baseline:
-    description: The runs to compare them with, in either form
+    description: The runs to compare them with, in any of those forms
   max-increase:
     description: How far the suite may rise over the baseline, such as 10%
   max-task-increase:
-    description: How far any one task may rise, beyond what noise explains
+    description: How far any one task may rise, beyond what noise explains, or off. The default is max-increase.
   max-tokens:
     description: The most that any attempt at any task may use
   junit:

@@ -13,12 +13,16 @@ while read -r argument; do
     [[ -z $argument ]] || flags+=("$argument")
 done <<< "${GATE_ARGUMENTS-}"
 
+annotations=$(mktemp)
+trap 'rm -f "$annotations"' EXIT
+
 # The runner obeys lines such as `::error::`, and a task may have any name.
 token=$RANDOM$RANDOM$RANDOM$RANDOM
 echo "::stop-commands::$token"
 status=0
-"$GATE_BINARY" gate "${flags[@]}" --markdown "$GITHUB_STEP_SUMMARY" 2>&1 || status=$?
+"$GATE_BINARY" gate "${flags[@]}" --markdown "$GITHUB_STEP_SUMMARY" --annotations "$annotations" 2>&1 || status=$?
 echo "::$token::"
+cat "$annotations"
 
 outcomes=(passed failed error undecided)
 echo "outcome=${outcomes[status]:-error}" >> "$GITHUB_OUTPUT"

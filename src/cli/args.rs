@@ -235,7 +235,7 @@ fn read_binding(path: &Path) -> Result<Binding> {
         #[serde(flatten)]
         binding: Binding,
     }
-    let text = std::io::BufReader::new(read::text(std::fs::File::open(path)?));
+    let text = std::io::BufReader::new(read::settings(std::fs::File::open(path)?, 1 << 20));
     let file: File = serde_json::from_reader(text)?;
     ensure!(file.schema_version == 1, "only schemaVersion 1 is known");
     file.binding.labels.iter().try_for_each(|(key, value)| Label::new(key, value).map(drop))?;

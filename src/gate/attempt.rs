@@ -8,7 +8,7 @@ use super::limits::Limits;
 use super::metric::Metric;
 use crate::model::Cost;
 use crate::report::{Price, Pricer, Terms};
-use crate::{Code, EntryKind, Error, Observation, State, Summary, Tally, Tokens, Usage};
+use crate::{Code, Entry, EntryKind, Error, Observation, State, Summary, Tally, Tokens, Usage};
 
 /// The sizes of input at which price lists change their rates. An attempt sums its requests
 /// separately between each two sizes, so that a saved attempt can be priced later with the same
@@ -31,6 +31,9 @@ pub struct Attempt {
     /// How many turns failed or were interrupted.
     pub stopped_turns: u64,
     pub may_include_earlier_usage: bool,
+    /// Whether an independent check found the task solved. A completed turn does not show that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub solved: Option<bool>,
     /// The releases that wrote the captures, such as `codex 0.177.3`. The set is empty if none is
     /// known.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -86,23 +89,16 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Attempt {
     pub fn new(summary: &Summary, state: &mut State) -> Result<Self, Error> {
-        let tokens = summary.usage.tokens;
+        let mut sum = AttemptSum::default();
+        state.entries(|entry| sum.add(entry))?;
         let runtimes = summary.sources.iter().filter_map(|source| {
             let (runtime, version) = (source.format?.runtime(), source.runtime_version.as_ref()?);
             Some(format!("{} {version}", runtime.name()))
         });
         Ok(Self {
-            total: tokens.total_tokens,
-            input: tokens.input_tokens,
-            uncached: tokens.uncached_tokens(),
-            output: tokens.output_tokens,
-            requests: summary.requests,
             gaps: summary.issues.iter().map(|issue| issue.code).collect(),
-            stopped_turns: summary.turns.failed + summary.turns.interrupted,
-            may_include_earlier_usage: summary.may_include_earlier_usage,
             runtimes: runtimes.collect(),
-            parts: Some(Part::split(state)?),
-            ..Self::default()
+            ..sum.finish()
         })
     }
 
@@ -147,42 +143,58 @@ impl Attempt {
     }
 }
 
-impl Part {
-    fn split(state: &mut State) -> Result<Vec<Self>, Error> {
-        let mut parts: BTreeMap<_, (Tally, Self)> = BTreeMap::new();
-        state.entries(|entry| {
-            let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind else {
-                return;
-            };
-            let (tokens, context) = (usage.tokens(), crate::report::context_size(entry, usage));
-            let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
-            // A request that does not state its cached input is priced as uncached. It gets a
-            // separate part, or it would make the cached input of the others unknown. The same goes
-            // for a request that has no recorded cost.
-            let key = (
-                entry.is_of_sub_agent(),
-                [entry.model, entry.provider, entry.service_tier, entry.region]
-                    .map(|name| name.map(str::to_owned)),
-                step,
-                (tokens.cached_input_tokens.is_none(), usage.cost().is_none()),
-            );
-            let (tally, part) = parts.entry(key).or_default();
-            tally.add(entry);
-            part.cache_write += tokens.cache_write_input_tokens.unwrap_or(0);
-            part.cache_write_1h += tokens.cache_write_1h_input_tokens.unwrap_or(0);
-            part.reasoning += tokens.reasoning_output_tokens.unwrap_or(0);
-            part.web_searches += usage.web_searches();
-            if let Some(cost) = usage.cost() {
-                let sum = part.recorded_nanodollars.get_or_insert(0);
-                *sum = sum.saturating_add(cost.nanodollars());
-            }
-        })?;
-        let parts = parts.into_iter().map(
+/// Adds up the entries of one attempt.
+#[derive(Default)]
+pub struct AttemptSum {
+    tally: Tally,
+    gaps: BTreeSet<Code>,
+    parts: BTreeMap<PartKey, (Tally, Part)>,
+}
+
+/// What the requests of one part share: their role, the names that set their price, their step of
+/// context, and which of their figures are unknown.
+type PartKey = (bool, [Option<String>; 4], u64, (bool, bool));
+
+impl AttemptSum {
+    pub fn add(&mut self, entry: &Entry<'_>) {
+        self.tally.add(entry);
+        if let EntryKind::Gap { code, .. } = entry.kind {
+            self.gaps.insert(code);
+        }
+        let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind else {
+            return;
+        };
+        let (tokens, context) = (usage.tokens(), crate::report::context_size(entry, usage));
+        let step = CONTEXT_STEPS.into_iter().rfind(|&step| context > step).unwrap_or(0);
+        // A request that does not state its cached input is priced as uncached. It gets a
+        // separate part, or it would make the cached input of the others unknown. The same goes
+        // for a request that has no recorded cost.
+        let key = (
+            entry.is_of_sub_agent(),
+            [entry.model, entry.provider, entry.service_tier, entry.region]
+                .map(|name| name.map(str::to_owned)),
+            step,
+            (tokens.cached_input_tokens.is_none(), usage.cost().is_none()),
+        );
+        let (tally, part) = self.parts.entry(key).or_default();
+        tally.add(entry);
+        part.cache_write += tokens.cache_write_input_tokens.unwrap_or(0);
+        part.cache_write_1h += tokens.cache_write_1h_input_tokens.unwrap_or(0);
+        part.reasoning += tokens.reasoning_output_tokens.unwrap_or(0);
+        part.web_searches += usage.web_searches();
+        if let Some(cost) = usage.cost() {
+            let sum = part.recorded_nanodollars.get_or_insert(0);
+            *sum = sum.saturating_add(cost.nanodollars());
+        }
+    }
+
+    pub fn finish(self) -> Attempt {
+        let parts = self.parts.into_iter().map(
             |((sub_agent, [model, provider, tier, region], context_over, _), (tally, part))| {
                 let (tokens, requests) = (tally.tokens(), tally.requests());
                 let (input, cached, output) =
                     (tokens.input_tokens, tokens.cached_input_tokens, tokens.output_tokens);
-                Self {
+                Part {
                     model,
                     provider,
                     tier,
@@ -197,9 +209,23 @@ impl Part {
                 }
             },
         );
-        Ok(parts.collect())
+        let (tokens, turns) = (self.tally.tokens(), self.tally.turns());
+        Attempt {
+            total: tokens.total_tokens,
+            input: tokens.input_tokens,
+            uncached: tokens.uncached_tokens(),
+            output: tokens.output_tokens,
+            requests: self.tally.requests(),
+            gaps: self.gaps.into_iter().collect(),
+            stopped_turns: turns.failed + turns.interrupted,
+            may_include_earlier_usage: self.tally.may_include_earlier_usage(),
+            parts: Some(parts.collect()),
+            ..Attempt::default()
+        }
     }
+}
 
+impl Part {
     pub fn model<'a>(&'a self, limits: &'a Limits) -> Option<&'a str> {
         self.model.as_deref().or(limits.model.as_deref())
     }

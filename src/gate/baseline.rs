@@ -19,6 +19,9 @@ use crate::read;
 const KIND: &str = "truetally-baseline";
 const VERSION: u32 = 1;
 
+/// A file of this size holds more than half a million attempts.
+const MAX_BYTES: u64 = 256 << 20;
+
 /// The contents of a baseline file.
 #[derive(Default, Deserialize)]
 pub struct Baseline {
@@ -48,7 +51,7 @@ fn write(out: &mut dyn Write, baseline: &Baseline) -> io::Result<()> {
 }
 
 pub fn read(path: &Path) -> Result<Baseline, GateError> {
-    let text = BufReader::new(read::text(File::open(path)?));
+    let text = BufReader::new(read::settings(File::open(path)?, MAX_BYTES));
     let file: Value = serde_json::from_reader(text)
         .map_err(|error| GateError::NotABaseline(Some(error.into())))?;
     if file["kind"] != KIND {

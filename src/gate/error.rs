@@ -14,7 +14,9 @@ pub enum GateError {
     #[error(transparent)]
     Capture(#[from] crate::Error),
     /// The file is no baseline.
-    #[error("neither a folder of tasks nor a file written by `gate --save`")]
+    #[error(
+        "neither a folder of tasks nor a file written by `gate --save`, nor an export, a state or a ledger"
+    )]
     NotABaseline(#[source] Option<io::Error>),
     /// The baseline is from a later release.
     #[error("only schemaVersion 1 is known. Update truetally, or save the baseline again.")]
@@ -22,6 +24,21 @@ pub enum GateError {
     /// The baseline has contents that no release writes, such as a task with no attempts.
     #[error("{0}. Restore the file, or save the baseline again.")]
     DamagedBaseline(String),
+    /// A state or a ledger cannot be read.
+    #[error(transparent)]
+    Stored(Box<dyn std::error::Error + Send + Sync>),
+    /// An export, a state or a ledger names no task.
+    #[error("nothing in the file names a task. Write it with --task and --attempt.")]
+    NoTasks,
+    /// The file that should hold an attempt's outcome does not.
+    #[error("{} holds no reward. Write 1 if the attempt solved its task, and 0 if not.", .0.display())]
+    BadReward(PathBuf),
+    /// The side lacks a task that was asked for.
+    #[error("it has no task {0}. Check the name after --task.")]
+    UnknownTask(String),
+    /// The entries of a folder seem to be the attempts at one task, and not tasks.
+    #[error("its entries look like attempts, not tasks. Name their task with --task {0}.")]
+    AttemptsAsTasks(String),
     /// Two entries of a folder stand for one task.
     #[error(
         "{} and {} are both the task {task}. Rename one, or move both into its folder.",

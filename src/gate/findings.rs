@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::circumstances::{BothSides, SUITE_CACHE_POINTS, TASK_CACHE_POINTS};
 use super::comparison::{CONFIDENCE, Comparison};
+use super::metric::Metric;
 use super::outcome::GateOutcome;
+use super::solved::{SolveRate, SolveRates};
 use super::stats::MAX_ATTEMPTS;
 use super::suite::{GateReport, MetricReport};
 use super::task::{Rise, Task};
@@ -13,6 +15,9 @@ use crate::report::text::count;
 
 impl GateReport {
     pub(super) fn headline(&self) -> String {
+        if self.is_only_saved && self.outcome() == GateOutcome::Passed {
+            return "Baseline measured, and nothing judged".into();
+        }
         format!("Token gate {}", self.outcome())
     }
 
@@ -23,7 +28,8 @@ impl GateReport {
     }
 
     pub(super) fn findings(&self, quote: Quote) -> Vec<String> {
-        let mut findings = Vec::new();
+        let rates = self.solve_rate.as_ref();
+        let mut findings = rates.map(|rates| rates.findings(quote)).unwrap_or_default();
         for report in self.metrics() {
             let sentences = [self.about_tasks(report, quote), self.about_suite(report)].concat();
             let metric = self.has_several_metrics().then(|| format!("{}: ", report.metric.name()));
@@ -49,26 +55,28 @@ impl GateReport {
             let skipped = list(self.skipped.iter().map(|name| quote(name)));
             findings.push(format!("Skipped for holding no capture: {skipped}."));
         }
-        findings.push("This judges token use only, not whether the work is acceptable.".into());
+        if self.tokens_of_no_task > 0 {
+            let tokens = count(self.tokens_of_no_task, "token");
+            findings.push(format!("Left out for belonging to no task: {tokens}."));
+        }
+        if rates.is_none_or(|rates| rates.p_value.is_none()) {
+            findings.push("This judges token use only, not whether the work is acceptable.".into());
+        }
         findings
     }
 
     fn about_tasks(&self, report: &MetricReport, quote: Quote) -> Vec<String> {
         let names = |wanted: &dyn Fn(&Task) -> bool| report.names(wanted, quote);
-        let is_advice = |task: &Task| task.outcome == GateOutcome::Failed && !task.fails_suite;
-        let is_clear = |task: &Task| task.rise == Some(Rise::BeyondNoise);
+        let is_advice = |task: &Task| task.rise == Some(Rise::BeyondNoise) && !task.fails_suite;
         let mut findings = Vec::new();
         findings.extend(names(&|task| task.fails_suite).map(|tasks| {
             format!("Over a limit that single tasks are held to, which fails the suite: {tasks}.")
         }));
-        findings.extend(names(&|task| is_advice(task) && is_clear(task)).map(|tasks| {
+        findings.extend(names(&is_advice).map(|tasks| {
             format!(
-                "Warning: over the limit and beyond what noise explains: {tasks}. That fails the \
-                 suite only with --max-task-increase."
+                "Warning: over the limit and beyond what noise explains: {tasks}. That would fail \
+                 the suite, but --max-task-increase is off."
             )
-        }));
-        findings.extend(names(&|task| is_advice(task) && !is_clear(task)).map(|tasks| {
-            format!("Marked failed for being over the limit, which alone does not fail the suite: {tasks}.")
         }));
         findings.extend(names(&|task| task.outcome == GateOutcome::Blocked && !task.left_out).map(
             |tasks| {
@@ -151,6 +159,9 @@ impl GateReport {
         if self.baseline_path.is_some() {
             return "No task was measured fully on both sides, so nothing was compared.".into();
         }
+        if !self.limits.has_budget() && !self.is_only_saved {
+            return "There is nothing to pass. Give --baseline, --max-tokens or --save.".into();
+        }
         let measured = count((report.tasks.len() - report.left_out) as u64, "task");
         let budget =
             self.limits.max_tokens.map(|max| count(max, self.limits.budget_metric().noun()));
@@ -191,12 +202,18 @@ impl MetricReport {
     }
 
     /// Sentences about the tasks that break no limit but deserve a look: those that fell by half,
-    /// and new ones.
+    /// those with fewer attempts, and new ones.
     fn surprises(&self, quote: Quote) -> Vec<String> {
         let mut findings = Vec::new();
         findings.extend(self.names(&Task::has_collapsed, quote).map(|tasks| {
             format!("Fell by half or more: {tasks}. Check that the agent did the work, and did not give up.")
         }));
+        let fewer = self.tasks.iter().filter(|task| task.has_fewer_attempts()).map(|task| {
+            let made: Vec<_> = task.sides().map(|(_, side)| side.attempts.len()).collect();
+            format!("{} ({} of {})", quote(&task.name), made[1], made[0])
+        });
+        let fewer = Some(list(fewer)).filter(|tasks| !tasks.is_empty());
+        findings.extend(fewer.map(|tasks| format!("Fewer attempts than the baseline: {tasks}.")));
         let new = self
             .tasks
             .iter()
@@ -247,6 +264,60 @@ impl MetricReport {
                 .map(|(old, new)| format!("The cache hit rate went from {old:.0}% to {new:.0}%.")),
         );
         findings
+    }
+}
+
+impl SolveRates {
+    fn findings(&self, quote: Quote) -> Vec<String> {
+        let names = |tasks: &[String]| list(tasks.iter().map(|task| quote(task)));
+        let rate = |side: &SolveRate| {
+            format!("{:.0}% ({} of {})", side.percent(), side.solved, side.attempts)
+        };
+        let mut findings = Vec::new();
+        let both = self.baseline.as_ref().zip(self.candidate.as_ref());
+        if let Some((old, new)) = both.filter(|_| self.p_value.is_some()) {
+            let is_lower = self.has_fallen() || new.percent() < old.percent();
+            let noise = match (self.has_fallen(), is_lower) {
+                (true, _) => ", a fall beyond what noise explains, which fails the suite",
+                (false, true) => ", a fall that noise may explain",
+                (false, false) => "",
+            };
+            findings.push(format!(
+                "The solve rate went from {} to {}{noise}.",
+                rate(old),
+                rate(new)
+            ));
+            if is_lower && !self.fell.is_empty() {
+                findings.push(format!("Solved less often: {}.", names(&self.fell)));
+            }
+            let (old, new) = (old.per_solved(), new.per_solved());
+            findings.push(format!("Usage per solved task: {old} before, and {new} now."));
+        } else {
+            for (role, side) in [("baseline", &self.baseline), ("candidate", &self.candidate)] {
+                findings.extend(side.as_ref().map(|side| {
+                    format!(
+                        "The {role}'s solve rate is {}, with no outcomes to compare it with. Usage \
+                         per solved task: {}.",
+                        rate(side),
+                        side.per_solved()
+                    )
+                }));
+            }
+        }
+        if !self.unchecked.is_empty() {
+            let tasks = names(&self.unchecked);
+            findings.push(format!("Some attempts have no outcome, so run their check: {tasks}."));
+        }
+        findings
+    }
+}
+
+impl SolveRate {
+    fn per_solved(&self) -> String {
+        let Some(tokens) = self.tokens_per_solved else { return "unknown".into() };
+        let least = if self.is_lower_bound { "at least " } else { "" };
+        let usd = self.usd_per_solved.map(|usd| format!(" ({})", Metric::Cost.amount(usd)));
+        format!("{least}{} tokens{}", Metric::Total.amount(tokens), usd.unwrap_or_default())
     }
 }
 

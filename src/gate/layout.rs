@@ -40,6 +40,33 @@ pub fn by_task<T>(
     tasks
 }
 
+/// Adds an attempt with no items for each folder in which an attempt left no capture.
+///
+/// A task may have other folders too, such as `logs`. So a folder is an attempt only if it is named
+/// by a number, or if it is empty and lies beside attempts. Only tasks `within` are looked at.
+pub fn add_empty_attempts<T>(folder: &Path, within: &Path, tasks: &mut Layout<T>) {
+    let subfolders = |parent: &Path| {
+        let entries = parent.read_dir().into_iter().flatten().flatten();
+        let visible = entries.filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+        visible.map(|entry| entry.path()).filter(|path| path.is_dir()).collect::<Vec<_>>()
+    };
+    let name_of = |path: &Path| PathBuf::from(path.file_name().unwrap_or_default());
+    for task in if within == folder { subfolders(folder) } else { vec![within.to_owned()] } {
+        let (known, attempts) = (tasks.get(&name_of(&task)), subfolders(&task));
+        let is_one_run = known.is_some_and(|attempts| attempts.contains_key(Path::new("")));
+        if is_one_run || attempts.iter().any(|path| is_runtime_record(&name_of(path))) {
+            continue;
+        }
+        let has_others = known.is_some();
+        for attempt in attempts {
+            let is_empty = || attempt.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+            if entry_name(&attempt).parse::<u32>().is_ok() || has_others && is_empty() {
+                tasks.entry(name_of(&task)).or_default().entry(name_of(&attempt)).or_default();
+            }
+        }
+    }
+}
+
 /// Whether a runtime keeps its own record of runs under this name, as Codex does under `sessions`.
 fn is_runtime_record(name: &Path) -> bool {
     let mut places = Runtime::agents().flat_map(|runtime| {

@@ -20,6 +20,9 @@ use crate::report::Prices;
 /// one token in any real run.
 const ROUNDING: f64 = 1e-12;
 
+/// A file of limits of this size has room for tens of thousands of tasks.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
 /// The metrics to compare, and the limits that a candidate must stay within.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,9 +34,13 @@ pub struct Limits {
     /// How far the suite may rise. The default is 10%.
     #[serde(rename = "maxIncreasePercent")]
     pub max_increase: Percent,
-    /// A task that rises by more than this, and beyond its noise, fails the suite.
+    /// A task that rises by more than this, and beyond its noise, fails the suite. The default is
+    /// `max_increase`.
     #[serde(rename = "maxTaskIncreasePercent")]
     pub max_task_increase: Option<Percent>,
+    /// Whether `max_task_increase` applies, as it does by default.
+    #[serde(skip)]
+    pub tests_each_task: bool,
     /// The most that one attempt may use, in the first metric that is a count.
     pub max_tokens: Option<u64>,
     /// How many tasks may be left out.
@@ -59,6 +66,7 @@ impl Default for Limits {
             metrics: Vec::new(),
             max_increase: Percent(10.0),
             max_task_increase: None,
+            tests_each_task: true,
             max_tokens: None,
             max_blocked: 0,
             min_attempts: None,
@@ -79,7 +87,7 @@ impl Limits {
             #[serde(default)]
             tasks: BTreeMap<String, TaskLimits>,
         }
-        let text = io::read_to_string(read::text(File::open(path)?))?;
+        let text = io::read_to_string(read::settings(File::open(path)?, MAX_FILE_BYTES))?;
         // The TOML error displays as several lines, and a `GateError` is printed on one.
         let tables: Tables = toml::from_str(&text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
@@ -88,6 +96,16 @@ impl Limits {
         })?;
         self.tasks = tables.tasks;
         Ok(())
+    }
+
+    /// The limit of the test of each task, unless that test is off.
+    pub(super) fn task_limit(&self) -> Option<Percent> {
+        self.tests_each_task.then(|| self.max_task_increase.unwrap_or(self.max_increase))
+    }
+
+    /// Whether any limit applies without a baseline.
+    pub(super) fn has_budget(&self) -> bool {
+        self.max_tokens.is_some() || self.tasks.values().any(|own| own.max_tokens.is_some())
     }
 
     /// The metrics without repeats, or the total if none is named.

@@ -1,6 +1,6 @@
 //! Compares a suite of agent tasks with a baseline and with budgets, and says what caused a change.
 //!
-//! - A [`Side`] is a suite's attempts, from a folder of runs or from a saved baseline.
+//! - A [`Side`] is a suite's attempts, from a folder of runs or from a file that truetally wrote.
 //! - [`Limits`] say what is compared, and how far it may rise.
 //! - A [`GateReport`] has the [`GateOutcome`], and is written as text, JSON, Markdown or JUnit.
 //!
@@ -18,7 +18,6 @@
 //! let side = Side::read(runs.path(), &reader, &Origin::default())?;
 //!
 //! let mut limits = Limits::default();
-//! limits.max_task_increase = Some("10%".parse()?);
 //! assert_eq!(GateReport::new(Some(&side), &side, &limits).outcome(), GateOutcome::Passed);
 //!
 //! limits.max_tokens = Some(1000);
@@ -28,6 +27,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod annotations;
 mod attempt;
 mod baseline;
 mod causes;
@@ -44,10 +44,13 @@ mod metric;
 mod noise;
 mod notes;
 mod outcome;
+mod reward;
 mod side;
 #[cfg(test)]
 mod simulation;
+mod solved;
 mod stats;
+mod stored;
 mod suite;
 mod table;
 mod task;

@@ -28,7 +28,7 @@ impl GateReport {
             notes.push(
                 match task.baseline {
                     Some(_) => {
-                        "Run it. If it is gone for good, save a baseline without it, with --save."
+                        "Run it. If it is gone for good, save a baseline without it, with --save and --accept."
                     }
                     None => "Only the limits name it. Run it, or correct its name there.",
                 }
@@ -61,10 +61,7 @@ impl GateReport {
         let limit = self.limits.max_task_increase.unwrap_or(self.limits.max_increase);
         let fell = task.change.is_some_and(|change| limit.is_exceeded_by(change.reversed()));
         let is_clear = task.interval.is_none_or(|[_, high]| high.0 < 1.0);
-        task.rise.is_some()
-            || task.outcome == GateOutcome::Failed
-            || fell && is_clear
-            || task.has_collapsed()
+        task.rise.is_some() || task.fails_suite || fell && is_clear || task.has_collapsed()
     }
 
     fn about_attempt(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::attempt::Attempt;
 use super::baseline::{self, Baseline};
 use super::error::GateError;
-use super::layout;
+use super::{layout, reward, stored};
 use crate::read::{self, Input, Reader};
 use crate::{Code, Origin};
 
@@ -21,6 +21,8 @@ pub struct Side {
     /// The folder or baseline file that the side was read from.
     pub(super) path: PathBuf,
     pub(super) captures: Vec<PathBuf>,
+    /// The usage in an export, a state or a ledger that names no task.
+    pub(super) tokens_of_no_task: u64,
 }
 
 /// What a save did with the tasks that the baseline file had and the saved side lacks.
@@ -34,14 +36,80 @@ pub struct Saved {
 }
 
 impl Side {
-    /// Reads a folder of tasks, or a file that [`save`](Self::save) wrote. Each attempt is
-    /// reconciled on its own, with what `template` declares.
+    /// Reads a folder of tasks, a file that [`save`](Self::save) wrote, or an export, a state or a
+    /// ledger that names tasks. Each attempt in a folder is reconciled on its own, with what
+    /// `template` declares.
     pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Self, GateError> {
         if path.is_dir() {
-            return read_folder(path, reader, template);
+            return read_folder(path, path, reader, template);
+        }
+        if let Some(side) = stored::read(path, reader, template)? {
+            return Ok(side);
         }
         let Baseline { tasks, skipped } = baseline::read(path)?;
-        Ok(Self { tasks, skipped, path: path.to_owned(), captures: Vec::new() })
+        Ok(Self { tasks, skipped, path: path.to_owned(), ..Self::default() })
+    }
+
+    /// Reads only the tasks with these `names`, all of which the side must have. For a single task,
+    /// `path` may be the task's own folder.
+    pub fn read_tasks(
+        path: &Path,
+        names: &[String],
+        reader: &Reader,
+        template: &Origin,
+    ) -> Result<Self, GateError> {
+        let mut side = Self::read(path, reader, template)?;
+        if let [name] = names
+            && let Some(suite) = path.parent()
+            && path.is_dir()
+            && layout::entry_name(path) == *name
+            && !side.tasks.contains_key(name)
+        {
+            side = read_folder(suite, path, reader, template)?;
+        }
+        side.keep_tasks(names);
+        match names.iter().find(|name| !side.tasks.contains_key(*name)) {
+            Some(name) => Err(GateError::UnknownTask(name.clone())),
+            None => Ok(side),
+        }
+    }
+
+    /// Drops every task but those with these `names`.
+    pub fn keep_tasks(&mut self, names: &[String]) {
+        let is_kept = |entry: &str| names.iter().any(|name| name == entry);
+        self.tasks.retain(|task, _| is_kept(task));
+        self.skipped.retain(|entry| is_kept(entry.split('/').next().unwrap_or(entry)));
+    }
+
+    /// The task of the baseline at `path` whose own folder this side was read from, if it was. Its
+    /// attempts were then taken for tasks, and must not [update](Self::update) the baseline.
+    ///
+    /// # Errors
+    ///
+    /// If the side's tasks are numbered like attempts, unlike any of the baseline's, and the
+    /// baseline has no task with the folder's name.
+    pub fn mistaken_task(&self, path: &Path) -> Result<Option<String>, GateError> {
+        if !(self.path.is_dir() && path.is_file()) {
+            return Ok(None);
+        }
+        // A file that is no baseline is refused when it is about to be written.
+        let Ok(Baseline { tasks: known, .. }) = baseline::read(path) else { return Ok(None) };
+        let name = layout::entry_name(&self.path);
+        let is_number = |task: &String| task.parse::<u64>().is_ok();
+        if self.tasks.keys().any(|task| known.contains_key(task)) {
+            Ok(None)
+        } else if known.contains_key(&name) {
+            Ok(Some(name))
+        } else if self.tasks.keys().all(is_number) && !known.keys().any(is_number) {
+            Err(GateError::AttemptsAsTasks(name))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Whether an independent check says of any attempt whether it solved its task.
+    pub fn has_outcomes(&self) -> bool {
+        self.tasks.values().flatten().any(|attempt| attempt.solved.is_some())
     }
 
     /// Replaces the file at `path` with a baseline of this side, whole or not at all.
@@ -99,11 +167,17 @@ impl Side {
     }
 }
 
-fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side, GateError> {
+/// Reads the tasks of `folder` that lie `within` it or one of its entries.
+fn read_folder(
+    folder: &Path,
+    within: &Path,
+    reader: &Reader,
+    template: &Origin,
+) -> Result<Side, GateError> {
     // If the suite's folder cannot be listed, that is an error. A subfolder that cannot be listed
     // only blocks its task.
-    folder.read_dir()?;
-    let mut inputs = read::find(folder, template, reader.options.strict);
+    within.read_dir()?;
+    let mut inputs = read::find(within, template, reader.options.strict);
     inputs.extend(empty_documents(folder, &inputs, template));
     for (order, input) in (0..).zip(&mut inputs) {
         input.origin.order = order;
@@ -111,18 +185,26 @@ fn read_folder(folder: &Path, reader: &Reader, template: &Origin) -> Result<Side
     let captures = inputs.iter().map(|input| input.origin.path.clone().into()).collect();
     let mut side = Side { path: folder.to_owned(), captures, ..Side::default() };
     let mut entry_of = BTreeMap::new();
-    for (entry, inputs) in layout::by_task(folder, inputs.into_iter(), |input| &input.origin.path) {
+    let mut entries = layout::by_task(folder, inputs.into_iter(), |input| &input.origin.path);
+    layout::add_empty_attempts(folder, within, &mut entries);
+    for (entry, inputs) in entries {
         let task = layout::entry_name(&folder.join(&entry));
         let (mut attempts, mut crashed, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
         for (name, inputs) in inputs {
-            let placed = |attempt| {
-                let path: PathBuf = folder.join(&entry).join(&name).components().collect();
+            let path: PathBuf = folder.join(&entry).join(&name).components().collect();
+            let placed = |attempt| -> Result<_, GateError> {
                 let name = Some(name.display().to_string()).filter(|name| !name.is_empty());
-                Attempt { name, path: Some(path.display().to_string()), ..attempt }
+                let solved = reward::of_attempt(&path)?;
+                Ok(Attempt { name, solved, path: Some(path.display().to_string()), ..attempt })
             };
+            let crash = || placed(Attempt::unreadable(Code::EmptyCapture));
+            if inputs.is_empty() {
+                attempts.push(crash()?);
+                continue;
+            }
             match read_attempt(reader, inputs)? {
-                AttemptEntry::Attempt(attempt) => attempts.push(placed(*attempt)),
-                AttemptEntry::Text => crashed.push(placed(Attempt::unreadable(Code::EmptyCapture))),
+                AttemptEntry::Attempt(attempt) => attempts.push(placed(*attempt)?),
+                AttemptEntry::Text => crashed.push(crash()?),
                 AttemptEntry::Other => skipped.push(format!("{task}/{}", name.display())),
             }
         }

@@ -47,7 +47,9 @@ impl Design {
         let sizes: Vec<_> = (0..self.tasks).map(|_| 10_f64.powf(4.0 + 3.0 * rng.f64())).collect();
         let baseline = self.side(rng, &sizes, self.attempts[0], 0.0);
         let candidate = self.side(rng, &sizes, self.attempts[1], self.change);
-        GateReport::new(Some(&baseline), &candidate, &Limits::default()).outcome()
+        // These rates are those of the suite's own test, so the test of each task is off.
+        let limits = Limits { tests_each_task: false, ..Limits::default() };
+        GateReport::new(Some(&baseline), &candidate, &limits).outcome()
     }
 
     /// How often the suite passes and fails, in percent. The docs must state the same.
@@ -160,10 +162,10 @@ impl Scatter {
         sides
     }
 
-    /// How often `--max-task-increase 10%` fails such a suite, in percent.
+    /// How often the gate with no flags fails such a suite, in percent.
     fn failures(self, attempts: usize, rises: &[f64]) -> f64 {
         let mut rng = Rng::with_seed(1);
-        let limits = Limits { max_task_increase: "10%".parse().ok(), ..Limits::default() };
+        let limits = Limits::default();
         let fails = |_: &usize| {
             let [baseline, candidate] = self.suite(&mut rng, attempts, rises);
             GateReport::new(Some(&baseline), &candidate, &limits).outcome() == GateOutcome::Failed
@@ -207,7 +209,7 @@ task_rates! {
 #[test]
 fn the_advised_number_of_attempts_mostly_settles_a_rise() {
     let mut rng = Rng::with_seed(1);
-    let limits = Limits { max_task_increase: "10%".parse().ok(), ..Limits::default() };
+    let limits = Limits::default();
     let mut first_task = |attempts| {
         let [baseline, candidate] = Scatter::Even(0.2).suite(&mut rng, attempts, &[30.0]);
         let tasks = GateReport::new(Some(&baseline), &candidate, &limits).first.tasks;
@@ -217,4 +219,48 @@ fn the_advised_number_of_attempts_mostly_settles_a_rise() {
     let settled =
         advice.iter().filter(|&&attempts| first_task(attempts as usize).fails_suite).count();
     assert!(advice.len() > 100 && settled * 10 > advice.len() * 7, "{settled} of {}", advice.len());
+}
+
+/// How often the gate with no flags fails a suite whose tokens are unchanged, and in which the
+/// candidate gives up on `lost` percent of the attempts that it would have solved.
+fn failures_with_outcomes(tasks: usize, attempts: usize, lost: f64) -> f64 {
+    let mut rng = Rng::with_seed(1);
+    let design = Design { tasks, ..USUAL };
+    let fails = |_: &usize| {
+        let sizes = vec![1e5; tasks];
+        let ease: Vec<_> = (0..tasks).map(|_| 0.2 + 0.8 * rng.f64()).collect();
+        let [baseline, candidate] = [0.0, lost].map(|lost| {
+            let mut side = design.side(&mut rng, &sizes, attempts, 0.0);
+            for (attempts, ease) in side.tasks.values_mut().zip(&ease) {
+                let chance = ease * (1.0 - lost / 100.0);
+                attempts.iter_mut().for_each(|attempt| attempt.solved = Some(rng.f64() < chance));
+            }
+            side
+        });
+        let report = GateReport::new(Some(&baseline), &candidate, &Limits::default());
+        report.outcome() == GateOutcome::Failed
+    };
+    let failed = (0..TASK_SUITES).filter(fails).count() as f64 * 100.0 / TASK_SUITES as f64;
+    assert_documented(&format!("| {tasks} | {attempts} | {lost}% | {failed:.1}% |"));
+    failed
+}
+
+macro_rules! solve_rates {
+    ($($name:ident: $tasks:expr, $attempts:expr, $lost:expr, $wanted:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            let failed = failures_with_outcomes($tasks, $attempts, $lost);
+            assert!($wanted.contains(&failed), "{failed}");
+        }
+    )*};
+}
+
+solve_rates! {
+    no_alarm_with_outcomes_of_10_tasks: 10, 3, 0.0, (..=7.0);
+    no_alarm_with_outcomes_of_30_tasks: 30, 5, 0.0, (..=7.0);
+    no_alarm_with_outcomes_of_single_attempts: 30, 1, 0.0, (..=7.0);
+    a_small_suite_catches_an_agent_that_always_gives_up: 10, 3, 100.0, (99.0..);
+    a_small_suite_often_catches_half_the_solutions_lost: 10, 3, 50.0, (40.0..);
+    a_larger_suite_catches_half_the_solutions_lost: 30, 5, 50.0, (99.0..);
+    a_larger_suite_often_catches_a_quarter_lost: 30, 5, 25.0, (55.0..);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -15,6 +15,7 @@ use super::metric::Metric;
 use super::noise;
 use super::outcome::GateOutcome;
 use super::side::Side;
+use super::solved::SolveRates;
 use super::task::Task;
 use crate::report::text::json_line;
 
@@ -25,8 +26,16 @@ pub struct GateReport {
     schema_version: u32,
     #[serde(rename = "state")]
     outcome: GateOutcome,
-    /// Always `not-evaluated`: the gate judges token use, and not the work.
-    acceptance: &'static str,
+    /// The verdict on the solve rate, or `not-evaluated` if there are no outcomes to compare.
+    acceptance: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) solve_rate: Option<SolveRates>,
+    /// The usage on both sides that names no task, and so is left out.
+    #[serde(skip)]
+    pub(super) tokens_of_no_task: u64,
+    /// The candidate is about to become a baseline, and nothing else is asked of it.
+    #[serde(skip)]
+    pub(super) is_only_saved: bool,
     #[serde(flatten)]
     pub(super) limits: Limits,
     #[serde(flatten)]
@@ -60,8 +69,22 @@ pub struct MetricReport {
 }
 
 impl GateReport {
-    /// Judges `candidate`. Without a baseline, only budgets apply.
+    /// Judges `candidate`. Without a baseline, only budgets apply. With neither there is nothing to
+    /// pass, and the suite is blocked.
     pub fn new(baseline: Option<&Side>, candidate: &Side, limits: &Limits) -> Self {
+        let mut report = Self::for_saving(baseline, candidate, limits);
+        if std::mem::take(&mut report.is_only_saved) {
+            report.outcome = GateOutcome::Blocked;
+            for part in [&mut report.first].into_iter().chain(&mut report.other_metrics) {
+                part.outcome = GateOutcome::Blocked;
+            }
+        }
+        report
+    }
+
+    /// Judges a `candidate` that is to be saved. It needs no baseline and no budget, and then
+    /// passes if it is measured fully.
+    pub fn for_saving(baseline: Option<&Side>, candidate: &Side, limits: &Limits) -> Self {
         let sides = || baseline.into_iter().chain([candidate]);
         // The names in the limits are included, so that a misspelt one shows as a task that was not
         // run.
@@ -83,11 +106,17 @@ impl GateReport {
                 limits.metrics().contains(&Metric::Cost) && part.has_recorded_price(limits)
             })
             .map(|part| part.model(limits).unwrap_or("unknown").to_owned());
+        let solve_rate = SolveRates::new(baseline, candidate, limits);
+        let acceptance = solve_rate.as_ref().and_then(|rates| rates.outcome(limits));
+        let outcomes = other_metrics.iter().map(|other| other.outcome).chain(acceptance);
         Self {
             schema_version: 1,
-            outcome: other_metrics.iter().map(|other| other.outcome).fold(first.outcome, Ord::min),
-            acceptance: "not-evaluated",
-            limits: limits.clone(),
+            outcome: outcomes.fold(first.outcome, Ord::min),
+            acceptance: acceptance.map_or("not-evaluated".into(), |outcome| outcome.to_string()),
+            solve_rate,
+            tokens_of_no_task: sides().map(|side| side.tokens_of_no_task).sum(),
+            is_only_saved: baseline.is_none() && !limits.has_budget(),
+            limits: Limits { max_task_increase: limits.task_limit(), ..limits.clone() },
             first,
             other_metrics,
             skipped: skipped.cloned().collect(),
@@ -100,6 +129,15 @@ impl GateReport {
     /// The suite's worst outcome in any metric.
     pub fn outcome(&self) -> GateOutcome {
         self.outcome
+    }
+
+    /// Whether `path` is the baseline that the candidate has not passed against. Saving the
+    /// candidate there would let a second try pass.
+    pub fn objects_to_saving(&self, path: &Path) -> bool {
+        let baseline = self.baseline_path.as_ref().and_then(|path| path.canonicalize().ok());
+        self.outcome != GateOutcome::Passed
+            && baseline.is_some()
+            && baseline == path.canonicalize().ok()
     }
 
     /// Writes the report as one line of JSON.

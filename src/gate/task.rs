@@ -33,8 +33,7 @@ pub struct Task {
     pub outcome: GateOutcome,
     /// There is a baseline, and this task is not in it.
     pub new: bool,
-    /// The task breaks a limit that fails the whole suite, such as `--max-tokens`. Other failed
-    /// tasks are only warnings.
+    /// The task breaks a limit that fails the whole suite, such as `--max-tokens`.
     pub fails_suite: bool,
     /// The task was not run or not measured fully, so it counts against `--max-blocked`.
     pub left_out: bool,
@@ -117,7 +116,7 @@ impl Task {
         let plain_binds = limits.each || own.max_increase.is_some();
         // A plain limit ignores noise, and a tested limit allows for it. A task's own plain limit
         // replaces `--max-task-increase`, as it does every general limit.
-        let general_test = limits.max_task_increase.filter(|_| own.max_increase.is_none());
+        let general_test = limits.task_limit().filter(|_| own.max_increase.is_none());
         let test_limit = own.max_task_increase.or(general_test);
 
         let before = self.baseline.as_ref().filter(|before| before.is_full());
@@ -145,7 +144,7 @@ impl Task {
         self.fails_suite = self.broken_budget.is_some()
             || over_plain && plain_binds
             || tested == Some(Rise::BeyondNoise);
-        self.outcome = if self.fails_suite || over_plain {
+        self.outcome = if self.fails_suite {
             GateOutcome::Failed
         } else if self.left_out || tested == Some(Rise::NoiseUnknown) {
             GateOutcome::Blocked
@@ -181,6 +180,12 @@ impl Task {
     pub fn sides(&self) -> impl Iterator<Item = (Role, &Measure)> {
         let sides = [(Role::Baseline, &self.baseline), (Role::Candidate, &self.candidate)];
         sides.into_iter().filter_map(|(role, side)| Some((role, side.as_ref()?)))
+    }
+
+    /// Whether the candidate made fewer attempts than the baseline.
+    pub fn has_fewer_attempts(&self) -> bool {
+        let both = self.baseline.as_ref().zip(self.candidate.as_ref());
+        both.is_some_and(|(before, after)| after.attempts.len() < before.attempts.len())
     }
 
     /// Whether the task fell by half or more, as it does when an agent gives up.

@@ -230,6 +230,9 @@ impl FollowedLinks {
     }
 }
 
+/// A list of this size holds about two million paths.
+const MAX_LIST_BYTES: u64 = 256 << 20;
+
 /// The paths in the file `list`, one per line or separated by NUL. `-` is stdin.
 ///
 /// # Errors
@@ -239,7 +242,7 @@ pub fn listed_paths(list: &Path) -> io::Result<Vec<PathBuf>> {
     let source: Box<dyn Read> =
         if is_stdin(list) { Box::new(io::stdin()) } else { Box::new(fs::File::open(list)?) };
     let mut text = Vec::new();
-    encoding::text(source).read_to_end(&mut text)?;
+    encoding::settings(source, MAX_LIST_BYTES).read_to_end(&mut text)?;
     let separator = if text.contains(&0) { 0 } else { b'\n' };
     let names =
         text.split(|&byte| byte == separator).map(|name| name.strip_suffix(b"\r").unwrap_or(name));

@@ -49,7 +49,7 @@ pub mod state_file;
 pub(crate) mod store;
 
 pub use self::cache::Cache;
-pub(crate) use self::encoding::text;
+pub(crate) use self::encoding::{settings, text};
 pub use self::find::{Input, Search};
 pub(crate) use self::find::{Location, find, listed_paths};
 pub use self::local::local_paths;

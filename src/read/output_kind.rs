@@ -26,6 +26,7 @@ pub enum OutputKind {
     Baseline,
     Markdown,
     Junit,
+    Annotations,
 }
 
 /// The members that tell a summary from other JSON.
@@ -71,6 +72,7 @@ impl OutputKind {
             Self::Page => head.starts_with(b"<!doctype html>") && has("<title>Token usage</title>"),
             Self::Markdown => head.starts_with(b"### ") && has("\n| Task | State | "),
             Self::Junit => head.starts_with(b"<?xml") && has(r#"<testsuite name="truetally gate""#),
+            Self::Annotations => head.starts_with(b"::") && has(" title="),
             Self::Baseline => OwnFile::at(path) == Some(OwnFile::Baseline),
             Self::Summary => {
                 serde_json::from_reader::<_, SummaryShape>(BufReader::new(File::open(path)?))
@@ -90,6 +92,7 @@ impl OutputKind {
             Self::Capture => "an agent's output",
             Self::Baseline => "a baseline",
             Self::Markdown => "a Markdown report of the gate",
+            Self::Annotations => "a file of the gate's annotations",
             Self::Junit => "a JUnit report of the gate",
         }
     }
