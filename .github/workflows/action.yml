@@ -12,7 +12,7 @@ jobs:
   gate:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: rustup default 1.95.0
       - run: mkdir runs && cp -r corpus/codex/0.177.3/resume runs
       - id: gate

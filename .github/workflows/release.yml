@@ -20,9 +20,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # The oldest Ubuntu, since what it builds needs its glibc or a later one.
-          - { platform: linux-x64, runner: ubuntu-22.04 }
-          - { platform: linux-arm64, runner: ubuntu-22.04-arm }
+          - { platform: linux-x64, runner: ubuntu-24.04 }
+          - { platform: linux-arm64, runner: ubuntu-24.04-arm }
           - { platform: darwin-x64, runner: macos-15-intel }
           - { platform: darwin-arm64, runner: macos-15 }
           - { platform: win32-x64, runner: windows-2025, suffix: .exe }
@@ -31,19 +30,32 @@ jobs:
       COMMAND: truetally${{ matrix.suffix }}
       PLATFORM: ${{ matrix.platform }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/setup-node@v4
+      - uses: actions/setup-node@v5
         with:
-          node-version: 20
+          node-version: 24
       - run: rustup default 1.95.0
 
-      - name: Build the wheel
-        run: pip wheel --wheel-dir dist --config-settings=build-args="--compatibility manylinux_2_35" .
-      - name: Build the command and the npm packages
+      # Zig links against an older glibc than the runner's, and against musl for the static command.
+      - name: Build for Linux
+        if: runner.os == 'Linux'
         run: |
+          pip install 'maturin[zig]' cargo-zigbuild
+          gnu=$(uname -m)-unknown-linux-gnu musl=$(uname -m)-unknown-linux-musl
+          rustup target add "$musl"
+          maturin build --locked --release --zig --compatibility manylinux2014 --out dist
+          cargo zigbuild --locked --release --target "$musl" --package truetally
+          "target/$musl/release/truetally" sum corpus/codex/0.177.3/resume
+          tar -czf "dist/truetally-$PLATFORM-command.tar.gz" LICENSE -C "target/$musl/release" "$COMMAND"
+          cargo zigbuild --locked --release --target "$gnu.2.17" --package truetally --package truetally-node
+          node bindings/node/pack.mjs dist "target/$gnu/release"
+      - name: Build for macOS or Windows
+        if: runner.os != 'Linux'
+        run: |
+          pip wheel --wheel-dir dist .
           cargo build --locked --release --package truetally --package truetally-node
           tar -czf "dist/truetally-$PLATFORM-command.tar.gz" LICENSE -C target/release "$COMMAND"
           node bindings/node/pack.mjs dist target/release
@@ -63,7 +75,7 @@ jobs:
       - name: Keep one copy of the npm package that all platforms share
         if: matrix.platform != 'linux-x64'
         run: rm dist/truetally-[0-9]*.tgz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.platform }}
           path: dist
@@ -76,7 +88,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
       - name: Make a draft release

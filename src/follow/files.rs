@@ -171,7 +171,8 @@ impl Files {
                 continue;
             }
             let origin = Origin { earlier: true, ..tail.origin().clone() };
-            let input = Input { location: Location::File(path.clone()), origin, walked: true };
+            let input =
+                Input { location: Location::File(path.clone()), origin, walked: true, trial: None };
             // History is left out of the total, so a file that has changed since the start cannot
             // be used as history.
             let history = reader.read_one(&input).ok().filter(|_| Stamp::of(path) == *stamp);

@@ -34,6 +34,9 @@ pub struct Attempt {
     /// Whether an independent check found the task solved. A completed turn does not show that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub solved: Option<bool>,
+    /// The checksum that a harness gives to the task itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_checksum: Option<String>,
     /// The releases that wrote the captures, such as `codex 0.177.3`. The set is empty if none is
     /// known.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

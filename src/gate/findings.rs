@@ -208,6 +208,10 @@ impl MetricReport {
         findings.extend(self.names(&Task::has_collapsed, quote).map(|tasks| {
             format!("Fell by half or more: {tasks}. Check that the agent did the work, and did not give up.")
         }));
+        let changed = self.names(&Task::has_changed, quote);
+        findings.extend(
+            changed.map(|tasks| format!("The task itself changed, by its checksum: {tasks}.")),
+        );
         let fewer = self.tasks.iter().filter(|task| task.has_fewer_attempts()).map(|task| {
             let made: Vec<_> = task.sides().map(|(_, side)| side.attempts.len()).collect();
             format!("{} ({} of {})", quote(&task.name), made[1], made[0])

@@ -184,6 +184,7 @@ fn read_folder(
     }
     let captures = inputs.iter().map(|input| input.origin.path.clone().into()).collect();
     let mut side = Side { path: folder.to_owned(), captures, ..Side::default() };
+    let inputs = read_trials(inputs, reader, &mut side)?;
     let mut entry_of = BTreeMap::new();
     let mut entries = layout::by_task(folder, inputs.into_iter(), |input| &input.origin.path);
     layout::add_empty_attempts(folder, within, &mut entries);
@@ -214,7 +215,7 @@ fn read_folder(
             return Err(GateError::RepeatedTask { task, entries: [other, entry] });
         } else {
             attempts.append(&mut crashed);
-            side.tasks.insert(task, attempts);
+            side.tasks.entry(task).or_default().append(&mut attempts);
             side.skipped.extend(skipped);
         }
     }
@@ -222,11 +223,45 @@ fn read_folder(
     Ok(side)
 }
 
+/// Adds the trials of Harbor's jobs to `side`, and returns the `inputs` that belong to none.
+fn read_trials(
+    inputs: Vec<Input>,
+    reader: &Reader,
+    side: &mut Side,
+) -> Result<Vec<Input>, GateError> {
+    let (mut trials, mut others) = (BTreeMap::new(), Vec::new());
+    for input in inputs {
+        match input.trial.clone() {
+            Some(trial) => {
+                trials.entry(trial.folder.clone()).or_insert((trial, Vec::new())).1.push(input)
+            }
+            None => others.push(input),
+        }
+    }
+    for (trial, inputs) in trials.into_values() {
+        let attempt = match read_attempt(reader, inputs)? {
+            AttemptEntry::Attempt(attempt) => *attempt,
+            AttemptEntry::Text | AttemptEntry::Other => Attempt::unreadable(Code::EmptyCapture),
+        };
+        side.tasks.entry(trial.task.clone()).or_default().push(Attempt {
+            name: Some(trial.name.clone()),
+            path: Some(trial.folder.display().to_string()),
+            solved: reward::is_solved(&trial.rewards),
+            task_checksum: trial.checksum.clone(),
+            ..attempt
+        });
+    }
+    Ok(others)
+}
+
 /// The empty `.json` files in tasks whose other attempts are `.json` files. A search of a folder
 /// skips them, but each is an attempt in which the agent failed and printed nothing.
 fn empty_documents(folder: &Path, inputs: &[Input], template: &Origin) -> Vec<Input> {
     let is_json = |path: &Path| path.extension().is_some_and(|extension| extension == "json");
-    let documents = inputs.iter().map(|input| Path::new(&input.origin.path));
+    let documents = inputs
+        .iter()
+        .filter(|input| input.trial.is_none())
+        .map(|input| Path::new(&input.origin.path));
     let tasks = documents.filter(|path| is_json(path)).filter_map(Path::parent);
     let tasks: BTreeSet<_> = tasks.filter(|task| task.parent() == Some(folder)).collect();
     let entries = tasks.into_iter().flat_map(Path::read_dir).flatten().flatten();

@@ -1,6 +1,7 @@
 //! The verdict on one task, in one metric.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
@@ -180,6 +181,15 @@ impl Task {
     pub fn sides(&self) -> impl Iterator<Item = (Role, &Measure)> {
         let sides = [(Role::Baseline, &self.baseline), (Role::Candidate, &self.candidate)];
         sides.into_iter().filter_map(|(role, side)| Some((role, side.as_ref()?)))
+    }
+
+    /// Whether a harness gave the task different checksums on the two sides.
+    pub fn has_changed(&self) -> bool {
+        let checksums = self.sides().map(|(_, side)| {
+            BTreeSet::from_iter(side.counted.iter().flat_map(|attempt| &attempt.task_checksum))
+        });
+        let known: Vec<_> = checksums.filter(|checksums| !checksums.is_empty()).collect();
+        matches!(&known[..], [before, after] if before != after)
     }
 
     /// Whether the candidate made fewer attempts than the baseline.

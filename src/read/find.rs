@@ -1,15 +1,17 @@
 //! Turns paths into a list of captures.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[cfg(feature = "ledger")]
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
 use super::open::is_stdin;
+use super::trial::{self, Trial};
 use super::{encoding, local, names, store};
 use crate::{Code, Error, Origin};
 
@@ -23,6 +25,8 @@ pub struct Input {
     pub origin: Origin,
     /// The file was found in a folder and not named, so it is skipped if it is no capture.
     pub(crate) walked: bool,
+    /// The trial of a Harbor job that the capture belongs to.
+    pub(crate) trial: Option<Arc<Trial>>,
 }
 
 /// Where an [`Input`] is.
@@ -150,9 +154,9 @@ impl Input {
         if let Location::File(path) = &self.location { Some(path) } else { None }
     }
 
-    fn new(path: &Path, location: Location, template: &Origin, walked: bool) -> Self {
+    pub(super) fn new(path: &Path, location: Location, template: &Origin, walked: bool) -> Self {
         let origin = Origin { path: path.to_string_lossy().into_owned(), ..template.clone() };
-        Self { location, origin, walked }
+        Self { location, origin, walked, trial: None }
     }
 }
 
@@ -168,6 +172,8 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
     }
     let mut inputs = Vec::new();
     let mut links = FollowedLinks::default();
+    let above = path.parent().filter(|_| path.ends_with("agent"));
+    let mut trials = BTreeSet::from_iter(above.map(Path::to_owned));
     // Entries of one folder differ only in their names, and comparing whole paths is faster than
     // extracting the names.
     let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
@@ -187,12 +193,17 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
                 (at, Some(error.io_error().map_or(Location::Skipped, |why| out_of_reach(at, why))))
             }
         };
+        if trial::is_sign(at) {
+            trials.extend(at.parent().map(Path::to_owned));
+        }
         if let Some(location) = location {
             let mut input = Input::new(at, location, template, at != path);
             input.origin.keep_going |= input.walked && !strict;
             inputs.push(input);
         }
     }
+    let template = Origin { keep_going: template.keep_going || !strict, ..template.clone() };
+    trial::choose(trials, &mut inputs, &template);
     inputs
 }
 

@@ -47,6 +47,7 @@ mod since;
 pub mod state_file;
 
 pub(crate) mod store;
+pub(crate) mod trial;
 
 pub use self::cache::Cache;
 pub(crate) use self::encoding::{settings, text};

@@ -112,7 +112,7 @@ impl Reader {
     pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
         let mut state = State::new();
         state.set_filter(self.filter.clone());
-        let merger = Merger::new(state);
+        let (merger, trials) = (Merger::new(state), super::trial::Checks::of(&inputs));
         let first_failure = AtomicU32::new(u32::MAX);
         let read = |input: Input| {
             let order = input.origin.order;
@@ -137,7 +137,9 @@ impl Reader {
             cache.flush();
         }
         self.progress.end();
-        failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))
+        let mut state = failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))?;
+        trials.apply(&mut state, &self.filter);
+        Ok(state)
     }
 
     /// Runs `work` so that its parallel parts use this reader's threads.

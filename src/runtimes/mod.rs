@@ -9,6 +9,7 @@ mod copilot;
 #[cfg(test)]
 mod demo;
 mod gemini;
+mod harbor;
 mod kilo;
 mod normalized;
 mod opencode;
@@ -123,6 +124,15 @@ registry::registry! {
     Kilo in kilo {
         /// The rows of `kilo.db`.
         KiloStore,
+    }
+    /// The Harbor harness, and any agent that writes ATIF.
+    Harbor in harbor {
+        /// A trajectory in ATIF 1, such as `agent/trajectory.json`.
+        AtifTrajectory,
+        /// A trajectory in ATIF 2, such as `run.atif.jsonl`.
+        AtifLines,
+        /// The `result.json` of one of Harbor's trials.
+        HarborResult,
     }
     /// A made-up agent.
     #[cfg(test)]

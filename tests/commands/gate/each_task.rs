@@ -15,16 +15,16 @@ fn first_task(attempts: &[u64]) -> Suite {
 }
 
 #[test]
-fn a_rise_beyond_noise_fails_with_the_flag_and_is_named_without_it() {
+fn a_rise_beyond_noise_fails_by_default_and_is_named_if_the_test_is_off() {
     let suite = first_task(&[1450, 1500, 1550]);
-    let report = suite.report(TESTED);
+    let report = suite.report("");
     assert_eq!(
         (&report["state"], &report["tasks"][0]["rise"]),
         (&json!("failed"), &json!("beyond-noise"))
     );
     assert_eq!(suite.report("--max-task-increase 50%")["state"], "passed");
 
-    let text = suite.text("");
+    let text = suite.text("--max-task-increase off");
     let verdict = text.split_once("Token gate passed\n").unwrap().1;
     assert!(
         verdict
@@ -44,7 +44,6 @@ fn a_rise_within_noise_passes_and_says_how_many_attempts_would_settle_it() {
     assert_eq!(suite.report(&format!("{TESTED} --each"))["state"], "failed");
     let advice = suite.text("");
     assert!(advice.contains("t0: rose by more than 10%, which noise may explain."), "{advice}");
-    assert!(advice.contains("which alone does not fail the suite: t0"), "{advice}");
 }
 
 #[test]

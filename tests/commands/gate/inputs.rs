@@ -110,8 +110,11 @@ fn the_reading_flags_apply_as_in_sum() {
     assert_eq!(states(&suite.json("--candidate base --pointer /msg")), [("a", "passed")]);
 
     suite.copy(&corpus("opencode/1.0.185/multi_step"), "new/old/1");
-    assert_eq!(suite.json("--candidate new")["state"], "blocked");
-    assert_eq!(suite.json("--candidate new --runtime-version 1.0.185")["state"], "passed");
+    assert_eq!(suite.json("--candidate new --max-tokens 999999")["state"], "blocked");
+    assert_eq!(
+        suite.json("--candidate new --max-tokens 999999 --runtime-version 1.0.185")["state"],
+        "passed"
+    );
 }
 
 #[test]
@@ -145,7 +148,7 @@ fn bad_input_is_an_error_that_names_its_cause_and_saves_nothing() {
     for (flags, cause) in [
         ("--baseline missing", "baseline missing: "),
         ("--baseline base", "no entry holds a capture"),
-        ("--baseline new/t0/0.jsonl", "neither a folder of tasks nor a file written by"),
+        ("--baseline new/t0/0.jsonl", "nothing in the file names a task"),
         ("--baseline report.json", "neither a folder of tasks nor a file written by"),
         ("--baseline v2.json", "only schemaVersion 1 is known"),
         ("--baseline empty.json", "the task a has no attempts"),

@@ -1,7 +1,9 @@
 //! `truetally gate`: its verdicts here, and the rest in the modules.
 
 mod causes;
+mod defaults;
 mod each_task;
+mod harbor;
 mod inputs;
 mod outputs;
 mod suite;
@@ -38,7 +40,7 @@ fn the_interval_decides_the_suite() {
         ("zero hides nothing", &[&[900], &[900], &[900]], &[&[0], &[1_800], &[1_800]], "blocked", "paired-t"),
     ];
     for &(case, before, after, state, method) in cases {
-        let report = Suite::of(before, after).report("");
+        let report = Suite::of(before, after).report("--max-task-increase off");
         let found = (&report["state"], &report["comparison"]["method"]);
         assert_eq!(found, (&json!(state), &json!(method)), "{case}: {report}");
     }
@@ -71,7 +73,7 @@ fn a_run_that_stopped_early_is_never_a_saving() {
         let suite = Suite::of(&[&[1000]], &[&[1000]]);
         suite.put("base/x.jsonl", &before).put("new/x.jsonl", &after);
         let report = suite.report("");
-        assert_eq!(states(&report), [("x", state), ("t0", "passed")], "{after}");
+        assert_eq!(states(&report), [("x", "blocked"), ("t0", "passed")], "{after}");
         assert_eq!(report["tasks"][0]["changePercent"].is_null(), state == "blocked");
         assert_eq!(report["comparison"]["tasks"], 1);
         assert_eq!(report["state"], "blocked");
@@ -124,26 +126,26 @@ fn max_tokens_binds_every_attempt_and_needs_no_baseline() {
 }
 
 #[test]
-fn a_failed_task_is_advice_unless_a_limit_binds_it() {
+fn a_task_reads_failed_only_if_it_fails_the_suite() {
     let mut after: [&[u64]; 12] = [&[1000]; 12];
     after[3] = &[1300];
     let suite = Suite::of(&[&[1000_u64][..]; 12], &after);
     let cases = [
-        ("", "", "passed", "failed"),
+        ("", "", "passed", "passed"),
         ("--each", "", "failed", "failed"),
         ("--each --max-increase 30%", "", "passed", "passed"),
         ("", "t3.max-increase = '20%'", "failed", "failed"),
         ("--each", "t3.max-increase = '30%'", "passed", "passed"),
         ("", "t3.max-tokens = 1299", "failed", "failed"),
-        ("--max-tokens 1000", "t3.max-tokens = 1300", "passed", "failed"),
-        ("", "t4.max-increase = '0%'", "passed", "failed"),
-        ("", "misspelt.max-tokens = 5", "blocked", "failed"),
+        ("--max-tokens 1000", "t3.max-tokens = 1300", "passed", "passed"),
+        ("", "t4.max-increase = '0%'", "passed", "passed"),
+        ("", "misspelt.max-tokens = 5", "blocked", "passed"),
     ];
     for (flags, limits, state, task) in cases {
         suite.put("limits.toml", &format!("[tasks]\n{limits}"));
-        let report = suite.report(&format!("{flags} --limits limits.toml"));
+        let report = suite.report(&format!("{flags} --max-task-increase off --limits limits.toml"));
         assert_eq!(report["state"], state, "{flags} {limits}");
-        assert_eq!(states(&report)[0], ("t3", task), "{flags} {limits}");
+        assert!(states(&report).contains(&("t3", task)), "{flags} {limits}");
     }
 }
 

@@ -44,7 +44,7 @@ fn a_comparison_of_totals_says_so() {
 fn a_pass_warns_of_a_large_task_that_grew_and_keeps_junit_green() {
     let (mut before, mut after): ([&[u64]; 30], [&[u64]; 30]) = ([&[100]; 30], [&[100]; 30]);
     (before[0], after[0]) = (&[1_000_000], &[1_500_000]);
-    let xml = Suite::of(&before, &after).text("--junit -");
+    let xml = Suite::of(&before, &after).text("--junit - --max-task-increase off");
     assert!(xml.contains(r#"tests="31" failures="0" errors="0""#), "{xml}");
     assert!(xml.contains("(+49.9%), which is more than the limit"), "{xml}");
 }

@@ -1,0 +1,124 @@
+//! ATIF 1: one document with a list of steps, and perhaps the trajectories of its sub-agents.
+
+use serde::{Deserialize, Serialize};
+
+use super::fold::{Step, Trajectories, Update};
+use crate::json::Value;
+use crate::model::{Code, Id, Usage};
+use crate::runtimes::{
+    Container, Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator, nested_counts,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct AtifTrajectory(Trajectories);
+
+const SUM: [&str; 4] =
+    ["total_prompt_tokens", "total_completion_tokens", "total_cached_tokens", "total_cost_usd"];
+
+impl Translator for AtifTrajectory {
+    const SPEC: FormatSpec = FormatSpec {
+        has_usage_after_payload: true,
+        usage_markers: &[Marker("\"prompt_tokens", &["\""])],
+        container: Container::Document("steps"),
+        openings: &[],
+        ..FormatSpec::lines("atif", SourceRole::Record)
+    };
+    type Event = Vec<Update>;
+
+    fn recognise(event: Value<'_>, name: &str) -> bool {
+        name.is_empty() && event.get("schema_version").starts_with("ATIF-v1")
+    }
+
+    fn decode(event: Value<'_>) -> Option<Decoded<Vec<Update>>> {
+        if !Self::recognise(event, "") {
+            return None;
+        }
+        let mut updates = Vec::new();
+        let [session, own] = event.pick(["session_id", "trajectory_id"]);
+        read(event, session.id().or(own.id()).unwrap_or_default(), None, &mut updates);
+        Some(Decoded::all_of(updates))
+    }
+
+    fn fold(&mut self, updates: Vec<Update>, out: &mut Emitter) -> Result<(), Code> {
+        self.0.fold(updates, out);
+        Ok(())
+    }
+
+    fn close(&mut self, out: &mut Emitter) {
+        self.0.close(out);
+    }
+}
+
+/// Reads the `trajectory` of the thread `id`, and then those within it.
+fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded<Update>>) {
+    let [agent, steps, sum, next, children] = trajectory.pick([
+        "agent",
+        "steps",
+        "final_metrics",
+        "continued_trajectory_ref",
+        "subagent_trajectories",
+    ]);
+    // The sum of a sub-agent is left out, since its parent's may include it.
+    let sum = super::total(sum, SUM).filter(|_| parent.is_none());
+    let model = agent.get("model_name").id();
+    let mut updates = vec![Update::Thread { id: id.clone(), parent, model }];
+    updates.extend(sum.map(Update::Sum));
+    updates.extend(next.str().map(|_| Update::Continued));
+    out.extend(updates.into_iter().map(Decoded::Event));
+    for step in steps.elements() {
+        out.push(read_step(step));
+        let results = step.get("observation").get("results").elements();
+        let references = results.flat_map(|it| it.get("subagent_trajectory_ref").elements());
+        let files = references.filter(|it| it.get("trajectory_path").str().is_some());
+        let threads =
+            files.filter_map(|it| it.get("session_id").id().or(it.get("trajectory_id").id()));
+        out.extend(threads.map(|thread| Decoded::Event(Update::Delegated(thread))));
+    }
+    for child in children.elements() {
+        match child.get("trajectory_id").id().or(child.get("session_id").id()) {
+            Some(own) => read(child, own, Some(id.clone()), out),
+            None => out.push(Decoded::MALFORMED),
+        }
+    }
+}
+
+fn read_step(step: Value<'_>) -> Decoded<Update> {
+    let [number, time, model, metrics, calls, is_copy] = step.pick([
+        "step_id",
+        "timestamp",
+        "model_name",
+        "metrics",
+        "llm_call_count",
+        "is_copied_context",
+    ]);
+    let usage = usage(metrics);
+    if usage.is_none() && metrics.holds_nonzero_number() {
+        return Decoded::BAD_USAGE;
+    }
+    Decoded::Event(Update::Step(Step {
+        number: number.count().unwrap_or(0),
+        time: Step::time(time),
+        model: model.id(),
+        usage,
+        calls: calls.count(),
+        is_copy: is_copy.is_true(),
+    }))
+}
+
+/// ATIF 1 has no field for cache writes or reasoning. Harbor's converters keep them in `extra`,
+/// under the names that Codex and Claude Code give them.
+fn usage(metrics: Value<'_>) -> Option<Usage> {
+    let [input, output, cached, usd, extra] =
+        metrics.pick(["prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd", "extra"]);
+    let [written, created, lifetimes, reasoning] = extra.pick([
+        "cache_write_input_tokens",
+        "cache_creation_input_tokens",
+        "cache_creation",
+        "reasoning_output_tokens",
+    ]);
+    let written = if written.exists() { written } else { created };
+    let usage = nested_counts([input, output, cached, written, reasoning])
+        .or_else(|| nested_counts([input, output, cached, Value::ABSENT, Value::ABSENT]))?;
+    let lifetimes = lifetimes.pick(["ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"]);
+    Some(super::with_cost(usage.with_lifetimes(lifetimes.map(|it| it.count().unwrap_or(0))), usd))
+}
