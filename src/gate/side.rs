@@ -43,8 +43,10 @@ impl Side {
         if path.is_dir() {
             return read_folder(path, path, reader, template);
         }
-        if let Some(side) = stored::read(path, reader, template)? {
-            return Ok(side);
+        if let Some(stored::Stored { tasks, tokens_of_no_task }) =
+            stored::read(path, reader, template)?
+        {
+            return Ok(Self { tasks, tokens_of_no_task, path: path.to_owned(), ..Self::default() });
         }
         let Baseline { tasks, skipped } = baseline::read(path)?;
         Ok(Self { tasks, skipped, path: path.to_owned(), ..Self::default() })

@@ -5,13 +5,19 @@ use std::path::Path;
 
 use super::attempt::{Attempt, AttemptSum};
 use super::error::GateError;
-use super::side::Side;
 use crate::read::own_files::OwnFile;
 use crate::read::{self, Reader, state_file};
 use crate::{EntryKind, Origin, State};
 
+/// What such a file holds.
+#[derive(Default)]
+pub struct Stored {
+    pub tasks: BTreeMap<String, Vec<Attempt>>,
+    pub tokens_of_no_task: u64,
+}
+
 /// Reads the file at `path`, or returns `None` if it is none of the three.
-pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Option<Side>, GateError> {
+pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Option<Stored>, GateError> {
     let mut state = State::new();
     match OwnFile::at(path) {
         Some(OwnFile::Export) => {
@@ -30,10 +36,9 @@ pub fn read(path: &Path, reader: &Reader, template: &Origin) -> Result<Option<Si
     split(&mut state, path).map(Some)
 }
 
-fn split(state: &mut State, path: &Path) -> Result<Side, GateError> {
+fn split(state: &mut State, path: &Path) -> Result<Stored, GateError> {
     let mut sums: BTreeMap<_, AttemptSum> = BTreeMap::new();
-    let (mut side, mut damage) =
-        (Side { path: path.to_owned(), ..Side::default() }, BTreeSet::new());
+    let (mut side, mut damage) = (Stored::default(), BTreeSet::new());
     state.entries(|entry| match (entry.task, entry.kind) {
         (Some(task), _) => {
             sums.entry((task.to_owned(), entry.attempt.map(str::to_owned))).or_default().add(entry);
@@ -52,5 +57,5 @@ fn split(state: &mut State, path: &Path) -> Result<Side, GateError> {
         attempt.gaps.extend(&damage);
         side.tasks.entry(task).or_default().push(attempt);
     }
-    if side.is_empty() { Err(GateError::NoTasks) } else { Ok(side) }
+    if side.tasks.is_empty() { Err(GateError::NoTasks) } else { Ok(side) }
 }

@@ -130,7 +130,7 @@ impl Trial {
         let runtime = |path: &Path| Some(names::sniff_format(path).ok()??.runtime());
         let is_own = |path: &Path| {
             names::is_named_by_runtime(path)
-                || path.is_file() && runtime(path).is_some_and(|it| it != Runtime::Harbor)
+                || path.is_file() && runtime(path).is_some_and(|it| !it.is_harness())
                 || super::store::is_store(path)
         };
         let file = |path: &Path| Input::new(path, Location::File(path.to_owned()), template, true);
@@ -143,7 +143,7 @@ impl Trial {
             let within = found.iter().filter(|it| Path::new(&it.origin.path).starts_with(&logs));
             let (trajectories, others): (Vec<_>, Vec<_>) = within.cloned().partition(|input| {
                 let path = Path::new(&input.origin.path);
-                path.is_file() && runtime(path) == Some(Runtime::Harbor)
+                path.is_file() && runtime(path).is_some_and(Runtime::is_harness)
             });
             if streams.is_empty() && !others.iter().any(|it| is_own(it.origin.path.as_ref())) {
                 sources.extend(trajectories);

@@ -23,6 +23,14 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     earlier_usage: "",
 };
 
+impl super::Runtime {
+    /// Whether its files only repeat what some agent reported.
+    #[cfg(feature = "read")]
+    pub(crate) fn is_harness(self) -> bool {
+        self == Self::Harbor
+    }
+}
+
 /// Reads the input, output, cached input and cost of a whole run, which are under these `keys`.
 fn total(object: Value<'_>, keys: [&str; 4]) -> Option<Usage> {
     let [input, output, cached, usd] = object.pick(keys);

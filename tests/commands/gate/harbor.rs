@@ -84,7 +84,8 @@ fn copied_steps_count_nothing_and_a_missing_part_is_a_gap() {
     };
     let put = |file: &str, session: &str, steps: Value, next: Value| {
         let text = format!(
-            r#"{{"schema_version":"ATIF-v1.8","session_id":"{session}","steps":{steps:#},"continued_trajectory_ref":{next}}}"#
+            r#"{{
+"schema_version":"ATIF-v1.8","session_id":"{session}","steps":{steps:#},"continued_trajectory_ref":{next}}}"#
         );
         suite.put(file, &text);
     };
