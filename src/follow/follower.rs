@@ -229,7 +229,7 @@ impl Follower {
         let origin =
             Origin { path: "telemetry".into(), keep_going: true, ..self.settings.template.clone() };
         let options = crate::Options {
-            format: Some(crate::Format::Otlp),
+            format: Some(crate::Format::RECEIVED),
             pointer: None,
             strict: false,
             pass_over_bad_lines: true,

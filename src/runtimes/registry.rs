@@ -230,6 +230,10 @@ impl Runtime {
 }
 
 impl Format {
+    /// The format of the batches that a receiver of telemetry gets.
+    #[cfg(feature = "receive")]
+    pub(crate) const RECEIVED: Self = Self::Otlp;
+
     /// The name that `--format` takes, such as `codex-exec`.
     pub fn name(self) -> &'static str {
         self.spec().name

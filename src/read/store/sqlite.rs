@@ -25,11 +25,14 @@ fn databases() -> impl Iterator<Item = (Format, &'static Database)> {
     })
 }
 
-/// The format of the database at `path`, by its tables. If they cannot be read, its name decides.
+/// The format of the database at `path`, by its tables. If they cannot be read, its name decides,
+/// or else it is taken for the first such format.
 pub fn format(path: &Path) -> Format {
     let by_tables = with_snapshot(path, Access::of(path), |_, layout| Ok(layout.format));
-    let by_name = || databases().find(|&(format, _)| Format::by_name(path) == Some(format));
-    by_tables.unwrap_or_else(|_| by_name().map_or(Format::OpenCodeStore, |(format, _)| format))
+    by_tables.unwrap_or_else(|_| {
+        let by_name = databases().find(|&(format, _)| Format::by_name(path) == Some(format));
+        by_name.or(databases().next()).expect("some format is a database").0
+    })
 }
 
 /// Why a database could not be read to its end.

@@ -93,9 +93,8 @@ fn pair_source<'a>(
         originals.iter().filter(|original| original.alias == Fingerprint::default()).collect();
     let mut pairs = Vec::new();
     // One request has one input, but a log may have written it before its output was final.
-    let counts: [fn(Usage) -> Option<[u64; 2]>; 2] =
-        [|usage| Some([input(usage)?, usage.total()]), |usage| Some([input(usage)?, 0])];
-    for counts in counts {
+    for compares_total in [true, false] {
+        let counts = |usage: Usage| Some((input(usage)?, compares_total.then_some(usage.total())));
         let mut by_counts = HashMap::<_, VecDeque<_>>::new();
         for original in free.drain(..) {
             by_counts.entry(counts(original.usage)).or_default().push_back(original);

@@ -47,7 +47,7 @@ fn read(record: &Record<'_>) -> Option<Decoded<Sighting>> {
             Some(Sighting::of(record, THREAD, Fingerprint::default(), Happened::Repeated))
         }
         (Signal::Log, _) if record.attributes.get("cache_read_tokens").is_some() => {
-            is_claudes(record).then(|| Decoded::Invalid(Code::UnknownEvent))
+            is_claudes(record).then_some(Decoded::Invalid(Code::UnknownEvent))
         }
         _ => None,
     }

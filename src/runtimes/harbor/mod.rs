@@ -14,14 +14,7 @@ use super::{Files, RuntimeSpec, nested_counts};
 use crate::json::Value;
 use crate::model::{Usage, Version};
 
-pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
-    name: "harbor",
-    qualified: Version(0, 26, 0),
-    files: Files::NONE,
-    client_flags: &[],
-    rules: super::Rules::PLAIN,
-    earlier_usage: "",
-};
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec::new("harbor", Version(0, 26, 0), Files::NONE);
 
 impl super::Runtime {
     /// Whether its files only repeat what some agent reported.

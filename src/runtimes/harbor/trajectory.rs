@@ -19,7 +19,7 @@ impl Translator for AtifTrajectory {
     const SPEC: FormatSpec = FormatSpec {
         has_usage_after_payload: true,
         usage_markers: &[Marker("\"prompt_tokens", &["\""])],
-        container: Container::Document("steps"),
+        container: Container::Document(&[&["steps"]]),
         openings: &[],
         ..FormatSpec::lines("atif", SourceRole::Record)
     };

@@ -72,7 +72,7 @@ impl Conversation {
                 }
             }
             Kind::Side(spent) => {
-                self.compaction = None;
+                self.compaction_has_ended(out);
                 self.request(*spent, self.own_role(), out);
             }
             Kind::CompactionBegan => self.compaction = Some(moment(out)),
@@ -81,7 +81,7 @@ impl Conversation {
                 if will_retry {
                     out.gap(Code::LostRequest, moment(out).and_number(out.line));
                 } else {
-                    self.compaction = None;
+                    self.compaction_has_ended(out);
                 }
             }
             Kind::Other => {}
@@ -134,10 +134,17 @@ impl Conversation {
         }
     }
 
-    /// A stream of 0.73 ends as its compaction begins. The session shows what came of it.
+    /// Closes the gap of a shorter reading, which ended while the compaction ran.
+    fn compaction_has_ended(&mut self, out: &mut Emitter) {
+        if let Some(key) = self.compaction.take() {
+            out.identity(&id::local(key));
+        }
+    }
+
+    /// A stream of 0.73 ends as its compaction begins.
     pub(super) fn end_compaction(&mut self, out: &mut Emitter) {
         if let Some(key) = self.compaction.take() {
-            out.gap_until(Code::UsageNotReported, key, Until::Recorded);
+            out.gap_until(Code::UsageNotReported, key, Until::Identity(id::local(key)));
         }
     }
 }
