@@ -1,6 +1,7 @@
 """Real Copilot CLI, pi, Qwen Code and Kilo CLI under `truetally run`, and their own logs."""
 
 import json
+import os
 
 from rig import BUDGET, Rig, Run
 from wires import Step
@@ -62,6 +63,7 @@ class Pi(Agent, Rig):
         providers = {"mock": mock | {"models": [{"id": "demo"}]}}
         self.write_settings(".pi/agent/models.json", {"providers": providers})
         self.environment["PI_OFFLINE"] = "1"
+        self.environment["PATH"] = f"{os.environ['NODE_22']}:{os.environ['PATH']}"
         return ["pi", "--model", "mock/demo", "--mode", "json", prompt]
 
 
