@@ -8,14 +8,9 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable
-from datetime import date, timedelta
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-STREAMS = {
-    "codex-app-server": "codex/**/app-server-*.jsonl",
-    "opencode-server": "opencode/**/*.sse",
-}
 
 
 def cached(folder: Path, make: Callable[[], int | None]) -> Path:
@@ -145,23 +140,25 @@ def transcripts(work: Path, megabytes: int) -> Path:
     return cached(folder, make)
 
 
-def claude_runs(work: Path, count: int) -> Path:
-    """One project's runs of Claude Code 2.0, a day apart, whose sub-agents name no known session."""
-    folder = work / f"claude-runs-{count}"
-    scenario = ROOT / "corpus/claude/2.0.77/fork"
+def telemetry(work: Path, megabytes: int) -> Path:
+    """A Collector's file that repeats a recorded session of each of three agents under new ids."""
+    folder = work / f"telemetry-{megabytes}"
+    corpus = ROOT / "corpus/telemetry"
+    # Each has its bill, which its events equal.
+    sessions = {
+        "claude-2.1.358/set_model": 47_704,
+        "codex-0.177.4/ephemeral": 13_423,
+        "gemini-0.72.0/router": 29_096,
+    }
 
     def make() -> int:
-        for path in captures(scenario):
-            text = re.sub(r'("(msg|req)_|"agentId":")\w{4}', r"\1####", path.read_text())
-            text = re.sub(r'"[0-9a-f]{4}([0-9a-f]{4}-)', r'"####\1', text)
-            text = re.sub(r'"\d{4}-\d\d-\d\dT', '"%%%%T', text)
-            for nth in range(count):
-                target = folder / str(nth) / path.relative_to(scenario)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                day = date(2026, 12, 1) - timedelta(days=nth)
-                target.write_text(text.replace("####", f"{nth:04x}").replace("%%%%", str(day)))
-        billed = json.loads((scenario / "truth.json").read_text())["billed"]
-        return count * int(billed["total_tokens"])
+        text = "".join((corpus / name / "otlp/logs.jsonl").read_text() for name in sessions)
+        text = re.sub(r'"req_\w{8}', '"req_##', re.sub(r'"[0-9a-f]{8}-', '"##-', text))
+        copies = megabytes * 10**6 // len(text)
+        folder.mkdir()
+        with (folder / "logs.jsonl").open("w") as out:
+            out.writelines(text.replace("##", f"{nth:08x}") for nth in range(copies))
+        return copies * sum(sessions.values())
 
     return cached(folder, make)
 
@@ -179,17 +176,6 @@ def short_lines(work: Path) -> Path:
         return 10
 
     return cached(folder, make)
-
-
-def long_stream(work: Path, kind: str, recordings: list[Path], megabytes: int) -> Path:
-    """One stream that repeats the recordings under new ids, so that start-up costs next to nothing."""
-    text = "".join(path.read_text() for path in recordings)
-    text = re.sub(r'"(ses|msg|prt|evt|resp)_\w{4}', r'"\1_####', text)
-    text = re.sub(r'"[0-9a-f]{4}([0-9a-f]{4}-)', r'"####\1', text)
-    copies = range(megabytes * 10**6 // len(text))
-    path = work / f"{kind}-long.jsonl"
-    path.write_text("".join(text.replace("####", f"{nth:04x}") for nth in copies))
-    return path
 
 
 def envelope(work: Path) -> tuple[Path, int]:

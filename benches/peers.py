@@ -186,6 +186,12 @@ class Bench:
             measured = f"{each:.0f} bytes per request, at {per_file:.0f} requests per file"
             row("The same: added memory", measured)
 
+    def telemetry(self) -> None:
+        small, large = (self.sum(archives.telemetry(self.work, size)) for size in (100, 1000))
+        short, long = medians(min(self.runs, 5), small, large)
+        measured = f"{long:.2f} s against {short:.2f} s, {mebibytes(large):.0f} MiB"
+        row("1 GB of telemetry against 100 MB", measured)
+
     def steps(self) -> None:
         path, total = archives.envelope(self.work)
         words: list[str | Path] = [self.binary, "steps"]
@@ -208,6 +214,7 @@ def main() -> None:
         "one_file",
         "short_lines",
         "scale",
+        "telemetry",
         "steps",
         "endless_line",
     ]
