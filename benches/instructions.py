@@ -35,7 +35,16 @@ def instructions(binary: Path, files: list[Path]) -> int:
         "--cache-sim=no",
         "--cachegrind-out-file=/dev/null",
     ]
-    command = [*valgrind, binary, "sum", "--json", "--allow-partial", "--jobs", "1", *files]
+    command: list[str | Path] = [
+        *valgrind,
+        binary,
+        "sum",
+        "--json",
+        "--allow-partial",
+        "--jobs",
+        "1",
+        *files,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     (count,) = re.findall(r"I\s+refs:\s+([\d,]+)", done.stderr)
     return int(count.replace(",", ""))

@@ -46,6 +46,28 @@ impl GroupTracker {
         changes.extend(emptied);
         changes
     }
+
+    /// Like [`changes`](Self::changes), given only the `groups` that may have changed. One that has
+    /// vanished is among them, with an empty tally.
+    #[cfg(any(feature = "cli", feature = "embed"))]
+    pub(crate) fn changes_among(
+        &mut self,
+        keys: &[crate::report::Key],
+        groups: Vec<crate::report::Group>,
+    ) -> Vec<GroupTotals> {
+        let mut changes = Vec::new();
+        for group in groups {
+            let names = keys.iter().map(|key| key.name().to_owned());
+            let totals = GroupTotals::new(names.zip(group.values.clone()).collect(), &group.tally);
+            let is_changed = if group.tally == crate::Tally::default() {
+                self.0.remove(&group.values).is_some()
+            } else {
+                self.0.insert(group.values, totals.clone()).as_ref() != Some(&totals)
+            };
+            changes.extend(is_changed.then_some(totals));
+        }
+        changes
+    }
 }
 
 impl GroupTotals {

@@ -349,6 +349,37 @@ impl State {
         Listing::new(&self.facts, &self.sums.filter)
     }
 
+    /// The indexes of the threads whose entries may have changed since the last call. The first
+    /// call gives `None`, which stands for all.
+    #[cfg(feature = "follow")]
+    pub(crate) fn take_changed_threads(&mut self) -> Result<Option<Vec<usize>>, Error> {
+        self.settle(false)?;
+        Ok(self.sums.added_up.replace(Vec::new()))
+    }
+
+    /// A hash of what the thread at `index` says about other threads and about its project. While
+    /// that stays, a change to the thread moves no other to another run or project.
+    #[cfg(feature = "follow")]
+    pub(crate) fn hash_relations(&self, index: usize, hasher: &mut impl std::hash::Hasher) {
+        use std::hash::Hash;
+        let thread = &self.facts.threads[index];
+        let about = &thread.about;
+        let reviews = thread.turns.items().iter().filter(|turn| turn.fact.review).count();
+        (&about.parent, &about.project, &about.checkout, thread.gaps.items().len(), reviews)
+            .hash(hasher);
+    }
+
+    /// A listing of each thread at `indexes`, or of every thread. The state must be
+    /// [settled](Self::settle).
+    #[cfg(feature = "follow")]
+    pub(crate) fn listings(&mut self, indexes: Option<Vec<usize>>) -> Vec<(usize, Listing<'_>)> {
+        let indexes = indexes.unwrap_or_else(|| (0..self.facts.threads.len()).collect());
+        for &index in &indexes {
+            self.facts.threads[index].sort();
+        }
+        Listing::of_each(&self.facts, &self.sums.filter, indexes)
+    }
+
     pub(crate) fn digest(&mut self) -> Result<String, Error> {
         self.settle(true)?;
         Ok(self.sums.digest())

@@ -22,6 +22,8 @@ mod grouping;
 mod json;
 #[cfg(feature = "report")]
 mod key;
+#[cfg(feature = "follow")]
+mod live_groups;
 #[cfg(feature = "report")]
 mod losses;
 #[cfg(feature = "report")]
@@ -64,6 +66,8 @@ mod why;
 #[cfg(feature = "report")]
 mod window;
 
+#[cfg(feature = "follow")]
+pub(crate) use self::live_groups::LiveGroups;
 #[cfg(feature = "read")]
 pub(crate) use self::projects::Projects;
 #[cfg(feature = "report")]

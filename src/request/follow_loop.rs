@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Request;
 use crate::Error;
 use crate::follow::{self, Finished, Follower, GroupTotals, GroupTracker, Observer, Totals};
+use crate::report::{LiveGroups, Query};
 
 /// One line of `truetally follow --json`.
 #[derive(Serialize)]
@@ -26,6 +27,9 @@ pub struct FollowLoop {
     request: Arc<Request>,
     last_totals: Option<Totals>,
     last_groups: GroupTracker,
+    live_groups: LiveGroups,
+    /// The request's query, with the attempts that the captures' places stand for.
+    query: Query,
 }
 
 impl FollowLoop {
@@ -40,7 +44,15 @@ impl FollowLoop {
         } else {
             Follower::start(&request.search.paths, &settings)?
         };
-        Ok(Self { follower, request, last_totals: None, last_groups: GroupTracker::default() })
+        let query = request.query.clone();
+        Ok(Self {
+            follower,
+            request,
+            last_totals: None,
+            last_groups: GroupTracker::default(),
+            live_groups: LiveGroups::default(),
+            query,
+        })
     }
 
     /// Calls `visit` at once, and again after each wait for input. `visit` either gives the longest
@@ -78,6 +90,11 @@ impl FollowLoop {
         }
         let groups = if self.request.query.by.is_empty() {
             None
+        } else if LiveGroups::can_keep(&self.query) {
+            let prepare = |query: &mut _, state: &mut _| self.request.name_attempts(query, state);
+            let (keys, groups) =
+                self.live_groups.update(&mut self.query, self.follower.state(), prepare)?;
+            Some(self.last_groups.changes_among(&keys, groups))
         } else {
             let report = self.request.report(self.follower.state())?;
             Some(self.last_groups.changes(&report))

@@ -207,12 +207,16 @@ impl Request {
     /// `runs/login/2.jsonl` is attempt 2 at the task `login`.
     pub fn report(&self, state: &mut State) -> Result<Report, Error> {
         let mut query = self.query.clone();
+        self.name_attempts(&mut query, state);
+        query.run(state)
+    }
+
+    fn name_attempts(&self, query: &mut Query, state: &mut State) {
         if query.by.contains(&Key::Task) {
             for folder in &self.named_paths {
                 query.attempts_by_path.extend(gate::attempts_by_path(folder, state));
             }
         }
-        query.run(state)
     }
 
     /// The settings of a follower or a supervised run, which shows its state to `observer`.

@@ -73,6 +73,67 @@ fn normalized(nth: u64, rng: &mut Rng) -> Vec<Value> {
     ["turn-started", "usage", "turn-completed"].map(record).into()
 }
 
+/// A fork of the thread of [`rollout`], whose first requests and turns are copies.
+fn fork(nth: u64, rng: &mut Rng) -> Vec<Value> {
+    let own = |event: Value| {
+        let text = event.to_string().replace(r#""thread_id":"t""#, r#""thread_id":"f""#);
+        let text = text.replace(r#""id":"t""#, r#""id":"f","forked_from_id":"t""#);
+        let renamed =
+            text.replace(r#"_id":"r"#, r#"_id":"s"#).replace(r#"n_id":"t"#, r#"n_id":"u"#);
+        serde_json::from_str(if nth < 9 { &text } else { &renamed }).unwrap()
+    };
+    rollout(nth, rng).into_iter().map(own).collect()
+}
+
+/// A Claude Code reply, first with the counts of its start. `more` tells whose it is.
+fn replies(id: &str, nth: u64, rng: &mut Rng, more: &Value) -> Vec<Value> {
+    let time = stamp(nth, rng);
+    let reply = |(output, reason): (u64, Value)| {
+        let usage = json!({"input_tokens": nth + 1, "output_tokens": output});
+        let mut line = json!({"type": "assistant", "sessionId": "s", "uuid": format!("{id}{nth}-{output}"),
+            "isSidechain": false, "timestamp": time,
+            "message": {"id": format!("{id}{nth}"), "model": "m", "stop_reason": reason, "usage": usage}});
+        line.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        line
+    };
+    let reason = if nth % 3 == 2 { "end_turn" } else { "tool_use" };
+    [(1, Value::Null), (20, reason.into())].map(reply).into()
+}
+
+fn cost_state(session: &str, nth: u64, rng: &mut Rng) -> Option<Value> {
+    let usage = json!({"m": {"inputTokens": 2 * nth * nth, "outputTokens": 50 * nth}});
+    rarely(rng).then(|| json!({"type": "cost-state", "sessionId": session, "modelUsage": usage}))
+}
+
+fn transcript(nth: u64, rng: &mut Rng) -> Vec<Value> {
+    replies("a", nth, rng, &Value::Null).into_iter().chain(cost_state("s", nth, rng)).collect()
+}
+
+fn sub_agent(nth: u64, rng: &mut Rng) -> Vec<Value> {
+    replies("b", nth, rng, &json!({"agentId": "x", "isSidechain": true}))
+}
+
+fn forked_transcript(nth: u64, rng: &mut Rng) -> Vec<Value> {
+    let lines = match nth {
+        ..30 => replies("a", nth, rng, &json!({"sessionId": "f", "requestSessionId": "s"})),
+        _ => replies("c", nth, rng, &json!({"sessionId": "f"})),
+    };
+    lines.into_iter().chain(cost_state("f", nth, rng)).collect()
+}
+
+fn chat(nth: u64, rng: &mut Rng) -> Vec<Value> {
+    let time = stamp(nth, rng);
+    let tokens = json!({"input": nth, "output": 1, "total": nth + 1});
+    let lines = [
+        (nth == 0).then(|| json!({"sessionId": "g", "projectHash": "p", "startTime": time})),
+        Some(json!({"id": format!("u{nth}"), "timestamp": time, "type": "user", "content": "go"})),
+        Some(
+            json!({"id": format!("g{nth}"), "timestamp": time, "type": "gemini", "tokens": tokens}),
+        ),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
 type Writer = fn(u64, &mut Rng) -> Vec<Value>;
 
 /// The lines of `writers`, each with its writer. Some are lost, and some come again later.
@@ -95,9 +156,20 @@ fn lines(writers: &[Writer], rng: &mut Rng) -> Vec<(usize, String)> {
 
 #[test]
 fn a_live_tally_is_that_of_the_whole_thread_after_every_line() {
-    let sources: [&[Writer]; 6] =
-        [&[stdout], &[server], &[stdout, server], &[rollout], &[rollout, rollout], &[normalized]];
-    for (seed, writers) in (0..36).zip(sources.iter().cycle()) {
+    let sources: [&[Writer]; 11] = [
+        &[stdout],
+        &[server],
+        &[stdout, server],
+        &[rollout],
+        &[rollout, rollout],
+        &[normalized],
+        &[rollout, fork],
+        &[transcript],
+        &[transcript, sub_agent],
+        &[transcript, forked_transcript],
+        &[chat],
+    ];
+    for (seed, writers) in (0..55).zip(sources.iter().cycle()) {
         let rng = &mut Rng::with_seed(seed);
         let mut filter = Filter::default();
         filter.live = true;

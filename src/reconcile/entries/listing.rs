@@ -23,6 +23,19 @@ impl<'a> Listing<'a> {
         Self { context: Arc::new(Context::new(store)), filter, threads }
     }
 
+    /// A listing for each of the threads at `indexes`, which must be sorted.
+    #[cfg(feature = "follow")]
+    pub(in crate::reconcile) fn of_each(
+        store: &'a FactStore,
+        filter: &'a Filter,
+        indexes: Vec<usize>,
+    ) -> Vec<(usize, Self)> {
+        let context = Arc::new(Context::new(store));
+        let threads = |index| vec![&store.threads[index]];
+        let listing = |index| Self { context: context.clone(), filter, threads: threads(index) };
+        indexes.into_iter().map(|index| (index, listing(index))).collect()
+    }
+
     /// Calls `visit` with each entry that the filter admits.
     pub(crate) fn visit(&self, mut visit: impl FnMut(&Entry<'_>)) {
         for thread in &self.threads {

@@ -148,7 +148,12 @@ impl Threads {
         let ThreadFacts { key, about, .. } = &self.list[index];
         let mut dependents = Vec::new();
         dependents.extend(self.links.forks.get(key).into_iter().flatten());
-        if key.runtime.rules().totals_cover_children {
+        if key.runtime.rules().totals_cover_children && !self.is_stale[index] {
+            // A live update has found that the thread's parent and sub-agents are not affected. A
+            // fork of a parent may be, since its totals go on from the requests of them all.
+            let parents = self.with_parents(&self.list[index]).skip(1);
+            dependents.extend(parents.filter_map(|it| self.links.forks.get(&it.key)).flatten());
+        } else if key.runtime.rules().totals_cover_children {
             dependents.extend(about.parent.as_ref().and_then(|id| self.index_of(&key.sibling(id))));
             dependents.extend(self.links.children.get(key).into_iter().flatten());
         }
@@ -173,6 +178,15 @@ impl Threads {
                 .map(|waiter| &self.list[waiter.thread].key.id)
                 .min()
         })
+    }
+
+    /// `thread`, and then each captured thread that the one before names as its parent.
+    pub(crate) fn with_parents<'a>(
+        &'a self,
+        thread: &'a ThreadFacts,
+    ) -> impl Iterator<Item = &'a ThreadFacts> {
+        let parent = |of: &&'a ThreadFacts| self.relative(of, of.about.parent.as_ref()?);
+        std::iter::successors(Some(thread), parent).take(MAX_DEPTH)
     }
 
     /// The id of the thread at the top of `thread`'s run.

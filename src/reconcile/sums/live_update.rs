@@ -8,7 +8,9 @@ use hashbrown::HashSet;
 
 use super::tally::Tally;
 use super::thread_sum::ThreadSum;
-use crate::model::{Fact, Fingerprint, Id, MessageOutcome, Role, Time, Until};
+use crate::model::{
+    Fact, Fingerprint, Gap, Id, LOCAL, MessageOutcome, Request, Role, Time, Until, id,
+};
 use crate::reconcile::entries::{Context, Filter};
 use crate::reconcile::facts::{FactStore, Placed, ThreadFacts};
 use crate::runtimes::Place;
@@ -29,6 +31,7 @@ pub(super) fn applies(thread: &ThreadFacts, news: &ThreadFacts) -> bool {
         && !needs_whole_thread(news)
         && about == thread.about
         && news.requests().all(|request| request.fact.role != Role::Whole)
+        && news.totals.items().is_empty()
         && news.gaps.items().is_empty()
         && news.unrecorded.items().is_empty()
         && news.turns.items().iter().all(|turn| !turn.fact.review)
@@ -38,12 +41,11 @@ fn size(thread: &ThreadFacts) -> usize {
     thread.requests_at_most().max(thread.turns.items().len()).max(thread.messages.items().len())
 }
 
-/// Counters, totals, copies and echoes are weighed against the whole of their thread.
+/// Counters, echoes and the totals of one thread are weighed against the whole of their thread.
 fn needs_whole_thread(thread: &ThreadFacts) -> bool {
     !thread.readings.items().is_empty()
         || !thread.turn_reports.items().is_empty()
-        || !thread.totals.items().is_empty()
-        || thread.depends_on_relatives()
+        || !thread.totals.items().is_empty() && !thread.key.runtime.rules().totals_cover_children
         || thread.has_second_source
         || thread.gaps.items().iter().any(|gap| matches!(gap.fact.until, Until::Spent(_)))
 }
@@ -58,14 +60,29 @@ pub(super) struct RecentFacts {
     /// The turns and messages that are too old to be in the copy.
     old_turns: HashSet<Id>,
     old_messages: HashSet<Fingerprint>,
+    /// The levels at which the ancestors' requests left their counter. A fork's request at one of
+    /// them may be a copy.
+    inherited_levels: HashSet<u64>,
+    /// The thread has a turn that is matched with another by its time or size.
+    has_stand_ins: bool,
     /// The [moment](Place::moment) of the last of the old messages.
     last_old_message: Option<(Option<Time>, u64)>,
 }
 
 impl RecentFacts {
     /// The latest facts of `thread`, which must be sorted.
-    pub(super) fn of(thread: &ThreadFacts, filter: &Filter) -> Self {
-        let mut recent = Self::default();
+    pub(super) fn of(thread: &ThreadFacts, whole: &FactStore, filter: &Filter) -> Self {
+        let has_stand_ins = thread.turns.items().iter().any(|turn| turn.fact.stand_in.is_some());
+        let mut recent = Self { has_stand_ins, ..Self::default() };
+        // Claude Code's copies keep their ids, so the seen map finds them.
+        if !thread.key.runtime.rules().usage_grows {
+            for ancestor in whole.threads.ancestors(thread) {
+                let levels = ancestor.requests().filter_map(|request| id::level(&request.fact.id));
+                recent.inherited_levels.extend(levels);
+                let turns = ancestor.turns.items().iter().map(|turn| &turn.fact.id);
+                recent.old_turns.extend(turns.filter(|turn| !turn.starts_with(LOCAL)).cloned());
+            }
+        }
         recent.keep_end_of(thread, filter);
         recent
     }
@@ -85,6 +102,10 @@ impl RecentFacts {
             return None;
         }
         self.store.merge_thread(news.clone());
+        let thread = &whole.threads[whole.threads.index_of(&news.key)?];
+        if thread.depends_on_relatives() && !self.is_apart_from_relatives(thread, news, whole) {
+            return None;
+        }
         let before = std::mem::take(&mut self.sum);
         self.add_up(filter);
         let is_sound = self.store.conflict.is_none() && !self.sum.tally.overflows();
@@ -98,6 +119,48 @@ impl RecentFacts {
             self.keep_end_of(&full.threads[0], filter);
         }
         Some(())
+    }
+
+    /// Whether `news`, which the copy has taken in, adds up without the relatives of `thread`, and
+    /// changes no sum of its parent or its sub-agents.
+    fn is_apart_from_relatives(
+        &self,
+        thread: &ThreadFacts,
+        news: &ThreadFacts,
+        whole: &FactStore,
+    ) -> bool {
+        let runtime = thread.key.runtime;
+        let sessions = || whole.threads.with_parents(thread);
+        let is_own = |role| matches!(role, Role::Own | Role::ProbablyOwn | Role::Event);
+        let is_new = |id: &str| news.requests().any(|new| *new.fact.id == *id);
+        let is_elsewhere = |id: &str| {
+            whole.find_request(runtime, id).is_some_and(|(owner, _)| owner.key != thread.key)
+        };
+        let is_plain = |Placed { fact, place }: &Placed<Request>| {
+            let mut totals = sessions().flat_map(|session| session.totals.items());
+            let final_counts = || id::of_last_request(&thread.key.id, fact.usage);
+            let is_in_inherited_turn =
+                || place.scope.turn.as_ref().is_some_and(|turn| self.old_turns.contains(turn));
+            let may_be_copy = id::level(&fact.id)
+                .is_some_and(|it| self.inherited_levels.contains(&it))
+                || thread.about.ancestor.is_some() && is_in_inherited_turn();
+            !is_elsewhere(&fact.id)
+                && (!fact.role.has_usage()
+                    || !may_be_copy
+                        && !totals.any(|total| total.fact.spans(place.time))
+                        && (thread.about.parent.is_none() || !is_elsewhere(&final_counts())))
+        };
+        let closes =
+            |gap: &Placed<Gap>| matches!(&gap.fact.until, Until::FinalCounts(id) if is_new(id));
+        let mut latest = self.store.threads[0].requests();
+        !self.has_stand_ins
+            && !thread.about.is_compaction
+            && sessions().all(|session| !needs_whole_thread(session))
+            && latest.clone().all(|request| is_own(request.fact.role))
+            && latest.all(|request| !is_new(&request.fact.id) || is_plain(request))
+            && !sessions().flat_map(|session| session.gaps.items()).any(closes)
+            && (news.turns.items().iter())
+                .all(|turn| turn.fact.stand_in.is_none() && !is_elsewhere(&turn.fact.id))
     }
 
     fn add_up(&mut self, filter: &Filter) {

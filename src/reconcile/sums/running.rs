@@ -23,6 +23,8 @@ pub(crate) struct RunningSums {
     total: Tally,
     /// The latest facts of the long threads that are being followed live, by index.
     recent: HashMap<usize, RecentFacts>,
+    /// The threads that were added up since a caller last took this list. None is kept before that.
+    pub(in crate::reconcile) added_up: Option<Vec<usize>>,
 }
 
 impl RunningSums {
@@ -105,7 +107,7 @@ impl RunningSums {
         }
         let mut recent = recent.unwrap_or_else(|| {
             store.threads[index].sort();
-            RecentFacts::of(&store.threads[index], &self.filter)
+            RecentFacts::of(&store.threads[index], store, &self.filter)
         });
         let mut sum = ThreadSum { digest: None, ..self.of_threads[index].clone() };
         recent.update(&mut sum.tally, news, store, &self.filter)?;
@@ -126,6 +128,9 @@ impl RunningSums {
         self.total.subtract(&self.of_threads[index].tally);
         self.total.merge(&sum.tally);
         self.of_threads[index] = sum;
+        if let Some(added_up) = &mut self.added_up {
+            added_up.push(index);
+        }
     }
 
     /// The sums of the threads that are up to date and have no gap. There are none under a filter.

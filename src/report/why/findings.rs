@@ -27,6 +27,7 @@ pub(super) fn causes(
     undivided: u64,
     side_requests: &BTreeMap<Purpose, u64>,
 ) -> Vec<Finding> {
+    let added: BTreeMap<_, _> = why.tools.iter().map(|it| (&*it.name, it.added_tokens)).collect();
     let of_part = |(part, &tokens): (&ContextPart, &u64)| {
         let found = |cause, text: &str| finding(why, cause, tokens, text.to_owned());
         match part {
@@ -39,8 +40,7 @@ pub(super) fn causes(
                 )
             }
             ContextPart::Tool(tool) => {
-                let used = why.tools.iter().find(|used| used.name == **tool);
-                let added = brief(used.map_or(0, |used| used.added_tokens));
+                let added = brief(added.get(&**tool).copied().unwrap_or(0));
                 let text =
                     format!("Results of {}: {added}, sent again with later requests", name(tool));
                 Finding { tool: Some(tool.to_string()), ..found("tool-results", &text) }

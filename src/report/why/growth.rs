@@ -75,9 +75,44 @@ pub(super) struct Growth {
     pub carried: BTreeMap<ContextPart, u64>,
 }
 
+/// The parts of the context. A part is charged only when its size changes, so that a request costs
+/// no time for the parts that it leaves as they are.
+#[derive(Default)]
+struct Context {
+    /// The size of each part, and how many requests had been sent when it got that size.
+    parts: BTreeMap<ContextPart, (u64, u64)>,
+    requests: u64,
+    carried: BTreeMap<ContextPart, u64>,
+}
+
+impl Context {
+    fn grow(&mut self, part: ContextPart, tokens: u64) {
+        let size = self.take_out(&part);
+        self.parts.insert(part, (size + tokens, self.requests));
+    }
+
+    /// Takes `excess` tokens out of the parts, in their order.
+    fn shrink(&mut self, mut excess: u64) {
+        while let Some(part) = self.parts.keys().next().filter(|_| excess > 0).cloned() {
+            let size = self.take_out(&part);
+            if size > excess {
+                self.parts.insert(part, (size - excess, self.requests));
+            }
+            excess = excess.saturating_sub(size);
+        }
+    }
+
+    /// Removes `part`, charges it for the requests that sent it at its last size, and returns that.
+    fn take_out(&mut self, part: &ContextPart) -> u64 {
+        let Some((size, since)) = self.parts.remove(part) else { return 0 };
+        *self.carried.entry(part.clone()).or_default() += size * (self.requests - since);
+        size
+    }
+}
+
 impl Growth {
     pub fn of(steps: &[Step]) -> Self {
-        let (mut context, mut carried) = (BTreeMap::<ContextPart, u64>::new(), BTreeMap::new());
+        let mut context = Context::default();
         let (mut requests, mut tools) = (Vec::new(), BTreeMap::<Id, Tool>::new());
         let has_cache = steps.iter().any(|step| step.cached > Some(0));
         let mut is_compacting = false;
@@ -91,37 +126,24 @@ impl Growth {
             let after_compaction = step.input < previous && is_compacting;
             is_compacting &= !after_compaction;
             match before {
-                None => {
-                    context.insert(ContextPart::Opening, step.input);
-                }
+                None => context.grow(ContextPart::Opening, step.input),
                 Some(_) if after_compaction || step.input < previous / 2 => {
                     let opening = steps[0].input.min(step.input);
-                    context = [
-                        (ContextPart::Opening, opening),
-                        (ContextPart::Summary, step.input - opening),
-                    ]
-                    .into();
+                    context.shrink(u64::MAX);
+                    context.grow(ContextPart::Opening, opening);
+                    context.grow(ContextPart::Summary, step.input - opening);
                 }
-                Some(_) if step.input < previous => {
-                    let mut excess = previous - step.input;
-                    for size in context.values_mut() {
-                        let taken = excess.min(*size);
-                        *size -= taken;
-                        excess -= taken;
-                    }
-                }
+                Some(_) if step.input < previous => context.shrink(previous - step.input),
                 Some(before) => {
                     for (part, tokens) in additions(before, step.input - previous) {
                         if let ContextPart::Tool(name) = &part {
                             tools.entry(name.clone()).or_default().added_tokens += tokens;
                         }
-                        *context.entry(part).or_default() += tokens;
+                        context.grow(part, tokens);
                     }
                 }
             }
-            for (part, size) in &context {
-                *carried.entry(part.clone()).or_default() += size;
-            }
+            context.requests += 1;
             for (name, bytes) in &step.calls {
                 let tool = tools.entry(name.clone()).or_default();
                 tool.calls += 1;
@@ -145,6 +167,8 @@ impl Growth {
                 cache_loss: before.filter(|_| has_cache).and_then(|before| step.cache_loss(before)),
             });
         }
+        context.shrink(u64::MAX);
+        let carried = context.carried;
         let named = tools.into_iter().map(|(name, tool)| Tool {
             name: name.to_string(),
             carried_tokens: carried.get(&ContextPart::Tool(name)).copied().unwrap_or(0),
