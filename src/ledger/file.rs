@@ -31,6 +31,9 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 #[cfg(feature = "follow")]
 const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_millis(8);
 
+/// A whole batch fits in this page cache, so readers are locked out only during its commit.
+pub(super) const PAGE_CACHE_KIB: i32 = 32 * 1024;
+
 /// An open ledger. Any number of processes may use one file at a time.
 pub struct Ledger {
     database: Connection,
@@ -156,9 +159,8 @@ impl Ledger {
             // SQLite gives some relative names a meaning, such as `:memory:`.
             let database = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
             database.busy_timeout(timeout)?;
-            // A negative size is in KiB. A whole batch fits in this page cache, so readers are
-            // locked out only during its commit.
-            database.pragma_update(None, "cache_size", -32 * 1024)?;
+            // A negative size is in KiB.
+            database.pragma_update(None, "cache_size", -PAGE_CACHE_KIB)?;
             Ok(Self { database, path: path.to_owned(), write_index: None, checked_at: None })
         };
         connect().map_err(|failure| failure.at(path))

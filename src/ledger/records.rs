@@ -1,11 +1,13 @@
 //! The `record` and `identity` tables: the facts of a capture, one thread at a time.
 
+use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 
 use crate::{Origin, Record, State};
 use rusqlite::{Connection, Row};
 use sha2::{Digest, Sha256};
+use zstd::bulk::Compressor;
 
 use super::error::{Result, damaged, unknown_content};
 
@@ -31,7 +33,16 @@ impl EncodedRecord {
     }
 
     pub fn of(record: &Record) -> io::Result<Self> {
-        let facts = zstd::bulk::compress(&serde_json::to_vec(record)?, 1)?;
+        thread_local! {
+            /// Setting up a compressor takes longer than compressing most records.
+            static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+        }
+        let json = serde_json::to_vec(record)?;
+        let mut facts = COMPRESSOR.with_borrow_mut(|compressor| {
+            compressor.set_compression_level(1)?;
+            compressor.compress(&json)
+        })?;
+        facts.shrink_to_fit();
         let keys = keys(record);
         let stated_tokens = record.stated_tokens();
         Ok(Self { facts, thread: record.thread().into(), keys, stated_tokens })

@@ -6,8 +6,6 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[cfg(feature = "ledger")]
-use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
 use super::open::is_stdin;
@@ -119,24 +117,6 @@ impl Search {
     }
 }
 
-/// Whether any of the user's own folders exists.
-#[cfg(feature = "ledger")]
-pub(crate) fn has_own_folders() -> bool {
-    local::locations().iter().any(|location| location.path.exists())
-}
-
-/// The captures in the user's own folders, of which there may be none.
-#[cfg(feature = "ledger")]
-pub(crate) fn own_inputs() -> Vec<Input> {
-    let template = Origin { keep_going: true, ..Origin::default() };
-    let mut inputs = local_faults(&template);
-    let mut locations = local::locations();
-    locations.retain(|location| location.path.exists());
-    let found = locations.par_iter().flat_map_iter(|it| find(&it.path, &template, false));
-    inputs.par_extend(found);
-    inputs
-}
-
 /// An unreadable input for each of the user's own folders that may hide records, such as one behind
 /// a broken link.
 pub(crate) fn local_faults(template: &Origin) -> Vec<Input> {
@@ -209,7 +189,7 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
 
 /// Decides what to do with an entry of a folder that is not a folder itself. `None` ignores it. A
 /// side file such as `opencode.db-wal` without its database is reported as unreadable.
-fn locate(path: &Path, is_file: bool) -> Option<Location> {
+pub(super) fn locate(path: &Path, is_file: bool) -> Option<Location> {
     if names::is_worth_opening(path) {
         return Some(if is_file { Location::File(path.to_owned()) } else { Location::Skipped });
     }

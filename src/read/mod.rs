@@ -40,6 +40,8 @@ mod outputs;
 pub(crate) mod own_files;
 #[cfg(feature = "ledger")]
 mod own_folders;
+#[cfg(feature = "ledger")]
+mod own_logs;
 pub(crate) mod policy;
 mod progress;
 mod reader;
@@ -63,6 +65,6 @@ pub(crate) use self::progress::Progress;
 pub use self::reader::Reader;
 #[cfg(feature = "ledger")]
 pub(crate) use self::{
-    find::{has_own_folders, own_inputs},
     own_folders::OwnFolders,
+    own_logs::{has_own_folders, own_logs},
 };

@@ -20,6 +20,8 @@ pub(crate) struct LiveGroups {
     runs: HashMap<String, BTreeSet<usize>>,
     sums: HashMap<Values, Group>,
     projects: Projects,
+    /// How many captures there were, if a capture's place may stand for its task.
+    captures: usize,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +63,9 @@ impl LiveGroups {
             let known = self.threads.get(&index).map(|thread| thread.relations);
             !has_relations || known == Some(relations(state, index))
         };
-        let changed = changed.filter(|changed| changed.iter().all(has_same_relations));
+        let captures = if has_charges { state.sources().count() } else { 0 };
+        let changed =
+            changed.filter(|it| captures == self.captures && it.iter().all(has_same_relations));
         // A sub-agent is charged to the stream that shows its parent's turn.
         let changed = changed.map(|changed| {
             let runs = changed.iter().filter_map(|index| self.threads.get(index)?.run.as_ref());
@@ -71,6 +75,7 @@ impl LiveGroups {
         let mut touched = BTreeSet::new();
         if changed.is_none() {
             touched.extend(std::mem::take(self).sums.into_keys());
+            self.captures = captures;
             self.projects = Projects::of(state, &query.aliases);
             prepare(query, state);
         }
@@ -112,5 +117,47 @@ impl LiveGroups {
         }
         group.values = values;
         group
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::read::Search;
+    use crate::{Capture, Filter, Options};
+
+    #[test]
+    fn kept_groups_are_those_of_a_whole_report_after_every_line() {
+        let runs =
+            ["codex/0.120.0/subagent_forked", "claude/2.1.358/subagent", "gemini/0.72.0/sub_agent"];
+        for (run, by) in runs.iter().flat_map(|run| {
+            [Key::Session, Key::Project, Key::Model, Key::Turn, Key::Attempt].map(|by| (run, by))
+        }) {
+            let mut query = Query { by: vec![by], ..Query::default() };
+            let (mut live, mut known, mut state) =
+                (LiveGroups::default(), BTreeMap::new(), State::new());
+            state.set_filter(Filter { live: true, ..Filter::default() });
+            let mut inputs = Search::new([format!("corpus/{run}")]).inputs(false).unwrap();
+            inputs.reverse();
+            for (nth, mut origin) in inputs.into_iter().map(|input| input.origin).enumerate() {
+                let text = std::fs::read_to_string(&origin.path).unwrap();
+                std::sync::Arc::make_mut(&mut origin.binding).attempt_id = Some(nth.to_string());
+                let mut capture =
+                    Capture::new(origin, &Options { projects: true, ..Options::default() });
+                for line in text.split_inclusive('\n') {
+                    capture.feed(line.as_bytes()).unwrap();
+                    state.merge(capture.take());
+                    let (_, changed) = live.update(&mut query, &mut state, |_, _| {}).unwrap();
+                    known.extend(changed.into_iter().map(|it| (it.values, it.tally)));
+                    known.retain(|_, tally| *tally != Tally::default());
+                    let whole = query.run(&mut state.clone()).unwrap().groups;
+                    let whole = whole.into_iter().map(|it| (it.values, it.tally)).collect();
+                    assert_eq!(known, whole, "{run} by {by:?}");
+                }
+            }
+            assert!(!known.is_empty());
+        }
     }
 }

@@ -370,6 +370,29 @@ fn facts_that_are_added_count_once_beside_the_logs() {
     home.assert_sound();
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn after_an_append_only_the_family_of_that_log_is_opened() {
+    let home = Home::new();
+    home.write(TRANSCRIPT, replies("s", "a"));
+    let filler =
+        format!("{}\n", json!({"type": "summary", "summary": "x".repeat(900)})).repeat(900);
+    for name in ["t", "u", "v"] {
+        home.write(format!(".claude/projects/-p/{name}.jsonl"), replies(name, name) + &filler);
+    }
+    let_stamps_settle();
+    home.sum("--by day");
+    home.write(TRANSCRIPT, replies("s", "a b"));
+    // Linux adds what a child has read to its parent's count, once the parent has waited for it.
+    let script = "\"$0\" sum --local --by day --json; grep rchar /proc/$$/io";
+    let mut shell = std::process::Command::new("/bin/sh");
+    shell.env_clear().env("HOME", home.0.path()).env("TZ", "UTC");
+    let output = shell.args(["-c", script, env!("CARGO_BIN_EXE_truetally")]).output().unwrap();
+    let (summary, bytes) = str::from_utf8(&output.stdout).unwrap().split_once("rchar:").unwrap();
+    assert_eq!(total(&serde_json::from_str(summary).unwrap()), 550);
+    assert!(bytes.trim().parse::<usize>().unwrap() < filler.len(), "{bytes}");
+}
+
 #[test]
 fn a_ledger_keeps_one_reading_of_a_chat_that_is_written_anew_at_each_step() {
     let home = Home::new();

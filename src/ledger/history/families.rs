@@ -50,19 +50,20 @@ impl Family {
 /// The families that have a member which `is_wanted`.
 fn families(members: Vec<Member>, is_wanted: impl Fn(&Member) -> bool) -> Vec<Family> {
     let mut leaders = Leaders((0..members.len()).collect());
-    let mut ties = Vec::with_capacity(members.iter().map(|it| it.sketch.outline.ties.len()).sum());
+    if members.len() as u64 > MEMBER_MASK {
+        return vec![Family(members)];
+    }
     let sketches = || members.iter().map(|member| &member.sketch);
     let joined: HashSet<_> =
         sketches().filter(|it| it.outline.depends_on_all).map(|it| it.runtime()).collect();
+    let repeats = Repeats::of(sketches().map(|sketch| &*sketch.outline.ties));
+    let mut ties = Vec::new();
     for (nth, sketch) in (0..).zip(sketches()) {
+        let shared = sketch.outline.ties.iter().copied().filter(|&tie| repeats.may_have(tie));
         let of_runtime = joined.get(&sketch.runtime()).map(hash);
-        let own = sketch.outline.ties.iter().copied().chain(of_runtime);
-        ties.extend(own.map(|tie| tie & !MEMBER_MASK | nth));
-        if nth > MEMBER_MASK {
-            return vec![Family(members)];
-        }
+        ties.extend(shared.chain(of_runtime).map(|tie| tie & !MEMBER_MASK | nth));
     }
-    ties.par_sort_unstable();
+    ties.sort_unstable();
     for pair in ties.windows(2).filter(|pair| pair[0] ^ pair[1] <= MEMBER_MASK) {
         leaders.join((pair[0] & MEMBER_MASK) as usize, (pair[1] & MEMBER_MASK) as usize);
     }
@@ -84,6 +85,32 @@ fn families(members: Vec<Member>, is_wanted: impl Fn(&Member) -> bool) -> Vec<Fa
         family.0.sort_by_key(|member| member.key);
     }
     families
+}
+
+/// The ties that may occur twice. Nearly all occur once, and this spares sorting those.
+struct Repeats(Vec<[u64; 2]>);
+
+impl Repeats {
+    fn of<'a>(ties: impl Iterator<Item = &'a [u64]> + Clone) -> Self {
+        let count: usize = ties.clone().map(<[u64]>::len).sum();
+        let mut repeats = Self(vec![[0; 2]; (count / 8 + 1).next_power_of_two()]);
+        for &tie in ties.flatten() {
+            let (word, bit) = repeats.place(tie);
+            let [once, twice] = &mut repeats.0[word];
+            *twice |= *once & bit;
+            *once |= bit;
+        }
+        repeats
+    }
+
+    fn may_have(&self, tie: u64) -> bool {
+        let (word, bit) = self.place(tie);
+        self.0[word][1] & bit != 0
+    }
+
+    fn place(&self, tie: u64) -> (usize, u64) {
+        ((tie >> 6) as usize & (self.0.len() - 1), 1 << (tie & 63))
+    }
 }
 
 /// For each member, another of its family, by which one leader is reached.
@@ -150,7 +177,10 @@ pub fn answer(
     }
     let questions = Questions::new(queries, &whole);
     let mut shape = DefaultHasher::new();
-    (survey.name, prices).hash(&mut shape);
+    // Today and this week need other families, so their parts must not displace each other.
+    let now = jiff::Timestamp::now().as_millisecond();
+    let days = since.map(|since| (now - since.millis()).max(0) / 86_400_000);
+    (survey.name, prices, days.map(i64::leading_zeros)).hash(&mut shape);
     questions.hash_shape(&mut shape);
     let shape = shape.finish();
 
@@ -158,7 +188,7 @@ pub fn answer(
     let cache = survey.reader.cache.as_ref();
     let (families, mut known) = rayon::join(
         || families(members, |member| member.is_recent(since)),
-        || Notes::<Part>::load(cache, shape),
+        || Notes::<Box<Part>>::load(cache, shape),
     );
     let mut parts = Vec::with_capacity(families.len());
     let mut changed = Vec::new();
@@ -169,13 +199,13 @@ pub fn answer(
             None => changed.push((key, family)),
         }
     }
-    let add_up = |(key, family): (Option<u64>, Family)| -> Result<(Option<u64>, Part), Error> {
+    let add_up = |(key, family): (Option<u64>, Family)| -> Result<(Option<u64>, Box<Part>), Error> {
         let facts = read(&survey, family)?;
         let key = key.filter(|_| facts.is_whole);
         let mut state = State::new();
         state.set_filter(survey.filter.clone());
         facts.merge_into(&mut state);
-        Ok((key, questions.part(&mut state)?))
+        Ok((key, questions.part(&mut state)?.into()))
     };
     let unread = changed.iter().flat_map(|(_, family)| &family.0).filter(|it| it.facts.is_none());
     survey.reader.progress.begin(unread.count());
@@ -191,7 +221,7 @@ pub fn answer(
         known.save(cache, parts.iter().filter_map(|(key, part)| Some(((*key)?, part))));
     }
     whole.lacks_history = survey.has_failed();
-    let reports = questions.answers(&mut whole, parts.into_iter().map(|(_, part)| part))?;
+    let reports = questions.answers(&mut whole, parts.into_iter().map(|(_, part)| *part))?;
     Ok((whole, reports))
 }
 

@@ -1,16 +1,18 @@
 //! The history's rows. Each log has one for its latest reading. What a log has lost, as by a rewind,
 //! moves to a row of its own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use rusqlite::Connection;
+use hashbrown::{HashMap, HashSet};
+use rusqlite::{Connection, OptionalExtension};
 
 use crate::ledger::captures::{CaptureRow, Provenance, Status};
 use crate::ledger::error::Result;
+use crate::ledger::file::PAGE_CACHE_KIB;
 use crate::ledger::method::ReadMethod;
 use crate::ledger::records::{EncodedRecord, RecordRow, checksum, stated_tokens};
 use crate::read::identity::{Extent, Stamp};
@@ -30,14 +32,26 @@ pub type RowMark = (i64, u64);
 /// The mark of a reading that is not stored. No row has it.
 pub const NO_ROW: RowMark = (0, 0);
 
-/// Calls `visit` with the mark and the path of every row. Nothing is decoded or verified.
-pub fn visit_marks(database: &Connection, mut visit: impl FnMut(RowMark, &str)) -> Result<()> {
-    let mut query = database.prepare_cached("SELECT id, checksum, path FROM capture")?;
-    let mut rows = query.query([])?;
-    while let Some(row) = rows.next()? {
-        visit(mark_in(row)?, row.get_ref(2)?.as_str().unwrap_or_default());
-    }
-    Ok(())
+/// The marks of the rows with an id above `after`. Nothing is decoded or verified.
+pub fn marks(database: &Connection, after: i64) -> Result<HashSet<RowMark>> {
+    // Each page is needed once, so a small page cache saves touching new memory.
+    database.pragma_update(None, "cache_size", 64)?;
+    let mut query = database.prepare_cached("SELECT id, checksum FROM capture WHERE id > ?")?;
+    let marks = query.query_map([after], mark_in)?.collect::<Result<_, _>>()?;
+    database.pragma_update(None, "cache_size", -PAGE_CACHE_KIB)?;
+    Ok(marks)
+}
+
+/// The present mark and the path of each row with one of these `ids`.
+pub fn paths(
+    database: &Connection,
+    ids: impl Iterator<Item = i64>,
+) -> Result<HashMap<RowMark, String>> {
+    let mut query =
+        database.prepare_cached("SELECT id, checksum, path FROM capture WHERE id = ?")?;
+    let find =
+        |id| query.query_one([id], |row| Ok((mark_in(row)?, row.get(2)?))).optional().transpose();
+    Ok(ids.filter_map(find).collect::<Result<_, _>>()?)
 }
 
 fn mark_in(row: &rusqlite::Row<'_>) -> rusqlite::Result<RowMark> {

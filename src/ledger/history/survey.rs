@@ -17,7 +17,7 @@ use crate::ledger::captures::{CaptureRow, Provenance, Status};
 use crate::ledger::error::{Error, Result};
 use crate::ledger::file::{self, Ledger};
 use crate::model::Id;
-use crate::read::cache::{Notes, hash};
+use crate::read::cache::{Notes, RESUMED_BYTES, hash};
 use crate::read::driver::feed::{check_cancelled, unreadable};
 use crate::read::identity::{Extent, Stamp};
 use crate::read::policy::skip_or_set_aside;
@@ -30,14 +30,14 @@ const HURRIED_BYTES: u64 = 64 << 20;
 /// The least number of logs in one commit, and the most commits in one call. A commit waits for the
 /// disk and rewrites much of the index of ids, and a kill loses at most one.
 const MIN_BATCH: usize = 128;
-const MAX_BATCHES: usize = 12;
+const MAX_BATCHES: usize = 8;
 
 /// One capture: a log, or a row of the history whose facts no log has.
 pub struct Member {
     pub holder: Holder,
     /// A hash of all that the facts depend on. It is `None` if they may change unnoticed.
     pub key: Option<u64>,
-    pub sketch: Sketch,
+    pub sketch: Box<Sketch>,
     /// The facts, if this call has read them already.
     pub facts: Option<Box<State>>,
 }
@@ -108,14 +108,13 @@ struct Log {
 }
 
 impl Log {
-    fn new(input: Input) -> Self {
-        let stamps = input.file().and_then(Stamp::of_capture).unwrap_or_default();
+    fn new((input, stamps): (Input, Vec<Stamp>)) -> Self {
         let is_settled = input.file().is_some_and(|path| Stamp::are_settled(&stamps, path));
         let key = is_settled.then(|| hash((&input.origin.path, input.walked, &stamps)));
         Self { input, stamps, key }
     }
 
-    fn into_member(self, sketch: Sketch, facts: Option<Box<State>>) -> Member {
+    fn into_member(self, sketch: Box<Sketch>, facts: Option<Box<State>>) -> Member {
         let Self { input, stamps, key } = self;
         Member { holder: Holder::Log { input, stamps }, key, sketch, facts }
     }
@@ -125,7 +124,7 @@ impl Log {
 struct Intake {
     log: Log,
     facts: State,
-    sketch: Sketch,
+    sketch: Box<Sketch>,
     reading: Option<Reading>,
 }
 
@@ -157,20 +156,23 @@ impl<'a> Survey<'a> {
             return Ok(survey);
         }
         let cache = survey.reader.cache.clone();
-        let (logs, mut index) = rayon::join(
-            || read::own_inputs().into_par_iter().map(Log::new).collect::<Vec<_>>(),
-            || Notes::<Sketch>::load(cache.as_ref(), survey.name),
-        );
-        survey.open(index.is_empty());
-        let mut rows = survey.marks();
+        let (logs, (mut index, mut marks)) = rayon::join(read::own_logs, || {
+            let index = Notes::<Box<Sketch>>::load(cache.as_ref(), survey.name);
+            survey.open(index.is_empty());
+            (index, survey.query(|database| rows::marks(database, 0)).unwrap_or_default())
+        });
+        let last_id = marks.iter().map(|&(id, _)| id).max().unwrap_or(0);
         let mut changed = Vec::new();
-        for log in logs {
+        survey.members.reserve(logs.len().max(marks.len()));
+        for log in logs.into_iter().map(Log::new) {
             let sketch = log.key.and_then(|key| index.take(key));
-            match sketch.filter(|it| it.row.is_none_or(|row| rows.remove(&row).is_some())) {
+            match sketch.filter(|it| it.row.is_none_or(|row| marks.remove(&row))) {
                 Some(sketch) => survey.members.push(log.into_member(sketch, None)),
                 None => changed.push(log),
             }
         }
+        let unclaimed = || marks.iter().map(|&(id, _)| id);
+        let mut rows = survey.query(|it| rows::paths(it, unclaimed())).unwrap_or_default();
         let mut changed_names: HashMap<_, _> = (changed.iter())
             .filter_map(|log| Some((survey.name_of(&log.input)?, log.input.file()?.to_owned())))
             .collect();
@@ -182,12 +184,16 @@ impl<'a> Survey<'a> {
         if !changed.is_empty() {
             let known = survey.members.len();
             survey.take_in(changed, &gone, keeps_facts)?;
-            rows = survey.marks();
-            for (nth, member) in survey.members.iter().enumerate() {
+            let present = survey.query(|database| {
+                let added = rows::marks(database, last_id)?;
+                rows::paths(database, unclaimed().chain(added.iter().map(|&(id, _)| id)))
+            });
+            rows = present.unwrap_or_default();
+            for (nth, member) in survey.members.iter().enumerate().skip(known) {
                 let is_stored = member.sketch.row.is_none_or(|row| rows.remove(&row).is_some());
-                match member.key {
-                    Some(key) if nth >= known && is_stored => index.mark_new(key),
-                    _ => unstored.extend((nth >= known).then_some(nth)),
+                match member.key.filter(|_| is_stored) {
+                    Some(key) => index.mark_new(key),
+                    None => unstored.extend([nth]),
                 }
             }
             let current: HashSet<_> = rows.keys().map(hash).collect();
@@ -257,24 +263,17 @@ impl<'a> Survey<'a> {
         result.map_err(|error| self.fail(error)).ok()
     }
 
-    /// The path of each row.
-    fn marks(&self) -> HashMap<RowMark, String> {
-        let mut marks = HashMap::new();
-        self.query(|database| {
-            rows::visit_marks(database, |mark, path| {
-                marks.insert(mark, path.to_owned());
-            })
-        });
-        marks
-    }
-
     fn has_only_grown(&self, id: i64, log: &Path) -> bool {
         let row = self.query(|database| CaptureRow::get(database, id)).flatten();
         row.is_some_and(|row| rows::has_only_grown(&row.about, log))
     }
 
     /// The members for those of `rows` that lay in this call's folders.
-    fn sketch_rows(&self, rows: Vec<(RowMark, String)>, index: &mut Notes<Sketch>) -> Vec<Member> {
+    fn sketch_rows(
+        &self,
+        rows: Vec<(RowMark, String)>,
+        index: &mut Notes<Box<Sketch>>,
+    ) -> Vec<Member> {
         let mut known = Vec::new();
         for (mark, path) in rows {
             let key = hash(mark);
@@ -287,8 +286,8 @@ impl<'a> Survey<'a> {
             }
         }
         known.sort_unstable_by_key(|&(id, ..)| id);
-        let member = |(id, path, key, sketch): (_, _, _, Option<Sketch>)| {
-            let sketch = sketch.or_else(|| Some(Sketch::of(&self.read_row(id)?.1)))?;
+        let member = |(id, path, key, sketch): (_, _, _, Option<Box<Sketch>>)| {
+            let sketch = sketch.or_else(|| Some(Sketch::of(&self.read_row(id)?.1).into()))?;
             Some(Member { holder: Holder::Row { id, path }, key: Some(key), sketch, facts: None })
         };
         known.into_par_iter().filter_map(member).collect()
@@ -311,7 +310,13 @@ impl<'a> Survey<'a> {
 
     /// The facts of a log, with whether it could be read. A log that could not be is a gap.
     pub fn read_log(&self, input: &Input) -> Result<(State, bool), crate::Error> {
-        let result = self.reader.read_one(input);
+        // Parsing a small log takes hardly longer than restoring its checkpoint, let alone writing one.
+        let is_large = input.file().and_then(Stamp::of).is_some_and(|it| it.len >= RESUMED_BYTES);
+        let cache = self.reader.cache.clone().filter(|_| is_large);
+        let result = self.reader.clone().with_cache(cache).read_one(input);
+        if let Some(cache) = self.reader.cache.as_ref().filter(|_| is_large) {
+            cache.release();
+        }
         check_cancelled(&*self.reader.progress).map_err(|why| unreadable(&input.origin, &why))?;
         let is_read = result.is_ok() || matches!(input.location, Location::Skipped);
         Ok((skip_or_set_aside(result, &input.origin, input.walked)?, is_read))
@@ -373,7 +378,7 @@ impl<'a> Survey<'a> {
         let stamp = log.key.map(|_| rows::stamp_text(&log.stamps));
         let name = self.name_of(&log.input).filter(|_| is_read && self.can_write);
         let reading = name.and_then(|name| Reading::new(&name, &facts, stamp, extent).ok());
-        let mut sketch = Sketch::of(&facts);
+        let mut sketch = Box::new(Sketch::of(&facts));
         sketch.has_failed = !is_read;
         sketch.row = Some(rows::NO_ROW);
         Ok(Intake { log, facts, sketch, reading })

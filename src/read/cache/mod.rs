@@ -19,7 +19,7 @@ use self::database::{Database, Key};
 use self::entry::CacheEntry;
 #[cfg(feature = "ledger")]
 pub(crate) use self::notes::{Notes, hash};
-pub(crate) use self::reading::CachedFile;
+pub(crate) use self::reading::{CachedFile, RESUMED_BYTES};
 
 /// Where a [`Reader`](super::Reader) keeps what it has read. It changes no answer, holds no
 /// content, and may be deleted at any time. Any number of threads and processes may share one.

@@ -21,7 +21,7 @@ use crate::{Capture, OnReset, Origin, State};
 
 /// The least size of a file that is resumed. A smaller file that has changed is read again from its
 /// start, which takes about a millisecond.
-const RESUMED_BYTES: u64 = 1_000_000;
+pub const RESUMED_BYTES: u64 = 1_000_000;
 
 /// How far back from the end of a file the last newline is searched for.
 const MAX_TORN_BYTES: u64 = 1 << 20;

@@ -37,7 +37,7 @@ impl Stamp {
         Self::new(&file.metadata().ok()?)
     }
 
-    fn new(file: &Metadata) -> Option<Self> {
+    pub fn new(file: &Metadata) -> Option<Self> {
         let modified = file.modified().ok().filter(|_| file.is_file())?;
         let created = file.created().ok();
         #[cfg(unix)]

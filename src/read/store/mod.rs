@@ -98,6 +98,12 @@ fn trees() -> impl Iterator<Item = (Format, &'static Tree)> {
     })
 }
 
+/// Whether a tree may have a folder of this name. A folder with no such folder in it is no store.
+#[cfg(feature = "ledger")]
+pub fn is_level_of_tree(name: &std::ffi::OsStr) -> bool {
+    trees().flat_map(|(_, spec)| spec.levels).any(|level| Path::new(level).starts_with(name))
+}
+
 /// The tree at `root` with its format, if the folder is laid out like one.
 fn tree(root: &Path) -> Option<(Format, TreeFolder<'_>)> {
     trees()

@@ -22,6 +22,8 @@ pub(super) struct Links {
     waiters: HashMap<Until, BTreeSet<Waiter>>,
     /// The turn ids of the reviews that are captured.
     pub(super) reviews: HashSet<Id>,
+    /// The threads that do those reviews.
+    pub(super) reviewers: HashSet<ThreadKey>,
     /// The threads whose sum a change to any other thread may alter: those with a gap that waits for
     /// a thread which it cannot name, and sessions whose totals may cover warm-up agents.
     pub(super) depend_on_all: BTreeSet<usize>,

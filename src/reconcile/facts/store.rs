@@ -71,7 +71,7 @@ impl FactStore {
             }
             Fact::Turn(fact) => {
                 if fact.review {
-                    threads.add_review(&fact.id);
+                    threads.add_review(index, &fact.id);
                 }
                 threads[index].turns.insert(Placed { fact, place });
             }
@@ -116,7 +116,7 @@ impl FactStore {
             is_independent &= !links.add_gap(index, &gap.fact);
         }
         for turn in thread.turns.items().iter().filter(|turn| turn.fact.review) {
-            self.threads.add_review(&turn.fact.id);
+            self.threads.add_review(index, &turn.fact.id);
         }
 
         let requests = if is_new {

@@ -67,8 +67,9 @@ impl Threads {
         self.latest
     }
 
-    /// Notes that the review with this turn id is captured.
-    pub(super) fn add_review(&mut self, turn: &Id) {
+    /// Notes that the review with this turn id is captured, in the thread at `index`.
+    pub(super) fn add_review(&mut self, index: usize, turn: &Id) {
+        self.links.reviewers.insert(self.list[index].key.clone());
         self.links.reviews.insert(turn.clone());
         self.mark_waiters_stale(&Until::Review(turn.clone()));
     }
@@ -169,7 +170,10 @@ impl Threads {
     /// may name the sub-agent or the turn of its review.
     pub(crate) fn parent<'a>(&'a self, thread: &'a ThreadFacts) -> Option<&'a Id> {
         thread.about.parent.as_ref().or_else(|| {
-            let reviews = thread.turns.items().iter().filter(|turn| turn.fact.review);
+            // This is asked for each gap and blind spot, so most threads must be spared the search.
+            let is_reviewer = self.links.reviewers.contains(&thread.key);
+            let turns = if is_reviewer { thread.turns.items() } else { &[] };
+            let reviews = turns.iter().filter(|turn| turn.fact.review);
             reviews
                 .map(|turn| Until::Review(turn.fact.id.clone()))
                 .chain([Until::Thread(thread.key.id.clone())])

@@ -9,7 +9,7 @@ use hashbrown::HashSet;
 use super::tally::Tally;
 use super::thread_sum::ThreadSum;
 use crate::model::{
-    Fact, Fingerprint, Gap, Id, LOCAL, MessageOutcome, Request, Role, Time, Until, id,
+    Fact, Fingerprint, Gap, Id, LOCAL, MessageOutcome, Request, Role, Time, Unrecorded, Until, id,
 };
 use crate::reconcile::entries::{Context, Filter};
 use crate::reconcile::facts::{FactStore, Placed, ThreadFacts};
@@ -33,7 +33,9 @@ pub(super) fn applies(thread: &ThreadFacts, news: &ThreadFacts) -> bool {
         && news.requests().all(|request| request.fact.role != Role::Whole)
         && news.totals.items().is_empty()
         && news.gaps.items().is_empty()
-        && news.unrecorded.items().is_empty()
+        && (news.unrecorded.items().iter()).all(|it| {
+            it.fact.until == Until::Totalled && thread.key.runtime.rules().totals_cover_children
+        })
         && news.turns.items().iter().all(|turn| !turn.fact.review)
 }
 
@@ -60,6 +62,7 @@ pub(super) struct RecentFacts {
     /// The turns and messages that are too old to be in the copy.
     old_turns: HashSet<Id>,
     old_messages: HashSet<Fingerprint>,
+    old_blind_spots: HashSet<Fingerprint>,
     /// The levels at which the ancestors' requests left their counter. A fork's request at one of
     /// them may be a copy.
     inherited_levels: HashSet<u64>,
@@ -152,8 +155,14 @@ impl RecentFacts {
         };
         let closes =
             |gap: &Placed<Gap>| matches!(&gap.fact.until, Until::FinalCounts(id) if is_new(id));
+        let is_open = |spot: &Placed<Unrecorded>| {
+            let mut totals = sessions().flat_map(|session| session.totals.items());
+            !totals.any(|total| total.fact.spans(spot.place.time))
+                && spot.place.scope.turn.as_ref().is_none_or(|turn| !is_elsewhere(turn))
+        };
         let mut latest = self.store.threads[0].requests();
         !self.has_stand_ins
+            && news.unrecorded.items().iter().all(is_open)
             && !thread.about.is_compaction
             && sessions().all(|session| !needs_whole_thread(session))
             && latest.clone().all(|request| is_own(request.fact.role))
@@ -190,6 +199,18 @@ impl RecentFacts {
             keep(&turn.place, Fact::Turn(turn.fact.clone()));
         }
 
+        let blind_spots = by_time(thread.unrecorded.items());
+        let (old, latest) = blind_spots.split_at(blind_spots.len().saturating_sub(KEPT));
+        self.old_blind_spots.extend(old.iter().map(|spot| spot.fact.key));
+        for spot in latest {
+            // The copy lacks what may close a blind spot of another kind.
+            if spot.fact.until == Until::Totalled {
+                keep(&spot.place, Fact::Unrecorded(spot.fact.clone()));
+            } else {
+                self.old_blind_spots.insert(spot.fact.key);
+            }
+        }
+
         let messages = by_time(thread.messages.items());
         let (old, latest) = messages.split_at(messages.len().saturating_sub(KEPT));
         self.old_messages.extend(old.iter().map(|message| message.fact.key));
@@ -210,6 +231,7 @@ impl RecentFacts {
         let has = |store: &FactStore, id| store.find_request(news.key.runtime, id).is_some();
         news.requests().all(|new| has(&self.store, &new.fact.id) || !has(whole, &new.fact.id))
             && news.turns.items().iter().all(|new| !self.old_turns.contains(&new.fact.id))
+            && news.unrecorded.items().iter().all(|it| !self.old_blind_spots.contains(&it.fact.key))
             && news.messages.items().iter().all(|new| !self.old_messages.contains(&new.fact.key))
     }
 
