@@ -69,11 +69,6 @@ pub(super) enum FormatTrust {
     /// Every line is tested against the formats of other runtimes first. Claude Code and Gemini CLI
     /// both end with a `result` event, so a known type alone does not show who wrote the line.
     Contested,
-    /// Only the runtime is certain. Lines of other runtimes are treated as for `Contested`, and a
-    /// line of another format of the same runtime changes the decoder's format.
-    Runtime,
-    /// Nothing is certain yet, so a line of any other format changes the decoder's format.
-    None,
 }
 
 /// Decodes lines. The result for a line depends only on the format, which the first recognised
@@ -310,7 +305,7 @@ fn translate(
     remarks: Remarks,
 ) -> LineKind {
     if (trust != FormatTrust::Full || format.is_none())
-        && let Some(kind) = identify(value, format, trust)
+        && let Some(kind) = identify(value, format)
     {
         return kind;
     }
@@ -328,18 +323,15 @@ fn translate(
     }
 }
 
-/// Lets `value` set a `format` that is unknown or in doubt. Returns the line's kind if that already
+/// Lets `value` set a `format` that is unknown, or show another. Returns the line's kind if that already
 /// settles it, or `None` if `value` is to be decoded as `format`.
 #[inline(never)]
-fn identify(value: Value<'_>, format: &mut Option<Format>, trust: FormatTrust) -> Option<LineKind> {
+fn identify(value: Value<'_>, format: &mut Option<Format>) -> Option<LineKind> {
     match (shown_format(value, *format), *format) {
-        (Some(shown), Some(own))
-            if trust != FormatTrust::None && own.runtime() != shown.runtime() =>
-        {
+        (Some(shown), Some(own)) if own.runtime() != shown.runtime() => {
             return Some(other_format(shown, value));
         }
-        (_, Some(_)) if trust == FormatTrust::Contested => {}
-        (shown, own) => *format = shown.or(own),
+        (shown, own) => *format = own.or(shown),
     }
     // Any agent may start with an `error` event, so such a line is noise and not foreign JSON.
     let is_complaint = || value.get("type").str() == Some("error") && !value.carries_token_counts();

@@ -4,19 +4,18 @@
 //! Every command reads through this one policy, so `sum` and `follow` treat a torn line alike.
 
 use std::collections::BTreeMap;
-use std::mem::swap;
+use std::mem::replace;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::line::{FormatTrust, Line, LineKind};
+use super::line::{Line, LineKind};
 use super::options::Options;
-use super::rival::{FormatEvidence, ReadAs, Rival, has_begun};
+use super::writers::{Writer, Writers};
 use crate::model::{About, Code, Error, Fact, Fingerprint, Gap, Id, Origin, Until, Verdict, id};
 use crate::reconcile::{Filter, Source, State};
 use crate::runtimes::{
-    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, Runtime, SourceRole, Statement,
-    ThreadKey,
+    AnyEvent, AnyTranslator, Container, Decoded, Emitter, Format, SourceRole, Statement, ThreadKey,
 };
 
 /// The most damaged lines of one kind that each get a gap. Later ones only raise the count of the
@@ -68,18 +67,10 @@ pub(super) struct LinePolicy {
     /// A fingerprint of the capture's path, first thread and first time. It is the same for a
     /// longer copy of the capture, and differs for another file that later takes the path.
     opening: Option<Fingerprint>,
-    /// How sure it is that the agent itself wrote the current format.
-    pub(super) evidence: FormatEvidence,
-    /// The other formats that have appeared in the stream and may yet prove to be the agent's.
-    pub(super) rivals: Vec<Rival>,
-    /// The runtime that `truetally run` started directly. No wrapper can print a line before it.
+    /// The programs that may write the stream, if it is a run's stdout. Any other capture has one
+    /// format.
     #[serde(skip)]
-    pub(super) expected: Option<Runtime>,
-    /// The current line has switched the capture to another format.
-    pub(super) has_just_switched: bool,
-    /// A format whose facts were already stated, but which now seems to be output of the agent's
-    /// tools, with the line that showed this.
-    pub(super) rejected_format: Option<(Format, u64)>,
+    pub(super) writers: Option<Box<Writers>>,
     /// The next line is the last and has no newline, so its writer may not have finished it.
     pub(super) is_at_end: bool,
 }
@@ -109,11 +100,7 @@ impl LinePolicy {
             binary: false,
             prefixed: false,
             opening: None,
-            evidence: FormatEvidence::Unproven,
-            rivals: Vec::new(),
-            expected: None,
-            has_just_switched: false,
-            rejected_format: None,
+            writers: None,
             is_at_end: false,
         }
     }
@@ -129,7 +116,6 @@ impl LinePolicy {
     #[cfg(feature = "read")]
     pub(super) fn set_origin(&mut self, origin: Arc<Origin>) {
         self.out.set_origin(&origin);
-        self.rivals.iter_mut().for_each(|rival| rival.out.set_origin(&origin));
         self.source.origin = origin;
     }
 
@@ -242,9 +228,6 @@ impl LinePolicy {
         }
         self.source.events += 1;
         self.prefixed = prefixed;
-        if self.is_in_doubt() && !matches!(event, Decoded::Unknown { .. }) {
-            self.note_event();
-        }
         match event {
             Decoded::Ignored => {}
             Decoded::Unknown { name, carries_usage } => {
@@ -276,9 +259,8 @@ impl LinePolicy {
             .map_or(Ok(()), |translator| translator.fold(event, &mut self.out));
         self.source.version = self.out.version;
         self.source.major = self.out.major;
-        if self.is_in_doubt() && !self.out.thread.id.is_empty() {
+        if self.opening.is_none() && !self.out.thread.id.is_empty() {
             self.note_opening();
-            self.note_work();
         }
         if !self.out.stated.is_empty() {
             self.take_stated();
@@ -395,7 +377,11 @@ impl LinePolicy {
         if let Some(translator) = &mut self.translator {
             translator.close(&mut self.out);
         }
-        self.close_rivals();
+        for writer in self.writers.iter_mut().flat_map(|writers| &mut writers.waiting) {
+            writer.translator.close(&mut writer.out);
+            self.out.stated.append(&mut writer.out.stated);
+        }
+        self.take_stated();
         let source = &self.source;
         // Events of unknown types do not prove that a format from `--format` is the right one.
         if source.events > source.unknown.count {
@@ -419,102 +405,39 @@ impl LinePolicy {
     }
 }
 
-// These methods choose between formats that compete for one stream. `rival.rs` describes the rules.
 impl LinePolicy {
-    /// How far the decoder may rely on the current format for the next line.
-    pub(super) fn trust(&self) -> FormatTrust {
-        match self.evidence {
-            FormatEvidence::Unproven if self.is_expected() => FormatTrust::Runtime,
-            FormatEvidence::Unproven => FormatTrust::None,
-            FormatEvidence::Begun | FormatEvidence::Settled => FormatTrust::Contested,
+    /// Prepares for a `line` of a run's stdout, which the scanner took for one of `format`. Returns
+    /// the format as which to read it. `writers.rs` has the rule.
+    pub(super) fn choose_writer(
+        &mut self,
+        line: &mut Line,
+        format: Option<Format>,
+    ) -> Option<Format> {
+        let Some(writers) = &mut self.writers else { return format };
+        if let Some(first) = format.filter(|&format| !writers.count(format)) {
+            line.kind = LineKind::OtherFormat(first, None);
+            return self.source.format;
         }
+        let LineKind::OtherFormat(other, event) = &mut line.kind else { return format };
+        let other = *other;
+        let Some(event) = event.take().filter(|_| writers.count(other)) else { return format };
+        let next = writers.take(other);
+        let out = replace(&mut self.out, next.out);
+        let present = self.source.format.replace(next.format);
+        if let Some((format, translator)) = present.zip(self.translator.replace(next.translator)) {
+            writers.waiting.push(Writer { format, translator, out });
+        }
+        line.kind = LineKind::Event(*event);
+        Some(other)
     }
 
-    /// Whether the current format belongs to the runtime that is known to write the stream.
-    fn is_expected(&self) -> bool {
-        self.source.format.is_some_and(|format| Some(format.runtime()) == self.expected)
-    }
-
-    /// Handles a `line` of another format than the current one. If that format has now shown enough
-    /// to take over, this switches the capture to it, turns `line` into an ordinary event, and
-    /// returns the format.
-    pub(super) fn switch_format_if_shown(&mut self, line: &mut Line) -> Option<Format> {
-        let LineKind::OtherFormat(format, ref mut event) = line.kind else { return None };
-        let event = *event.take()?;
-        let (own, translator) = self.source.format.as_mut().zip(self.translator.as_mut())?;
-        let is_open = self.evidence == FormatEvidence::Begun;
-        if is_open && self.rivals.iter().all(|rival| rival.format != format) {
-            self.rivals.push(Rival::new(format, self.out.clone()));
-        }
-        let mut rivals = self.rivals.iter_mut();
-        let rival =
-            rivals.find(|rival| rival.format == format && (is_open || rival.was_current()))?;
-        if rival.evidence == FormatEvidence::Unproven {
-            if let Decoded::Event(event) = event {
-                rival.translate(event, line.number);
-            }
-            return None;
-        }
-        swap(own, &mut rival.format);
-        swap(translator, &mut rival.translator);
-        swap(&mut self.out, &mut rival.out);
-        swap(&mut self.evidence, &mut rival.evidence);
-        rival.read_as = if rival.read_as == ReadAs::First { ReadAs::Second } else { ReadAs::First };
-        self.has_just_switched = true;
-        self.rejected_format = None;
-        self.take_stated();
-        line.kind = LineKind::Event(event);
-        Some(format)
-    }
-
-    /// Whether later events may still change which format counts.
-    pub(super) fn is_in_doubt(&self) -> bool {
-        self.evidence != FormatEvidence::Settled || !self.rivals.is_empty()
-    }
-
-    /// Notes that a known event of the current format has come. Call this before folding the event.
-    pub(super) fn note_event(&mut self) {
-        if self.evidence == FormatEvidence::Begun {
-            self.evidence = FormatEvidence::Settled;
-        }
-        if self.evidence == FormatEvidence::Settled {
-            self.rivals.retain(Rival::was_current);
-        }
-        if !std::mem::take(&mut self.has_just_switched) {
-            self.reject_second_format();
-        }
-    }
-
-    /// Notes whether the event that was just folded began work or reported usage.
-    pub(super) fn note_work(&mut self) {
-        let translator =
-            self.translator.as_ref().filter(|_| self.evidence == FormatEvidence::Unproven);
-        if translator.is_some_and(|translator| has_begun(translator, &self.out)) {
-            self.evidence =
-                if self.is_expected() { FormatEvidence::Settled } else { FormatEvidence::Begun };
-        } else if self.out.has_stated_usage() {
-            self.reject_second_format();
-        }
-    }
-
-    /// Marks the second format as a tool's output, if the capture is being read as its first format
-    /// again.
-    fn reject_second_format(&mut self) {
-        let second = self.rivals.iter().find(|rival| rival.read_as == ReadAs::Second);
-        self.rejected_format =
-            self.rejected_format.or(second.map(|rival| (rival.format, self.out.line)));
-    }
-
-    /// States the closing facts of each rival that was once the current format, unless one was
-    /// found to be a tool's output.
-    pub(super) fn close_rivals(&mut self) {
-        for rival in
-            self.rivals.iter_mut().filter(|it| it.was_current() && self.rejected_format.is_none())
-        {
-            rival.translator.close(&mut rival.out);
-            self.out.stated.append(&mut rival.out.stated);
-        }
-        self.take_stated();
+    /// Like [`running`](Self::running), for every format in the capture.
+    #[cfg(feature = "follow")]
+    pub(super) fn all_running(&self) -> impl Iterator<Item = &ThreadKey> {
+        let waiting = self.writers.iter().flat_map(|writers| &writers.waiting);
+        let all = waiting.map(|writer| (&writer.translator, &writer.out));
+        let all = all.chain(self.translator.iter().map(|translator| (translator, &self.out)));
+        all.filter(|(translator, _)| translator.has_unstated_turn()).map(|(_, out)| &out.thread)
     }
 }
 

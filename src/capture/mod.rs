@@ -11,10 +11,10 @@ mod multiline;
 mod options;
 #[cfg(feature = "read")]
 mod pause;
-mod rival;
 mod scanner;
 #[cfg(feature = "read")]
 mod segment;
+mod writers;
 
 use self::line::Line;
 use self::line_policy::LinePolicy;
@@ -206,18 +206,19 @@ impl Capture {
         self.policy.fault.take()
     }
 
-    /// Says that `runtime` itself writes the capture, so no line of a wrapper script can come
-    /// first.
+    /// Says that several programs may write the capture. The formats of the runtime `only` count,
+    /// or else all formats.
     #[cfg(feature = "follow")]
-    pub(crate) fn expect(&mut self, runtime: crate::Runtime) {
-        self.policy.expected = Some(runtime);
+    pub(crate) fn share_among_writers(&mut self, only: Option<crate::Runtime>) {
+        let writers =
+            writers::Writers { only, blank: self.policy.out.clone(), waiting: Vec::new() };
+        self.policy.writers = self.options.format.is_none().then(|| writers.into());
     }
 
-    /// A format that was first taken for the agent's and now seems to be a tool's output, with the
-    /// line that showed this.
+    /// Like [`running`](Self::running), for each of the capture's writers.
     #[cfg(feature = "follow")]
-    pub(crate) fn rejected_format(&self) -> Option<(Format, u64)> {
-        self.policy.rejected_format
+    pub(crate) fn all_running(&self) -> impl Iterator<Item = (crate::Runtime, &str)> {
+        self.policy.all_running().map(|thread| (thread.runtime, &*thread.id))
     }
 
     /// Hands over the facts gathered since the last call, to be merged into a live state.
@@ -345,10 +346,9 @@ impl Capture {
 
     /// Passes every line that the scanner has ready to the line policy.
     fn process_lines(&mut self) -> Result<(), Error> {
-        let may_change_format = self.options.pass_over_bad_lines && self.options.format.is_none();
         while let Some(line) = self.scanner.next_line() {
-            if may_change_format {
-                self.process_contested_line(line)?;
+            if self.policy.writers.is_some() {
+                self.process_shared_line(line)?;
             } else {
                 self.policy.line(line, self.scanner.format())?;
             }
@@ -361,12 +361,12 @@ impl Capture {
         Ok(())
     }
 
-    /// Processes a line of a stream whose format may still change, as `rival.rs` describes.
+    /// Processes a line of a stream that several programs may write.
     #[inline(never)]
-    fn process_contested_line(&mut self, mut line: Line) -> Result<(), Error> {
-        let rival = self.policy.switch_format_if_shown(&mut line);
-        self.policy.line(line, rival.or(self.scanner.format()))?;
-        self.scanner.hold_format(self.policy.source.format, self.policy.trust());
+    fn process_shared_line(&mut self, mut line: Line) -> Result<(), Error> {
+        let format = self.policy.choose_writer(&mut line, self.scanner.format());
+        self.policy.line(line, format)?;
+        self.scanner.expect_any_format(self.policy.source.format);
         Ok(())
     }
 }

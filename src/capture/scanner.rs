@@ -210,11 +210,10 @@ impl Scanner {
         self.decoder.format
     }
 
-    /// Tells the decoder which `format` the line policy has chosen, and how far to `trust` it. With
-    /// no trust, the decoder keeps its own guess.
-    pub(super) fn hold_format(&mut self, format: Option<Format>, trust: FormatTrust) {
-        self.decoder.format = format.filter(|_| trust != FormatTrust::None).or(self.decoder.format);
-        self.decoder.trust = trust;
+    /// Tells the decoder the `format` of the latest event, and that the next may have another.
+    pub(super) fn expect_any_format(&mut self, format: Option<Format>) {
+        self.decoder.format = format;
+        self.decoder.trust = FormatTrust::Contested;
     }
 
     /// Whether the unfinished line is known to hold an event that is over the bound.

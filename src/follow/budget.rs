@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use super::amount::{Dollars, parse_tokens};
 use crate::Tokens;
 use crate::ledger::Spent;
 use crate::report::text::{name, number};
@@ -30,7 +31,7 @@ pub enum Metric {
 
 /// A limit on what all the runs under one name may spend together, in one ledger.
 ///
-/// A shared budget can be parsed from `NAME=TOKENS`.
+/// A shared budget can be parsed from `NAME=TOKENS` or `NAME=5usd`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SharedBudget {
@@ -38,13 +39,16 @@ pub struct SharedBudget {
     pub name: String,
     /// The most tokens that are within the budget.
     pub max_tokens: u64,
+    /// The most dollars that are within the budget. With this, tokens are not limited, and what the
+    /// budget has spent is given in billionths of a dollar.
+    pub max_cost: Option<Dollars>,
     /// Which tokens count towards the limit.
     pub metric: Metric,
 }
 
 /// The error for text that is not of the form `NAME=TOKENS`.
 #[derive(Debug, thiserror::Error)]
-#[error("expected a name and a number of tokens, as in nightly=5000000")]
+#[error("expected a name and an amount, as in nightly=5M or nightly=20usd")]
 #[non_exhaustive]
 pub struct ParseBudgetError;
 
@@ -54,19 +58,42 @@ impl FromStr for SharedBudget {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parts = text.rsplit_once('=').filter(|(name, _)| !name.is_empty());
         let (name, tokens) = parts.ok_or(ParseBudgetError)?;
-        Ok(Self::new(name, tokens.parse().map_err(|_| ParseBudgetError)?))
+        if Dollars::without_unit(tokens).is_some() {
+            return Ok(Self::in_dollars(name, tokens.parse().map_err(|_| ParseBudgetError)?));
+        }
+        Ok(Self::new(name, parse_tokens(tokens).map_err(|_| ParseBudgetError)?))
     }
 }
 
 impl SharedBudget {
     /// A budget of `max_tokens` in all.
     pub fn new(name: impl Into<String>, max_tokens: u64) -> Self {
-        Self { name: name.into(), max_tokens, metric: Metric::Total }
+        Self { name: name.into(), max_tokens, max_cost: None, metric: Metric::Total }
+    }
+
+    /// A budget of `max_cost` in all.
+    pub fn in_dollars(name: impl Into<String>, max_cost: Dollars) -> Self {
+        Self { max_cost: Some(max_cost), ..Self::new(name, u64::MAX) }
+    }
+
+    /// The part of `spent` that counts, and the limit, in the same unit.
+    pub(super) fn measure(&self, spent: Spent) -> (u64, u64) {
+        match self.max_cost {
+            Some(limit) => (spent.nanodollars, limit.0),
+            None => (self.metric.of(spent), self.max_tokens),
+        }
     }
 
     /// The message for a budget that is used up, such as `the budget nightly is spent: 5,200 of
     /// 5,000 tokens`.
     pub fn complaint(&self, spent: u64) -> String {
+        if let Some(limit) = self.max_cost {
+            return format!(
+                "the budget {} is spent: {} of {limit}",
+                name(&self.name),
+                Dollars(spent)
+            );
+        }
         let spent = number(spent);
         let limit = number(self.max_tokens);
         let unit = self.metric.unit();

@@ -40,6 +40,27 @@ pub enum Error {
          Leave --telemetry out, and let that collector write a file or forward to `truetally follow --receive`."
     )]
     OwnExporter(String),
+    /// The agent was not started, because its budget would have nothing to count.
+    #[error(
+        "not started: with {option} the agent keeps no record for a budget to count. Add {remedy}."
+    )]
+    CannotCount {
+        /// The agent's option that switches its record off.
+        option: &'static str,
+        /// The agent's option that prints its usage.
+        remedy: &'static str,
+    },
+    /// The agent was not started, because this option has its work done where a budget cannot stop it.
+    #[error(
+        "not started: with {0} the agent works elsewhere, where a budget cannot stop it. Leave {0} out."
+    )]
+    CannotStop(&'static str),
+    /// This session is counted, though nothing shows that the run wrote it.
+    #[error(
+        "session {} is counted, but may be that of another agent in this folder",
+        crate::report::text::name(.0)
+    )]
+    MayBeAnothers(String),
     /// The agent could not be started.
     #[error("cannot start {program}: {reason}")]
     NotStarted {

@@ -8,11 +8,11 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::own_run::OwnRun;
+use super::own_run::{Candidate, OwnRun};
 use super::recorder::Recorder;
 use crate::read::names;
 use crate::read::policy::HugeCaptures;
-use crate::{Error, Filter, Format, Origin, Runtime, State};
+use crate::{Error, Filter, Origin, Runtime, State};
 
 /// The names of the files that existed before counting began. Folders and extensions are ignored,
 /// so a rollout is still recognised after Codex archives or compresses it.
@@ -156,35 +156,29 @@ impl LiveFacts {
         }
     }
 
-    /// Removes and returns the facts that the run's `stream` stated as `format`, which has proved
-    /// to be a tool's output. Every other file is held back again, since those facts may have been
-    /// all that linked it to the run.
-    pub fn withdraw(&mut self, stream: &Origin, format: Format) -> State {
-        let mut taken = State::new();
-        // The state is rebuilt from its records, which would lose a conflict.
-        let Some(run) = self.own_run.as_mut().filter(|_| self.state.conflict().is_none()) else {
-            return taken;
-        };
-        let counted = std::mem::take(&mut self.state);
-        let mut captures = HashMap::<String, State>::new();
-        for source in counted.sources() {
-            captures.entry(source.origin.path.clone()).or_default().add_source(source.clone());
+    /// Like [`claim_thread`](Self::claim_thread), for a thread that stdout has not named.
+    pub fn claim_found_thread(&mut self, runtime: Runtime, thread: &str) {
+        if let Some(run) = &mut self.own_run {
+            run.found.insert(thread.to_owned());
         }
-        for (origin, record) in counted.records() {
-            let kept = captures.entry(origin.path.clone()).or_default();
-            if origin.path == stream.path {
-                let [of_format, others] = record.partition(format);
-                taken.restore(&origin, of_format);
-                kept.restore(&origin, others);
-            } else {
-                kept.restore(&origin, record);
-            }
-        }
-        run.start_over(&stream.path);
-        let own = captures.remove(&stream.path).unwrap_or_default();
-        captures.into_iter().for_each(|(path, facts)| run.hold(&path, facts));
-        self.add(stream, own);
-        taken
+        self.claim_thread(runtime, thread);
+    }
+
+    /// Whether `capture` is a file that the supervised run made, and that was found without stdout.
+    pub fn is_found_file(&self, capture: &Origin) -> bool {
+        self.own_run.as_ref().is_some_and(|run| run.found_files.contains(&capture.path))
+            && !self.preexisting.has(capture.path.as_ref())
+    }
+
+    /// The sessions in undecided files that have worked since the last call.
+    pub fn take_candidates(&mut self) -> Vec<Candidate> {
+        let since = |path: &str| self.filter.since.filter(|_| self.preexisting.has(path.as_ref()));
+        self.own_run.as_mut().map_or(Vec::new(), |run| run.take_candidates(since))
+    }
+
+    /// Whether `thread` is known to belong to the supervised run.
+    pub fn has_thread(&self, thread: &str) -> bool {
+        self.own_run.as_ref().is_some_and(|run| run.has_thread(thread))
     }
 
     /// Whether any thread is known to belong to the supervised run.

@@ -34,7 +34,7 @@ pub(super) enum Scope {
     Whole,
     /// Only what happens in the user's own folders from now on counts.
     FromNow,
-    /// Only the new usage of the threads on the agent's stdout counts, with that of their
+    /// Only the new usage of one run's threads counts, with that of their
     /// sub-agents.
     OwnRun,
 }
@@ -209,8 +209,8 @@ impl Follower {
     pub(super) fn add_stream(&mut self, name: &str, writer: Option<Runtime>) -> Relay {
         let origin = Origin { path: name.to_owned(), ..self.settings.template.clone() };
         let mut stream = Stream::new(origin, &self.settings.options, &mut self.facts);
-        if let Some(runtime) = writer {
-            stream.expect(runtime);
+        if self.scope == Scope::OwnRun {
+            stream.share_among_writers(writer);
         }
         let relay = stream.relay(self.streams.len(), self.sender.clone());
         self.streams.push(stream);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::facts::LiveFacts;
 use crate::ledger::Ledger;
 use crate::ledger::live::Recording;
-use crate::{Capture, Format, Options, Origin, State};
+use crate::{Capture, Options, Origin, State};
 
 /// A copy of `origin` without its task, attempt and revision.
 pub fn without_task(origin: &Origin) -> Origin {
@@ -30,14 +30,6 @@ pub struct Journal {
     pub is_store_change: bool,
     /// Some facts have been counted but not committed yet.
     is_ahead: bool,
-}
-
-/// The facts of a format that proved to be a tool's output, kept in case that judgement is
-/// reversed. The ledger and the live state each gave up their own copy, and the two may differ: the
-/// state cites a fact from only one of the captures that have it.
-pub struct Withdrawn {
-    recorded: State,
-    counted: State,
 }
 
 impl Journal {
@@ -124,33 +116,18 @@ impl Journal {
         }
     }
 
-    /// Removes the facts that `capture` stated as `format` from the live state and from the
-    /// recording.
-    pub fn withdraw(
-        &mut self,
-        capture: &Origin,
-        format: Format,
-        facts: &mut LiveFacts,
-    ) -> Withdrawn {
-        let recording = self.recording.as_mut().zip(facts.recorder.as_mut());
-        let recorded = recording.and_then(|(recording, recorder)| {
-            recorder.attempt(|ledger| recording.withdraw(format, ledger))
-        });
-        Withdrawn {
-            recorded: recorded.unwrap_or_default(),
-            counted: facts.withdraw(capture, format),
+    /// Records a file under the run's own binding, if the run made it and has no stream that names
+    /// it.
+    fn bind_if_found(&mut self, capture: &Origin, facts: &LiveFacts) {
+        if let Some(recording) = self.recording.as_mut().filter(|_| facts.is_found_file(capture)) {
+            recording.rebind(&capture.binding);
         }
-    }
-
-    /// Undoes a [`withdraw`](Self::withdraw).
-    pub fn restore(&mut self, capture: &Origin, withdrawn: Withdrawn, facts: &mut LiveFacts) {
-        self.keep(&withdrawn.recorded);
-        facts.add(capture, withdrawn.counted);
     }
 
     /// Commits the facts that the ledger lacks. Nothing happens while the ledger is locked, or
     /// while the capture may belong to another run.
     pub fn commit(&mut self, capture: &Capture, facts: &mut LiveFacts) {
+        self.bind_if_found(&capture.source().origin, facts);
         let recorder = facts.recorder_for(&capture.source().origin);
         if let Some((recording, recorder)) = self.recording.as_mut().zip(recorder)
             && self.is_ahead
@@ -167,6 +144,7 @@ impl Journal {
         let is_capture = last.sources().any(|source| !source.skipped);
         self.keep(&last);
         facts.add(origin, last);
+        self.bind_if_found(origin, facts);
         if let Some(recorder) = facts.recorder_for(origin).filter(|_| is_capture)
             && let Some(recording) = self.recording
         {

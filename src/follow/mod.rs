@@ -25,6 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod amount;
 mod budget;
 mod error;
 mod facts;
@@ -47,6 +48,7 @@ mod tail;
 mod totals;
 mod watch;
 
+pub use self::amount::{Dollars, ParseAmountError, parse_tokens};
 pub use self::budget::{Budget, Metric, ParseBudgetError, SharedBudget};
 pub use self::error::Error;
 pub use self::follower::{Finished, Follower, Waker};

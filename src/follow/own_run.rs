@@ -1,10 +1,11 @@
 //! Tells one supervised run's files from those of other agents that write to the same folders.
 //!
-//! The agent's stdout names the run's first thread. A file belongs to the run if it has one of the
+//! The agent's stdout names the run's first thread, or else a search finds it. A file belongs to the run if it has one of the
 //! run's threads or turns, or a sub-agent of one of those threads. Its own ids then link more
 //! files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 
 use crate::read::store;
 use crate::runtimes::SourceRole;
@@ -27,6 +28,33 @@ pub struct OwnRun {
     first_in_stream: Option<Time>,
     /// The time of the first entry in the agent's own log files.
     first_in_files: Option<Time>,
+    /// The requests on the agent's stdout, and the time of each request in its files.
+    printed: HashSet<String>,
+    logged: HashMap<String, Time>,
+    /// The undecided files that have changed since candidates were last taken.
+    changed: BTreeSet<String>,
+    /// The threads that were found without stdout, and the files that they brought in.
+    pub found: HashSet<String>,
+    pub found_files: HashSet<String>,
+}
+
+/// A top-level session that has worked during the run, and is not known to belong to it.
+pub struct Candidate {
+    pub runtime: Runtime,
+    pub thread: String,
+    /// The file in which it was seen, unless that is a store which all sessions share.
+    pub file: Option<PathBuf>,
+    /// Its folder, or else its remote or the hash of its folder.
+    pub folder: Option<String>,
+}
+
+impl Candidate {
+    /// The session `thread`, as `facts` describe it.
+    pub fn new(runtime: Runtime, thread: String, file: Option<PathBuf>, facts: &State) -> Self {
+        let checkouts = facts.checkouts().map(|(id, (folder, _))| (id, &**folder));
+        let folder = checkouts.chain(facts.projects()).find(|(id, _)| *id == thread);
+        Self { runtime, folder: folder.map(|(_, folder)| folder.to_owned()), thread, file }
+    }
 }
 
 /// The ids that tie the captures of one run to each other.
@@ -78,6 +106,19 @@ impl OwnRun {
                 threads.insert(thread.to_owned());
             }
             let Some(format) = entry.format else { return };
+            // A stream may give no times, so a request on it is also dated by the agent's file.
+            if let EntryKind::Usage(request) = entry.kind
+                && !request.is_local()
+            {
+                if format.spec().role == SourceRole::Stream {
+                    self.printed.insert(request.id.to_owned());
+                } else if let Some(time) = entry.time {
+                    self.logged.insert(request.id.to_owned(), time);
+                }
+                let time =
+                    self.logged.get(request.id).filter(|_| self.printed.contains(request.id));
+                self.first_in_stream = self.first_in_stream.into_iter().chain(time.copied()).min();
+            }
             let first = match format.spec().role {
                 SourceRole::Stream => &mut self.first_in_stream,
                 SourceRole::Record if !store::is_store_format(format) => &mut self.first_in_files,
@@ -120,10 +161,30 @@ impl OwnRun {
         self.captures.insert(path.to_owned());
     }
 
-    /// Forgets which threads and files belong to the run, except for its `stream`.
-    pub fn start_over(&mut self, stream: &str) {
-        *self = Self { undecided: std::mem::take(&mut self.undecided), ..Self::default() };
-        self.add_capture(stream);
+    pub fn has_thread(&self, thread: &str) -> bool {
+        self.ids.threads.contains(thread)
+    }
+
+    /// The sessions of the undecided files that have changed. `since` gives the time before which a
+    /// file's work is old, if the file is.
+    pub fn take_candidates(&mut self, since: impl Fn(&str) -> Option<Time>) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for path in std::mem::take(&mut self.changed) {
+            let Some((facts, _)) = self.undecided.get_mut(&path) else { continue };
+            let (since, mut sessions) = (since(&path), BTreeSet::new());
+            // A file with a conflict has no entries, and so no candidate.
+            let _ = facts.entries(|entry| {
+                let is_work = matches!(entry.kind, EntryKind::Usage(_) | EntryKind::Turn(_));
+                // A sub-agent's file is linked by its parent's, which also names the folder.
+                if is_work && entry.time >= since && entry.run == entry.thread {
+                    sessions.extend(entry.thread.map(|id| (entry.runtime, id.to_owned())));
+                }
+            });
+            candidates.extend(sessions.into_iter().map(|(runtime, thread)| {
+                Candidate::new(runtime, thread, Some(path.clone().into()), facts)
+            }));
+        }
+        candidates
     }
 
     pub fn has_capture(&self, path: &str) -> bool {
@@ -135,13 +196,18 @@ impl OwnRun {
         let (facts, ids) = self.undecided.entry(path.to_owned()).or_default();
         facts.merge(batch);
         ids.learn(facts, |_| {});
+        self.changed.insert(path.to_owned());
     }
 
     /// Finds one held file that is now linked to the run, and returns its path and its facts.
     pub fn release(&mut self) -> Option<(String, State)> {
         let ours = &self.ids;
-        let (path, (mut facts, _)) =
+        let (path, (mut facts, ids)) =
             self.undecided.extract_if(|_, (_, ids)| ids.belongs_to(ours)).next()?;
+        if !(ids.threads.is_disjoint(&self.found) && ids.parents.is_disjoint(&self.found)) {
+            self.found.extend(ids.threads);
+            self.found_files.insert(path.clone());
+        }
         self.add_capture(&path);
         self.learn(&mut facts);
         Some((path, facts))

@@ -3,17 +3,18 @@
 //! A store has no end to read on from. So a [`Cursor`] finds the sessions that have changed, and
 //! each batch of them is read as a small capture of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::facts::LiveFacts;
 use super::journal::Journal;
+use super::own_run::Candidate;
 use crate::read::Input;
 use crate::read::identity::Stamp;
 use crate::read::policy::skip_or_set_aside;
 use crate::read::store::{self, Cursor, SessionChoice};
-use crate::{Error, Filter, Options};
+use crate::{Error, Filter, Options, Runtime};
 
 /// SQLite makes a commit visible some time after its last write to the file. So a store whose files
 /// have changed is read again after each of these delays.
@@ -46,6 +47,10 @@ struct Store {
     next_reread: Option<(Instant, usize)>,
     /// When the readings began to fail, if the last one failed.
     failing_since: Option<Instant>,
+    /// The store's stamps when it was last searched for candidates, and since when it has had them.
+    searched: Option<(Option<Vec<Stamp>>, Instant)>,
+    /// The sessions that were given as candidates.
+    offered: HashSet<String>,
 }
 
 impl Stores {
@@ -66,6 +71,8 @@ impl Stores {
             seen: None,
             next_reread: None,
             failing_since: None,
+            searched: None,
+            offered: HashSet::new(),
         };
         self.stores.insert(path, store);
     }
@@ -119,6 +126,36 @@ impl Stores {
         present.try_for_each(|(path, store)| store.read(path, &self.options, facts, true).map(drop))
     }
 
+    /// The sessions that were given a prompt during the supervised run, in the stores of the
+    /// runtimes that are `wanted`. Each is given once.
+    pub fn candidates(
+        &mut self,
+        wanted: impl Fn(Runtime) -> bool,
+        facts: &LiveFacts,
+    ) -> Vec<Candidate> {
+        let since = facts.since().map_or(i64::MIN, crate::Time::millis);
+        let mut candidates = Vec::new();
+        for (path, store) in &mut self.stores {
+            let runtime = store::format(path).runtime();
+            if !wanted(runtime) || !store.is_worth_searching(path) {
+                continue;
+            }
+            // A store that cannot be read now is searched again at the next call.
+            let origin = &store.input.origin;
+            for thread in store::prompted(path, origin, since, |_| true).unwrap_or_default() {
+                if facts.has_thread(&thread) || !store.offered.insert(thread.clone()) {
+                    continue;
+                }
+                let family = BTreeSet::from([thread.clone()]);
+                let choice = SessionChoice::Families(&family);
+                let read = Cursor::default().advance(path, origin, &self.options, choice);
+                let described = read.ok().flatten().unwrap_or_default();
+                candidates.push(Candidate::new(runtime, thread, None, &described));
+            }
+        }
+        candidates
+    }
+
     /// Finds the run's thread by its prompt, for an `opencode run --attach` that printed nothing.
     /// If the prompts of several threads satisfy `matches`, none is claimed.
     pub fn claim_by_prompt(
@@ -146,6 +183,14 @@ fn own_threads(path: &Path, facts: &LiveFacts) -> Option<usize> {
 }
 
 impl Store {
+    /// Whether the store has changed so lately that a commit may not have been seen yet.
+    fn is_worth_searching(&mut self, path: &Path) -> bool {
+        let stamps = Stamp::of_capture(path);
+        self.searched.take_if(|(known, _)| *known != stamps);
+        let (_, changed) = self.searched.get_or_insert_with(|| (stamps, Instant::now()));
+        changed.elapsed() <= REREAD_DELAYS[REREAD_DELAYS.len() - 1]
+    }
+
     /// Reads the store if its files or the run's threads have changed.
     fn read_changed(
         &mut self,

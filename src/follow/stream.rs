@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use super::facts::LiveFacts;
-use super::journal::{Journal, Withdrawn};
+use super::journal::Journal;
 use crate::read::driver::feed::{self, FeedError, SharedCapture};
 use crate::read::policy;
-use crate::{Capture, Error, Format, Options, Origin, Runtime};
+use crate::{Capture, Error, Options, Origin, Runtime};
 
 /// The size of a pipe's buffer on Linux, and so the most that one read usually returns.
 const PIPE_BYTES: usize = 64 << 10;
@@ -112,10 +112,6 @@ pub struct Stream {
     origin: Origin,
     /// The capture in here is `None` once it has failed or was finished.
     shared: Arc<SharedCapture<Bookkeeping>>,
-    /// The format that the capture last took for a tool's output, and the line where it did so.
-    rejected_format: Option<(Format, u64)>,
-    /// The facts of that format, which a supervised run has taken out of its count.
-    withdrawn: Option<Withdrawn>,
     /// The thread of the turn that was running when the facts were last taken.
     running: Option<String>,
     has_ended: bool,
@@ -136,8 +132,6 @@ impl Stream {
         Self {
             origin,
             shared,
-            rejected_format: None,
-            withdrawn: None,
             running: None,
             has_ended: false,
             is_received: false,
@@ -151,10 +145,11 @@ impl Stream {
         Relay { shared: self.shared.clone(), index, follower }
     }
 
-    /// Says that `runtime` itself writes the stream, with no wrapper script around it.
-    pub fn expect(&mut self, runtime: Runtime) {
+    /// Says that the stream is a command's stdout. The formats of the runtime `only` count, or else
+    /// all formats.
+    pub fn share_among_writers(&mut self, only: Option<Runtime>) {
         if let (Some(capture), _) = &mut *self.shared.lock() {
-            capture.expect(runtime);
+            capture.share_among_writers(only);
         }
     }
 
@@ -170,20 +165,8 @@ impl Stream {
 
     fn count(&mut self, capture: &mut Capture, journal: &mut Journal, facts: &mut LiveFacts) {
         journal.hand_over(capture, None, facts);
-        // A supervised run must not be charged for another agent's stream that a tool printed.
-        let rejected_format = capture.rejected_format().filter(|_| facts.is_one_run());
-        if rejected_format != self.rejected_format {
-            self.rejected_format = rejected_format;
-            if let Some(withdrawn) = self.withdrawn.take() {
-                journal.restore(&self.origin, withdrawn, facts);
-            }
-            self.withdrawn =
-                rejected_format.map(|(format, _)| journal.withdraw(&self.origin, format, facts));
-        }
         self.running = capture.running().map(str::to_owned);
-        if let Some((format, thread)) = capture.format().zip(capture.running()) {
-            facts.claim_thread(format.runtime(), thread);
-        }
+        capture.all_running().for_each(|(runtime, thread)| facts.claim_thread(runtime, thread));
     }
 
     /// Commits the facts that the ledger lacks.
@@ -233,7 +216,7 @@ impl Stream {
     /// Ends the capture, even if the pipe is still open.
     pub fn finish(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
         let Some((mut capture, mut journal)) = self.take_capture() else { return Ok(()) };
-        // A last line with no newline may still show that a format was a tool's output.
+        // A last line with no newline may name the run's thread.
         if facts.is_one_run() && capture.end_input().is_ok() {
             self.count(&mut capture, &mut journal, facts);
         }

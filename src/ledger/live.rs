@@ -41,9 +41,8 @@ pub struct Recording {
 /// The row that this recording last wrote.
 struct LiveRow {
     id: i64,
-    /// How many of the recording's records the row has. This is `None` after a withdrawal, when the
-    /// row must be written anew.
-    committed: Option<usize>,
+    /// How many of the recording's records the row has.
+    committed: usize,
     /// The row's records that depend on where the capture ends, with their ids below. Each commit
     /// replaces them.
     ending: Vec<EncodedRecord>,
@@ -100,32 +99,15 @@ impl Recording {
 
     /// Forgets the facts that were added since the last commit.
     pub fn discard(&mut self) {
-        self.records.truncate(self.row.as_ref().and_then(|row| row.committed).unwrap_or(0));
+        self.records.truncate(self.row.as_ref().map_or(0, |row| row.committed));
     }
 
-    /// Removes and returns the facts that were read as `format`. The next commit takes them out of
-    /// the ledger.
+    /// Changes what the capture is declared to be for, unless some of it has been committed.
     #[cfg(feature = "follow")]
-    pub(crate) fn withdraw(
-        &mut self,
-        format: crate::Format,
-        ledger: &Ledger,
-    ) -> Result<State, Error> {
-        let origin = Arc::new(self.origin.clone());
-        let all = restored(&origin, &self.records).map_err(|failure| failure.at(ledger.path()))?;
-        let mut taken = State::new();
-        let mut kept = State::new();
-        for (_, record) in all.records() {
-            let [of_format, others] = record.partition(format);
-            taken.restore(&origin, of_format);
-            kept.restore(&origin, others);
+    pub(crate) fn rebind(&mut self, binding: &Arc<crate::Binding>) {
+        if self.row.is_none() {
+            self.origin.binding = binding.clone();
         }
-        self.records.clear();
-        self.add(&kept);
-        if let Some(row) = &mut self.row {
-            row.committed = None;
-        }
-        Ok(taken)
     }
 
     /// Commits the facts so far, unless the ledger has them all.
@@ -141,12 +123,12 @@ impl Recording {
         let ending =
             ending.and_then(|ending| EncodedRecord::all_of(ending).ok()).unwrap_or_default();
         let is_current =
-            |row: &LiveRow| row.committed == Some(self.records.len()) && row.ending == ending;
+            |row: &LiveRow| row.committed == self.records.len() && row.ending == ending;
         if about.extent.bytes <= self.known_bytes || self.row.as_ref().is_some_and(is_current) {
             return Ok(());
         }
         let outcome = ledger.write(|writer| {
-            if let Some(LiveRow { id, committed: Some(committed), ending_ids, .. }) = &self.row {
+            if let Some(LiveRow { id, committed, ending_ids, .. }) = &self.row {
                 let new = [&ending, &self.records[*committed..]].concat();
                 if let Some(records) = writer.extend(*id, about.clone(), &new, ending_ids)? {
                     return Ok(StoreResult::Stored { id: *id, records, grown: true });
@@ -157,7 +139,7 @@ impl Recording {
         match outcome {
             StoreResult::Stored { id, records: mut ending_ids, .. } => {
                 ending_ids.truncate(ending.len());
-                let committed = Some(self.records.len());
+                let committed = self.records.len();
                 self.row = Some(LiveRow { id, committed, ending, ending_ids });
             }
             StoreResult::Known(bytes) => {

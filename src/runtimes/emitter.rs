@@ -242,21 +242,6 @@ impl Emitter {
         self.state(Statement::Remark(remark));
     }
 
-    /// Whether the current event has stated a fact other than a gap.
-    pub(crate) fn has_stated_work(&self) -> bool {
-        let mut stated = self.stated.iter().map(|(.., statement)| statement);
-        stated.any(|it| matches!(it, Statement::Fact(fact) if !matches!(fact, Fact::Gap(_) | Fact::Unrecorded(_))))
-    }
-
-    /// Whether the current event has stated a count of tokens.
-    pub(crate) fn has_stated_usage(&self) -> bool {
-        self.stated.iter().any(|(.., statement)| match statement {
-            Statement::Fact(Fact::Request(_) | Fact::Reading(_) | Fact::Total(_)) => true,
-            Statement::Fact(Fact::TurnReport(report)) => report.reading.is_some(),
-            _ => false,
-        })
-    }
-
     fn note(&mut self, note: Note) {
         self.items += u64::from(matches!(note, Note::Item(_)));
         self.state(Statement::Note(note));

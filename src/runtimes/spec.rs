@@ -21,6 +21,7 @@ pub(crate) struct RuntimeSpec {
     pub(crate) files: Files,
     /// With one of these flags the agent is only a client of a server, and may print nothing.
     pub(crate) client_flags: &'static [&'static str],
+    pub(crate) launch: LaunchSpec,
     pub(crate) rules: Rules,
     pub(crate) telemetry: Option<&'static Telemetry>,
     /// The limit to state when a total may include usage from before its captures.
@@ -36,11 +37,44 @@ impl RuntimeSpec {
             derives_from: None,
             files,
             client_flags: &[],
+            launch: LaunchSpec::PLAIN,
             rules: Rules::PLAIN,
             telemetry: None,
             earlier_usage: "A total may include usage from before its capture began.",
         }
     }
+}
+
+/// What `truetally run` must know of an agent's command. An option is a flag, or a flag, a space
+/// and its value.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "follow"), expect(dead_code))]
+pub(crate) struct LaunchSpec {
+    /// With one of these options, stdout names the thread from the start.
+    pub(crate) stream_options: &'static [&'static str],
+    /// With one of these options the agent keeps no record.
+    pub(crate) unrecorded_options: &'static [&'static str],
+    /// With one of these options the work is done elsewhere, where it cannot be stopped.
+    pub(crate) remote_options: &'static [&'static str],
+    /// The flag that keeps the terminal UI from handing its work to a daemon.
+    pub(crate) no_daemon_flag: Option<&'static str>,
+    /// The subcommands that never use the daemon, and those that are the daemon.
+    pub(crate) commands_without_daemon: &'static [&'static str],
+    pub(crate) daemon_commands: &'static [&'static str],
+    /// The folder in which each process keeps a `PID.json`, and the member that names its session.
+    pub(crate) process_notes: Option<(&'static str, &'static str)>,
+}
+
+impl LaunchSpec {
+    pub(crate) const PLAIN: Self = Self {
+        stream_options: &[],
+        unrecorded_options: &[],
+        remote_options: &[],
+        no_daemon_flag: None,
+        commands_without_daemon: &[],
+        daemon_commands: &[],
+        process_notes: None,
+    };
 }
 
 /// Where a runtime keeps its own records, and what it calls them.

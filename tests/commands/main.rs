@@ -48,6 +48,8 @@ mod report_window;
 #[cfg(unix)]
 mod run;
 #[cfg(unix)]
+mod run_found;
+#[cfg(unix)]
 mod run_strays;
 #[cfg(unix)]
 mod safety;

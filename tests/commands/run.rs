@@ -65,7 +65,8 @@ fn only_the_runs_own_threads_and_only_this_invocation_count() {
         let home = home.path();
         let mut own = Rollout::new("own", None, PAST);
         own.begin(PAST).spend(1000).complete().write(home);
-        let mut run = start(home, flags, &["cat"]);
+        crate::run_found::script(home, "codex", "exec cat");
+        let mut run = start(home, flags, &["./codex", "--json"]);
         print(&mut run, "started\n");
         for (thread, parent, tokens) in [
             ("grandchild", Some("child"), 2),
@@ -126,7 +127,8 @@ fn a_budget_interrupts_a_turn_and_kills_a_group_that_will_not_end() {
 #[test]
 fn a_fault_in_the_stream_is_reported_and_does_not_lift_the_budget() {
     let home = tempdir().unwrap();
-    let mut run = start(home.path(), &["--max-tokens", "100"], &["cat"]);
+    crate::run_found::script(home.path(), "codex", "exec cat");
+    let mut run = start(home.path(), &["--max-tokens", "100"], &["./codex"]);
     let other_format = fs::read_to_string(corpus("opencode/1.0.185/sigint/run-1.jsonl")).unwrap();
     print(&mut run, &format!("{}{}\n", exec_start("a"), other_format.lines().next().unwrap()));
     print(&mut run, &(exec_start("b") + &exec_end(101)));

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::common::{self, codes, corpus};
-use crate::live::{FUTURE, Rollout, command, eventually, exec_end, exec_start};
-use crate::run::{RUN, finish, print, start, summary};
+use crate::live::{FUTURE, Rollout, command, exec_end, exec_start};
+use crate::run::{RUN, summary};
+use crate::run_found::script;
 
 const NO_BUDGET: u64 = 1 << 40;
 
@@ -21,6 +22,13 @@ fn streams() -> [String; 4] {
         "opencode/1.19.5/revert/run-1.jsonl",
     ]
     .map(|name| fs::read_to_string(corpus(name)).unwrap())
+}
+
+/// A program that is named after each agent of [`streams`], and is `cat`.
+fn named(home: &Path) -> [&'static str; 4] {
+    let names = ["./claude", "./codex", "./gemini", "./opencode"];
+    names.iter().for_each(|name| script(home, name, r#"exec cat "$@""#));
+    names
 }
 
 /// The total and the exit status of a run in which `program` prints `stream`.
@@ -81,8 +89,9 @@ fn no_stray_output_raises_the_total_or_lifts_the_budget() {
             fs::rename(home.join(".codex"), home.join("later")).unwrap();
         }
         let agent = "test -d later && mv later .codex; cat stream; exec sleep 10";
+        script(home, "codex", agent);
         let output =
-            command(home, &RUN).args(["--max-tokens=999", "--", "sh", "-c", agent]).output();
+            command(home, &RUN).args(["--max-tokens=999", "--", "./codex", "--json"]).output();
         let (summary, stream) = (summary(home), stream.escape_ascii());
         assert_eq!(output.unwrap().status.code(), Some(124), "{stream}");
         assert_eq!(summary["run"]["stoppedBy"], "max-tokens", "{stream}");
@@ -91,139 +100,34 @@ fn no_stray_output_raises_the_total_or_lifts_the_budget() {
 }
 
 #[test]
-fn one_event_of_another_agent_changes_no_total_and_lifts_no_budget() {
-    let streams = streams();
-    let home = tempdir().unwrap();
-    let tokens = |stream: &str, budget| counted(home.path(), "cat", stream, budget);
-    for real in &streams {
-        let (total, _) = tokens(real, NO_BUDGET);
-        let (first, rest) = real.split_once('\n').unwrap();
-        for other in streams.iter().filter(|other| *other != real) {
-            let (opening, report) = (other.lines().next().unwrap(), other.lines().last().unwrap());
-            for lines in [[opening, first, rest], [first, opening, rest], [first, report, rest]] {
-                let stream = lines.join("\n");
-                assert_eq!(tokens(&stream, total - 1), (total, Some(124)), "{stream}");
+fn another_agents_stream_counts_wherever_it_falls_unless_the_command_is_named_after_one() {
+    let (streams, home) = (streams(), tempdir().unwrap());
+    let home = home.path();
+    let tokens = |program, stream: &str| counted(home, program, stream, NO_BUDGET).0;
+    let totals = streams.each_ref().map(|stream| tokens("cat", stream));
+    for ((real, total), name) in streams.iter().zip(totals).zip(named(home)) {
+        for (other, more) in streams.iter().zip(totals).filter(|(other, _)| *other != real) {
+            for at in real.match_indices('\n').map(|(at, _)| at + 1).chain([0]) {
+                let stream = [&real[..at], other, &real[at..]].concat();
+                assert_eq!(tokens(name, stream.trim_end()), total, "{stream}");
+                assert!(!codes(&summary(home)).is_empty());
+                assert_eq!(tokens("cat", stream.trim_end()), total + more, "{stream}");
+                assert!(!codes(&summary(home)).contains(&"mixed-interfaces"));
             }
         }
     }
 }
 
 #[test]
-fn a_whole_stream_that_a_tool_prints_changes_no_total_wherever_it_falls() {
+fn agents_whose_lines_alternate_share_the_budget_and_the_ledger() {
     let (streams, home) = (streams(), tempdir().unwrap());
-    let tokens = |stream: &str| counted(home.path(), "cat", stream, NO_BUDGET).0;
-    for real in &streams {
-        let total = tokens(real);
-        for other in streams.iter().filter(|other| *other != real) {
-            for (at, _) in real.match_indices('\n') {
-                let stream = [&real[..=at], other, &real[at + 1..]].concat();
-                assert_eq!(tokens(stream.trim_end()), total, "{stream}");
-                assert!(codes(&summary(home.path())).contains(&"mixed-interfaces"));
-            }
-        }
-    }
-}
-
-#[test]
-fn one_report_of_another_agent_in_a_turn_lifts_no_budget() {
-    let (streams, home) = (streams(), tempdir().unwrap());
-    for real in &streams {
-        let (total, _) = counted(home.path(), "cat", real, NO_BUDGET);
-        let (most, last) = real.trim_end().rsplit_once('\n').unwrap();
-        for other in streams.iter().filter(|other| *other != real) {
-            let stream = [most, other.lines().last().unwrap(), last].join("\n");
-            assert_eq!(counted(home.path(), "cat", &stream, total - 1), (total, Some(124)));
-        }
-    }
-}
-
-#[test]
-fn a_wrappers_stray_line_and_one_more_do_not_pass_for_the_agent() {
-    let (streams, home) = (streams(), tempdir().unwrap());
-    for real in &streams {
-        let (total, _) = counted(home.path(), "cat", real, NO_BUDGET);
-        for other in streams.iter().filter(|other| *other != real) {
-            let opening = other.lines().next().unwrap();
-            let stream = format!("{opening}\n{real}{opening}\n");
-            assert_eq!(counted(home.path(), "cat", &stream, total - 1), (total, Some(124)));
-        }
-    }
-}
-
-/// What the ledger shows, which is null until the run has first written to it.
-fn recorded(home: &Path, flags: &[&str]) -> Value {
-    let shown = command(home, &["ledger", "show", "--json"]).args(flags).output().unwrap();
-    serde_json::from_slice(&shown.stdout).unwrap_or_default()
-}
-
-#[test]
-fn an_agent_that_was_taken_for_a_tool_counts_in_full_once_it_goes_on() {
-    let (home, [real, other, ..]) = (tempdir().unwrap(), streams());
     let home = home.path();
-    let (total, _) = counted(home, "cat", &real, NO_BUDGET);
-    let (real, other): (Vec<_>, Vec<_>) = (real.lines().collect(), other.lines().collect());
-    let mut run = start(home, &["--ledger"], &["cat"]);
-    let (last, most) = real.split_last().unwrap();
-    for (lines, has_usage) in [(&[&other[..1], most].concat()[..], true), (&other[2..4], false)] {
-        print(&mut run, &(lines.join("\n") + "\n"));
-        eventually(|| {
-            recorded(home, &[])["usage"].get("totalTokens").map(Value::is_u64) == Some(has_usage)
-        });
-    }
-    print(&mut run, &format!("{last}\n"));
-    for summary in [finish(run, home), recorded(home, &[])] {
-        assert_eq!(summary["usage"]["totalTokens"], total);
-    }
-}
-
-#[test]
-fn an_agent_that_is_killed_before_it_reports_is_not_charged_a_tools_stream() {
-    let (home, [_, other, ..]) = (tempdir().unwrap(), streams());
-    let real = fs::read_to_string(corpus("gemini/0.72.0/sigkill/run-1.jsonl")).unwrap();
-    let mut run = start(home.path(), &[], &["cat"]);
-    print(&mut run, &real.replacen('\n', &format!("\n{other}"), 1));
-    assert_eq!(finish(run, home.path())["usage"]["totalTokens"], Value::Null);
-}
-
-#[test]
-fn a_tools_stream_that_was_counted_is_taken_back_with_its_rollout() {
-    let (home, [.., real]) = (tempdir().unwrap(), streams());
-    let home = home.path();
-    let (total, _) = counted(home, "cat", &real, NO_BUDGET);
-    let (first, rest) = real.split_at(real.find('\n').unwrap() + 1);
-    let charged = || recorded(home, &["--attempt", "1"]);
-    let mut run = start(home, &["--ledger", "--attempt", "1"], &["cat"]);
-    print(&mut run, first);
-    Rollout::new("tool", None, FUTURE).begin(FUTURE).spend(700).complete().write(home);
-    print(&mut run, &(exec_start("tool") + &exec_end(700)));
-    // Only the rollout counts requests, and the ledger gets it once it is known to belong to the
-    // run.
-    let has_rollout = |shown: Value| shown["usage"]["totalTokens"] == 700 && shown["requests"] == 1;
-    eventually(|| has_rollout(charged()));
-    print(&mut run, rest);
-    for summary in [finish(run, home), charged()] {
-        assert_eq!(summary["usage"]["totalTokens"], total);
-        assert_eq!(codes(&summary), ["unfinished-turn", "mixed-interfaces"]);
-    }
-    let runs = command(home, &["ledger", "runs", "--json"]).output().unwrap();
-    let runs = common::json(&runs).to_string();
-    assert!(runs.contains("ses_") && !runs.contains("tool"), "{runs}");
-}
-
-#[test]
-fn an_agent_that_is_started_by_its_own_name_is_not_stopped_by_a_tools_stream() {
-    let (home, [other, _, _, real]) = (tempdir().unwrap(), streams());
-    let home = home.path();
-    std::os::unix::fs::symlink("/bin/sh", home.join("opencode")).unwrap();
-    // The first event of this stream begins no work.
-    let joined_late = corpus("opencode/1.2.27/attach_concurrent/run-2.jsonl");
-    for real in [real, fs::read_to_string(joined_late).unwrap()] {
-        let (total, _) = counted(home, "cat", &real, NO_BUDGET);
-        assert!(counted(home, "cat", &other, NO_BUDGET).0 > total);
-        let (first, rest) = real.split_once('\n').unwrap();
-        fs::write(home.join("start"), [first, &other].join("\n")).unwrap();
-        fs::write(home.join("rest"), rest).unwrap();
-        let script = "cat start; sleep 0.3; cat rest";
-        assert_eq!(counted(home, "./opencode", script, total), (total, Some(0)));
-    }
+    let total: u64 = streams.iter().map(|stream| counted(home, "cat", stream, NO_BUDGET).0).sum();
+    let lines = (0..100).flat_map(|nth| streams.iter().filter_map(move |it| it.lines().nth(nth)));
+    let stream = lines.collect::<Vec<_>>().join("\n");
+    assert_eq!(counted(home, "cat", &stream, total), (total, Some(0)));
+    assert_eq!(counted(home, "cat", &stream, total - 1), (total, Some(124)));
+    command(home, &["run", "--ledger", "--", "cat", "stream"]).output().unwrap();
+    let recorded = common::json(&command(home, &["ledger", "show", "--json"]).output().unwrap());
+    assert_eq!(recorded["usage"]["totalTokens"], total);
 }

@@ -45,6 +45,8 @@ class Provider(ThreadingHTTPServer):
         items = request.get("input") or request.get("contents") or request["messages"]
         prompts = [i for i in items if i.get("role") == "user" or i.get("type") == "agent_message"]
         is_title = not request.get("tools") and not is_aside
+        # Codex offers its tools even when it asks for a title.
+        is_title |= "single-line task title" in json.dumps(request)
         marker = TITLE if is_title else MARKER.findall(json.dumps(prompts))[-1]
         script = self._scripts.get(marker)
         return marker, script.popleft() if script and not is_aside else Step()

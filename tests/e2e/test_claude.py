@@ -10,7 +10,7 @@ def bash(command: str) -> Step:
     return Step(lambda _: ("Bash", {"command": command}))
 
 
-class Claude(Rig):
+class ClaudeRig(Rig):
     def setUp(self) -> None:
         super().setUp()
         self.environment |= {f"DISABLE_{name}": "1" for name in SWITCHED_OFF} | {
@@ -21,6 +21,8 @@ class Claude(Rig):
             "ANTHROPIC_BASE_URL": self.provider.origin,
         }
 
+
+class Claude(ClaudeRig):
     def prompt(self, marker: str, *steps: Step, words=(), options=()) -> Run:
         command = ["claude", "-p", self.provider.script(marker, *steps), *words]
         output = ["--output-format", "stream-json", "--verbose"]

@@ -72,8 +72,8 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").multiple(true))]
 pub struct LiveFlags {
-    /// Stop once the total passes N tokens
-    #[arg(long, value_name = "N", group = "limit")]
+    /// Stop once the total passes N tokens, such as 250000 or 2M
+    #[arg(long, value_name = "N", group = "limit", value_parser = crate::follow::parse_tokens)]
     max_tokens: Option<u64>,
     /// What a budget counts
     #[arg(long, default_value = "total", requires = "limit")]

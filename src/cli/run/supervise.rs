@@ -12,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use super::Args;
 use crate::Summary;
 use crate::cli::status;
-use crate::follow::{Budget, Error, Exit, Run};
+use crate::follow::{Budget, Dollars, Error, Exit, Run};
 use crate::read::{self, DistinctFiles, OutputKind};
-use crate::report::headline;
-use crate::report::text::{json_line, location, plain};
-use crate::request::{LiveOptions, ReadingSpec, RequestSpec};
+use crate::report::text::{count, json_line, location, name, plain};
+use crate::report::{Estimate, headline};
+use crate::request::{Environment, LiveOptions, ReadingSpec, RequestSpec, load_prices};
 
 /// These statuses are those that `timeout` and shells use for the same cases.
 const OVER_BUDGET: u8 = 124;
@@ -56,6 +56,11 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let mut run = Run::new(program, arguments);
     run.settings = request.follow_settings(args.live.start_metrics(None)?);
     run.budget = request.live.budget;
+    run.max_cost = args.max_cost;
+    let is_priced = args.max_cost.is_some() || args.budget.is_some();
+    run.prices = load_prices(args.prices.as_deref(), is_priced, &Environment::of_process())?
+        .unwrap_or_default();
+    run.shares_terminal = true;
     run.forwards_signals = true;
     run.telemetry = args.telemetry;
     run.shared_budget.clone_from(&args.budget);
@@ -67,6 +72,9 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     files.standard_streams();
     if let Some(path) = &args.bindings.binding {
         files.input("--binding", path);
+    }
+    if let Some(path) = &args.prices {
+        files.input("--prices", path);
     }
     let outputs = [
         ("--ledger", &run.settings.ledger),
@@ -128,7 +136,7 @@ fn private_file(path: &Path) -> io::Result<File> {
 }
 
 fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Result<u8> {
-    let (budget, shared) = (run.budget, run.shared_budget.clone());
+    let (budget, max_cost, shared) = (run.budget, run.max_cost, run.shared_budget.clone());
     let outcome = match run.supervise(|notice| say(notice.to_string())) {
         Ok(outcome) => outcome,
         Err(error @ Error::BudgetSpent { .. }) => {
@@ -149,6 +157,7 @@ fn supervise(run: Run, summary_file: Option<&Path>, say: &dyn Fn(String)) -> Res
         Ok(summary) => short_form(summary, &budget).into_iter().for_each(say),
         Err(error) => say(format!("there is no summary: {error}")),
     }
+    outcome.estimate.iter().flat_map(|estimate| cost_lines(estimate, max_cost)).for_each(say);
     if let Some(shared) = shared {
         if let Some(spent) = outcome.shared_excess {
             say(shared.complaint(spent));
@@ -180,6 +189,24 @@ fn short_form(summary: &Summary, budget: &Budget) -> Vec<String> {
     lines.extend(budget.complaint(&summary.usage.tokens));
     if budget.max_tokens.is_some() && summary.usage.tokens.total_tokens.is_none() {
         lines.push("--max-tokens had nothing to go by".to_owned());
+    }
+    lines
+}
+
+/// The lines that tell the cost of a run with a budget in dollars.
+fn cost_lines(estimate: &Estimate, limit: Option<Dollars>) -> Vec<String> {
+    let mut lines = Vec::from_iter(estimate.usd().map(Dollars::new).map(|cost| match limit {
+        Some(limit) if cost > limit => format!("over budget: {cost} of {limit}"),
+        _ => format!("{cost} at list prices"),
+    }));
+    if estimate.unpriced_tokens > 0 {
+        let model =
+            estimate.unpriced_models.first().map_or("an unknown model".into(), |it| name(it));
+        let tokens = count(estimate.unpriced_tokens, "token");
+        lines.push(format!("a budget in dollars cannot hold: no price for {tokens} of {model}."));
+        lines.push("Pass --prices FILE, or limit tokens instead.".into());
+    } else if lines.is_empty() {
+        lines.push("the budget in dollars had nothing to go by".into());
     }
     lines
 }

@@ -13,6 +13,8 @@ pub struct Launch<'a> {
     pub variables: &'a [(String, String)],
     /// This process catches signals such as SIGINT, and sends them on to the agent.
     pub forwards_signals: bool,
+    /// The agent gets this process's stdout, which is a terminal, and `relay` gets nothing.
+    pub has_terminal: bool,
     /// The stream that counts the agent's stdout.
     pub relay: Relay,
     /// The file that gets a raw copy of the agent's stdout.

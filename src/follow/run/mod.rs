@@ -1,37 +1,46 @@
 //! Supervises one run of an agent: starts it, counts its usage, and stops it at a budget.
 //!
 //! `system` starts and signals the agent's processes on each platform, `output` handles its stdout,
-//! and `account` keeps its row in the ledger.
+//! `search` finds the sessions that stdout does not name, and `account` keeps its row in the ledger.
 
 mod account;
+mod command;
+mod cost;
 mod exit;
 mod launch;
 mod output;
 #[cfg_attr(unix, path = "unix/pipe.rs")]
 #[cfg_attr(windows, path = "windows/pipe.rs")]
 mod pipe;
+mod process;
+mod search;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 #[cfg(feature = "receive")]
 mod telemetry;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use self::account::RunAccount;
+use self::cost::RunCost;
 pub use self::exit::Exit;
 use self::exit::GRACE_PERIOD;
 use self::launch::Launch;
+use self::search::Search;
 use self::system::Agent;
 use super::follower::Scope;
-use super::{Budget, Error, Follower, Settings, SharedBudget};
+use super::{Budget, Dollars, Error, Follower, Settings, SharedBudget};
 use crate::ledger::StopReason;
+use crate::report::{Estimate, Prices};
 use crate::{Code, Runtime, Summary, read};
 
 /// How often an interrupted agent's processes are checked. No event announces that a process group
@@ -63,6 +72,13 @@ pub struct Run {
     /// Once this budget is passed, the agent's process group gets SIGINT, and SIGKILL five seconds
     /// later. On Windows, all its processes are ended at once.
     pub budget: Budget,
+    /// A budget in dollars, which stops the agent as `budget` does. So does usage that has no price.
+    pub max_cost: Option<Dollars>,
+    /// The prices for budgets in dollars.
+    pub prices: Arc<Prices>,
+    /// If this process's stdout is a terminal, the agent gets it, unless it is asked for JSON or
+    /// there is a `capture`. Notices then wait until the agent has ended.
+    pub shares_terminal: bool,
     /// A budget for the sum of all the runs under one name in the ledger of `settings`. It stops
     /// the agent as `budget` does.
     pub shared_budget: Option<SharedBudget>,
@@ -93,6 +109,10 @@ pub struct RunOutcome {
     pub is_over_budget: bool,
     /// What the runs of the shared budget have spent, if that is more than it allows.
     pub shared_excess: Option<u64>,
+    /// What the run cost, if it had a budget in dollars.
+    pub estimate: Option<Estimate>,
+    /// The sessions that are counted, though another agent in the same folder may have written them.
+    pub doubtful_threads: BTreeSet<String>,
     /// How many earlier runs the ledger has under the same task and attempt.
     pub earlier_runs: usize,
     /// What the run spent, or the conflict or overflow that left it without a total.
@@ -104,18 +124,54 @@ pub struct RunOutcome {
 pub struct RunReport<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
-    run: RunEnding,
+    run: RunEnding<'a>,
 }
 
 /// The member `run` of a [`RunReport`].
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct RunEnding {
+struct RunEnding<'a> {
     exit_code: Option<i32>,
     signal: Option<String>,
     stopped_by: Option<StopReason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     earlier_runs: Option<NonZeroUsize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimate: Option<&'a Estimate>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    doubtful_threads: &'a BTreeSet<String>,
+}
+
+/// What is kept up to date while the agent runs.
+struct Progress {
+    follower: Follower,
+    account: Option<RunAccount>,
+    search: Search,
+    /// This is `None` if no budget needs dollars.
+    cost: Option<RunCost>,
+}
+
+impl Progress {
+    /// Prices what has been counted, and tells the other runs.
+    fn publish(&mut self) -> Option<Error> {
+        let tally = self.follower.state().tally().ok()?;
+        let is_news = self.account.as_ref().is_some_and(|it| !it.has_published(&tally.tokens()));
+        if tally.may_include_earlier_usage() && is_news {
+            // A resumed `codex exec` reports the total of its whole thread. The rollout is read
+            // first, so that the old usage does not stop the other runs.
+            self.follower.catch_up().ok()?;
+        }
+        publish(self.follower.state(), &mut self.cost, &mut self.account)
+    }
+}
+
+fn publish(
+    state: &mut crate::State,
+    cost: &mut Option<RunCost>,
+    account: &mut Option<RunAccount>,
+) -> Option<Error> {
+    cost.iter_mut().for_each(|cost| cost.update(state));
+    account.as_mut()?.publish(state, cost.as_ref().map(RunCost::dollars).unwrap_or_default())
 }
 
 /// The exit code of a process, or the name of the signal that ended it.
@@ -132,7 +188,14 @@ impl RunOutcome {
     pub fn report(&self) -> Option<RunReport<'_>> {
         let (exit_code, signal) = code_and_signal(self.exit);
         let earlier_runs = NonZeroUsize::new(self.earlier_runs);
-        let run = RunEnding { exit_code, signal, stopped_by: self.stopped_by, earlier_runs };
+        let run = RunEnding {
+            exit_code,
+            signal,
+            stopped_by: self.stopped_by,
+            earlier_runs,
+            estimate: self.estimate.as_ref(),
+            doubtful_threads: &self.doubtful_threads,
+        };
         Some(RunReport { summary: self.summary.as_ref().ok()?, run })
     }
 }
@@ -149,6 +212,9 @@ impl Run {
             variables: Vec::new(),
             settings: Settings::default(),
             budget: Budget::default(),
+            max_cost: None,
+            prices: Arc::default(),
+            shares_terminal: false,
             shared_budget: None,
             capture: None,
             forwards_signals: false,
@@ -164,6 +230,19 @@ impl Run {
     ///
     /// Only if the agent was not started.
     pub fn supervise(mut self, mut notice: impl FnMut(Error)) -> Result<RunOutcome, Error> {
+        if let Some(runtime) = self.runtime().filter(|_| self.has_budget()) {
+            command::check_budget_can_hold(runtime, &self.arguments, self.has_telemetry())?;
+        }
+        let has_terminal = self.shares_terminal
+            && self.capture.is_none()
+            && io::stdout().is_terminal()
+            && !command::asks_for_json(self.runtime(), &self.arguments);
+        if let Some(runtime) = self.runtime().filter(|_| has_terminal) {
+            command::avoid_daemon(runtime, &self.program, &mut self.arguments);
+        }
+        let search = Search::new(self.runtime(), &self.arguments, !has_terminal);
+        // A session's folder helps to tell whose it is.
+        self.settings.options.projects = true;
         // Counting must go on after a bad line, or one line of garbage would disable the budget.
         self.settings.template.keep_going = true;
         self.settings.options.pass_over_bad_lines = true;
@@ -190,6 +269,7 @@ impl Run {
             arguments: &self.arguments,
             variables: &self.variables,
             forwards_signals: self.forwards_signals,
+            has_terminal,
             relay,
             capture,
         };
@@ -200,13 +280,26 @@ impl Run {
             Error::NotStarted { program: self.program.to_string_lossy().into_owned(), reason }
         })?;
 
-        let (exit, stopped_by) = self.watch(&agent, &mut follower, &mut account, &mut notice);
+        // Another run may hold the same budget to a limit in dollars.
+        let is_priced = self.max_cost.is_some() || self.shared_budget.is_some();
+        let cost = is_priced.then(|| RunCost::new(self.prices.clone()));
+        let mut progress = Progress { follower, account, search, cost };
+        let mut held = Vec::new();
+        let mut tell = |error| if has_terminal { held.push(error) } else { notice(error) };
+        let (exit, stopped_by) = self.watch(&agent, &mut progress, &mut tell);
+        let Progress { mut follower, mut account, mut search, mut cost } = progress;
+        held.extend(follower.catch_up().err().map(Error::from));
+        held.extend(search.look(&agent, &mut follower, true));
         if self.has_budget()
             && stopped_by.is_none()
             && let strays @ 1.. = agent.strays()
         {
-            notice(Error::StraysLeft(strays));
+            held.push(Error::StraysLeft(strays));
         }
+        let was_told_to_stop = agent.was_told_to_stop();
+        // This tidies the terminal, so it comes before any notice.
+        drop(agent);
+        held.into_iter().for_each(&mut notice);
         if exit == Exit::Code(0) && self.is_client() && !follower.facts.has_own_threads() {
             let matches = |prompt: &str| is_among(prompt, &self.arguments);
             let claimed = follower
@@ -217,7 +310,7 @@ impl Run {
             }
         }
         let finished = follower.finish_and(|state| {
-            if let Some(failure) = account.as_mut().and_then(|it| it.publish_state(state)) {
+            if let Some(failure) = publish(state, &mut cost, &mut account) {
                 notice(failure);
             }
         });
@@ -228,15 +321,46 @@ impl Run {
         let shared_excess = account.as_mut().and_then(RunAccount::excess);
         let is_over_budget = stopped_by.is_some()
             || shared_excess.is_some()
+            || self.passed_cost(cost.as_ref()).is_some()
             || summary.as_ref().is_ok_and(|it| self.budget.is_passed(&it.usage.tokens));
         if let Some(account) = &mut account {
             let (code, signal) = code_and_signal(exit);
-            let reason = stopped_by.or(agent.was_told_to_stop().then_some(StopReason::Signal));
+            let reason = stopped_by.or(was_told_to_stop.then_some(StopReason::Signal));
             if let Some(failure) = account.close(code, signal, reason) {
                 notice(failure);
             }
         }
-        Ok(RunOutcome { exit, stopped_by, is_over_budget, shared_excess, earlier_runs, summary })
+        let estimate = cost.filter(|_| self.has_budget_in_dollars()).map(|cost| cost.estimate);
+        Ok(RunOutcome {
+            exit,
+            stopped_by,
+            is_over_budget,
+            shared_excess,
+            estimate,
+            doubtful_threads: search.doubtful,
+            earlier_runs,
+            summary,
+        })
+    }
+
+    fn has_telemetry(&self) -> bool {
+        #[cfg(feature = "receive")]
+        return self.telemetry;
+        #[cfg(not(feature = "receive"))]
+        false
+    }
+
+    fn has_budget_in_dollars(&self) -> bool {
+        self.max_cost.or(self.shared_budget.as_ref().and_then(|it| it.max_cost)).is_some()
+    }
+
+    /// Why `cost` ends the run, if it does.
+    fn passed_cost(&self, cost: Option<&RunCost>) -> Option<StopReason> {
+        let cost = cost.filter(|_| self.has_budget_in_dollars())?;
+        if self.max_cost.is_some_and(|limit| cost.dollars() > limit) {
+            return Some(StopReason::MaxCost);
+        }
+        cost.has_unpriced_usage().then_some(StopReason::Unpriced)
     }
 
     #[cfg(feature = "receive")]
@@ -252,14 +376,14 @@ impl Run {
     }
 
     fn has_budget(&self) -> bool {
-        self.budget.max_tokens.is_some() || self.shared_budget.is_some()
+        self.budget.max_tokens.is_some() || self.max_cost.is_some() || self.shared_budget.is_some()
     }
 
     fn open_account(&self) -> Result<Option<RunAccount>, Error> {
         let binding = &self.settings.template.binding;
         let budget = self.shared_budget.clone();
         match &self.settings.ledger {
-            Some(path) => RunAccount::open(path, binding, budget).map(Some),
+            Some(path) => RunAccount::open(path, binding, budget, &self.prices).map(Some),
             None if budget.is_some() => Err(Error::NoLedger),
             None => Ok(None),
         }
@@ -270,15 +394,16 @@ impl Run {
     fn watch(
         &self,
         agent: &Agent,
-        follower: &mut Follower,
-        account: &mut Option<RunAccount>,
+        progress: &mut Progress,
         notice: &mut impl FnMut(Error),
     ) -> (Exit, Option<StopReason>) {
         let mut interrupted: Option<(Instant, StopReason)> = None;
         let mut is_killed = false;
         loop {
             let is_ending = interrupted.is_some() && !is_killed && agent.has_processes();
-            if let Some(exit) = agent.exit().filter(|_| follower.streams_ended() && !is_ending) {
+            if let Some(exit) =
+                agent.exit().filter(|_| progress.follower.streams_ended() && !is_ending)
+            {
                 return (exit, interrupted.map(|(_, reason)| reason));
             }
             if is_ending && interrupted.is_some_and(|(since, _)| since.elapsed() >= GRACE_PERIOD) {
@@ -288,17 +413,24 @@ impl Run {
             }
             let waits = [
                 is_ending.then_some(GROUP_CHECK_INTERVAL),
-                account.as_ref().and_then(RunAccount::timeout),
+                progress.account.as_ref().and_then(RunAccount::timeout),
+                progress.search.timeout(),
             ];
-            let stepped = follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX));
+            let stepped =
+                progress.follower.step(waits.into_iter().flatten().min().unwrap_or(Duration::MAX));
             if let Err(error) = stepped {
                 notice(error.into());
             }
-            if let Some(failure) = account.as_mut().and_then(|it| it.publish(follower)) {
+            progress
+                .search
+                .look(agent, &mut progress.follower, false)
+                .into_iter()
+                .for_each(&mut *notice);
+            if let Some(failure) = progress.publish() {
                 notice(failure);
             }
             if interrupted.is_none()
-                && let Some(reason) = self.passed_budget(follower, account)
+                && let Some(reason) = self.passed_budget(progress)
                 && agent.has_processes()
             {
                 if let strays @ 1.. = agent.interrupt() {
@@ -307,18 +439,24 @@ impl Run {
                 interrupted = Some((Instant::now(), reason));
             }
             // A commit waits for the disk, so it comes after the check of the budgets.
-            follower.commit();
-            let failure = account.as_mut().and_then(RunAccount::sync);
-            follower.notices().into_iter().chain(failure).for_each(&mut *notice);
+            progress.follower.commit();
+            let failure = progress.account.as_mut().and_then(RunAccount::sync);
+            progress.follower.notices().into_iter().chain(failure).for_each(&mut *notice);
         }
     }
 
     /// The budget that has been passed, if any. The run's own budget is named before a shared one.
-    fn passed_budget(
-        &self,
-        follower: &mut Follower,
-        account: &mut Option<RunAccount>,
-    ) -> Option<StopReason> {
+    fn passed_budget(&self, progress: &mut Progress) -> Option<StopReason> {
+        let Progress { follower, account, cost, .. } = progress;
+        if self.passed_cost(cost.as_ref()).is_some() {
+            // A stream may report before the record that names its model, or shows what is old.
+            if follower.catch_up().is_ok() {
+                cost.iter_mut().for_each(|cost| cost.update(follower.state()));
+            }
+            if let Some(reason) = self.passed_cost(cost.as_ref()) {
+                return Some(reason);
+            }
+        }
         // A sum that overflows is over any budget.
         let is_over = self.has_budget()
             && follower.is_over(&self.budget).unwrap_or_else(|error| error.code == Code::Overflow);
@@ -330,7 +468,7 @@ impl Run {
 
     /// The runtime that the program is named after, such as Codex for `/usr/bin/codex`.
     fn runtime(&self) -> Option<Runtime> {
-        Runtime::from_name(Path::new(&self.program).file_stem()?.to_str()?)
+        command::runtime_of(&self.program)
     }
 
     /// Whether the command is a client of a server, such as `opencode run --attach`. Such a client

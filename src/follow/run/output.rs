@@ -28,7 +28,7 @@ const PIPE_BYTES: usize = 1 << 20;
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Starts a thread that feeds the agent's `pipe` to `relay`, and copies it to `stdout` and
-/// `capture`.
+/// `capture`. An agent that has the terminal has no pipe, and its stream is empty.
 pub fn start(
     pipe: Option<ChildStdout>,
     stdout: File,
@@ -37,7 +37,10 @@ pub fn start(
     relay: Relay,
 ) {
     let output = pipe.map(|pipe| Output::new(pipe.into(), stdout, capture, status, relay.clone()));
-    thread::spawn(move || relay.run(output.ok_or(io::ErrorKind::BrokenPipe.into())));
+    thread::spawn(move || match output {
+        Some(output) => relay.run(Ok(output)),
+        None => relay.run(Ok(io::empty())),
+    });
 }
 
 /// A reader of the agent's stdout that also writes each chunk to its two copies.

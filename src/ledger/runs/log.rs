@@ -29,8 +29,10 @@ pub struct RunLog {
     meter: Option<File>,
     /// What the other runs of the budget spent, by the name of their meters.
     others: HashMap<String, Spent>,
-    /// The spending that the run's row has.
-    saved: Option<Spent>,
+    /// What the logs of dead runs show, by the name of their meters.
+    logged: HashMap<String, Spent>,
+    /// The spending and the number of threads that the run's row has.
+    saved: (Option<Spent>, usize),
     synced_at: Instant,
 }
 
@@ -61,7 +63,8 @@ impl RunLog {
             meters: Meters::beside(ledger.path()),
             meter: None,
             others: HashMap::new(),
-            saved: None,
+            logged: HashMap::new(),
+            saved: (None, 0),
             synced_at: Instant::now(),
         };
         // The meters are read before the rows. A run that ends writes its row before it removes its
@@ -100,13 +103,23 @@ impl RunLog {
         let own = Meters::name(&self.record);
         let readings = self.record.budget.iter().flat_map(|budget| self.meters.readings(budget));
         self.others.extend(readings.filter(|(name, _)| *name != own));
-        self.others.values().copied().chain(self.record.spent).sum()
+        let most = |(name, spent): (_, &Spent)| *self.logged.get(name).unwrap_or(spent).max(spent);
+        self.others.iter().map(most).chain(self.record.spent).sum()
+    }
+
+    /// Charges the budget with what the logs of a `dead` run show, if that is more than it counted.
+    pub fn charge_late(&mut self, dead: &RunRecord, logged: Spent) {
+        self.logged.insert(Meters::name(dead), logged);
+    }
+
+    fn progress(&self) -> (Option<Spent>, usize) {
+        (self.record.spent, self.record.threads.len())
     }
 
     /// How long until [`sync`](Self::sync) has something to write.
     pub fn sync_due(&self) -> Option<Duration> {
         let wait = ROW_INTERVAL.saturating_sub(self.synced_at.elapsed());
-        (self.saved != self.record.spent).then_some(wait)
+        (self.saved != self.progress()).then_some(wait)
     }
 
     /// Writes this run's row and reads the others', if it is time.
@@ -115,9 +128,9 @@ impl RunLog {
             return Ok(());
         }
         self.synced_at = Instant::now();
-        if self.saved != self.record.spent {
+        if self.saved != self.progress() {
             ledger.change(|database| self.record.save(database))?;
-            self.saved = self.record.spent;
+            self.saved = self.progress();
         }
         self.read_rows(ledger)
     }

@@ -15,6 +15,9 @@ use crate::model::Fingerprint;
 /// reader takes the last whole one.
 const READING_BYTES: u64 = 16;
 
+/// In place of the uncached tokens, this marks the cost of the reading that comes next.
+const COST_MARK: u64 = u64::MAX;
+
 /// The folder of a ledger's meters.
 pub struct Meters(PathBuf);
 
@@ -69,8 +72,8 @@ impl Meters {
     }
 
     pub fn append(mut meter: &File, spent: Spent) -> std::io::Result<()> {
-        let counts = [spent.total_tokens, spent.uncached_tokens].map(u64::to_be_bytes);
-        std::io::Write::write_all(&mut meter, counts.as_flattened())
+        let counts = [spent.nanodollars, COST_MARK, spent.total_tokens, spent.uncached_tokens];
+        std::io::Write::write_all(&mut meter, counts.map(u64::to_be_bytes).as_flattened())
     }
 
     /// The name and the latest reading of each meter under `budget`.
@@ -88,10 +91,14 @@ fn prefix(budget: Option<&str>) -> String {
 }
 
 fn last_reading(mut meter: &File) -> Option<Spent> {
-    let last = (meter.metadata().ok()?.len() / READING_BYTES).checked_sub(1)?;
-    let mut counts = [[0; 8]; 2];
-    meter.seek(SeekFrom::Start(last * READING_BYTES)).ok()?;
-    meter.read_exact(counts.as_flattened_mut()).ok()?;
-    let [total_tokens, uncached_tokens] = counts.map(u64::from_be_bytes);
-    Some(Spent { total_tokens, uncached_tokens })
+    let count = meter.metadata().ok()?.len() / READING_BYTES;
+    let mut pairs = (0..count).rev().map_while(|nth| {
+        let mut pair = [[0; 8]; 2];
+        meter.seek(SeekFrom::Start(nth * READING_BYTES)).ok()?;
+        meter.read_exact(pair.as_flattened_mut()).ok()?;
+        Some(pair.map(u64::from_be_bytes))
+    });
+    let [total_tokens, uncached_tokens] = pairs.find(|pair| pair[1] != COST_MARK)?;
+    let nanodollars = pairs.next().filter(|pair| pair[1] == COST_MARK).map_or(0, |pair| pair[0]);
+    Some(Spent { total_tokens, uncached_tokens, nanodollars })
 }

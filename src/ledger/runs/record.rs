@@ -64,13 +64,17 @@ pub enum RunStatus {
 pub enum StopReason {
     /// The run passed its own budget.
     MaxTokens,
+    /// The run passed its own budget in dollars.
+    MaxCost,
+    /// The run had a budget in dollars, and used a model that has no price.
+    Unpriced,
     /// The runs of a shared budget passed it together.
     Budget,
     /// The run's supervisor was sent a signal.
     Signal,
 }
 
-/// The two figures that a budget can count.
+/// The figures that a budget can count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -79,6 +83,14 @@ pub struct Spent {
     pub total_tokens: u64,
     /// The total without cached input. If the cached part is unknown, this equals the total.
     pub uncached_tokens: u64,
+    /// The estimated cost in billionths of a dollar. Only a run with a shared budget or a budget in
+    /// dollars is priced.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub nanodollars: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Spent {
@@ -86,7 +98,7 @@ impl Spent {
     pub fn of(tokens: &Tokens) -> Option<Self> {
         let total_tokens = tokens.total_tokens?;
         let uncached_tokens = tokens.uncached_tokens().unwrap_or(total_tokens);
-        Some(Self { total_tokens, uncached_tokens })
+        Some(Self { total_tokens, uncached_tokens, nanodollars: 0 })
     }
 }
 
@@ -95,6 +107,7 @@ impl std::iter::Sum for Spent {
         parts.fold(Self::default(), |sum, part| Self {
             total_tokens: sum.total_tokens.saturating_add(part.total_tokens),
             uncached_tokens: sum.uncached_tokens.saturating_add(part.uncached_tokens),
+            nanodollars: sum.nanodollars.saturating_add(part.nanodollars),
         })
     }
 }

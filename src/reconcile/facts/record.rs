@@ -151,15 +151,6 @@ impl Record {
         is_changed
     }
 
-    /// Splits the facts into those that were read as `format`, and the others.
-    #[cfg(feature = "follow")]
-    pub(crate) fn partition(self, format: crate::runtimes::Format) -> [Self; 2] {
-        let key = self.key();
-        let (of_format, others) =
-            self.runs.into_iter().partition(|run| run.scope.format == Some(format));
-        [of_format, others].map(|runs| Self { runs, ..Self::empty(&key) })
-    }
-
     fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
     }

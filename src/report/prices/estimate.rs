@@ -102,6 +102,26 @@ fn note<'a>(names: &mut BTreeSet<String>, more: impl IntoIterator<Item = &'a str
 }
 
 impl Estimate {
+    /// The price of the counted usage in `state` that is `wanted`.
+    #[cfg(feature = "follow")]
+    pub(crate) fn of(
+        state: &mut crate::State,
+        prices: &super::Prices,
+        mut wanted: impl FnMut(&crate::Entry<'_>) -> bool,
+    ) -> Result<Self, crate::Error> {
+        let (mut estimate, mut pricer) = (Self::default(), super::Pricer::new(prices));
+        state.entries(|entry| {
+            if let crate::EntryKind::Usage(crate::Observation { counted: Some(usage), .. }) =
+                entry.kind
+                && wanted(entry)
+            {
+                let price = pricer.price(super::Terms::of(entry, entry.model, usage), usage);
+                estimate.add(usage, entry.model, price);
+            }
+        })?;
+        Ok(estimate)
+    }
+
     pub(in crate::report) fn add(&mut self, usage: Usage, model: Option<&str>, price: Price<'_>) {
         let tokens = usage.total();
         if let Some(cost) = usage.cost() {

@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub(super) use self::stream::ClaudeStream;
 pub(super) use self::transcript::ClaudeTranscript;
-use super::{Files, Format, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, LaunchSpec, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const USAGE_MARKERS: &[Marker] =
@@ -33,6 +33,12 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &[],
+    launch: LaunchSpec {
+        stream_options: &["--output-format stream-json"],
+        unrecorded_options: &["--no-session-persistence"],
+        process_notes: Some(("sessions", "sessionId")),
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules {
         shares_requests: true,
         usage_grows: true,

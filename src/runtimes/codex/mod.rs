@@ -12,7 +12,7 @@ use std::path::Path;
 pub(super) use self::app_server::CodexAppServer;
 pub(super) use self::exec::CodexExec;
 pub(super) use self::rollout::CodexRollout;
-use super::{Files, Format, Rules, RuntimeSpec};
+use super::{Files, Format, LaunchSpec, Rules, RuntimeSpec};
 use crate::model::Version;
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
@@ -29,6 +29,15 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &[],
+    launch: LaunchSpec {
+        stream_options: &["--json", "--experimental-json"],
+        unrecorded_options: &["--ephemeral"],
+        remote_options: &["--remote", "--cloud"],
+        no_daemon_flag: Some("--no-daemon"),
+        commands_without_daemon: &["exec", "e", "review"],
+        daemon_commands: &["app-server"],
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules { record_replaces_streams: true, shares_requests: true, ..Rules::PLAIN },
     telemetry: Some(&telemetry::SPEC),
     earlier_usage: "An exec stream cannot show whether its first reading includes earlier turns or a fork's parent.",

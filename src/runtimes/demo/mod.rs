@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decoded, Emitter, Files, FormatSpec, Marker, Rules, RuntimeSpec, SourceRole, Translator,
-    has_unknown_counts, nested_usage,
+    Decoded, Emitter, Files, FormatSpec, LaunchSpec, Marker, Rules, RuntimeSpec, SourceRole,
+    Translator, has_unknown_counts, nested_usage,
 };
 use crate::json::Value;
 use crate::model::{Code, Fact, Id, Request, Time, Turn, TurnState, Usage, Version};
@@ -15,6 +15,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     derives_from: None,
     files: Files::NONE,
     client_flags: &[],
+    launch: LaunchSpec::PLAIN,
     rules: Rules::PLAIN,
     telemetry: None,
     earlier_usage: "",

@@ -12,7 +12,7 @@ pub(super) use self::chat::GeminiChat;
 pub(super) use self::json::GeminiJson;
 pub(super) use self::stream::GeminiStream;
 pub(super) use self::telemetry::GeminiTelemetry;
-use super::{Files, Format, Rules, RuntimeSpec};
+use super::{Files, Format, LaunchSpec, Rules, RuntimeSpec};
 use crate::model::{Id, Version};
 
 /// The series of the totals that a process prints. It prints one or the other, so they add up.
@@ -31,6 +31,10 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &[],
+    launch: LaunchSpec {
+        stream_options: &["--output-format stream-json", "-o stream-json"],
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules {
         shares_requests: true,
         usage_grows: true,

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::opencode::{self, OpenCodeStore};
 use super::{
-    Container, Database, Decoded, Emitter, Files, Format, FormatSpec, Remarked, Runtime,
-    RuntimeSpec, Translator,
+    Container, Database, Decoded, Emitter, Files, Format, FormatSpec, LaunchSpec, Remarked,
+    Runtime, RuntimeSpec, Translator,
 };
 use crate::json::Value;
 use crate::model::{Code, Version};
@@ -15,6 +15,11 @@ use crate::model::{Code, Version};
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     derives_from: Some(Runtime::OpenCode),
     client_flags: &["--attach"],
+    launch: LaunchSpec {
+        stream_options: &["--format json"],
+        daemon_commands: &["serve"],
+        ..LaunchSpec::PLAIN
+    },
     ..RuntimeSpec::new("kilo", Version(7, 7, 9), FILES)
 };
 

@@ -9,7 +9,8 @@ pub(super) use super::otlp::Otlp;
 use crate::json::Value;
 use crate::model::{Code, Version};
 use crate::runtimes::{
-    Decoded, Emitter, Files, FormatSpec, Marker, Rules, RuntimeSpec, SourceRole, Translator,
+    Decoded, Emitter, Files, FormatSpec, LaunchSpec, Marker, Rules, RuntimeSpec, SourceRole,
+    Translator,
 };
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
@@ -18,6 +19,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     derives_from: None,
     files: Files::NONE,
     client_flags: &[],
+    launch: LaunchSpec::PLAIN,
     rules: Rules::PLAIN,
     telemetry: None,
     earlier_usage: "A counter may have started before the records did.",

@@ -26,7 +26,7 @@ pub(super) use self::schema::DATABASE;
 pub(super) use self::server::OpenCodeServer;
 pub(super) use self::storage::OpenCodeStorage;
 pub(super) use self::store::OpenCodeStore;
-use super::{Files, Format, Marker, Rules, RuntimeSpec};
+use super::{Files, Format, LaunchSpec, Marker, Rules, RuntimeSpec};
 use crate::model::Version;
 
 const STEP_MARKERS: &[Marker] = &[Marker("\"step", &["_finish\"", "-finish\""])];
@@ -52,6 +52,12 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         ..Files::NONE
     },
     client_flags: &["--attach", "--server"],
+    launch: LaunchSpec {
+        stream_options: &["--format json"],
+        no_daemon_flag: Some("--standalone"),
+        daemon_commands: &["serve"],
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules {
         fields_known_since: Some(Version(1, 0, 62)),
         reasoning_apart_since: Some(Version(1, 14, 34)),

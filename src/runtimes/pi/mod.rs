@@ -12,10 +12,15 @@ use std::path::Path;
 
 pub(super) use self::session::PiSession;
 pub(super) use self::stream::PiStream;
-use super::{Files, Format, FormatSpec, Marker, Rules, RuntimeSpec, SourceRole};
+use super::{Files, Format, FormatSpec, LaunchSpec, Marker, Rules, RuntimeSpec, SourceRole};
 use crate::model::Version;
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    launch: LaunchSpec {
+        stream_options: &["--mode json"],
+        unrecorded_options: &["--no-session"],
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules { shares_requests: true, totals_cover_children: true, ..Rules::PLAIN },
     ..RuntimeSpec::new("pi", Version(1, 11, 0), FILES)
 };

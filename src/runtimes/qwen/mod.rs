@@ -11,11 +11,15 @@ use std::path::Path;
 pub(super) use self::chat::QwenChat;
 pub(super) use self::history::QwenUsage;
 pub(super) use self::stream::QwenStream;
-use super::{Files, Format, Rules, RuntimeSpec};
+use super::{Files, Format, LaunchSpec, Rules, RuntimeSpec};
 use crate::json::Value;
 use crate::model::{ByModel, Covers, Id, Tokens, Total, Usage, Version};
 
 pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    launch: LaunchSpec {
+        stream_options: &["--output-format stream-json", "-o stream-json"],
+        ..LaunchSpec::PLAIN
+    },
     rules: Rules { totals_cover_children: true, ..Rules::PLAIN },
     earlier_usage: "Qwen Code's counter goes on after a resume or a fork. Without the session's chat, it may include earlier usage.",
     ..RuntimeSpec::new("qwen", Version(0, 24, 4), FILES)

@@ -3,9 +3,9 @@
 //! Forwarding signals, waiting for the agent's exit and reading its stdout each have a thread, so
 //! none of them waits for the counting.
 
-mod watchdog;
-
 mod strays;
+mod terminal;
+mod watchdog;
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -25,12 +25,13 @@ use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 use signal_hook::consts::signal::*;
 use signal_hook::iterator::{Handle, Signals};
 
-use self::watchdog::Watchdog;
-
 use self::strays::Strays;
+use self::terminal::SavedModes;
+use self::watchdog::Watchdog;
 use super::exit::{AgentStatus, Exit};
 use super::launch::Launch;
 use super::output;
+use super::process::Process;
 use crate::follow::Error;
 use crate::follow::stream::Message;
 
@@ -44,12 +45,19 @@ pub struct Agent {
     status: Arc<AgentStatus>,
     signals: Handle,
     strays: Strays,
+    has_terminal: bool,
+    modes: Option<SavedModes>,
     _watchdog: Option<Watchdog>,
 }
 
 impl Drop for Agent {
     fn drop(&mut self) {
         self.signals.close();
+        if let Some(modes) = &self.modes
+            && (modes.have_changed() || self.was_told_to_stop())
+        {
+            modes.reset_screen();
+        }
     }
 }
 
@@ -67,8 +75,10 @@ impl Agent {
         let mut watchdog = Watchdog::start(&mark).map_err(|why| notice(Error::Unguarded(why))).ok();
         let mut command = Command::new(launch.program);
         command.env(&mark, "1").envs(launch.variables.iter().cloned());
-        let mut child =
-            command.args(launch.arguments).stdout(Stdio::piped()).process_group(0).spawn()?;
+        let has_terminal = launch.has_terminal;
+        let modes = has_terminal.then(SavedModes::of_stdout).flatten();
+        let output = if has_terminal { Stdio::inherit() } else { Stdio::piped() };
+        let mut child = command.args(launch.arguments).stdout(output).process_group(0).spawn()?;
         let group = Pid::from_raw(child.id().cast_signed());
         if let Some(Err(reason)) = watchdog.as_mut().map(|watchdog| watchdog.watch(group)) {
             notice(Error::Unguarded(reason));
@@ -84,6 +94,8 @@ impl Agent {
             status: Arc::default(),
             signals: signals.handle(),
             strays,
+            has_terminal,
+            modes,
             _watchdog: watchdog,
         };
 
@@ -106,7 +118,7 @@ impl Agent {
         let status = agent.status.clone();
         let sender = launch.relay.clone();
         thread::spawn(move || {
-            status.exit.get_or_init(|| wait(group, child));
+            status.exit.get_or_init(|| wait(group, child, has_terminal));
             sender.send(Message::Wake);
         });
         output::start(pipe, stdout, launch.capture, agent.status.clone(), launch.relay);
@@ -126,8 +138,8 @@ impl Agent {
     /// Asks all the agent's processes to end. Returns how many of them had left its group.
     pub fn interrupt(&self) -> usize {
         // Processes outside the group get SIGTERM, since a shell starts a background process with
-        // SIGINT ignored.
-        self.stop(Signal::SIGINT, Signal::SIGTERM)
+        // SIGINT ignored. So does a terminal UI, which may take SIGINT to mean only the present turn.
+        self.stop(if self.has_terminal { Signal::SIGTERM } else { Signal::SIGINT }, Signal::SIGTERM)
     }
 
     /// Kills all the agent's processes.
@@ -156,6 +168,12 @@ impl Agent {
     /// How many of the agent's processes are outside its group.
     pub fn strays(&self) -> usize {
         self.strays.find().len()
+    }
+
+    /// The system's processes, if it shows them.
+    pub fn processes(&self) -> Vec<Process> {
+        let all = self.strays.all();
+        all.map(|(id, is_own)| Process::new(id.as_raw().cast_unsigned(), is_own)).collect()
     }
 
     /// Whether any of the agent's processes is still running.
@@ -187,9 +205,9 @@ fn send(group: Pid, signal: Signal) {
 /// Waits for the agent to end. In the meantime this does a shell's job control: it gives the agent
 /// the terminal when needed, and stops this process when the agent is stopped by Ctrl-Z.
 ///
-/// The terminal is handed over only when the agent tries to use it, so that a pager further down
-/// the pipeline keeps it.
-fn wait(agent: Pid, mut child: Child) -> Exit {
+/// Unless the agent `has_terminal` as its stdout, the terminal is handed over only when the agent
+/// tries to use it, so that a pager further down the pipeline keeps it.
+fn wait(agent: Pid, mut child: Child, has_terminal: bool) -> Exit {
     // The terminal is taken back from the background, and SIGTTOU would stop us for that.
     let _ = SigSet::from(Signal::SIGTTOU).thread_block();
     let terminal = File::open("/dev/tty").ok();
@@ -198,6 +216,10 @@ fn wait(agent: Pid, mut child: Child) -> Exit {
         terminal.is_some_and(|terminal| tcsetpgrp(terminal, to).is_ok())
     };
     let exit = loop {
+        if has_terminal && hand(getpgrp(), agent) {
+            // Any of the agent's processes may have been stopped for using the terminal too early.
+            send(agent, Signal::SIGCONT);
+        }
         if ends_by_realtime_signal(agent) {
             let signal = child.wait().ok().and_then(|status| status.signal());
             break signal.map_or(Exit::Unknown, Exit::Signal);
@@ -206,11 +228,12 @@ fn wait(agent: Pid, mut child: Child) -> Exit {
             Ok(WaitStatus::Exited(_, code)) => break Exit::Code(code),
             Ok(WaitStatus::Signaled(_, signal, _)) => break Exit::Signal(signal as i32),
             Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU))
-                if hand(getpgrp(), agent) =>
+                if hand(getpgrp(), agent) || hand(agent, agent) =>
             {
                 send(agent, Signal::SIGCONT);
             }
-            Ok(WaitStatus::Stopped(_, Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU)) => {
+            // A terminal UI reads Ctrl-Z as a key, and may then stop itself with SIGSTOP.
+            Ok(WaitStatus::Stopped(_, signal)) if has_terminal || signal != Signal::SIGSTOP => {
                 hand(agent, getpgrp());
                 // The SIGCONT that later resumes this process is forwarded, and so resumes the
                 // agent too.

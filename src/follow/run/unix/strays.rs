@@ -49,6 +49,19 @@ pub fn adopt_orphans() -> bool {
 impl Strays {
     /// The agent's running processes that are outside its group.
     pub fn find(&self) -> Vec<Pid> {
+        let (all, family) = self.census();
+        let strays = all.iter().filter(|it| family.contains(&it.id) && it.group != self.agent);
+        strays.map(|process| process.id).collect()
+    }
+
+    /// Every running process, with whether it is the agent's.
+    pub fn all(&self) -> impl Iterator<Item = (Pid, bool)> {
+        let (all, family) = self.census();
+        all.into_iter().map(move |process| (process.id, family.contains(&process.id)))
+    }
+
+    /// The running processes, and the ids of the agent's among them.
+    fn census(&self) -> (Vec<Process>, HashSet<Pid>) {
         let mut all = processes();
         all.retain(|process| !process.has_ended);
         let is_known =
@@ -59,8 +72,7 @@ impl Strays {
         {
             family.insert(child.id);
         }
-        all.retain(|it| family.contains(&it.id) && it.group != self.agent);
-        all.iter().map(|process| process.id).collect()
+        (all, family)
     }
 
     /// Reaps the adopted processes that have ended, as `init` would have.

@@ -44,7 +44,7 @@ impl Agent {
             command
                 .args(launch.arguments)
                 .envs(launch.variables.iter().cloned())
-                .stdout(Stdio::piped());
+                .stdout(if launch.has_terminal { Stdio::inherit() } else { Stdio::piped() });
         });
         let mut child = command.wrap(KillOnDrop).wrap(JobObject).spawn()?;
         let in_job = (&*child as &dyn Any).downcast_ref::<JobObjectChild>();
@@ -103,6 +103,11 @@ impl Agent {
     /// How many of the agent's processes are outside its job. Windows lets none leave.
     pub fn strays(&self) -> usize {
         0
+    }
+
+    /// The system's processes, of which Windows shows us none.
+    pub fn processes(&self) -> Vec<super::process::Process> {
+        Vec::new()
     }
 
     /// Whether the agent's own process is running. Its other processes end when the job is closed.
