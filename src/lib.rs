@@ -40,6 +40,10 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "a layer has items that only the layers above it use")
+)]
 
 mod capture;
 #[cfg(feature = "cli")]

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::path::Path;
 
-use super::{Format, FormatSpec, Rules, Runtime, RuntimeSpec};
+use super::{Format, FormatSpec, Rules, Runtime};
 use crate::model::{Binding, Id, Version};
 
 /// Each runtime's module must have a `SPEC`, and a [`Translator`](super::Translator) named after
@@ -202,7 +202,7 @@ impl Runtime {
         Self::ALL.iter().copied().find(|runtime| runtime.name() == name)
     }
 
-    /// The runtime that this one [derives from](RuntimeSpec::derives_from), or else this one.
+    /// The runtime that this one [derives from](super::RuntimeSpec::derives_from), or else this one.
     pub(crate) fn base(self) -> Self {
         self.spec().derives_from.unwrap_or(self)
     }
@@ -224,7 +224,7 @@ impl Runtime {
 
     /// The specs of the real agents, which leaves out the writer of normalized records.
     #[cfg(feature = "read")]
-    pub(crate) fn agents() -> impl Iterator<Item = &'static RuntimeSpec> + Clone {
+    pub(crate) fn agents() -> impl Iterator<Item = &'static super::RuntimeSpec> + Clone {
         Self::ALL.iter().filter(|&&runtime| runtime != Self::Unknown).map(|runtime| runtime.spec())
     }
 }

@@ -126,8 +126,11 @@ fn input(usage: Usage) -> Option<u64> {
 }
 
 /// A `codex exec` stream reports whole turns, which no single echo equals. Both are lower bounds on
-/// the same requests, so whichever is higher counts.
+/// the same requests, so whichever is higher counts. If they agree, the echoes say more.
 fn weigh_against_whole_turns<'a>(echoes: &[&'a Placed<Request>], draft: &mut Draft<'a>) {
+    if echoes.is_empty() {
+        return;
+    }
     let turns = draft.readings.iter_mut().filter(|reading| {
         let reports = reading.place.scope.format.map(|format| format.spec().reports);
         reading.counted.is_some() && reports != Some(Reports::Counter)
@@ -135,7 +138,7 @@ fn weigh_against_whole_turns<'a>(echoes: &[&'a Placed<Request>], draft: &mut Dra
     let turns: Vec<_> = turns.collect();
     let of_turns = turns.iter().filter_map(|turn| turn.counted).map(Usage::total);
     let of_echoes = echoes.iter().map(|echo| echo.fact.usage.total());
-    if of_echoes.fold(0, u64::saturating_add) > of_turns.fold(0, u64::saturating_add) {
+    if of_echoes.fold(0, u64::saturating_add) >= of_turns.fold(0, u64::saturating_add) {
         for turn in turns {
             turn.counted = None;
             turn.verdict = Some(Verdict::Superseded);

@@ -288,8 +288,11 @@ impl SessionFold {
             // A resumed session asks for no title, and stdout does not say whether this is one.
             out.blind_spot(BlindSpot::PossibleTitle, Fingerprint::default(), Until::Recorded);
         } else if self.is_top_level && self.inherited.is_empty() {
+            // `kilo run` asks for no title, and its store does not say which client made a session.
+            let is_kilo = out.scope.format.is_some_and(|it| it.runtime() != out.thread.runtime);
+            let kind = if is_kilo { BlindSpot::PossibleTitle } else { BlindSpot::Title };
             out.at_mark(Mark { time: self.created, ..out.mark() }, |out| {
-                out.blind_spot(BlindSpot::Title, Fingerprint::default(), Until::Never);
+                out.blind_spot(kind, Fingerprint::default(), Until::Never);
             });
         }
     }
