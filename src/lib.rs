@@ -71,7 +71,6 @@ pub mod read;
 mod reconcile;
 pub mod report;
 #[cfg(any(feature = "cli", feature = "embed"))]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only commands read variables"))]
 mod request;
 mod runtimes;
 pub mod steps;

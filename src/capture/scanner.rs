@@ -199,7 +199,6 @@ impl Scanner {
         Some(scanner)
     }
 
-    #[cfg_attr(not(feature = "read"), allow(dead_code, reason = "only a reader reuses buffers"))]
     pub(super) fn swap_buffers(&mut self, buffers: &mut Buffers) {
         self.splitter.swap_buffer(&mut buffers.lines);
         std::mem::swap(&mut self.decoder.parser, &mut buffers.parser);

@@ -80,7 +80,6 @@ fn is_runtime_record(name: &Path) -> bool {
 
 /// The task and attempt of each capture of `state` that lies under `folder`, as the gate would
 /// read them. A runtime's own folder, and the folder of a single run, hold no tasks.
-#[cfg_attr(not(any(feature = "cli", feature = "embed")), allow(dead_code))]
 pub fn attempts_by_path(folder: &Path, state: &State) -> HashMap<String, TaskAttempt> {
     let tasks = by_task(folder, state.sources(), |source| &source.origin.path);
     let is_date = |name: &&OsStr| name.as_encoded_bytes().iter().all(u8::is_ascii_digit);

@@ -24,7 +24,6 @@ const MAX_RESULT_BYTES: u64 = 256 << 20;
 
 /// One attempt at a task, as its result describes it.
 #[derive(Debug, Default)]
-#[cfg_attr(not(feature = "gate"), allow(dead_code))]
 pub(crate) struct Trial {
     pub folder: PathBuf,
     pub name: String,

@@ -83,7 +83,6 @@ pub(crate) struct ProjectChoice {
     /// Some folder has the same last name as the chosen project, and is not known to be part of it.
     pub(super) has_namesake: bool,
     /// No project has the name, and it is only that of a folder above some projects.
-    #[cfg_attr(not(feature = "ledger"), allow(dead_code, reason = "only forgetting asks"))]
     pub(crate) is_folder_above: bool,
 }
 

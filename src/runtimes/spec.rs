@@ -9,7 +9,6 @@ use crate::model::{Basis, Version};
 
 /// One agent.
 #[derive(Debug)]
-#[allow(dead_code, reason = "the layers with I/O read some fields, and may be switched off")]
 pub(crate) struct RuntimeSpec {
     /// In reports, stored facts and `--runtime-version NAME=V`. It may never change.
     pub(crate) name: &'static str,
@@ -79,7 +78,6 @@ impl LaunchSpec {
 
 /// Where a runtime keeps its own records, and what it calls them.
 #[derive(Debug)]
-#[cfg_attr(not(feature = "read"), expect(dead_code))]
 pub(crate) struct Files {
     /// The environment variable that names the folder. It replaces `defaults`.
     pub(crate) variable: Option<&'static str>,
@@ -121,7 +119,6 @@ pub(crate) const URL: &str = "{url}";
 
 /// An agent's OpenTelemetry output.
 #[derive(Debug)]
-#[allow(dead_code, reason = "only `run --telemetry` reads most fields, and may be switched off")]
 pub(crate) struct Telemetry {
     /// What a record says of a request, if it is one of this agent's and says anything.
     pub(super) read: fn(&Record<'_>) -> Option<Decoded<Sighting>>,
@@ -245,9 +242,7 @@ pub(crate) enum Container {
     /// JSON objects, each with a list of events of any length. Each path has the key of a list, and
     /// of any lists within its elements.
     Document(&'static [&'static [&'static str]]),
-    #[cfg_attr(not(feature = "read"), expect(dead_code))]
     Database(&'static Database),
-    #[cfg_attr(not(feature = "read"), expect(dead_code))]
     Tree(&'static Tree),
 }
 

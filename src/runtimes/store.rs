@@ -1,8 +1,6 @@
 //! How a runtime's store is laid out. The reader follows this, and hands on each row or file as an
 //! event.
 
-#![cfg_attr(not(feature = "read"), expect(dead_code))]
-
 /// An SQLite database.
 #[derive(Debug)]
 pub(crate) struct Database {
