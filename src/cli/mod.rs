@@ -20,6 +20,7 @@ mod run;
 mod scan;
 mod sending;
 mod status;
+mod statusline;
 mod steps;
 mod sum;
 mod why;
@@ -53,7 +54,7 @@ enum Command {
     Sum(sum::Args),
     Why(why::Args),
     Report(page::Args),
-    Statusline(overview::Args),
+    Statusline(statusline::Args),
     Explain(explain::Args),
     Export(export::Args),
     Qualify(qualify::Args),
@@ -102,7 +103,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
     match command {
         Command::Why(args) => why::run(&args),
         Command::Report(args) => page::run(&args),
-        Command::Statusline(args) => overview::status_line(&args),
+        Command::Statusline(args) => statusline::run(&args),
         Command::Sum(args) => sum::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Export(args) => export::run(&args),

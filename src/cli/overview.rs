@@ -1,4 +1,4 @@
-//! Bare `truetally`, and `truetally statusline`.
+//! Bare `truetally`.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -12,23 +12,9 @@ use crate::read::{self, Cache, Reader};
 use crate::report::{Overview, When, text};
 use crate::request::{HistorySpec, InputSpec, QuerySpec, ReadingSpec, Request, RequestSpec};
 
-/// Print today's tokens, estimated cost and rate limits in one short line
-///
-/// It is for a shell prompt, tmux or Claude Code's status line, and ignores stdin.
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  truetally statusline --since monday --only runtime=codex")]
-pub struct Args {
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten, next_help_heading = "Reading")]
-    caching: Caching,
-    #[command(flatten)]
-    remembering: Remembering,
-}
-
 /// The overview of the last `days` days, unless `selection` has another start. It is `None` if this
 /// user has no captures at all.
-fn overview(
+pub(super) fn overview(
     selection: &Selection,
     caching: &Caching,
     history: HistorySpec,
@@ -59,12 +45,19 @@ fn overview(
         return Ok(None);
     }
     let reader = new_reader(&request, request.cache())?;
-    let (state, reports) = match request.answer_all(reader, Overview::queries(&request.query)) {
-        // The history has nothing from these folders either.
-        Err(_) if !has_logs => return Ok(None),
-        answer => answer?,
-    };
-    Ok(Some(Overview::of_reports(reports, &state, &request.query, jiff::Timestamp::now())))
+    let (state, reports) =
+        match request.answer_all(reader.clone(), Overview::queries(&request.query)) {
+            // The history has nothing from these folders either.
+            Err(_) if !has_logs => return Ok(None),
+            answer => answer?,
+        };
+    let now = jiff::Timestamp::now();
+    let mut overview = Overview::of_reports(reports, &state, &request.query, now);
+    if !history.is_hurried {
+        overview.shown_limits = request.limits(overview.limits.clone(), Overview::MAX_LIMITS, now);
+        request.add_usage_to(&mut overview.shown_limits, &reader, now);
+    }
+    Ok(Some(overview))
 }
 
 pub fn recent_days(caching: &Caching, remembering: &Remembering) -> Result<u8> {
@@ -89,13 +82,5 @@ pub fn recent_days(caching: &Caching, remembering: &Remembering) -> Result<u8> {
             )
         }
     })?;
-    Ok(status::OK)
-}
-
-pub fn status_line(args: &Args) -> Result<u8> {
-    let history = HistorySpec { is_hurried: true, ..args.remembering.spec() };
-    let overview = overview(&args.selection, &args.caching, history, 1, false, args::quiet_reader)?;
-    let line = overview.map_or("no agent history".into(), |overview| overview.status_line());
-    output::to_stdout(|out| writeln!(out, "{line}"))?;
     Ok(status::OK)
 }

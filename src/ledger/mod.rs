@@ -30,6 +30,8 @@ mod history;
 mod import;
 mod input;
 #[cfg(feature = "follow")]
+mod limit_file;
+#[cfg(feature = "follow")]
 pub(crate) mod live;
 mod merge;
 mod method;

@@ -22,6 +22,8 @@ mod grouping;
 mod json;
 #[cfg(feature = "report")]
 mod key;
+#[cfg(feature = "report")]
+mod limits;
 #[cfg(feature = "follow")]
 mod live_groups;
 #[cfg(feature = "report")]
@@ -52,6 +54,8 @@ mod restate;
 mod rows;
 #[cfg(feature = "report")]
 mod short_ids;
+#[cfg(feature = "cli")]
+mod status;
 pub(crate) mod summary;
 #[cfg(feature = "report")]
 mod summary_text;
@@ -67,9 +71,13 @@ mod why;
 mod window;
 
 #[cfg(feature = "follow")]
+pub(crate) use self::limits::{Limit, Limits};
+#[cfg(feature = "follow")]
 pub(crate) use self::live_groups::LiveGroups;
 #[cfg(feature = "read")]
 pub(crate) use self::projects::Projects;
+#[cfg(feature = "cli")]
+pub(crate) use self::status::{Status, Template};
 #[cfg(feature = "report")]
 pub use self::{
     answer::Report,

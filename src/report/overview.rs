@@ -1,21 +1,19 @@
 //! What bare `truetally` shows on one screen: recent days, the heaviest sessions and the rate
 //! limits.
 
-use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use console::{measure_text_width, truncate_str};
 use jiff::Timestamp;
 
 use super::bar_table::shorten;
+use super::limits::{Limit, Limits};
 use super::prices::{Estimate, RECORDED_MARK};
-use super::text::{brief, count, duration, name, percent};
-use super::{Key, Query, Report, Sort, Terminal, only, rows, summary_text};
-use crate::model::RateLimit;
-use crate::{Coverage, Error, Options, Runtime, State, Time};
+use super::text::{brief, count, name, percent};
+use super::{Key, Query, Report, Sort, Terminal, rows, summary_text};
+use crate::{Coverage, Error, Options, State};
 
 const SESSIONS: usize = 3;
-const MAX_RATE_LIMITS: usize = 2;
 /// The columns that the line on unpriced usage has left for its models.
 const MAX_UNPRICED_NAME: usize = 24;
 
@@ -25,14 +23,22 @@ pub struct Overview {
     days: Report,
     sessions: Report,
     runtimes: Report,
-    /// The rate limits to show, each with the time of its reading. The fullest limits that are
-    /// still in force are chosen first, and then the latest. They are sorted with the shortest
-    /// window first.
-    rate_limits: Vec<(Runtime, Time, RateLimit)>,
+    /// Every limit in the logs, and the ones to show.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) limits: Limits,
+    pub(crate) shown_limits: Vec<Limit>,
     now: Timestamp,
 }
 
 impl Overview {
+    pub(crate) const MAX_LIMITS: usize = 3;
+
+    /// The report that has the total of the whole window.
+    #[cfg(feature = "cli")]
+    pub(crate) fn total(&self) -> &Report {
+        &self.days
+    }
+
     /// Sets `options` to keep the projects and rate limits that an overview needs.
     pub fn prepare(options: &mut Options) {
         options.projects = true;
@@ -64,17 +70,9 @@ impl Overview {
         now: Timestamp,
     ) -> Self {
         let sessions = Report { rest: None, ..sessions };
-        let readings = state.remarks.rate_limits.iter();
-        let mut rate_limits: Vec<_> = readings
-            .map(|((runtime, ..), (time, limit))| (*runtime, *time, limit.clone()))
-            .collect();
-        rate_limits.retain(|(runtime, ..)| only::admits(&query.only, *runtime));
-        rate_limits.sort_by_key(|(_, time, limit)| {
-            Reverse((is_in_force(limit, *time, now).then_some(limit.used_percent as u64), *time))
-        });
-        rate_limits.truncate(MAX_RATE_LIMITS);
-        rate_limits.sort_by_key(|(.., limit)| limit.window_minutes);
-        Self { days, sessions, runtimes, rate_limits, now }
+        let limits = Limits::of(state);
+        let shown_limits = limits.fullest(Self::MAX_LIMITS, &query.only, now);
+        Self { days, sessions, runtimes, limits, shown_limits, now }
     }
 
     /// Whether nothing was used and nothing is missing.
@@ -110,17 +108,7 @@ impl Overview {
         sessions.write(out, terminal)?;
 
         text = "\n".into();
-        for (runtime, time, limit) in &self.rate_limits {
-            let age = duration(self.now.as_millisecond().saturating_sub(time.millis()));
-            let reset = match until_reset(limit, self.now) {
-                Some(left @ 1..) => format!(", resets in {}", duration(left)),
-                Some(_) => ", since reset".into(),
-                None => String::new(),
-            };
-            let (runtime, label, used) =
-                (runtime.name(), label(*runtime, limit), limit.used_percent);
-            text += &format!("{runtime} {label} limit: {used:.0}% used {age} ago{reset}\n");
-        }
+        text.extend(self.shown_limits.iter().map(|limit| limit.describe(self.now) + "\n"));
         let tokens = summary.usage.tokens.total_tokens.unwrap_or(0);
         let open = total.tally.gaps().saturating_sub(total.losses.requests);
         if open > 0 {
@@ -148,10 +136,8 @@ impl Overview {
         let mut parts = vec![format!("{least}{tokens} tokens")];
         let estimate = self.days.estimate.as_ref().filter(|estimate| estimate.usd().is_some());
         parts.extend(estimate.map(|estimate| format!("{} est.", estimate.cell())));
-        for (runtime, time, limit) in &self.rate_limits {
-            if is_in_force(limit, *time, self.now) {
-                parts.push(format!("{} {:.0}%", label(*runtime, limit), limit.used_percent));
-            }
+        for limit in self.shown_limits.iter().filter(|limit| limit.is_in_force(self.now)) {
+            parts.push(format!("{} {:.0}%", limit.label(None), limit.used_percent));
         }
         parts.join(" · ")
     }
@@ -170,29 +156,4 @@ fn unpriced_line(estimate: &Estimate, tokens: u64) -> Option<String> {
     };
     let model = shorten(&name(first), MAX_UNPRICED_NAME - more.len());
     Some(format!("Unpriced: {share} of tokens ({model}{more}). Set TRUETALLY_PRICES=FILE.\n"))
-}
-
-fn until_reset(limit: &RateLimit, now: Timestamp) -> Option<i64> {
-    Some(limit.resets_at?.millis().saturating_sub(now.as_millisecond()))
-}
-
-/// Whether `limit`, whose reading is from the time `read`, has not been reset since.
-fn is_in_force(limit: &RateLimit, read: Time, now: Timestamp) -> bool {
-    // If a whole window has passed since the reading, the limit has been reset, even if the reading
-    // gives no time for that.
-    let age = now.as_millisecond().saturating_sub(read.millis()).unsigned_abs();
-    let is_recent = limit.window_minutes.is_none_or(|minutes| age / 60_000 < minutes);
-    until_reset(limit, now).map_or(is_recent, |left| left > 0)
-}
-
-/// The limit's window, such as `5h` or `7d`. The limit's name comes first if it differs from the
-/// runtime's.
-fn label(runtime: Runtime, limit: &RateLimit) -> String {
-    let window = match limit.window_minutes {
-        None => "rate".into(),
-        Some(minutes @ 1440..) => format!("{}d", minutes.div_ceil(1440)),
-        Some(minutes @ 60..) => format!("{}h", minutes.div_ceil(60)),
-        Some(minutes) => format!("{minutes}m"),
-    };
-    if *limit.name == *runtime.name() { window } else { format!("{} {window}", name(&limit.name)) }
 }

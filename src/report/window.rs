@@ -163,6 +163,12 @@ impl TimeWindow {
         Self { since: None, until: None, zone: OnceLock::new() }
     }
 
+    /// The time from `since` on, in the same zone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn starting(&self, since: Timestamp) -> Self {
+        Self { since: Some(since), until: None, zone: self.zone.clone() }
+    }
+
     pub(super) fn zone(&self) -> &TimeZone {
         self.zone.get_or_init(TimeZone::system)
     }

@@ -23,7 +23,7 @@ impl HistorySpec {
         Self { is_wanted: (history || no_history).then_some(!no_history), ..Self::default() }
     }
 
-    pub(super) fn check(self) -> Result<Option<History>, RequestError> {
+    pub(crate) fn check(self) -> Result<Option<History>, RequestError> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let is_wanted = match (self.is_wanted, variable(HISTORY_VARIABLE)) {
             (Some(is_wanted), _) => is_wanted,

@@ -12,6 +12,8 @@ mod error;
 mod follow_loop;
 mod history;
 mod inputs;
+#[cfg(feature = "cli")]
+mod limits;
 mod query;
 mod reading;
 

@@ -29,6 +29,8 @@ mod store;
 mod translate;
 
 use self::by_thread::ByThread;
+#[cfg(feature = "cli")]
+pub(crate) use self::claude::StatusInput;
 use self::counter::CounterTracker;
 pub(crate) use self::counter::EpochMap;
 use self::emitter::Mark;

@@ -3,6 +3,8 @@
 mod common;
 mod ledger_support;
 #[cfg(unix)]
+mod limits;
+#[cfg(unix)]
 mod live;
 #[path = "../common/mod.rs"]
 mod recordings;

@@ -252,11 +252,11 @@ fn the_first_answer_fits_a_screen_or_says_where_it_looked() {
     }
     let screen = print(&[]);
     assert!(
-        screen.starts_with("700,000 tokens") && screen.contains("codex 5h limit: 40% used"),
+        screen.starts_with("700,000 tokens") && screen.contains("codex 5h: 40% used"),
         "{screen}"
     );
     assert!(screen.lines().count() < 24 && screen.lines().all(|line| line.chars().count() <= 80));
-    assert_eq!(print(&["statusline"]), "100k tokens · $0.50 est. · 5h 40%\n");
+    assert_eq!(print(&["statusline"]), "100k tokens · $0.50 est. · codex 5h 40%\n");
 
     let window = |minutes| json!({"used_percent": 1, "window_minutes": minutes});
     let limits = json!({"limit_id": "other", "primary": window(300), "secondary": window(10_080)});

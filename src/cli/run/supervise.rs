@@ -16,7 +16,9 @@ use crate::follow::{Budget, Dollars, Error, Exit, Run};
 use crate::read::{self, DistinctFiles, OutputKind};
 use crate::report::text::{count, json_line, location, name, plain};
 use crate::report::{Estimate, headline};
-use crate::request::{Environment, LiveOptions, ReadingSpec, RequestSpec, load_prices};
+use crate::request::{
+    Environment, HistorySpec, LiveOptions, ReadingSpec, RequestSpec, load_prices,
+};
 
 /// These statuses are those that `timeout` and shells use for the same cases.
 const OVER_BUDGET: u8 = 124;
@@ -60,6 +62,7 @@ fn prepare(args: &Args) -> Result<(Run, Option<PathBuf>)> {
     let is_priced = args.max_cost.is_some() || args.budget.is_some();
     run.prices = load_prices(args.prices.as_deref(), is_priced, &Environment::of_process())?
         .unwrap_or_default();
+    run.keeps_limits = HistorySpec::default().check()?;
     run.shares_terminal = true;
     run.forwards_signals = true;
     run.telemetry = args.telemetry;

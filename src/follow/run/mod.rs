@@ -39,8 +39,8 @@ use self::search::Search;
 use self::system::Agent;
 use super::follower::Scope;
 use super::{Budget, Dollars, Error, Follower, Settings, SharedBudget};
-use crate::ledger::StopReason;
-use crate::report::{Estimate, Prices};
+use crate::ledger::{History, StopReason};
+use crate::report::{Estimate, Limit, Limits, Prices};
 use crate::{Code, Runtime, Summary, read};
 
 /// How often an interrupted agent's processes are checked. No event announces that a process group
@@ -79,6 +79,8 @@ pub struct Run {
     /// If this process's stdout is a terminal, the agent gets it, unless it is asked for JSON or
     /// there is a `capture`. Notices then wait until the agent has ended.
     pub shares_terminal: bool,
+    /// The history beside which the agent's readings of its rate limits are kept.
+    pub keeps_limits: Option<History>,
     /// A budget for the sum of all the runs under one name in the ledger of `settings`. It stops
     /// the agent as `budget` does.
     pub shared_budget: Option<SharedBudget>,
@@ -215,6 +217,7 @@ impl Run {
             max_cost: None,
             prices: Arc::default(),
             shares_terminal: false,
+            keeps_limits: None,
             shared_budget: None,
             capture: None,
             forwards_signals: false,
@@ -243,6 +246,7 @@ impl Run {
         let search = Search::new(self.runtime(), &self.arguments, !has_terminal);
         // A session's folder helps to tell whose it is.
         self.settings.options.projects = true;
+        self.settings.options.remarks.rate_limits |= self.keeps_limits.is_some();
         // Counting must go on after a bad line, or one line of garbage would disable the budget.
         self.settings.template.keep_going = true;
         self.settings.options.pass_over_bad_lines = true;
@@ -310,6 +314,7 @@ impl Run {
             }
         }
         let finished = follower.finish_and(|state| {
+            self.keep_limits(state);
             if let Some(failure) = publish(state, &mut cost, &mut account) {
                 notice(failure);
             }
@@ -341,6 +346,16 @@ impl Run {
             earlier_runs,
             summary,
         })
+    }
+
+    /// Keeps the readings of rate limits in `state`. One with no time is dated now.
+    fn keep_limits(&self, state: &crate::State) {
+        let undated = state.remarks.undated_rate_limits.iter();
+        let undated = undated.map(|(key, limit)| Limit::new(key.0, jiff::Timestamp::now(), limit));
+        if let Some(history) = &self.keeps_limits {
+            // The run's own result does not depend on these, so a failure is not worth a notice.
+            let _ = history.keep_limits(Limits::of(state).into_iter().chain(undated));
+        }
     }
 
     fn has_telemetry(&self) -> bool {

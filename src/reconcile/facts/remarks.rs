@@ -11,6 +11,8 @@ pub(crate) struct KeptRemarks {
     pub(crate) all: Vec<(ThreadKey, Place, Remark)>,
     /// The latest reading of each rate limit, by its runtime, its name and its window in minutes.
     pub(crate) rate_limits: BTreeMap<(Runtime, Id, Option<u64>), (Time, RateLimit)>,
+    /// The last reading of each limit that came with no time. Only a live reader can date it.
+    pub(crate) undated_rate_limits: BTreeMap<(Runtime, Id, Option<u64>), RateLimit>,
 }
 
 impl KeptRemarks {
@@ -19,7 +21,10 @@ impl KeptRemarks {
             (Remark::RateLimit(limit), Some(time)) => {
                 self.add_rate_limit(thread.runtime, time, limit);
             }
-            (Remark::RateLimit(_), None) => {}
+            (Remark::RateLimit(limit), None) => {
+                let key = (thread.runtime, limit.name.clone(), limit.window_minutes);
+                self.undated_rate_limits.insert(key, limit);
+            }
             (remark, _) => self.all.push((thread, place, remark)),
         }
     }
@@ -36,6 +41,7 @@ impl KeptRemarks {
 
     pub(crate) fn merge(&mut self, other: Self) {
         self.all.extend(other.all);
+        self.undated_rate_limits.extend(other.undated_rate_limits);
         for ((runtime, ..), (time, limit)) in other.rate_limits {
             self.add_rate_limit(runtime, time, limit);
         }

@@ -2,6 +2,8 @@
 
 mod remarks;
 mod reply;
+#[cfg(feature = "cli")]
+mod status;
 mod stream;
 mod telemetry;
 mod terms;
@@ -9,6 +11,8 @@ mod transcript;
 
 use std::path::Path;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::status::StatusInput;
 pub(super) use self::stream::ClaudeStream;
 pub(super) use self::transcript::ClaudeTranscript;
 use super::{Files, Format, LaunchSpec, Marker, Rules, RuntimeSpec};

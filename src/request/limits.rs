@@ -1,0 +1,34 @@
+//! Finds the rate limits to show beside a report, with the usage in their windows.
+
+use jiff::Timestamp;
+
+use super::Request;
+use crate::read::Reader;
+use crate::report::{Key, Limit, Limits, Query};
+
+impl Request {
+    /// The fullest `count` limits among `logged` and those that the history keeps.
+    pub(crate) fn limits(&self, mut logged: Limits, count: usize, now: Timestamp) -> Vec<Limit> {
+        logged.add(self.history.iter().flat_map(|history| history.limits()));
+        logged.fullest(count, &self.query.only, now)
+    }
+
+    /// Looks up what each limit's runtime has used in the limit's present window. If that fails, the
+    /// limit is shown without it.
+    pub(crate) fn add_usage_to(&self, limits: &mut [Limit], reader: &Reader, now: Timestamp) {
+        for limit in limits.iter_mut().filter(|limit| limit.is_in_force(now)) {
+            // Nothing says which requests count towards an allowance other than the main one.
+            let start = limit.start().filter(|_| limit.name == limit.runtime.name());
+            let Some(window) = start.map(|start| self.query.window.starting(start)) else {
+                continue;
+            };
+            let query =
+                Query { by: vec![Key::Runtime], window, only: Vec::new(), ..self.query.clone() };
+            let request = Self { query: query.clone(), ..self.clone() };
+            let Ok((_, [report])) = request.answer_all(reader.clone(), [query]) else { continue };
+            let mut groups = report.groups.iter();
+            let own = groups.find(|it| it.values[0].as_deref() == Some(limit.runtime.name()));
+            limit.tokens = own.and_then(|group| group.tally.tokens().total_tokens);
+        }
+    }
+}
