@@ -16,7 +16,7 @@ use crate::read::identity::{Change, Edges, Proof, Stamp};
 use crate::read::own_files::OwnFile;
 use crate::read::policy::skip_or_set_aside;
 use crate::read::{self, Cache, Input, Location, Reader, names, store};
-use crate::{Error, Options, Origin};
+use crate::{Error, Options, Origin, Time};
 
 /// The most files that stay open. Each one costs a descriptor, and is checked ten times a second.
 const MAX_OPEN: usize = 64;
@@ -32,6 +32,8 @@ pub struct Files {
     /// The roots are the user's own agent folders. They need not exist, and only new usage in them
     /// counts.
     is_local: bool,
+    /// The time from which usage counts, if that was chosen.
+    since: Option<Time>,
     template: Origin,
     options: Options,
     cache: Option<Cache>,
@@ -67,6 +69,7 @@ impl Files {
         Self {
             roots: roots.to_vec(),
             is_local,
+            since: settings.since,
             template: settings.template.clone(),
             options: settings.options.clone(),
             cache: settings.cache.clone(),
@@ -80,7 +83,7 @@ impl Files {
     }
 
     /// Reads the captures that exist at the start. In the user's own folders they are only noted,
-    /// and are opened if they change.
+    /// and are opened if they change or have changed within the time that counts.
     pub fn read_initial(&mut self, facts: &mut LiveFacts) -> Result<(), Error> {
         let found = self.find_all();
         self.report(&found.others, facts)?;
@@ -90,12 +93,18 @@ impl Files {
                 continue;
             }
             facts.preexisting.add(&path);
-            if let Some(followed) = self.tails.get_mut(&path) {
+            // A store's own time says little, since its journal is written first.
+            if self.since.is_some_and(|it| self.stores.has(&path) || has_changed_since(&path, it)) {
+                self.read(&path, facts, Pass::Again)?;
+            } else if let Some(followed) = self.tails.get_mut(&path) {
                 followed.stamp = Stamp::of(&path);
             } else if !facts.is_one_run() {
                 // A supervised run needs no starting point, since it selects its rows by thread.
                 self.stores.skip_history(&path);
             }
+        }
+        if self.is_local && self.since.is_some() {
+            self.read_each(Vec::new(), facts)?;
         }
         if let Some(cache) = &self.cache {
             cache.flush();
@@ -365,6 +374,13 @@ impl Files {
         };
         Some(&self.tails.get(next)?.tail)
     }
+}
+
+/// Whether the file at `path` may have been written at `time` or later.
+fn has_changed_since(path: &Path, time: Time) -> bool {
+    let modified = path.metadata().and_then(|found| found.modified()).ok();
+    let modified = modified.and_then(|it| jiff::Timestamp::try_from(it).ok());
+    modified.is_none_or(|modified| modified.as_millisecond() >= time.millis())
 }
 
 /// If there are more than `limit` `paths`, removes and returns the least recently written one.

@@ -174,7 +174,7 @@ impl Follower {
         settings.options.projects |= recorder.is_some();
         let (sender, inbox) = mpsc::sync_channel(QUEUED_MESSAGES);
         let now = || Time::from_millis(jiff::Timestamp::now().as_millisecond());
-        let since = (scope != Scope::Whole).then(now).flatten();
+        let since = settings.since.or((scope != Scope::Whole).then(now).flatten());
         let filter = Filter { live: true, since, ..Filter::default() };
         // Watching starts before the first reading, so that no write falls between the two.
         let waker = Waker(sender.clone());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::observer::Observer;
 use crate::ledger::History;
 use crate::read::Cache;
-use crate::{Options, Origin};
+use crate::{Options, Origin, Time};
 
 /// How to read what is followed, and where to record it.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Settings {
     pub options: Options,
     /// What is declared about every capture.
     pub template: Origin,
+    /// Usage counts from this time on, in place of the start of a capture or of the following.
+    pub since: Option<Time>,
     /// The follower uses no notifications from the system, and checks every file twice a second.
     pub poll: bool,
     /// The ledger in which captures are recorded as they grow.

@@ -9,6 +9,8 @@ mod answer;
 mod bar_table;
 #[cfg(feature = "report")]
 mod csv;
+#[cfg(feature = "cli")]
+mod dashboard;
 #[cfg(feature = "report")]
 mod explain;
 pub(crate) mod export;
@@ -76,8 +78,6 @@ pub(crate) use self::limits::{Limit, Limits};
 pub(crate) use self::live_groups::LiveGroups;
 #[cfg(feature = "read")]
 pub(crate) use self::projects::Projects;
-#[cfg(feature = "cli")]
-pub(crate) use self::status::{Status, Template};
 #[cfg(feature = "report")]
 pub use self::{
     answer::Report,
@@ -104,6 +104,11 @@ pub(crate) use self::{
     csv::inert,
     parts::{Part, Questions},
     projects::ProjectChoice,
+};
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    dashboard::{Dashboard, Pace, SessionRow},
+    status::{Status, Template},
 };
 #[cfg(feature = "gate")]
 pub(crate) use self::{

@@ -34,6 +34,7 @@ pub(crate) struct Status<'a> {
     session: Option<Session<'a>>,
     total_tokens: Option<u64>,
     coverage: Option<Coverage>,
+    #[serde(rename = "listPriceEstimate")]
     estimate: Option<&'a Estimate>,
     limits: Vec<ShownLimit>,
 }

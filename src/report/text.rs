@@ -54,7 +54,7 @@ pub fn dollars(usd: f64) -> String {
 }
 
 /// A count to three figures, as in `950`, `12.3k` or `4.10M`.
-pub(super) fn brief(count: u64) -> String {
+pub fn brief(count: u64) -> String {
     let units = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")];
     let unit = units.into_iter().find(|(size, _)| count as f64 >= size * 0.9995);
     unit.map_or(count.to_string(), |(size, unit)| {

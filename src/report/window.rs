@@ -169,6 +169,12 @@ impl TimeWindow {
         Self { since: Some(since), until: None, zone: self.zone.clone() }
     }
 
+    /// The day of `now`, in the same zone.
+    #[cfg(feature = "cli")]
+    pub(crate) fn today(&self, now: Timestamp) -> Self {
+        self.starting(When::DaysAgo(0).start(self.zone(), now).unwrap_or(now))
+    }
+
     pub(super) fn zone(&self) -> &TimeZone {
         self.zone.get_or_init(TimeZone::system)
     }
@@ -222,7 +228,7 @@ impl TimeWindow {
     }
 
     /// The window in words, unless it is all time.
-    pub(super) fn describe(&self) -> Option<String> {
+    pub(crate) fn describe(&self) -> Option<String> {
         let local = |time: Timestamp| {
             time.to_zoned_datetime(self.zone().clone()).strftime("%F %R %Z").to_string()
         };

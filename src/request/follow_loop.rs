@@ -38,7 +38,8 @@ impl FollowLoop {
         request: Arc<Request>,
         observer: Option<Arc<dyn Observer>>,
     ) -> Result<Self, follow::Error> {
-        let settings = request.follow_settings(observer);
+        let mut settings = request.follow_settings(observer);
+        settings.since = request.query.window.filter().since;
         let follower = if request.search.local {
             Follower::local(&settings)?
         } else {

@@ -8,6 +8,8 @@
 //! To add an option, give it a field in the spec of its topic and a meaning in that spec's `check`.
 //! Then add the flag in `cli/` and the key in `embed/options.rs`.
 
+#[cfg(feature = "cli")]
+mod dashboard;
 mod error;
 mod follow_loop;
 mod history;
@@ -22,6 +24,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "cli")]
+pub use self::dashboard::LiveDashboard;
 pub use self::error::RequestError;
 #[cfg(feature = "cli")]
 pub use self::follow_loop::Change;
@@ -226,6 +230,7 @@ impl Request {
         Settings {
             options: self.options.clone(),
             template: self.search.template.clone(),
+            since: None,
             poll: self.live.poll,
             ledger: self.live.ledger.clone(),
             history: self.history.clone(),

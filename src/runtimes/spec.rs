@@ -57,7 +57,8 @@ pub(crate) struct LaunchSpec {
     pub(crate) remote_options: &'static [&'static str],
     /// The flag that keeps the terminal UI from handing its work to a daemon.
     pub(crate) no_daemon_flag: Option<&'static str>,
-    /// The subcommands that never use the daemon, and those that are the daemon.
+    /// The subcommands that use the daemon too, those that never do, and those that are the daemon.
+    pub(crate) commands_with_daemon: &'static [&'static str],
     pub(crate) commands_without_daemon: &'static [&'static str],
     pub(crate) daemon_commands: &'static [&'static str],
     /// The folder in which each process keeps a `PID.json`, and the member that names its session.
@@ -70,6 +71,7 @@ impl LaunchSpec {
         unrecorded_options: &[],
         remote_options: &[],
         no_daemon_flag: None,
+        commands_with_daemon: &[],
         commands_without_daemon: &[],
         daemon_commands: &[],
         process_notes: None,

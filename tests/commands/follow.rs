@@ -401,3 +401,25 @@ fn an_append_costs_its_own_bytes_whatever_the_log_starts_with_and_however_many_g
     // MB.
     assert!(bytes_read[1] - bytes_read[0] < 1_000_000, "{bytes_read:?}");
 }
+
+#[test]
+fn since_counts_what_the_own_folders_had_before_the_start_and_cost_prices_it() {
+    let home = tempdir().unwrap();
+    let home = home.path();
+    let earlier = (jiff::Timestamp::now() - jiff::SignedDuration::from_mins(10)).to_string();
+    let mut rollout = Rollout::new("own", None, PAST);
+    rollout
+        .begin(PAST)
+        .spend(1000)
+        .complete()
+        .begin(earlier.leak())
+        .spend(70)
+        .complete()
+        .write(home);
+    let follow = Running::follow(home, &["--local", "--since=1h", "--cost"]);
+    rollout.begin(FUTURE).spend(5).complete().write(home);
+    follow.until_total(75);
+    let (status, summary) = follow.interrupt();
+    assert_eq!((status, &summary["usage"]["totalTokens"]), (0, &75.into()));
+    assert!(summary["listPriceEstimate"].is_object(), "{summary}");
+}

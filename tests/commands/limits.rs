@@ -105,7 +105,7 @@ fn a_run_keeps_the_readings_of_its_stream_and_invents_none() {
         |info| json!({"type": "rate_limit_event", "session_id": "s", "rate_limit_info": info});
     let reset = in_minutes(60).as_second();
     let stream = [
-        json!({"type": "system", "subtype": "init", "session_id": "s"}),
+        json!({"type": "system", "subtype": "init", "uuid": "u", "session_id": "s"}),
         event(json!({"status": "allowed", "rateLimitType": "five_hour", "resetsAt": reset})),
         event(json!({"status": "allowed_warning", "rateLimitType": "seven_day_opus",
             "utilization": 0.8, "resetsAt": reset})),

@@ -117,7 +117,10 @@ fn a_printed_request_of_a_resumed_session_counts_though_the_agents_clock_is_behi
     let mut run = start(home, &[], &["cat"]);
     print(
         &mut run,
-        &format!("{}\n", json!({"type": "system", "subtype": "init", "session_id": "s"})),
+        &format!(
+            "{}\n",
+            json!({"type": "system", "subtype": "init", "uuid": "u", "session_id": "s"})
+        ),
     );
     let logged = reply("s", "new", "2020-01-01T00:00:00Z", home);
     log(home, "s", &logged);

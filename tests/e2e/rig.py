@@ -19,6 +19,7 @@ from wires import Json
 TIMEOUT_S = 180
 # Two or three requests pass it.
 BUDGET = 25_000
+FORMAT_FLAGS = ("--format", "--mode", "--output-format")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Run:
 
 
 class Rig(unittest.TestCase):
+    # The agent is started without the flag that makes it print JSON.
+    prints_text = False
+
     def setUp(self) -> None:
         if [name for _, name in socket.if_nameindex()] != ["lo"]:
             self.fail("refusing to run with a network: start this through .ci/e2e")
@@ -69,9 +73,12 @@ class Rig(unittest.TestCase):
     def tally(self, *agent: str, options: tuple[str, ...] = ()) -> Run:
         summary = Path(tempfile.mkdtemp(dir=self.home)) / "summary.json"
         command = [os.environ["TRUETALLY"], "run", "--summary", str(summary), *options, "--"]
+        if self.prints_text:
+            at = next(nth for nth, word in enumerate(agent) if word in FORMAT_FLAGS)
+            agent = agent[:at] + agent[at + 2 :]
         process = self.start(*command, *agent)
         stdout, _ = process.communicate(timeout=TIMEOUT_S)
-        events = [json.loads(line) for line in stdout.splitlines()]
+        events = [] if self.prints_text else [json.loads(line) for line in stdout.splitlines()]
         return Run(process.returncode, events, json.loads(summary.read_text()))
 
     def assert_usage(self, run: Run, bills: list[Counter[str]]) -> None:

@@ -48,6 +48,12 @@ class Claude(ClaudeRig):
         run = self.prompt("loop", bash("echo one"), options=("--telemetry",))
         self.assert_has_telemetry_and_the_whole_bill(run)
 
+    def test_a_budget_stops_it_when_it_prints_text(self) -> None:
+        self.prints_text = True
+        steps = [bash(f"sleep 1; echo {nth}") for nth in range(10)]
+        run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))
+        self.assert_stopped_in_mid_turn(run, "long", len(steps))
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [bash(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

@@ -55,6 +55,12 @@ class Gemini(Rig):
         self.assert_has_telemetry_and_the_whole_bill(run)
         self.assertEqual(run.summary["requests"], 2)
 
+    def test_a_budget_stops_it_when_it_prints_text(self) -> None:
+        self.prints_text = True
+        steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
+        run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))
+        self.assert_stopped_in_mid_turn(run, "long", len(steps))
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

@@ -30,6 +30,12 @@ class Agent:
             formats = [source["format"] or "" for source in summary["sources"]]
             self.assertIn(self.runtime, [name.partition("-")[0] for name in formats])
 
+    def test_a_budget_stops_it_when_it_prints_text(self) -> None:
+        self.prints_text = True
+        steps = [self.shell(f"sleep 1; echo {nth}") for nth in range(10)]
+        run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))
+        self.assert_stopped_in_mid_turn(run, "long", len(steps))
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [self.shell(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

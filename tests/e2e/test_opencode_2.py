@@ -43,6 +43,18 @@ class OpenCode2(OpenCodeRig):
                 billed = sum(bill["totalTokens"] for bill in self.provider.bills(api, TITLE))
                 self.assertEqual((run.status, run.summary["usage"]["totalTokens"]), (0, billed))
 
+    def test_a_budget_keeps_its_work_out_of_the_daemon(self) -> None:
+        steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
+        command = ["opencode", "run", self.provider.script("long", *steps), "--format", "json"]
+        run = self.tally(*command, options=("--max-tokens", str(BUDGET)))
+        self.assert_stopped_in_mid_turn(run, "long", len(steps))
+
+    def test_a_budget_stops_it_when_it_prints_text(self) -> None:
+        self.prints_text = True
+        steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
+        run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))
+        self.assert_stopped_in_mid_turn(run, "long", len(steps))
+
     def test_a_budget_stops_it_in_mid_turn(self) -> None:
         steps = [shell(f"sleep 1; echo {nth}") for nth in range(10)]
         run = self.prompt("long", *steps, options=("--max-tokens", str(BUDGET)))

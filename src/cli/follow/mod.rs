@@ -2,6 +2,7 @@
 
 mod screen;
 mod stop;
+mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
@@ -20,14 +21,14 @@ use crate::follow::{Budget, Finished, Metric, Observer};
 use crate::metrics::{Address, Collector, Metrics, Outlets};
 use crate::read;
 use crate::report::text::{count, json_line};
-use crate::report::{Key, write_summary};
+use crate::report::{Key, Overview, When, write_summary};
 use crate::request::{
     Change, Environment, FollowLoop, InputSpec, LiveOptions, QuerySpec, Request, RequestSpec,
 };
 
 /// Add up tokens as they are spent, and end with the summary that `sum` would give
 ///
-/// It ends at the end of stdin, on SIGINT or SIGTERM, or by --idle-exit or --max-tokens.
+/// It ends at the end of stdin, on SIGINT, SIGTERM or the key q, or by --idle-exit or --max-tokens.
 ///
 /// Exit status: that of `sum`, or 1 if the budget was passed.
 #[derive(Debug, clap::Args)]
@@ -49,6 +50,12 @@ pub struct Args {
     /// Also give the totals of each group that changed, such as each task or thread
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = KeyParser)]
     by: Vec<Key>,
+    /// Also estimate the cost in the summary at the end. The screen on a terminal always does
+    #[arg(long)]
+    cost: bool,
+    /// Count from this on: 2026-09-01, today, yesterday, monday, a time, or an age (2h)
+    #[arg(long, value_name = "WHEN")]
+    since: Option<When>,
     /// End when nothing has been written for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     idle_exit: Option<Duration>,
@@ -116,6 +123,10 @@ impl LiveFlags {
 }
 
 impl Args {
+    fn has_screen(&self) -> bool {
+        !self.json && self.by.is_empty() && io::stdout().is_terminal() && !console::is_dumb()
+    }
+
     fn request(&self) -> Result<Request> {
         let local =
             self.local || self.paths.is_empty() && (self.receive.is_some() || !stdin_is_piped());
@@ -131,14 +142,24 @@ impl Args {
             },
             reading: self.reading.spec(),
             binding: self.bindings.resolve()?,
-            query: QuerySpec { by: self.by.clone(), environment, ..QuerySpec::default() },
+            query: QuerySpec {
+                by: self.by.clone(),
+                cost: self.cost || self.has_screen(),
+                since: self.since.clone(),
+                environment,
+                ..QuerySpec::default()
+            },
             live: LiveOptions {
                 idle_exit: self.idle_exit,
                 receives: self.receive.is_some(),
                 ..self.live.options()?
             },
         };
-        Ok(spec.check()?.for_report())
+        let mut request = spec.check()?.for_report();
+        if self.has_screen() {
+            Overview::prepare(&mut request.options);
+        }
+        Ok(request)
     }
 }
 
@@ -160,7 +181,7 @@ pub fn run(args: &Args) -> Result<u8> {
     }
     let stop = Stop::new(live.follower.waker());
     signals.forward_to(stop.clone());
-    if show_changes(args, &mut live, &request.live.budget, &stop)? == Some(Reason::OutputClosed) {
+    if show_changes(args, &mut live, &request, &stop)? == Some(Reason::OutputClosed) {
         return Ok(status::OK);
     }
     print_summary(args, &request, live.finish()?)
@@ -180,21 +201,17 @@ fn warn_if_no_logs() {
 fn show_changes(
     args: &Args,
     live: &mut FollowLoop,
-    budget: &Budget,
+    request: &Request,
     stop: &Stop,
 ) -> Result<Option<Reason>> {
-    let has_screen =
-        !args.json && args.by.is_empty() && io::stdout().is_terminal() && !console::is_dumb();
-    let mut screen = has_screen.then(Screen::new);
+    let mut screen = args.has_screen().then(|| Screen::new(request, stop)).transpose()?;
+    let timeout = if screen.is_some() { screen::FRAME_INTERVAL } else { Duration::MAX };
     live.run(|live| {
-        for notice in live.follower.notices() {
-            if let Some(screen) = &mut screen {
-                screen.clear();
-            }
-            complain(&notice.into());
+        if screen.is_none() {
+            live.follower.notices().into_iter().for_each(|notice| complain(&notice.into()));
         }
         let written = match (&mut screen, live.take_change()?) {
-            (Some(screen), _) => screen.update(&mut live.follower, budget),
+            (Some(screen), _) => screen.update(&mut live.follower, &request.live.budget),
             (None, Some(change)) => print_change(&change, args.json),
             (None, None) => Ok(()),
         };
@@ -204,7 +221,7 @@ fn show_changes(
         written.context("cannot write to stdout")?;
         Ok(match stop.reason() {
             Some(reason) => ControlFlow::Break(reason),
-            None => ControlFlow::Continue(screen.as_ref().map_or(Duration::MAX, Screen::timeout)),
+            None => ControlFlow::Continue(timeout),
         })
     })
 }
@@ -230,9 +247,16 @@ fn print_summary(args: &Args, request: &Request, mut finished: Finished) -> Resu
         complain(&notice.into());
     }
     let summary = finished.summary()?;
-    let report = (!args.by.is_empty()).then(|| request.report(&mut finished.state)).transpose()?;
+    let report = (!args.by.is_empty() || args.cost)
+        .then(|| request.report(&mut finished.state))
+        .transpose()?;
     output::to_stdout(|out| {
-        match (report.filter(|report| !report.groups.is_empty()), args.json) {
+        match (
+            report.filter(|report| {
+                !report.groups.is_empty() || args.cost && summary.requests != Some(0)
+            }),
+            args.json,
+        ) {
             (Some(report), true) => report.write_json(out),
             (Some(report), false) => report.write_text(out, output::terminal()),
             (None, true) => json_line(out, &summary),

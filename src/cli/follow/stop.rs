@@ -1,4 +1,4 @@
-//! The ways in which `follow` is told to end: a signal, or a reader that has gone away.
+//! The ways in which `follow` is told to end: a signal or a key, or a reader that has gone away.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -25,10 +25,16 @@ impl Stop {
         self.0.get().copied()
     }
 
-    fn request(&self, reason: Reason) {
+    pub fn request(&self, reason: Reason) {
         self.0.get_or_init(|| reason);
         self.1.wake();
     }
+}
+
+/// Does what Ctrl-C would in the terminal's usual mode, so that an agent in the same pipeline ends.
+pub fn interrupt_pipeline() {
+    #[cfg(unix)]
+    let _ = nix::sys::signal::killpg(nix::unistd::getpgrp(), nix::sys::signal::Signal::SIGINT);
 }
 
 /// Catches SIGINT and SIGTERM, or Ctrl-C on Windows. A signal that arrives while the follower is

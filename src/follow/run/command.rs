@@ -74,7 +74,13 @@ pub fn check_budget_can_hold(
     }
 }
 
-/// Makes a terminal UI do its work itself, and not in a daemon that would outlive a stop.
+/// Whether the command's first argument is a subcommand that may hand its work to a daemon.
+pub fn may_use_daemon(runtime: Runtime, arguments: &[OsString]) -> bool {
+    let commands = runtime.spec().launch.commands_with_daemon;
+    arguments.first().is_some_and(|first| commands.iter().any(|command| first == command))
+}
+
+/// Makes an agent do its work itself, and not in a daemon that would outlive a stop.
 ///
 /// Releases without a daemon refuse the flag, as do most subcommands, so the agent's help is asked.
 pub fn avoid_daemon(runtime: Runtime, program: &OsStr, arguments: &mut Vec<OsString>) {

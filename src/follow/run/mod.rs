@@ -76,7 +76,7 @@ pub struct Run {
     pub max_cost: Option<Dollars>,
     /// The prices for budgets in dollars.
     pub prices: Arc<Prices>,
-    /// If this process's stdout is a terminal, the agent gets it, unless it is asked for JSON or
+    /// If this process's stdin and stdout are a terminal, the agent gets it, unless it is asked for JSON or
     /// there is a `capture`. Notices then wait until the agent has ended.
     pub shares_terminal: bool,
     /// The history beside which the agent's readings of its rate limits are kept.
@@ -139,6 +139,7 @@ struct RunEnding<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     earlier_runs: Option<NonZeroUsize>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "listPriceEstimate")]
     estimate: Option<&'a Estimate>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     doubtful_threads: &'a BTreeSet<String>,
@@ -238,9 +239,13 @@ impl Run {
         }
         let has_terminal = self.shares_terminal
             && self.capture.is_none()
+            && io::stdin().is_terminal()
             && io::stdout().is_terminal()
             && !command::asks_for_json(self.runtime(), &self.arguments);
-        if let Some(runtime) = self.runtime().filter(|_| has_terminal) {
+        if let Some(runtime) = self.runtime()
+            && (has_terminal
+                || self.has_budget() && command::may_use_daemon(runtime, &self.arguments))
+        {
             command::avoid_daemon(runtime, &self.program, &mut self.arguments);
         }
         let search = Search::new(self.runtime(), &self.arguments, !has_terminal);

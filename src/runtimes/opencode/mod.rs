@@ -55,6 +55,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     launch: LaunchSpec {
         stream_options: &["--format json"],
         no_daemon_flag: Some("--standalone"),
+        commands_with_daemon: &["run"],
         daemon_commands: &["serve"],
         ..LaunchSpec::PLAIN
     },
