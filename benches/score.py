@@ -73,7 +73,7 @@ def main() -> None:
                 score["shared"] += 1
                 score["ours"] += verdict == "exact"
                 score["peer"] += peer_total(ccusage, runtime, inputs) == billed
-    print("| Source | Exact | Flagged | Silently off | Exact where ccusage can read them |")
+    print("| Source | Exact | Flagged | Off with no gap | Exact where ccusage can read them |")
     print("|---|--:|--:|--:|---|")
     for source, score in sorted(scores.items()):
         peer = "{ours} of {shared}; ccusage {peer}".format_map(score) if score["shared"] else ""
