@@ -21,7 +21,7 @@ use crate::{Basis, Binding, Format, Label, MAX_EVENT_BYTES, OnReset};
 /// Which captures to read.
 #[derive(Debug, Default, clap::Args)]
 pub struct Inputs {
-    /// Files or folders of captures, or - for stdin
+    /// Files or folders of captures, states, exports or ledgers, or - for stdin
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Read more paths from FILE, one per line or separated by NUL; - is stdin

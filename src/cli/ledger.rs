@@ -48,7 +48,7 @@ enum Command {
     after_help = "Example:\n  truetally ledger import run.jsonl --task fix-login --attempt 2"
 )]
 struct Import {
-    /// Files or folders of captures, or - for stdin
+    /// Files or folders of captures, states, exports or ledgers, or - for stdin
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Read more paths from FILE, one per line or separated by NUL; - is stdin
@@ -243,10 +243,9 @@ fn import(args: &Import, path: &Path) -> Result<u8> {
     };
     let request = spec.check()?;
     let inputs = request.search.inputs(args.reading.strict)?;
-    let import = if args.relabel { Ledger::import_and_relabel } else { Ledger::import };
     let mut ledger = Ledger::open(path)?;
     let reader = args::reader(&request, request.cache_or(|| Some(ledger.cache())))?;
-    let receipt = import(&mut ledger, inputs, &reader)?;
+    let receipt = request.import(&mut ledger, inputs, &reader, args.relabel)?;
     print(&receipt, args.json)?;
     Ok(if receipt.is_whole() { status::OK } else { status::PARTIAL })
 }

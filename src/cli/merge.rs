@@ -11,7 +11,7 @@ use crate::{Origin, State};
 
 /// The flags that conflict with `--state`. They are listed one by one, because clap makes no group
 /// for a struct that has another flattened into it.
-const REPORT_FLAGS: [&str; 12] = [
+const REPORT_FLAGS: [&str; 13] = [
     "json",
     "csv",
     "allow_partial",
@@ -20,6 +20,7 @@ const REPORT_FLAGS: [&str; 12] = [
     "since",
     "until",
     "only",
+    "except",
     "timezone",
     "prices",
     "model",
@@ -33,7 +34,7 @@ const REPORT_FLAGS: [&str; 12] = [
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  truetally merge host-1.state host-2.state --json")]
 pub struct Args {
-    /// State files, folders that hold nothing else, or - for stdin
+    /// State files, folders of them, or - for stdin
     #[arg(value_name = "STATE", default_value = "-")]
     paths: Vec<PathBuf>,
     /// Write one state for a later merge, instead of the summary

@@ -37,11 +37,13 @@ use crate::report::text;
 #[command(
     version,
     args_conflicts_with_subcommands = true,
-    after_help = "With no command, it shows your last seven days.\n\nExample:\n  codex exec --json 'Fix the tests' | truetally sum"
+    after_help = "With no command, it shows today and the six days before, against the week before.\n\nExample:\n  codex exec --json 'Fix the tests' | truetally sum"
 )]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    selection: report::Selection,
     #[command(flatten)]
     caching: args::Caching,
     #[command(flatten)]
@@ -73,8 +75,9 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(unix)]
     survive_file_size_limit();
-    let Cli { command, caching, remembering } = parse();
-    let result = command.map_or_else(|| overview::recent_days(&caching, &remembering), dispatch);
+    let Cli { command, selection, caching, remembering } = parse();
+    let result =
+        command.map_or_else(|| overview::recent_days(&selection, &caching, &remembering), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
         complain(&error);
         status::ERROR
@@ -89,10 +92,20 @@ fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
 }
 
+/// Commands that people know from other tools, each with the key of `--by` that does its job.
+const OTHER_TOOLS_COMMANDS: [(&str, &str); 4] =
+    [("daily", "day"), ("weekly", "week"), ("monthly", "month"), ("session", "session")];
+
 /// Parses the arguments. To start quickly, clap builds only the flags of the subcommand that is
 /// run. Help and errors need every subcommand, so then the arguments are parsed again.
 fn parse() -> Cli {
     Cli::try_parse().unwrap_or_else(|error| {
+        let word = std::env::args_os().nth(1).unwrap_or_default();
+        if let Some((word, key)) = OTHER_TOOLS_COMMANDS.iter().find(|(known, _)| word == *known) {
+            let command = format!("truetally sum --local --by {key} --cost");
+            complain(&anyhow::anyhow!("there is no command `{word}`. Use: {command}"));
+            std::process::exit(status::ERROR.into());
+        }
         let mut whole = Cli::command();
         whole.build();
         whole.try_get_matches().err().unwrap_or(error).exit()

@@ -15,15 +15,18 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
     }
 }
 
-/// The width and colours of stdout. The width is unknown unless stdout is a terminal.
+/// The size and colours of stdout. The size is unknown unless stdout is a terminal.
 pub fn measured_terminal() -> Terminal {
-    let width = console::Term::stdout().size_checked().map(|(_, width)| width.into());
-    Terminal { width, colour: console::colors_enabled() }
+    let size = console::Term::stdout().size_checked();
+    let (height, width) = size.map(|(height, width)| (height.into(), width.into())).unzip();
+    Terminal { width, height, colour: console::colors_enabled() }
 }
 
-/// The width and colours of stdout, where the variable `COLUMNS` overrides the width.
+/// The size and colours of stdout, where the variables `COLUMNS` and `LINES` override the size.
 pub fn terminal() -> Terminal {
-    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let stated = |name| std::env::var(name).ok()?.parse().ok().filter(|&size: &usize| size > 0);
     let measured = measured_terminal();
-    Terminal { width: stated.filter(|&width| width > 0).or(measured.width), ..measured }
+    let (width, height) =
+        (stated("COLUMNS").or(measured.width), stated("LINES").or(measured.height));
+    Terminal { width, height, ..measured }
 }

@@ -12,7 +12,7 @@ use crate::read::{self, Cache, Reader};
 use crate::report::{Overview, When, text};
 use crate::request::{HistorySpec, InputSpec, QuerySpec, ReadingSpec, Request, RequestSpec};
 
-/// The overview of the last `days` days, unless `selection` has another start. It is `None` if this
+/// The overview of the last `days` days, unless `selection` has a window. It is `None` if this
 /// user has no captures at all.
 pub(super) fn overview(
     selection: &Selection,
@@ -22,11 +22,12 @@ pub(super) fn overview(
     shows_projects: bool,
     new_reader: fn(&Request, Option<Cache>) -> Result<Reader>,
 ) -> Result<Option<Overview>> {
-    let since = selection.since.clone().unwrap_or(When::DaysAgo(days - 1));
+    let recent = selection.until.is_none().then_some(When::DaysAgo(days - 1));
+    let since = selection.since.clone().or(recent);
     let spec = RequestSpec {
         inputs: InputSpec { local: true, history, ..InputSpec::default() },
         reading: ReadingSpec { cache: caching.choice(), ..ReadingSpec::default() },
-        query: QuerySpec { since: Some(since), cost: true, ..selection.spec() },
+        query: QuerySpec { since, cost: true, ..selection.spec() },
         ..RequestSpec::default()
     };
     let mut request = spec.check()?;
@@ -54,20 +55,25 @@ pub(super) fn overview(
     let now = jiff::Timestamp::now();
     let mut overview = Overview::of_reports(reports, &state, &request.query, now);
     if !history.is_hurried {
+        overview.previous = request.previous(reader.clone());
         overview.shown_limits = request.limits(overview.limits.clone(), Overview::MAX_LIMITS, now);
         request.add_usage_to(&mut overview.shown_limits, &reader, now);
     }
     Ok(Some(overview))
 }
 
-pub fn recent_days(caching: &Caching, remembering: &Remembering) -> Result<u8> {
-    let overview =
-        overview(&Selection::default(), caching, remembering.spec(), 7, true, args::reader)?;
+pub fn recent_days(
+    selection: &Selection,
+    caching: &Caching,
+    remembering: &Remembering,
+) -> Result<u8> {
+    let overview = overview(selection, caching, remembering.spec(), 7, true, args::reader)?;
     output::to_stdout(|out| match overview {
         Some(overview) if overview.is_empty() => {
+            let scope = if selection.is_given() { "matches" } else { "in the last 7 days" };
             writeln!(
                 out,
-                "No usage in the last 7 days. For all of it: truetally sum --local --by month --cost"
+                "No usage {scope}.\nFor all of it: truetally sum --local --by month --cost"
             )
         }
         Some(overview) => overview.write_text(out, output::terminal()),

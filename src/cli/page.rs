@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<u8> {
             files.input(flag, path);
         }
     }
-    let page = if let Some(path) = &args.ledger {
+    let mut page = if let Some(path) = &args.ledger {
         let query = RequestSpec { query, ..RequestSpec::default() }.check()?.query;
         files.input("--ledger", path);
         let mut filter = query.window.filter();
@@ -64,6 +64,7 @@ pub fn run(args: &Args) -> Result<u8> {
         let mut state = request.read(args::reader(&request, request.cache())?)?;
         Page::new(&mut state, &request.query)?
     };
+    page.made = Some(jiff::Timestamp::now());
     if read::is_stdin(&args.html) {
         output::to_stdout(|out| page.write_html(out))?;
     } else {

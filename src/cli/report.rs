@@ -53,9 +53,12 @@ pub struct Selection {
     /// Count through the end of this day or month, or up to this time or this long ago
     #[arg(long, value_name = "WHEN", help_heading = "Report")]
     pub until: Option<When>,
-    /// Count only this project, model, provider, runtime, session or thread; may be repeated
+    /// Count only this project, branch, model, provider, runtime, session or thread; may be repeated
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Report")]
     pub only: Vec<Only>,
+    /// Leave out what --only would select; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Report")]
+    pub except: Vec<Only>,
     #[command(flatten)]
     pub presentation: Presentation,
 }
@@ -123,11 +126,18 @@ impl Presentation {
 }
 
 impl Selection {
+    /// Whether some flag narrows the usage.
+    pub fn is_given(&self) -> bool {
+        self.since.is_some() || self.until.is_some() || self.only.len() + self.except.len() > 0
+    }
+
     pub fn spec(&self) -> QuerySpec {
         QuerySpec {
             since: self.since.clone(),
             until: self.until.clone(),
             only: self.only.clone(),
+            except: self.except.clone(),
+            takes_default_exceptions: true,
             ..self.presentation.spec()
         }
     }

@@ -17,7 +17,7 @@ pub struct Sending {
     /// Leave out the captures' paths, and all but the last part of a project's folder
     #[arg(long)]
     no_paths: bool,
-    /// Leave out each thread's git remote or folder
+    /// Leave out each thread's git remote or folder, and the names of branches
     #[arg(long)]
     no_projects: bool,
     #[command(flatten)]

@@ -63,6 +63,7 @@ impl From<RequestError> for Error {
                 Self::invalid_option(format_args!("prices: {}", path.display()), source)
             }
             RequestError::Threads(why) => Self::invalid_option("jobs", why),
+            RequestError::Config { .. } => Self::invalid_option("history", error),
             // The bindings read no variables and take no list of paths.
             RequestError::Variable { .. }
             | RequestError::List { .. }

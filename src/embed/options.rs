@@ -52,6 +52,9 @@ struct JsonOptions {
     since: Option<String>,
     until: Option<String>,
     only: Vec<String>,
+    /// `except` is a keyword in Python.
+    #[serde(alias = "exclude")]
+    except: Vec<String>,
     timezone: Option<String>,
     prices: Option<PathBuf>,
     model: Option<String>,
@@ -114,6 +117,7 @@ impl JsonOptions {
                 since: parse_each("since", self.since.as_slice())?.pop(),
                 until: parse_each("until", self.until.as_slice())?.pop(),
                 only: parse_each("only", &self.only)?,
+                except: parse_each("except", &self.except)?,
                 timezone: timezone.map_err(invalid("timezone"))?,
                 prices: self.prices,
                 model: self.model,

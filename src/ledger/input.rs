@@ -15,9 +15,11 @@ use crate::read::cache::CachedFile;
 use crate::read::driver::feed::unreadable;
 use crate::read::identity::{Hasher, HashingReader, Stamp};
 use crate::read::open::{self, Opened};
+use crate::read::own_files::OwnFile;
 use crate::read::policy::skip_or_set_aside;
-use crate::read::{Input, Location, Reader, store};
-use crate::{Error, Options, Origin, State};
+use crate::read::{Input, Location, Reader, names, state_file, store};
+use crate::runtimes::SourceRole;
+use crate::{Code, Error, Format, Options, Origin, Source, State};
 
 /// One input of an import, under the path that it has in the ledger.
 pub struct ImportJob {
@@ -158,6 +160,12 @@ impl ImportJob {
                 let reader = reader.clone().with_cache(None);
                 return Ok(reader.read_one(&self.input).map(|state| as_store(state, path)));
             }
+            (Some(path), _)
+                if !names::has_capture_name(path) && OwnFile::at(path) == Some(OwnFile::State) =>
+            {
+                io::copy(&mut File::open(path)?, hasher)?;
+                return Ok(state_as_export(path, &self.input.origin));
+            }
             (Some(path), _) => {
                 let cached = CachedFile::new(
                     reader.cache.as_ref(),
@@ -191,6 +199,23 @@ impl ImportJob {
         *hasher = hashing.into_hasher();
         Ok(result)
     }
+}
+
+/// The state at `path` as one capture. As in an export, each fact names its own task and labels.
+fn state_as_export(path: &Path, origin: &Origin) -> Result<State, Error> {
+    let mut saved = State::new();
+    state_file::read_paths(&[path.to_owned()], &mut saved).map_err(|failure| {
+        Error::new(Code::UnreadableInput, &origin.path, None).because(failure.error.to_string())
+    })?;
+    let mut source = Source::new(origin.clone().into());
+    source.format = Format::ALL.iter().copied().find(|it| it.spec().role == SourceRole::Export);
+    let mut state = State::new();
+    for (_, record) in saved.narrowed()?.records() {
+        source.events += 1;
+        state.restore(&source.origin, record);
+    }
+    state.add_source(source);
+    Ok(state)
 }
 
 /// Gives the state of a store its format. A store with no sessions shows none, and must still match

@@ -43,6 +43,18 @@ impl Receipt {
         Self { schema_version: 1, ..Self::default() }
     }
 
+    /// Adds what became of more inputs.
+    #[cfg(feature = "cli")]
+    pub(crate) fn add(&mut self, other: Self) {
+        self.added += other.added;
+        self.updated += other.updated;
+        self.unchanged += other.unchanged;
+        self.skipped += other.skipped;
+        self.relabelled += other.relabelled;
+        self.refused.extend(other.refused);
+        self.conflicts.extend(other.conflicts);
+    }
+
     /// Whether every capture is in the ledger as it was declared.
     pub fn is_whole(&self) -> bool {
         self.refused.is_empty() && self.conflicts.iter().all(|conflict| conflict.is_imported)

@@ -52,6 +52,8 @@ pub struct Search {
     pub local: bool,
     /// What is declared about every capture. Its path is cited if there is no capture at all.
     pub template: Origin,
+    /// Files among the paths that the caller reads in another way, such as states.
+    pub(crate) set_apart: HashSet<PathBuf>,
 }
 
 impl Search {
@@ -75,6 +77,9 @@ impl Search {
         let history = Origin { earlier: true, ..self.template.clone() };
         let earlier = self.after.iter().flat_map(|path| find(path, &history, strict));
         let named = self.paths.iter().flat_map(|path| find(path, &self.template, strict));
+        let named = named.filter(|input| {
+            self.set_apart.is_empty() || !self.set_apart.contains(Path::new(&input.origin.path))
+        });
         let mut inputs: Vec<_> = earlier.chain(named).collect();
         if self.local {
             inputs.extend(self.local_inputs(strict)?);

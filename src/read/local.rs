@@ -143,3 +143,26 @@ pub(crate) fn patterns() -> Vec<(PathBuf, PathBuf)> {
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
+
+/// The projects' folders that agents have noted beside their records, in the `named` folders of
+/// records and, if `is_local`, in the user's own. Gemini CLI's chats have only a hash of theirs.
+#[cfg(all(feature = "follow", feature = "gate"))]
+pub(crate) fn noted_folders(named: &[PathBuf], is_local: bool) -> Vec<String> {
+    use std::io::Read;
+    const MAX_PATH_BYTES: u64 = 4096;
+    let own = if is_local { local_paths() } else { Vec::new() };
+    let mut folders = Vec::new();
+    for files in Runtime::agents().map(|runtime| &runtime.files) {
+        let Some(note) = files.project_note else { continue };
+        let is_entry = |path: &&PathBuf| files.entries.iter().any(|entry| path.ends_with(entry));
+        let listings = named.iter().chain(&own).filter(is_entry).flat_map(|path| path.read_dir());
+        let notes = listings.flatten().flatten().map(|project| project.path().join(note));
+        for file in notes.filter(|path| path.is_file()).flat_map(std::fs::File::open) {
+            let mut text = String::new();
+            if file.take(MAX_PATH_BYTES).read_to_string(&mut text).is_ok() {
+                folders.push(text.trim().to_owned());
+            }
+        }
+    }
+    folders
+}

@@ -40,8 +40,13 @@ pub(crate) fn is_worth_opening(path: &Path) -> bool {
         || has_suffixes(path, &PACKED_SUFFIXES)
         || store::looks_like_store(path)
         || is_document(path)
-        || path.extension().is_some_and(|extension| extension == "state")
-            && OwnFile::at(path) == Some(OwnFile::State)
+        || has_extension(path, &["state"]) && OwnFile::at(path) == Some(OwnFile::State)
+}
+
+/// Whether one of the file's extensions is `wanted`, as `state` is one of `ann.state.gz`.
+pub(crate) fn has_extension(path: &Path, wanted: &[&str]) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.split('.').skip(1).any(|extension| wanted.contains(&extension))
 }
 
 /// Whether a `.json` file starts like a capture, or was cut before it could show that. Most `.json`

@@ -2,7 +2,7 @@
 //!
 //! Each line is complete in itself and has a key, so a job such as Spark may regroup the lines. An
 //! end line holds a checksum of the lines before it, so a state that has lost or changed a line is
-//! refused and never counts too little. `docs/fleets.md` describes the format.
+//! refused and never counts too little. `README.md` in this folder describes the format.
 //!
 //! ```
 //! use truetally::read::{Reader, Search, state_file};
@@ -239,7 +239,7 @@ pub fn decode(text: impl Read, state: &mut State) -> Result<(), Error> {
 ///
 /// # Errors
 ///
-/// As for [`decode`]. Every file in a folder must be a state, since one left out would make the
+/// As for [`decode`]. Every file in a folder but a hidden one must be a state, since one left out would make the
 /// total smaller.
 pub fn read_paths(paths: &[PathBuf], state: &mut State) -> Result<(), FileError> {
     let at = |path: &Path, error| FileError { path: path.to_owned(), error };
@@ -263,6 +263,13 @@ fn read_file(path: &Path, state: &mut State) -> Result<(), Error> {
     }
 }
 
+/// Whether the file is one that file managers leave in folders, such as `.DS_Store`.
+fn is_litter(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let is_hidden = name.starts_with('.') || name == "thumbs.db" || name == "desktop.ini";
+    is_hidden && OwnFile::at(path).is_none()
+}
+
 fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if is_stdin(path) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -272,7 +279,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(|entry| links.is_first_visit(entry)) {
         let entry = entry.map_err(io::Error::from)?;
-        if entry.file_type().is_file() {
+        if entry.file_type().is_file() && !is_litter(entry.path()) {
             files.push(entry.into_path());
         }
     }

@@ -191,6 +191,13 @@ impl State {
         threads.filter_map(|thread| Some((&*thread.key.id, thread.about.project.as_deref()?)))
     }
 
+    /// Whether some fact names a git branch.
+    #[cfg(feature = "report")]
+    pub(crate) fn has_branches(&self) -> bool {
+        let mut facts = self.facts.threads.iter().flat_map(|thread| thread.facts());
+        facts.any(|(_, place)| place.scope.branch.is_some())
+    }
+
     /// The id of each thread that ran in a git checkout, with the folder and its remote.
     #[cfg(feature = "report")]
     pub(crate) fn checkouts(&self) -> impl Iterator<Item = (&str, &(Id, Id))> {
@@ -259,6 +266,11 @@ impl State {
             self.sums.filter = filter;
             self.facts.threads.mark_all_stale();
         }
+    }
+
+    #[cfg(feature = "report")]
+    pub(crate) fn filter(&self) -> &Filter {
+        &self.sums.filter
     }
 
     /// Narrows the filter further, in place of what was left out before.

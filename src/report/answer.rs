@@ -22,6 +22,10 @@ pub struct Report {
     /// The runtimes' own price for the usage that has one, if there are prices.
     pub recorded_cost: Option<RecordedCost>,
     pub(super) window: TimeWindow,
+    /// The query's conditions in words.
+    pub(super) conditions: Option<String>,
+    /// For a table by a label, a line on the days with usage of each of its values.
+    pub(super) active_days: Vec<String>,
     pub(super) total: Group,
     /// The sum of the groups that `--top` left out.
     pub(super) rest: Option<Rest>,

@@ -43,6 +43,8 @@ pub struct Exported<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     project: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    branch: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     task_id: Option<&'a str>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<&'a str, &'a str>,
@@ -167,6 +169,7 @@ impl<'a> Entry<'a> {
             region: entry.region,
             purpose: entry.scopes[1].purpose,
             project: entry.project,
+            branch: entry.branch(),
             task_id: entry.task,
             labels: entry.labels().filter_map(|(key, _)| Some((key, entry.label(key)?))).collect(),
             time: entry.time.and_then(|time| time.to_rfc3339()),

@@ -175,6 +175,7 @@ impl Grouping<'_> {
             Key::Purpose => Some(entry.purpose().name()),
             Key::Runtime => (entry.runtime != Runtime::Unknown).then(|| entry.runtime.name()),
             Key::Project => project,
+            Key::Branch => entry.branch(),
             Key::Thread => entry.thread,
             Key::Run | Key::Session => entry.run,
             Key::Turn => entry.turn,

@@ -42,6 +42,8 @@ pub enum Key {
     Session,
     /// What the usage was for, such as a title. See [`Purpose`](crate::Purpose).
     Purpose,
+    /// The git branch, if [`Options::projects`](crate::Options) kept it.
+    Branch,
     /// The value of a [label](crate::Label). It parses from `label:KEY`.
     Label(LabelKey),
 }
@@ -96,6 +98,7 @@ impl Key {
         Self::Provider,
         Self::Session,
         Self::Purpose,
+        Self::Branch,
     ];
 
     /// The name that flags and reports use.
@@ -117,6 +120,7 @@ impl Key {
             Self::Provider => "provider",
             Self::Session => "session",
             Self::Purpose => "purpose",
+            Self::Branch => "branch",
         }
     }
 

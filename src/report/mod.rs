@@ -4,6 +4,8 @@
 //! it, and its `Report` writes itself as a table, JSON or CSV. Nothing here opens a file.
 
 #[cfg(feature = "report")]
+mod active_days;
+#[cfg(feature = "report")]
 mod answer;
 #[cfg(feature = "report")]
 mod bar_table;
@@ -55,6 +57,8 @@ mod restate;
 #[cfg(feature = "report")]
 mod rows;
 #[cfg(feature = "report")]
+mod screen;
+#[cfg(feature = "report")]
 mod short_ids;
 #[cfg(feature = "cli")]
 mod status;
@@ -96,7 +100,7 @@ pub use self::{
     restate::Redaction,
     summary_text::{headline, write_summary},
     table::Terminal,
-    why::{Session, Why, WhyError},
+    why::{Session, Spending, Why, WhyError},
     window::{TimeWindow, When, WindowError, parse_zone},
 };
 #[cfg(feature = "ledger")]

@@ -1,19 +1,22 @@
 //! What bare `truetally` shows on one screen: recent days, the heaviest sessions and the rate
 //! limits.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 
-use console::{measure_text_width, truncate_str};
 use jiff::Timestamp;
 
 use super::bar_table::shorten;
 use super::limits::{Limit, Limits};
 use super::prices::{Estimate, RECORDED_MARK};
+use super::screen::{Need, Screen, captured};
 use super::text::{brief, count, name, percent};
 use super::{Key, Query, Report, Sort, Terminal, rows, summary_text};
 use crate::{Coverage, Error, Options, State};
 
 const SESSIONS: usize = 3;
+/// The most days of an overview that is shortened to one screen.
+const MAX_FITTED_DAYS: usize = 8;
 /// The columns that the line on unpriced usage has left for its models.
 const MAX_UNPRICED_NAME: usize = 24;
 
@@ -27,6 +30,8 @@ pub struct Overview {
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) limits: Limits,
     pub(crate) shown_limits: Vec<Limit>,
+    /// The report on the same hours of an earlier week, and how many days earlier that is.
+    pub(crate) previous: Option<(Report, i32)>,
     now: Timestamp,
 }
 
@@ -72,7 +77,7 @@ impl Overview {
         let sessions = Report { rest: None, ..sessions };
         let limits = Limits::of(state);
         let shown_limits = limits.fullest(Self::MAX_LIMITS, &query.only, now);
-        Self { days, sessions, runtimes, limits, shown_limits, now }
+        Self { days, sessions, runtimes, limits, shown_limits, previous: None, now }
     }
 
     /// Whether nothing was used and nothing is missing.
@@ -80,34 +85,53 @@ impl Overview {
         self.days.groups.is_empty()
     }
 
-    /// Writes the overview for people. Seven days take at most 23 lines below the headline.
+    /// How the usage compares with that of the earlier week, if that is known.
+    fn comparison(&self) -> Option<String> {
+        let (earlier, days) = self.previous.as_ref()?;
+        let tokens = |report: &Report| report.summary.usage.tokens.total_tokens;
+        let (now, then) = (tokens(&self.days)?, tokens(earlier)?);
+        let period = format!("the same hours {days} days earlier");
+        if then == 0 {
+            return Some(format!("No usage is known of {period}."));
+        }
+        let change = match now.cmp(&then) {
+            Ordering::Greater => format!("Up {} on", percent(now - then, then)),
+            Ordering::Less => format!("Down {} on", percent(then - now, then)),
+            Ordering::Equal => "Level with".into(),
+        };
+        let least = if earlier.summary.usage.coverage == Coverage::Partial { "≥" } else { "" };
+        let price = earlier.estimate.as_ref().map(|estimate| format!(", {}", estimate.cell()));
+        let price = price.unwrap_or_default();
+        Some(format!("{change} {period} ({least}{} tokens{price}).", brief(then)))
+    }
+
+    /// Writes the overview for people. If a week is too high for the terminal, the blank lines and
+    /// then the sessions give way.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
-        let Report { summary, window, total, .. } = &self.days;
-        let mut text = format!("{}\n", summary_text::headline(summary));
+        let Report { summary, window, total, conditions, groups, .. } = &self.days;
+        let height = terminal.height.filter(|_| groups.len() <= MAX_FITTED_DAYS);
+        let mut screen = Screen::new(Terminal { height, ..terminal });
+        screen.prose(Need::Always, &summary_text::headline(summary));
         let runtimes = self.runtimes.groups.iter().filter_map(|group| {
             let tokens = brief(group.tally.tokens().total_tokens?);
             Some(format!("{} {tokens}", group.values[0].as_deref()?))
         });
         let since = window.describe().unwrap_or("All time".into());
         let runtimes = runtimes.collect::<Vec<_>>().join(", ");
-        let width = terminal.width.unwrap_or(usize::MAX);
-        // If the runtimes do not fit beside the window, they take the place of the blank line, so
-        // that the height stays the same.
-        text += &match format!("{since}: {runtimes}") {
-            line if measure_text_width(&line) <= width => format!("{line}\n\n"),
-            _ => format!("{since}:\n{runtimes}\n"),
-        };
-        let fitted = |out: &mut dyn Write, text: &str| {
-            text.lines().try_for_each(|line| writeln!(out, "{}", truncate_str(line, width, "…")))
-        };
-        fitted(out, &text)?;
-        rows::table(&self.days, terminal).0.write(out, terminal)?;
-        writeln!(out)?;
+        screen.prose(Need::Always, &format!("{since}: {runtimes}"));
+        for line in conditions.iter().chain(&self.comparison()) {
+            screen.prose(Need::Always, line);
+        }
+        screen.blank(Need::Low);
+        let days = captured(|out| rows::table(&self.days, terminal).0.write(out, terminal))?;
+        screen.fixed(Need::Always, &days);
+        screen.blank(Need::Low);
         let (mut sessions, _) = rows::table(&self.sessions, terminal);
         sessions.drop_footer_and_details();
-        sessions.write(out, terminal)?;
+        screen.table(&captured(|out| sessions.write(out, terminal))?);
+        screen.blank(Need::Low);
 
-        text = "\n".into();
+        let mut text = String::new();
         text.extend(self.shown_limits.iter().map(|limit| limit.describe(self.now) + "\n"));
         let tokens = summary.usage.tokens.total_tokens.unwrap_or(0);
         let open = total.tally.gaps().saturating_sub(total.losses.requests);
@@ -125,7 +149,8 @@ impl Overview {
             None => "Dollars are estimates at API list prices".into(),
         };
         text += ", not a bill. Next: truetally why ID";
-        fitted(out, &text)
+        screen.prose(Need::Always, &text);
+        screen.write(out, None)
     }
 
     /// One short line: the window's tokens and estimate, and the limits that have not been reset.

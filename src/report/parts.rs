@@ -30,7 +30,7 @@ pub(crate) struct Questions<'a> {
 impl<'a> Questions<'a> {
     /// Whether `query` can be answered in parts. A condition needs all the entries at once.
     pub fn can_split(query: &Query) -> bool {
-        query.only.is_empty()
+        query.only.is_empty() && query.sender_key().is_none()
     }
 
     /// `whole` is a state that knows the projects of all the families.

@@ -16,6 +16,14 @@ pub struct Alias {
     place: String,
 }
 
+impl Alias {
+    /// An alias that renames nothing. It only spells out `folder` for captures that have its hash.
+    #[cfg(all(feature = "follow", feature = "gate"))]
+    pub(crate) fn of_known_folder(folder: &str) -> Self {
+        Self { name: String::new(), place: canonical(folder) }
+    }
+}
+
 /// The text does not parse as an [`Alias`].
 #[derive(Debug, thiserror::Error)]
 #[error("expected NAME=FOLDER or NAME=REMOTE")]
@@ -246,7 +254,8 @@ fn stated_places(
     }
     let remote_of = |folder: &str| unanimous(by_folder.get(folder)?.iter().copied());
     let alias_of = |place: &str| {
-        let alias = |place| aliases.iter().find(|alias| alias.place == place);
+        let alias =
+            |place| aliases.iter().find(|alias| alias.place == place && !alias.name.is_empty());
         ancestors(place).find_map(alias).map(|alias| &*alias.name)
     };
     let name_of_remote = |remote: &str| {

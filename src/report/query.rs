@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::active_days;
 use super::answer::Report;
 use super::grouping::{Grouping, Groups, TaskAttempt};
 use super::key::Key;
@@ -52,7 +53,7 @@ pub struct Query {
     /// capture.
     pub(crate) attempts_by_path: HashMap<String, TaskAttempt>,
     /// Conditions on the usage. For each key among them, at least one condition with that key must
-    /// hold.
+    /// hold, and no [exception](Only::except) may.
     pub only: Vec<Only>,
     /// The names of projects that cannot be inferred.
     pub aliases: Vec<Alias>,
@@ -70,14 +71,21 @@ pub struct Query {
 impl Query {
     /// Sets `options` to keep what this query needs from the captures, such as their projects.
     pub fn prepare(&self, options: &mut Options) {
-        options.projects |= self.by.contains(&Key::Project)
+        let is_of_checkout = |key| matches!(key, Key::Project | Key::Branch);
+        options.projects |= self.by.iter().copied().any(is_of_checkout)
             || Key::is_by_session(&Key::complete(&self.by))
-            || self.only.iter().any(|only| only.key == Key::Project);
+            || self.only.iter().any(|only| is_of_checkout(only.key));
     }
 
     /// Whether the query leaves out some usage, by its window or its conditions.
     pub fn is_narrow(&self) -> bool {
         self.window.is_limited() || !self.only.is_empty()
+    }
+
+    /// The label for each of whose values people are shown the days with usage, if there is one.
+    pub(super) fn sender_key(&self) -> Option<Key> {
+        let first = self.by.first().filter(|key| matches!(key, Key::Label(_)));
+        first.filter(|_| self.is_for_people).copied()
     }
 
     /// Splits and prices `state`, and leaves it narrowed to what [`only`](Self::only) selects. It
@@ -91,7 +99,12 @@ impl Query {
         if !keys.is_empty() || self.prices.is_some() || self.window.is_limited() || sizes_losses {
             groups = self.grouping(&keys, &projects).fold(state, self.jobs)?;
         }
-        self.answer(state, summary, groups, caveats)
+        let mut report = self.answer(state, summary, groups, caveats)?;
+        if let Some(key) = self.sender_key() {
+            let days = self.grouping(&[key, Key::Day], &projects).fold(state, self.jobs)?;
+            report.active_days = active_days::describe(&days.rows);
+        }
+        Ok(report)
     }
 
     /// The report on `state`, which has this `summary` and splits into these `groups`.
@@ -121,6 +134,8 @@ impl Query {
             estimate: total.estimate.clone(),
             recorded_cost: total.recorded_cost(),
             window: self.window.clone(),
+            conditions: only::describe(&self.only),
+            active_days: Vec::new(),
             total,
             rest,
             ids,

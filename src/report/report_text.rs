@@ -4,37 +4,52 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use super::prices::{Prices, RECORDED_MARK};
+use super::screen::{Need, Screen, captured};
 use super::table::Terminal;
 use super::text::{count, dollars, name, percent};
 use super::{RecordedCost, Report, rows, summary_text};
 
 impl Report {
-    /// Writes the report for people.
+    /// Writes the report for people. Without a table, it is shortened to the terminal's height.
     pub fn write_text(&self, out: &mut dyn Write, terminal: Terminal) -> io::Result<()> {
         let Report { summary, window, groups, total, .. } = self;
-        writeln!(out, "{}", summary_text::headline(summary))?;
-        if let Some(window) = window.describe() {
-            writeln!(out, "{window}")?;
+        let height = terminal.height.filter(|_| groups.is_empty());
+        let mut screen = Screen::new(Terminal { height, ..terminal });
+        screen.prose(Need::Always, &summary_text::headline(summary));
+        for line in window.describe().iter().chain(&self.conditions) {
+            screen.prose(Need::Always, line);
         }
-        writeln!(out)?;
+        screen.blank(Need::Always);
         if groups.is_empty() {
-            summary_text::breakdown(out, summary, total.tally.tokens_at_least())?;
+            let least = total.tally.tokens_at_least();
+            screen
+                .fixed(Need::High, &captured(|out| summary_text::breakdown(out, summary, least))?);
         } else {
             let (table, has_mark) = rows::table(self, terminal);
-            table.write(out, terminal)?;
+            screen.fixed(Need::Always, &captured(|out| table.write(out, terminal))?);
             if has_mark {
-                writeln!(out, "* partial: some usage is missing")?;
+                screen.prose(Need::Always, "* partial: some usage is missing");
             }
-            writeln!(out)?;
+            screen.blank(Need::Always);
+        }
+        if !self.active_days.is_empty() {
+            let lines = self.active_days.join("\n  ");
+            screen.prose(Need::Always, &format!("Days with usage\n  {lines}\n\n"));
         }
         if total.estimate.is_some() {
-            price_note(out, self)?;
-            writeln!(out)?;
+            let note = captured(|out| price_note(out, self))?;
+            let (price, remarks) = note.split_once('\n').unwrap_or_default();
+            screen.prose(Need::Always, price);
+            screen.prose(Need::Low, remarks);
+            screen.blank(Need::Low);
         }
-        summary_text::details(out, summary, &total.losses, !groups.is_empty())?;
+        summary_text::details(&mut screen, summary, &total.losses, !groups.is_empty());
         // The first lines name the blind spots. Below a table, they are not explained again.
         let explained = if groups.is_empty() { 0 } else { summary.blind_spots.len() };
-        summary_text::limits(out, &summary.limits[explained..])
+        let need = if self.caveats().is_empty() { Need::Low } else { Need::Medium };
+        screen
+            .prose(need, &captured(|out| summary_text::limits(out, &summary.limits[explained..]))?);
+        screen.write(out, Some("Shortened to fit. For all of it, add: | less"))
     }
 }
 

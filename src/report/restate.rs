@@ -13,12 +13,15 @@ use crate::{Entry, Error, Origin, Source, State};
 pub struct Redaction {
     /// Replace each capture's path with a hash, and cut a project's folder to its last part.
     pub paths: bool,
-    /// Leave out the projects altogether.
+    /// Leave out the projects and their branches altogether.
     pub projects: bool,
 }
 
 impl Redaction {
-    fn origin(origin: &Arc<Origin>) -> Arc<Origin> {
+    fn origin(self, origin: &Arc<Origin>) -> Arc<Origin> {
+        if !self.paths {
+            return origin.clone();
+        }
         let path = format!("capture-{}", Fingerprint::of(&origin.path));
         Arc::new(Origin { path, ..Origin::clone(origin) })
     }
@@ -50,15 +53,18 @@ impl State {
         // Records do not carry a conflict.
         self.tally()?;
         self.change_projects(|project| redaction.project(project));
-        if !redaction.paths {
+        if !(redaction.paths || self.has_branches()) {
             return Ok(self);
         }
         let mut state = Self::new();
-        for (origin, record) in self.records() {
-            state.restore(&Redaction::origin(&origin), record);
+        for (origin, mut record) in self.records() {
+            if redaction.projects {
+                record.forget_branches();
+            }
+            state.restore(&redaction.origin(&origin), record);
         }
         for mut source in self.sources().filter(|source| !source.skipped).cloned() {
-            source.origin = Redaction::origin(&source.origin);
+            source.origin = redaction.origin(&source.origin);
             state.add_source(source);
         }
         Ok(state)

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 
 use super::losses::Losses;
+use super::screen::{Need, Screen};
+use super::table::Terminal;
 use super::text::{at_least, count, location, number, percent, plain};
 use crate::{BlindSpotSummary, Coverage, Missing, Summary, Tokens};
 
@@ -73,22 +75,20 @@ fn listed(label: &str, items: impl ExactSizeIterator<Item = String>) -> Vec<Stri
 pub fn write_summary(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
     writeln!(out, "{}\n", headline(summary))?;
     breakdown(out, summary, Tokens::default())?;
-    details(out, summary, &Losses::default(), false)?;
+    let mut screen = Screen::new(Terminal::default());
+    details(&mut screen, summary, &Losses::default(), false);
+    screen.write(out, None)?;
     limits(out, &summary.limits)
 }
 
-/// Writes what follows the figures: the turns, the sources and what is missing. If `is_brief` is
+/// Adds what follows the figures: the turns, the sources and what is missing. If `is_brief` is
 /// set, lost requests get only their one line, and are not listed again as gaps.
-pub(super) fn details(
-    out: &mut dyn Write,
-    summary: &Summary,
-    losses: &Losses,
-    is_brief: bool,
-) -> io::Result<()> {
-    writeln!(out, "{}\n{}", turns(summary), sources(summary))?;
+pub(super) fn details(screen: &mut Screen, summary: &Summary, losses: &Losses, is_brief: bool) {
+    screen.prose(Need::Always, &turns(summary));
+    screen.prose(Need::Low, &sources(summary));
     let lost = losses.describe(summary.usage.tokens.total_tokens.unwrap_or(0));
     if let Some(lost) = lost {
-        writeln!(out, "{lost}")?;
+        screen.prose(Need::Always, &lost);
     }
     let mut issues = summary
         .issues
@@ -96,7 +96,7 @@ pub(super) fn details(
         .filter(|issue| !(is_brief && losses.include_all_of(issue)))
         .peekable();
     if issues.peek().is_some() {
-        writeln!(out, "\nMissing")?;
+        screen.prose(Need::Always, "\nMissing");
     }
     for issue in issues {
         let first = if issue.count > 1 {
@@ -104,10 +104,11 @@ pub(super) fn details(
         } else {
             String::new()
         };
-        writeln!(out, "  {}{first} at {}", issue.code, location(&issue.source, issue.line))?;
-        writeln!(out, "    {}\n    Next: {}", issue.code.meaning(), issue.next)?;
+        let place = location(&issue.source, issue.line);
+        screen.prose(Need::High, &format!("  {}{first} at {place}", issue.code));
+        let advice = format!("    {}\n    Next: {}", issue.code.meaning(), issue.next);
+        screen.prose(Need::Medium, &advice);
     }
-    Ok(())
 }
 
 pub(super) fn limits(out: &mut dyn Write, limits: &[&str]) -> io::Result<()> {

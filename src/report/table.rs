@@ -8,6 +8,8 @@ use comfy_table::{ContentArrangement, Table, presets};
 pub struct Terminal {
     /// The width in columns, or `None` if nothing need be cut.
     pub width: Option<usize>,
+    /// The height in lines, or `None` if nothing need be left out.
+    pub height: Option<usize>,
     /// Whether to write colour codes.
     pub colour: bool,
 }

@@ -130,11 +130,14 @@ pub struct TimeWindow {
     /// every zone file.
     #[serde(skip)]
     zone: OnceLock<TimeZone>,
+    /// The moment from which ages were counted back.
+    #[serde(skip)]
+    now: Option<Timestamp>,
 }
 
 impl Default for TimeWindow {
     fn default() -> Self {
-        Self { since: None, until: None, zone: TimeZone::UTC.into() }
+        Self { since: None, until: None, zone: TimeZone::UTC.into(), now: None }
     }
 }
 
@@ -155,18 +158,18 @@ impl TimeWindow {
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
             return Err(WindowError::Empty);
         }
-        Ok(Self { since, until, zone: zone.into() })
+        Ok(Self { since, until, zone: zone.into(), now: Some(now) })
     }
 
     /// All time, in the system's zone. That is looked up only if a day or a time has to be named.
     pub fn all_in_system_zone() -> Self {
-        Self { since: None, until: None, zone: OnceLock::new() }
+        Self { since: None, until: None, zone: OnceLock::new(), now: None }
     }
 
     /// The time from `since` on, in the same zone.
     #[cfg(feature = "cli")]
     pub(crate) fn starting(&self, since: Timestamp) -> Self {
-        Self { since: Some(since), until: None, zone: self.zone.clone() }
+        Self { since: Some(since), until: None, ..self.clone() }
     }
 
     /// The day of `now`, in the same zone.
@@ -225,6 +228,38 @@ impl TimeWindow {
     /// The local date and time at `time`, in the window's zone.
     pub(super) fn local(&self, time: Time) -> Option<jiff::civil::DateTime> {
         Some(self.zone().to_datetime(Timestamp::from_millisecond(time.millis()).ok()?))
+    }
+
+    /// The end of the window, or the present if that comes first.
+    fn end(&self) -> Option<Timestamp> {
+        self.until.into_iter().chain(self.now).min()
+    }
+
+    /// Whether a limited window has only a part of the day, week or month that `pattern` writes as
+    /// `period`.
+    pub(super) fn cuts(&self, pattern: &str, period: &str) -> bool {
+        let is_in_period = |millis| {
+            Time::from_millis(millis).and_then(|it| self.format(it, pattern)).as_deref()
+                == Some(period)
+        };
+        let mut ends = self.since.into_iter().chain(self.end()).map(|end| end.as_millisecond());
+        self.is_limited() && ends.any(|end| is_in_period(end) && is_in_period(end - 1))
+    }
+
+    /// The window to compare this one with, and how many days earlier it is. That is a whole number
+    /// of weeks, so that both have the same weekdays and end at the same hour.
+    #[cfg(feature = "cli")]
+    pub(crate) fn previous(&self) -> Option<(Self, i32)> {
+        let (since, end) = (self.since?, self.end().filter(|&end| Some(end) > self.since)?);
+        let local = |time| self.zone().to_datetime(time);
+        let millis = u64::try_from(local(end).duration_since(local(since)).as_millis()).ok()?;
+        let shift = i32::try_from(millis.div_ceil(7 * 86_400_000) * 7).ok()?;
+        let earlier = |time: Timestamp| {
+            let span = Span::new().try_days(shift).ok()?;
+            Some(time.to_zoned_datetime(self.zone().clone()).checked_sub(span).ok()?.timestamp())
+        };
+        let (since, until) = (Some(earlier(since)?), Some(earlier(end)?));
+        Some((Self { since, until, ..self.clone() }, shift))
     }
 
     /// The window in words, unless it is all time.

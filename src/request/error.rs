@@ -15,6 +15,9 @@ pub enum RequestError {
     /// An environment variable has a bad value.
     #[error("{name}: {reason}")]
     Variable { name: &'static str, reason: String },
+    /// The user's `config.toml` cannot be used.
+    #[error("{}: {reason}", path.display())]
+    Config { path: PathBuf, reason: String },
     /// The ends of the time window are outside the calendar, or in the wrong order.
     #[error(transparent)]
     Window(#[from] WindowError),

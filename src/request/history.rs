@@ -2,6 +2,7 @@
 
 use std::env;
 
+use super::config::Config;
 use super::error::RequestError;
 use crate::ledger::{History, Notice};
 
@@ -10,7 +11,7 @@ const HISTORY_VARIABLE: &str = "TRUETALLY_HISTORY";
 /// What `--history` and `--no-history` ask for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HistorySpec {
-    /// With neither flag, `TRUETALLY_HISTORY` decides, and then whether `CI` is set.
+    /// With neither flag, `TRUETALLY_HISTORY` decides, then `config.toml`, and then whether `CI` is set.
     pub is_wanted: Option<bool>,
     /// The caller is a status line, which must not wait.
     pub is_hurried: bool,
@@ -31,7 +32,7 @@ impl HistorySpec {
             (None, Some(_)) => {
                 return Err(RequestError::variable(HISTORY_VARIABLE, "it is on or off"));
             }
-            (None, None) => variable("CI").is_none(),
+            (None, None) => Config::of_user()?.history.unwrap_or(variable("CI").is_none()),
         };
         let history = History::of_user().filter(|_| is_wanted);
         let history = history.map(|it| it.with_listener(self.listener.unwrap_or(|_| {})));

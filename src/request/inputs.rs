@@ -26,7 +26,7 @@ impl InputSpec {
     /// Reads the list of paths, if there is one. `template` is declared about every capture.
     pub(super) fn check(self, template: Origin) -> Result<Search, RequestError> {
         let Self { paths, files_from, local, after, history: _ } = self;
-        let mut search = Search { paths, after, local, template };
+        let mut search = Search { paths, after, local, template, ..Search::default() };
         if let Some(path) = files_from {
             if read::is_stdin(&path) && search.paths.iter().any(|path| read::is_stdin(path)) {
                 return Err(RequestError::StdinUsedTwice);

@@ -8,6 +8,7 @@
 //! To add an option, give it a field in the spec of its topic and a meaning in that spec's `check`.
 //! Then add the flag in `cli/` and the key in `embed/options.rs`.
 
+mod config;
 #[cfg(feature = "cli")]
 mod dashboard;
 mod error;
@@ -18,6 +19,7 @@ mod inputs;
 mod limits;
 mod query;
 mod reading;
+mod saved;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -42,8 +44,9 @@ use crate::follow::{Budget, Observer, Settings};
 use crate::ledger::History;
 use crate::read::cache::hash;
 use crate::read::identity::Stamp;
+use crate::read::local::noted_folders;
 use crate::read::{Cache, Input, Reader, Search};
-use crate::report::{Key, Query, Report};
+use crate::report::{Alias, Key, Query, Report};
 use crate::{Binding, Error, Label, Options, State, gate};
 
 /// Every option as the user gave it. The default of each field means that it was not given.
@@ -74,14 +77,17 @@ pub struct LiveOptions {
 impl RequestSpec {
     /// Checks every option, before any capture is read, so that a bad price file costs no wait.
     /// An age such as `7d` is measured from this moment.
-    pub fn check(self) -> Result<Request, RequestError> {
+    pub fn check(mut self) -> Result<Request, RequestError> {
+        self.query.take_defaults()?;
         // The stamp is from before the prices are read, so it never vouches for other rates.
         let prices_key = self.query.price_file().map_or(Some(0), |path| {
             Stamp::of(path).filter(Stamp::is_settled).map(|stamp| hash((path, stamp)))
         });
         let has_history = self.inputs.local || self.live.receives;
         let history = if has_history { self.inputs.history.check()? } else { None };
-        let query = self.query.check()?;
+        let mut query = self.query.check()?;
+        let noted = noted_folders(&self.inputs.paths, self.inputs.local);
+        query.aliases.extend(noted.iter().map(|folder| Alias::of_known_folder(folder)));
         let options = self.reading.check()?;
         for (key, value) in &self.binding.labels {
             Label::new(key, value).map_err(|error| RequestError::invalid("labels", error))?;
@@ -146,9 +152,14 @@ impl Request {
         reader.with_threads(self.jobs).map_err(RequestError::Threads)
     }
 
-    /// Reads the captures into a state that counts only the query's time window.
+    /// Reads the captures, and the states and ledgers among them, into a state that counts only
+    /// the query's time window.
     pub fn read(&self, mut reader: Reader) -> Result<State, Error> {
         reader.filter = self.query.window.filter();
+        let saved = saved::find(&self.search.paths);
+        if !saved.is_empty() {
+            return self.read_with_saved(&reader, &saved);
+        }
         match &self.history {
             Some(history) => history.read(&reader, &self.search),
             None => reader.read(&self.search),
@@ -185,6 +196,17 @@ impl Request {
             }
         };
         Ok((state, reports.try_into().expect("each query has one report")))
+    }
+
+    /// The total of the same hours in an earlier week, and how many days earlier that is. There is
+    /// none if the window has no start, or if the reading fails.
+    #[cfg(feature = "cli")]
+    pub fn previous(&self, reader: Reader) -> Option<(Report, i32)> {
+        let (window, days) = self.query.window.previous()?;
+        let query = Query { window, by: Vec::new(), ..self.query.clone() };
+        let request = Self { query: query.clone(), ..self.clone() };
+        let (_, [report]) = request.answer_all(reader, [query]).ok()?;
+        Some((report, days))
     }
 
     /// Reads at least the session with a thread whose id starts with `prefix`, or else the latest.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::config::Config;
 use super::error::RequestError;
 use crate::read;
 use crate::report::{self, Alias, Key, Only, Prices, PricesError, Query, Sort, TimeWindow, When};
@@ -27,6 +28,10 @@ pub struct QuerySpec {
     pub since: Option<When>,
     pub until: Option<When>,
     pub only: Vec<Only>,
+    /// Conditions whose usage is left out.
+    pub except: Vec<Only>,
+    /// The command has `--except`, so the exceptions of `config.toml` apply too.
+    pub takes_default_exceptions: bool,
     pub timezone: Option<TimeZone>,
     /// A file of prices, which come before the built-in ones. It implies `cost`.
     pub prices: Option<PathBuf>,
@@ -41,6 +46,10 @@ pub struct Environment {
     timezone: Option<String>,
     prices: Option<PathBuf>,
     aliases: Option<String>,
+    /// The user's `config.toml` stands in for the variables that are unset.
+    has_config: bool,
+    /// The aliases of that file, which come after those of the variable.
+    default_aliases: Vec<Alias>,
 }
 
 impl Environment {
@@ -54,11 +63,33 @@ impl Environment {
             timezone: variable(TIMEZONE_VARIABLE),
             prices: variable(PRICES_VARIABLE).map(PathBuf::from),
             aliases: variable(ALIASES_VARIABLE),
+            has_config: true,
+            default_aliases: Vec::new(),
         }
     }
 }
 
 impl QuerySpec {
+    /// Takes from `config.toml` what no option and no variable has given.
+    pub(super) fn take_defaults(&mut self) -> Result<(), RequestError> {
+        if !self.environment.has_config {
+            return Ok(());
+        }
+        let config = Config::of_user()?;
+        if self.timezone.is_none() && self.environment.timezone.is_none() {
+            self.timezone = config.timezone;
+        }
+        self.environment.prices = self.environment.prices.take().or(config.prices);
+        self.environment.default_aliases = config.aliases;
+        if self.takes_default_exceptions {
+            // Only the very same condition lifts an exception, so no pattern sends a private project.
+            let is_new = |it: &Only| !self.only.contains(it) && !self.except.contains(it);
+            let defaults: Vec<_> = config.except.into_iter().filter(is_new).collect();
+            self.except.extend(defaults);
+        }
+        Ok(())
+    }
+
     pub(super) fn check(self) -> Result<Query, RequestError> {
         for (option, is_given) in [("sort", self.sort.is_some()), ("top", self.top.is_some())] {
             if is_given && self.by.is_empty() {
@@ -75,7 +106,7 @@ impl QuerySpec {
             window,
             model: self.model,
             prices,
-            only: self.only,
+            only: self.only.into_iter().chain(self.except.into_iter().map(Only::except)).collect(),
             aliases,
             sort: self.sort.unwrap_or(default_sort),
             top: self.top.map(NonZeroUsize::get),
@@ -103,7 +134,8 @@ impl QuerySpec {
         Ok(TimeWindow::new(self.since.as_ref(), self.until.as_ref(), zone, Timestamp::now())?)
     }
 
-    /// The aliases of the options, which take precedence, and then those of the variable.
+    /// The aliases of the options, which take precedence, then those of the variable, and then
+    /// those of the file.
     fn aliases(&self) -> Result<Vec<Alias>, RequestError> {
         let mut aliases = self.aliases.clone();
         let listed = self.environment.aliases.as_deref().unwrap_or_default();
@@ -111,6 +143,7 @@ impl QuerySpec {
             let alias = text.parse::<Alias>();
             aliases.push(alias.map_err(|error| RequestError::variable(ALIASES_VARIABLE, error))?);
         }
+        aliases.extend(self.environment.default_aliases.iter().cloned());
         Ok(aliases)
     }
 }

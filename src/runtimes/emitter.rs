@@ -154,6 +154,12 @@ impl Emitter {
         self.fact(Fact::About(about));
     }
 
+    /// Sets the git branch of the facts that follow. `HEAD` is what agents write where no branch is
+    /// checked out.
+    pub(crate) fn on_branch(&mut self, branch: Option<Id>) {
+        self.scope.branch = branch.filter(|branch| self.keep_projects && **branch != *"HEAD");
+    }
+
     /// Notes that a thread's `project`, if that is a remote, is checked out in `folder`.
     pub(crate) fn checkout(&mut self, project: Option<&Id>, folder: Option<Id>) {
         if let Some((remote, folder)) = project.zip(folder)

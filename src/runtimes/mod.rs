@@ -1,7 +1,7 @@
 //! All that is known about each agent, one folder for each.
 //!
 //! A runtime only translates. It describes itself in a [`RuntimeSpec`], and each of its formats is
-//! a [`Translator`], which turns events into facts. `docs/adding-a-runtime.md` walks through one.
+//! a [`Translator`], which turns events into facts. `src/runtimes/README.md` walks through one.
 
 mod claude;
 mod codex;

@@ -63,6 +63,9 @@ pub(crate) struct Scope {
     /// What the request was for, if telemetry says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) purpose: Option<Purpose>,
+    /// The git branch that was checked out, if projects are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) branch: Option<Id>,
 }
 
 /// The origin of a scope that was just deserialized. All share one, so that it costs no allocation.
@@ -84,6 +87,7 @@ impl Scope {
             tier: None,
             region: None,
             purpose: None,
+            branch: None,
         }
     }
 
@@ -158,6 +162,7 @@ impl Place {
             provider: ours.provider.clone().max(theirs.provider.clone()),
             tier: ours.tier.clone().max(theirs.tier.clone()),
             purpose: ours.purpose.max(theirs.purpose),
+            branch: ours.branch.clone().max(theirs.branch.clone()),
             region: ours.region.clone().max(theirs.region.clone()),
             ..Scope::clone(&best.scope)
         };

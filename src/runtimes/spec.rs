@@ -95,6 +95,8 @@ pub(crate) struct Files {
     pub(crate) config_entries: &'static [&'static str],
     /// A variable that names one more file, and the entry to which a relative name is relative.
     pub(crate) file_variable: Option<(&'static str, &'static str)>,
+    /// A file in each folder directly under an entry, which holds the path of that folder's project.
+    pub(crate) project_note: Option<&'static str>,
     /// The format of a file that is named as only this runtime names its files. Such a file is a
     /// capture whatever has become of its bytes.
     pub(crate) format_by_name: fn(&Path) -> Option<Format>,
@@ -109,6 +111,7 @@ impl Files {
         is_variable_shared: false,
         defaults: &[],
         entries: &[],
+        project_note: None,
         config_entries: &[],
         file_variable: None,
         format_by_name: |_| None,

@@ -44,6 +44,8 @@ mod prices;
 #[cfg(unix)]
 mod privacy;
 mod qualify;
+#[cfg(unix)]
+mod questions;
 mod report;
 mod report_answers;
 mod report_window;

@@ -235,7 +235,13 @@ fn the_first_answer_fits_a_screen_or_says_where_it_looked() {
     let home = tempfile::tempdir().unwrap();
     let print = |words: &[&str]| {
         let mut command = truetally();
-        text(command.env_clear().env("HOME", home.path()).env("COLUMNS", "80").args(words))
+        text(
+            command
+                .env_clear()
+                .env("HOME", home.path())
+                .envs([("COLUMNS", "80"), ("LINES", "24")])
+                .args(words),
+        )
     };
     assert!(print(&[]).contains(".codex/sessions"));
     for day in 0..10 {

@@ -85,14 +85,11 @@ fn a_file_of_ours_given_to_the_wrong_command_names_the_right_one() {
     let state = saved(&scratch, "a.state", &["scan"], corpus(RESUME));
     let export = saved(&scratch, "a.jsonl", &["export"], corpus(RESUME));
     scratch.import([&export]);
-    for verb in ["merge", "sum", "scan"] {
+    for verb in ["merge", "scan"] {
         assert_error(&run(&[verb], [&scratch.ledger]), "`truetally ledger show");
     }
-    assert_error(&run(&["sum"], [&state]), "`truetally merge`");
     assert_error(&run(&["follow", "--idle-exit=0"], [&state]), "`truetally merge`");
     assert_error(&run(&["follow", "--idle-exit=0"], [&scratch.ledger]), "`truetally ledger show");
-    assert!(sum([scratch.path("")])["skipped"].to_string().contains("a.state"));
-    assert_error(&scratch.run(&["import", "a.state"]), "`truetally merge`");
     assert_error(&scratch.run(&["merge", "a.state"]), "`truetally merge`");
     assert_error(&run(&["merge"], [&export]), "`truetally sum`");
 }

@@ -44,6 +44,8 @@ export interface ReportOptions extends ReadOptions {
   since?: string;
   until?: string;
   only?: readonly string[];
+  /** Conditions as in `only`, whose usage is left out. */
+  except?: readonly string[];
   sort?: "key" | "tokens" | "cost" | "requests" | "recent";
   top?: number;
 }

@@ -47,6 +47,7 @@ class ReportOptions(ReadOptions, total=False):
     since: str | None
     until: str | None
     only: Sequence[str] | None
+    exclude: Sequence[str] | None
     sort: Literal["key", "tokens", "cost", "requests", "recent"] | None
     top: int | None
 

@@ -77,6 +77,11 @@ impl<'a> Entry<'a> {
         matches!(self.evidence, Evidence::Remainder { .. })
     }
 
+    /// The git branch that was checked out, if [`Options::projects`](crate::Options) kept that.
+    pub fn branch(&self) -> Option<&'a str> {
+        self.scopes[1].branch.as_deref()
+    }
+
     /// What its usage was for.
     pub fn purpose(&self) -> Purpose {
         self.scopes[1].purpose.unwrap_or(if self.is_remainder() {

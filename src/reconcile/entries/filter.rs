@@ -25,10 +25,10 @@ pub struct Filter {
     pub(crate) left_out: LeftOut,
 }
 
-/// The threads to leave out, by runtime and id. With a list of providers and models, only the
-/// thread's entries that use one of those are left out.
-pub(crate) type LeftOut = BTreeMap<Runtime, BTreeMap<String, Option<Vec<ProviderAndModel>>>>;
-type ProviderAndModel = (Option<String>, Option<String>);
+/// The threads to leave out, by runtime and id. With a list, only the thread's entries that have
+/// one of its combinations are left out.
+pub(crate) type LeftOut = BTreeMap<Runtime, BTreeMap<String, Option<Vec<ProviderModelBranch>>>>;
+type ProviderModelBranch = [Option<String>; 3];
 
 impl Filter {
     pub(crate) fn admits(&self, entry: &Entry<'_>) -> bool {
@@ -50,8 +50,8 @@ impl Filter {
     fn leaves_out(&self, entry: &Entry<'_>) -> bool {
         let threads = self.left_out.get(&entry.runtime);
         let thread = threads.and_then(|threads| threads.get(entry.thread.unwrap_or_default()));
-        let is_used = |(provider, model): &ProviderAndModel| {
-            (provider.as_deref(), model.as_deref()) == (entry.provider, entry.model)
+        let is_used = |names: &ProviderModelBranch| {
+            names.each_ref().map(Option::as_deref) == [entry.provider, entry.model, entry.branch()]
         };
         // A gap that names no model may be a gap in any model's usage, so it stays.
         let has_known_model = entry.model.is_some() || matches!(entry.kind, EntryKind::Usage(_));

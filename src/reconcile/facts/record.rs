@@ -151,6 +151,14 @@ impl Record {
         is_changed
     }
 
+    /// Removes the names of git branches.
+    #[cfg(feature = "report")]
+    pub(crate) fn forget_branches(&mut self) {
+        for run in &mut self.runs {
+            run.scope.branch = None;
+        }
+    }
+
     fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.runs.iter().flat_map(|run| &run.facts).map(|(_, _, fact)| fact)
     }

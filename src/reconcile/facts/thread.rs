@@ -183,7 +183,7 @@ impl ThreadFacts {
     }
 
     /// A copy of every fact, as a capture would state it.
-    pub(super) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
+    pub(crate) fn facts(&self) -> impl Iterator<Item = (Fact, &Place)> {
         fn each<'a, T: Clone + 'a>(
             items: impl IntoIterator<Item = &'a Placed<T>>,
             wrap: fn(T) -> Fact,

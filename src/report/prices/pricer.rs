@@ -101,6 +101,19 @@ impl<'a> Pricer<'a> {
         }
     }
 
+    /// The dollars of one token that is read from the cache, and of one token of output, if a list
+    /// prices `usage`.
+    pub(in crate::report) fn cached_and_output_rates(
+        &mut self,
+        terms: Terms<'_>,
+        usage: Usage,
+    ) -> Option<(f64, f64)> {
+        self.price(terms, usage).usd()?;
+        let seconds = terms.time.map_or_else(built_in::date, |time| time.millis().div_euclid(1000));
+        let rates = self.tariff.as_ref()?.quote(seconds, terms.context_size)?.rates;
+        Some((dollars(rates.cache_read.into()), dollars(rates.output.into())))
+    }
+
     fn choose_tariff(&mut self, Terms { model, provider, tier, region, .. }: Terms<'_>) {
         let key = [model, provider, tier, region];
         if key != self.key.each_ref().map(Option::as_deref) {

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::growth::{Growth, Step};
-use super::{SubAgent, Why, findings};
+use super::{Amount, Finding, SubAgent, Why, findings};
 use crate::model::{Fingerprint, Remark};
 use crate::report::Query;
 use crate::report::group::{Group, PricedEntry};
-use crate::report::prices::context_size;
+use crate::report::prices::{Price, Pricer, Terms, context_size};
 use crate::report::projects::Projects;
 use crate::runtimes::Place;
-use crate::{Error, Purpose, Runtime, State};
+use crate::{EntryKind, Error, Filter, Observation, Purpose, Runtime, State, Time};
 
 /// What the entries show of one session.
 #[derive(Default)]
@@ -19,18 +19,47 @@ struct SessionUsage {
     steps: Vec<Step>,
     /// The number of requests and the tokens of each sub-agent, by its thread.
     sub_agents: BTreeMap<String, (u64, u64)>,
+    delegated_usd: f64,
     /// The tokens of the top thread that are known only as the total of a turn or session.
-    undivided: u64,
+    undivided: Amount,
     /// The tokens of the side requests that telemetry names.
-    side_requests: BTreeMap<Purpose, u64>,
+    side_requests: BTreeMap<Purpose, Amount>,
+}
+
+/// What a session has before any window or condition is applied.
+#[derive(Default)]
+struct WholeSession {
+    tokens: u64,
+    /// The time of its top thread's first request.
+    began: Option<Time>,
+}
+
+/// Every session whole, by its id. The state keeps its filter.
+fn whole_sessions(state: &mut State) -> Result<HashMap<String, WholeSession>, Error> {
+    let narrow = state.filter().clone();
+    let left_out = Default::default();
+    state.set_filter(Filter { since: None, until: None, left_out, ..narrow.clone() });
+    let mut sessions = HashMap::<String, WholeSession>::new();
+    let result = state.entries(|entry| {
+        let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind else { return };
+        let session = sessions.entry(entry.run.unwrap_or_default().to_owned()).or_default();
+        session.tokens += usage.total();
+        if entry.purpose() == Purpose::Conversation && context_size(entry, usage) > 0 {
+            session.began = session.began.into_iter().chain(entry.time).min();
+        }
+    });
+    state.set_filter(narrow);
+    result.map(|()| sessions)
 }
 
 /// Explains every session that has usage, or `only` the one with that id.
 pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<Vec<Why>, Error> {
+    let wholes = if query.is_narrow() { whole_sessions(state)? } else { HashMap::new() };
     let projects = Projects::of(state, &query.aliases);
+    let mut pricer = query.prices.as_deref().map(Pricer::new);
     let mut runs: BTreeMap<(String, Runtime), SessionUsage> = BTreeMap::new();
     query.grouping(&[], &projects).visit_entries(state, |priced| {
-        let PricedEntry { entry, usage, model, .. } = *priced;
+        let PricedEntry { entry, usage, model, price, .. } = *priced;
         let id = entry.run.unwrap_or_default();
         if only.is_some_and(|only| only != id) {
             return;
@@ -44,19 +73,24 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         run.group.describe(priced);
         let Some(usage) = usage else { return };
         let is_request = context_size(entry, usage) > 0;
-        let purpose = entry.purpose();
+        let (purpose, usd) = (entry.purpose(), price.and_then(Price::usd).unwrap_or(0.0));
         // Some runtimes keep a sub-agent's requests in its parent's thread.
         match entry.thread.filter(|&thread| thread != id || purpose == Purpose::SubAgent) {
             _ if purpose.is_side_request() && !entry.is_remainder() => {
-                *run.side_requests.entry(purpose).or_default() += usage.total();
+                run.side_requests.entry(purpose).or_default().add(usage.total(), usd);
             }
             Some(thread) => {
                 let (requests, tokens) = run.sub_agents.entry(thread.to_owned()).or_default();
                 *requests += u64::from(is_request);
                 *tokens += usage.total();
+                run.delegated_usd += usd;
             }
-            None if is_request => run.steps.push(Step::new(entry, model, usage)),
-            None => run.undivided += usage.total(),
+            None if is_request => {
+                let terms = Terms::of(entry, model, usage);
+                let rates = pricer.as_mut().and_then(|it| it.cached_and_output_rates(terms, usage));
+                run.steps.push(Step::new(entry, model, usage, usd, rates));
+            }
+            None => run.undivided.add(usage.total(), usd),
         }
     })?;
     let mut remarks: HashMap<_, Vec<_>> = HashMap::new();
@@ -69,7 +103,8 @@ pub fn sessions(state: &mut State, query: &Query, only: Option<&str>) -> Result<
         run.steps.sort_by(|a, b| (a.time, &a.path, a.line).cmp(&(b.time, &b.path, b.line)));
         let compactions =
             attach(&mut run.steps, remarks.get(&(&*id, runtime.base())).map_or(&[], |all| all));
-        explain((id, runtime), run, compactions, query)
+        let whole = wholes.get(&id);
+        explain((id, runtime), run, whole, compactions, query)
     });
     Ok(explained.collect())
 }
@@ -124,11 +159,14 @@ fn attach(steps: &mut [Step], remarks: &[(&Place, &Remark)]) -> u64 {
 
 fn explain(
     (session, runtime): (String, Runtime),
-    SessionUsage { group, steps, sub_agents, undivided, side_requests }: SessionUsage,
+    SessionUsage { group, steps, sub_agents, delegated_usd, undivided, side_requests }: SessionUsage,
+    whole: Option<&WholeSession>,
     compactions: u64,
     query: &Query,
 ) -> Why {
-    let Growth { requests, tools, carried } = Growth::of(&steps);
+    let first = steps.first().and_then(|step| step.time);
+    let began_earlier = whole.is_some_and(|whole| whole.began.is_some() && whole.began < first);
+    let Growth { requests, tools, carried, cache_loss_usd } = Growth::of(&steps, began_earlier);
     let agent = |(thread, (requests, tokens))| SubAgent { thread, requests, tokens };
     let mut sub_agents: Vec<_> = sub_agents.into_iter().map(agent).collect();
     sub_agents.sort_by_key(|agent| std::cmp::Reverse(agent.tokens));
@@ -139,6 +177,7 @@ fn explain(
         project: group.project().map(Into::into),
         model: group.main_model().map(Into::into),
         started: group.first.and_then(|time| time.to_rfc3339()),
+        is_cut: whole.is_some_and(|whole| Some(whole.tokens) > group.tally.tokens().total_tokens),
         local_start: group.first.and_then(|time| query.window.format(time, "%F %R")),
         usage: (&group.tally).into(),
         request_count: group.tally.requests(),
@@ -152,8 +191,14 @@ fn explain(
         tools,
         causes: Vec::new(),
         findings: Vec::new(),
+        cache_lost: Finding::default(),
     };
-    why.causes = findings::causes(&why, &carried, undivided, &side_requests);
-    why.findings = findings::chief(&why);
+    let output_usd = steps.iter().map(|step| step.output_usd).sum();
+    let spent = findings::Spent { carried, output_usd, delegated_usd, undivided, side_requests };
+    why.causes = findings::causes(&why, &spent);
+    why.cache_lost = findings::cache_lost(&why, cache_loss_usd);
+    let whole =
+        findings::Whole::of(why.usage.tokens.total_tokens, why.list_price_estimate.as_ref());
+    why.findings = whole.chief(&why.causes, &why.cache_lost);
     why
 }

@@ -3,6 +3,7 @@
 mod findings;
 mod gather;
 mod growth;
+mod spending;
 mod text;
 
 use std::collections::BTreeSet;
@@ -10,7 +11,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+pub(super) use self::findings::Whole;
 pub(super) use self::gather::sessions;
+pub use self::spending::Spending;
 use super::{Estimate, Query, RecordedCost, Terminal};
 use crate::{EntryKind, Error, Observation, Runtime, State, UsageSummary};
 
@@ -87,6 +90,8 @@ pub struct Why {
     pub(super) project: Option<String>,
     pub(super) model: Option<String>,
     started: Option<String>,
+    /// The query's window or conditions leave out some of the session.
+    pub(super) is_cut: bool,
     #[serde(skip)]
     pub(super) local_start: Option<String>,
     /// The session's tokens, including those of its sub-agents.
@@ -105,6 +110,23 @@ pub struct Why {
     causes: Vec<Finding>,
     /// The few causes that the text shows.
     pub(super) findings: Vec<Finding>,
+    /// The lost caches, whose tokens are under the causes too, and whose dollars are not.
+    #[serde(skip)]
+    cache_lost: Finding,
+}
+
+/// Tokens, and the list price of those that have one.
+#[derive(Clone, Copy, Debug, Default)]
+struct Amount {
+    tokens: u64,
+    usd: f64,
+}
+
+impl Amount {
+    fn add(&mut self, tokens: u64, usd: f64) {
+        self.tokens += tokens;
+        self.usd += usd;
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -119,12 +141,12 @@ pub(super) struct RequestRow {
     /// The tools whose results arrived since the previous request.
     tools: Vec<String>,
     after_compaction: bool,
-    cache_loss: Option<CacheLoss>,
+    pub cache_loss: Option<CacheLoss>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct CacheLoss {
+pub(super) struct CacheLoss {
     tokens: u64,
     after_model_change: bool,
     idle_seconds: Option<i64>,
@@ -149,14 +171,17 @@ struct Tool {
     carried_tokens: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Finding {
     cause: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool: Option<String>,
     pub tokens: u64,
     share: f64,
+    /// The list price, if the session has one.
+    pub usd: Option<f64>,
     pub text: String,
+    pub remedy: &'static str,
 }
 
 impl Why {

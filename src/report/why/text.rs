@@ -5,32 +5,104 @@ use std::io::{self, Write};
 
 use console::style;
 
-use super::{RequestRow, Why};
+use super::{Finding, RequestRow, Whole, Why};
 use crate::Coverage;
 use crate::report::bar_table::{BarTable, Column, ColumnRole, shorten};
 use crate::report::prices::RECORDED_MARK;
+use crate::report::screen::{Need, Screen, captured};
 use crate::report::text::{brief, count, dollars, duration, name, number, percent};
 use crate::report::{Terminal, projects};
 
 /// The most requests in the table. A longer session shows its first and last, and those at which
 /// the context changed most.
 const MAX_REQUESTS: usize = 12;
+const MIN_REQUESTS: usize = 3;
+/// The table's heading, and the lines on all requests, on the cache and on lost requests.
+const LINES_BESIDE_ROWS: usize = 4;
 const MAX_LISTED: usize = 5;
 /// Providers keep a cache for at least this long.
 const CACHE_SECONDS: i64 = 300;
 
 pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::Result<()> {
-    let bold = |text| style(text).bold().force_styling(terminal.colour);
     let tokens = why.usage.tokens;
     let total = tokens.total_tokens.unwrap_or(0);
-    writeln!(out, "{}", bold(format!("Session {}", name(&why.session))))?;
+    let mut screen = Screen::new(terminal);
+    screen.fixed(Need::Always, &bold(&format!("Session {}", name(&why.session)), terminal));
+    screen.prose(Need::Always, &heading(why));
+    let whole = Whole::of(tokens.total_tokens, why.list_price_estimate.as_ref());
+    findings(&mut screen, &why.findings, whole, terminal);
+    screen.blank(Need::Medium);
+    if why.requests.is_empty() {
+        let text = "These captures show no single requests. Add the runtime's own records.";
+        screen.prose(Need::Always, text);
+    } else {
+        let rows =
+            screen.room().saturating_sub(LINES_BESIDE_ROWS).clamp(MIN_REQUESTS, MAX_REQUESTS);
+        screen.fixed(Need::High, &captured(|out| context(why, rows).write(out, terminal))?);
+        if why.requests.len() > rows {
+            let all = number(why.requests.len() as u64);
+            screen.prose(Need::Medium, &format!("--json lists all {all} requests."));
+        }
+        screen.blank(Need::Low);
+    }
+    if let Some((cached, input)) = tokens.cached_input_tokens.zip(tokens.input_tokens) {
+        let losses = why.requests.iter().filter(|request| request.cache_loss.is_some()).count();
+        let (share, times) = (percent(cached, input), count(losses as u64, "time"));
+        screen.prose(
+            Need::Medium,
+            &format!("Cache: {share} of input was read from it; lost {times}."),
+        );
+    }
+    if why.compactions > 0 {
+        screen.prose(Need::Low, &format!("Compactions: {}.", number(why.compactions)));
+    }
+    if why.lost_requests > 0 {
+        let size = match why.likely_lost_tokens {
+            0 => String::new(),
+            tokens => format!(", est. {} tokens", brief(tokens)),
+        };
+        let requests = count(why.lost_requests, "request");
+        screen.prose(
+            Need::Always,
+            &format!("Retried or cut short: {requests}{size}, not in the total."),
+        );
+    }
+    for agent in why.sub_agents.iter().take(MAX_LISTED) {
+        let (tokens, share) = (count(agent.tokens, "token"), percent(agent.tokens, total));
+        screen.prose(Need::Low, &format!("Sub-agent {}: {tokens}, {share}.", name(&agent.thread)));
+    }
+    if why.sub_agents.len() > MAX_LISTED {
+        screen.prose(Need::Low, &format!("--json lists all {} sub-agents.", why.sub_agents.len()));
+    }
+    for tool in why.tools.iter().take(MAX_LISTED) {
+        let (calls, bytes) = (count(tool.calls, "call"), brief(tool.result_bytes));
+        let added = brief(tool.added_tokens);
+        let figures = format!("{calls}, {bytes} bytes, +{added} of context.");
+        let room =
+            terminal.width.map(|width| width.saturating_sub("Tool : ".len() + figures.len()));
+        let tool = shorten(&name(&tool.name), room.unwrap_or(usize::MAX));
+        screen.prose(Need::Low, &format!("Tool {tool}: {figures}"));
+    }
+    screen.write(out, None)
+}
+
+fn bold(text: &str, terminal: Terminal) -> String {
+    style(text).bold().force_styling(terminal.colour).to_string()
+}
+
+/// The lines that say which session this is, and what it used.
+fn heading(why: &Why) -> String {
+    let total = why.usage.tokens.total_tokens.unwrap_or(0);
     let project = why.project.as_deref().map(projects::short_name);
     let about =
         [why.local_start.as_deref(), Some(why.runtime.name()), project, why.model.as_deref()];
-    writeln!(out, "{}", about.into_iter().flatten().map(name).collect::<Vec<_>>().join("  "))?;
+    let mut text = about.into_iter().flatten().map(name).collect::<Vec<_>>().join("  ");
     let least = if why.usage.coverage == Coverage::Partial { "At least " } else { "" };
-    let requests = why.request_count.map(|requests| format!(" in {}", count(requests, "request")));
-    writeln!(out, "{least}{}{}", count(total, "token"), requests.unwrap_or_default())?;
+    text += &format!("\n{least}{}", count(total, "token"));
+    text.extend(why.request_count.map(|requests| format!(" in {}", count(requests, "request"))));
+    if why.is_cut {
+        text += ", which is only a part of the session";
+    }
     if let Some(estimate) = &why.list_price_estimate {
         let own = match (estimate.from_recorded(), why.recorded_cost) {
             (Some(used), _) => {
@@ -42,63 +114,33 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
             }
             (None, None) => String::new(),
         };
-        writeln!(out, "At API list prices, not a bill: {}{own}", estimate.cell())?;
+        text += &format!("\nAt API list prices, not a bill: {}{own}", estimate.cell());
     }
-    writeln!(out)?;
-    if why.requests.is_empty() {
-        writeln!(out, "These captures show no single requests. Add the runtime's own records.")?;
-    } else {
-        context(why).write(out, terminal)?;
-        if why.requests.len() > MAX_REQUESTS {
-            writeln!(out, "--json lists all {} requests.", number(why.requests.len() as u64))?;
-        }
-        writeln!(out)?;
-    }
-    if let Some((cached, input)) = tokens.cached_input_tokens.zip(tokens.input_tokens) {
-        let losses = why.requests.iter().filter(|request| request.cache_loss.is_some()).count();
-        let times = count(losses as u64, "time");
-        writeln!(
-            out,
-            "Cache: {} of input was read from it; lost {times}.",
-            percent(cached, input)
-        )?;
-    }
-    if why.compactions > 0 {
-        writeln!(out, "Compactions: {}.", number(why.compactions))?;
-    }
-    if why.lost_requests > 0 {
-        let size = match why.likely_lost_tokens {
-            0 => String::new(),
-            tokens => format!(", est. {} tokens", brief(tokens)),
-        };
-        let requests = count(why.lost_requests, "request");
-        writeln!(out, "Retried or cut short: {requests}{size}, not in the total.")?;
-    }
-    for agent in why.sub_agents.iter().take(MAX_LISTED) {
-        let (tokens, share) = (count(agent.tokens, "token"), percent(agent.tokens, total));
-        writeln!(out, "Sub-agent {}: {tokens}, {share}.", name(&agent.thread))?;
-    }
-    if why.sub_agents.len() > MAX_LISTED {
-        writeln!(out, "--json lists all {} sub-agents.", why.sub_agents.len())?;
-    }
-    for tool in why.tools.iter().take(MAX_LISTED) {
-        let (calls, bytes) = (count(tool.calls, "call"), brief(tool.result_bytes));
-        let added = brief(tool.added_tokens);
-        let figures = format!("{calls}, {bytes} bytes, +{added} of context.");
-        let room =
-            terminal.width.map(|width| width.saturating_sub("Tool : ".len() + figures.len()));
-        writeln!(
-            out,
-            "Tool {}: {figures}",
-            shorten(&name(&tool.name), room.unwrap_or(usize::MAX))
-        )?;
-    }
-    writeln!(out, "\n{}", bold("Why".into()))?;
-    let mut findings = why.findings.iter();
-    findings.try_for_each(|one| writeln!(out, "{:>5}  {}", percent(one.tokens, total), one.text))
+    text
 }
 
-fn context(why: &Why) -> BarTable {
+/// Adds each finding with its share of the `whole`, and its remedy below it.
+pub(super) fn findings(
+    screen: &mut Screen,
+    findings: &[Finding],
+    whole: Whole,
+    terminal: Terminal,
+) {
+    screen.blank(Need::High);
+    let heading = if whole.usd.is_some() { "Why, by cost" } else { "Why, by tokens" };
+    screen.fixed(Need::Always, &bold(heading, terminal));
+    let price = |one: &Finding| whole.usd.and(one.usd).map(|usd| format!("{}  ", dollars(usd)));
+    let width = findings.iter().filter_map(price).map(|price| price.len()).max().unwrap_or(0);
+    for one in findings {
+        let share = percent((whole.share(one) * 1e9) as u64, 1_000_000_000);
+        let price = price(one).unwrap_or_default();
+        screen.prose(Need::Always, &format!("{share:>4}  {price:width$}{}", one.text));
+        screen.prose(Need::Always, &format!("      {}", one.remedy));
+    }
+}
+
+/// A table of at most `rows` requests.
+fn context(why: &Why, rows: usize) -> BarTable {
     let mut shown: Vec<(usize, &RequestRow)> = (1..).zip(&why.requests).collect();
     let mut changes: Vec<_> = why.requests.iter().map(|it| it.growth.unsigned_abs()).collect();
     changes.sort_unstable();
@@ -108,11 +150,11 @@ fn context(why: &Why) -> BarTable {
         let is_end = number == 1 || number == why.requests.len();
         // If few requests are notable, the other rows are spaced evenly over the session.
         let size = request.growth.unsigned_abs().max(lost);
-        let is_on_grid = number % why.requests.len().div_ceil(MAX_REQUESTS - 2) == 0;
+        let is_on_grid = number % why.requests.len().div_ceil(rows - 2) == 0;
         let is_notable = size > 2 * usual || request.after_compaction;
         Reverse((is_end, is_notable.then_some(size), is_on_grid))
     });
-    shown.truncate(MAX_REQUESTS);
+    shown.truncate(rows);
     shown.sort_by_key(|&(number, _)| number);
     let column = |role, heading, cell: fn(&RequestRow) -> String| {
         Column::new(role, heading, shown.iter().map(|(_, request)| cell(request)))

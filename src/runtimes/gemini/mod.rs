@@ -27,6 +27,7 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
         defaults: &[""],
         // In its sandbox, Gemini CLI keeps its chats under `.cache`.
         entries: &[".gemini/tmp", ".cache/.gemini/tmp"],
+        project_note: Some(".project_root"),
         format_by_name,
         ..Files::NONE
     },

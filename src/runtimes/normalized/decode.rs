@@ -19,6 +19,7 @@ pub(crate) struct NormalizedRecord {
     pub(crate) region: Option<Id>,
     pub(crate) purpose: Option<Purpose>,
     pub(crate) project: Option<Id>,
+    pub(crate) branch: Option<Id>,
     /// Its task and labels.
     pub(crate) stated: Binding,
     pub(crate) time: Option<Time>,
@@ -125,6 +126,7 @@ fn record(event: Value<'_>, kind: Body) -> Option<Box<NormalizedRecord>> {
         region: event.get("region").id(),
         purpose: event.get("purpose").str().and_then(Purpose::from_name),
         project: derived_id(event.get("project")),
+        branch: event.get("branch").id(),
         stated: stated(event),
         time: event.get("time").str().and_then(Time::parse),
         kind,

@@ -33,6 +33,7 @@ impl Normalized {
         out.scope.provider = record.provider.take();
         out.scope.tier = record.tier.take();
         out.scope.purpose = record.purpose;
+        out.on_branch(record.branch.take());
         out.scope.region = record.region.take();
         let stated = Some(std::mem::take(&mut record.stated)).filter(Binding::is_claim);
         if stated.as_ref() != out.scope.stated.as_deref() {

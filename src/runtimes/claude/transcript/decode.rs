@@ -60,6 +60,7 @@ pub(super) struct ReplyLine {
     pub(super) answers: Option<Id>,
     /// The other session that made the request, if a fork copied the line.
     pub(super) copied_from: Option<Id>,
+    pub(super) branch: Option<Id>,
 }
 
 #[derive(Debug)]
@@ -121,13 +122,18 @@ pub(super) fn decode(event: Value<'_>) -> Option<Decoded<TranscriptEvent>> {
         "assistant" => match Assistant::read(event) {
             Assistant::Reply(reply, drifted) => {
                 has_drifted = drifted;
-                let [request, origin] = event.pick(["requestRef", "requestSessionId"]);
+                let [request, origin, branch] =
+                    event.pick(["requestRef", "requestSessionId", "gitBranch"]);
                 let origin = if origin.exists() { origin } else { fork.get("sessionId") };
                 let copied_from = origin.id().filter(|_| origin.str() != session.str());
                 Row::Reply(Box::new(ReplyLine {
                     reply: *reply,
                     answers: request.id(),
                     copied_from,
+                    branch: branch
+                        .str()
+                        .filter(|name| !matches!(*name, "" | "HEAD"))
+                        .and_then(|_| branch.id()),
                 }))
             }
             Assistant::Notice(_) if fork.is_object() => Row::Other,

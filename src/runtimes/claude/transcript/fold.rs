@@ -167,7 +167,10 @@ impl ThreadFold {
                     self.prompt = None;
                     self.awaits_reply = false;
                 }
-                ReplyLine { reply, answers, .. } => self.reply(&reply, answers, out),
+                ReplyLine { reply, answers, branch, .. } => {
+                    out.on_branch(branch);
+                    self.reply(&reply, answers, out);
+                }
             },
             Row::Notice(notice @ (Notice::Refused | Notice::Failed)) => {
                 self.fail_request(notice == Notice::Refused, out);

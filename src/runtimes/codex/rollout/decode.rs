@@ -54,6 +54,7 @@ pub(crate) struct Session {
     pub(crate) provider: Option<Id>,
     pub(crate) project: Option<Id>,
     pub(crate) folder: Option<Id>,
+    pub(crate) branch: Option<Id>,
     /// The history, and with it the counter, continues from another file.
     pub(crate) continues: bool,
     pub(crate) is_review: bool,
@@ -152,6 +153,7 @@ fn session(payload: Value<'_>) -> Option<Payload> {
         provider: payload.get("model_provider").repeated_id(),
         project: shared::project(payload.get("git").get("repository_url"), payload.get("cwd")),
         folder: payload.get("cwd").repeated_id(),
+        branch: payload.get("git").get("branch").id(),
         continues: payload.get("history_base").is_object(),
         is_review: role.str() == Some("review"),
         client: match payload.pick(["originator", "source"]).map(Value::str) {

@@ -167,13 +167,18 @@ impl CodexRollout {
             provider,
             project,
             folder,
+            branch,
             continues,
             is_review,
             client,
         } = session;
         if let Some(header) = &self.header {
             if id == out.thread.id && !continues && header.written != out.time {
-                return; // The thread's settings changed.
+                // The thread's settings changed.
+                if branch.is_some() {
+                    out.on_branch(branch);
+                }
+                return;
             }
             // Before `forked_from_id`, a fork's only mark was an older thread's first line after its own.
             let is_old_fork =
@@ -203,6 +208,7 @@ impl CodexRollout {
         out.begin_thread(id);
         out.scope.provider = provider;
         out.scope.tier = None;
+        out.on_branch(branch);
         out.checkout(project.as_ref(), folder);
         out.about(About { recorded: true, version, parent, project, ancestor, ..About::default() });
     }
