@@ -1,4 +1,4 @@
-//! The change of the whole suite, with its confidence interval. `docs/gate.md` states the method.
+//! The change of the whole suite, with its confidence interval. `README.md` states the method.
 
 use serde::Serialize;
 

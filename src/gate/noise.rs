@@ -2,7 +2,8 @@
 //!
 //! Three attempts say little about a task's noise, so each task's variance is drawn towards that of
 //! the whole suite: far if the tasks are about equally noisy, and hardly if they are not. This is a
-//! moderated t-test, on logarithms. `docs/gate.md` states the method and its measured rates.
+//! moderated t-test, on logarithms. `README.md` states the method, and `docs/gate-reference.md`
+//! its measured rates.
 
 use super::limits::Change;
 use super::stats::{POWER_MARGIN, PairedAttempts, least_attempts, mean, quantile, variance};

@@ -13,8 +13,9 @@ const SUITES: usize = 2000;
 
 fn assert_documented(row: &str) {
     let page =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/gate.md")).unwrap();
-    assert!(page.contains(row), "docs/gate.md lacks {row}");
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/gate-reference.md"))
+            .unwrap();
+    assert!(page.contains(row), "docs/gate-reference.md lacks {row}");
 }
 
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! The statistics that the tests of a suite and of a task share. `docs/gate.md` states the method.
+//! The statistics that the tests of a suite and of a task share. `README.md` states the method.
 //!
 //! Everything is done on logarithms. A run's noise grows with its size, so on that scale tasks of
 //! any size weigh alike, and the mean of a side's attempts does not drift with their number.

@@ -19,7 +19,8 @@ use super::solved::SolveRates;
 use super::task::Task;
 use crate::report::text::json_line;
 
-/// The verdict on a suite and on each task, with the reasons. `docs/gate.md` describes its JSON.
+/// The verdict on a suite and on each task, with the reasons. `docs/gate-reference.md` describes
+/// its JSON.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GateReport {

@@ -1,4 +1,4 @@
-//! The digest of the reconciled facts. `docs/summary.md` defines it; a change needs a new `VERSION`.
+//! The digest of the reconciled facts. `../README.md` defines it; a change needs a new `VERSION`.
 
 use sha2::{Digest, Sha256};
 
