@@ -203,6 +203,23 @@ fn states_exports_and_ledgers_are_inputs_alone_or_in_a_folder() {
 }
 
 #[test]
+fn an_empty_capture_stays_a_gap_in_a_narrowed_or_imported_state() {
+    let home = Home::new();
+    home.session("api", 1);
+    home.write("empty.jsonl", "");
+    home.save("whole.state", "scan .codex empty.jsonl");
+    home.save("week.state", "scan .codex empty.jsonl --since 7d");
+    home.text("ledger import whole.state --ledger team.db");
+    for file in ["whole.state", "week.state", "team.db"] {
+        assert_eq!(
+            home.json(&format!("sum {file}"))["issues"][0]["code"],
+            "empty-capture",
+            "{file}"
+        );
+    }
+}
+
+#[test]
 fn a_week_that_was_never_sent_parts_a_senders_days() {
     let home = Home::new();
     for day in ["01", "04", "15"] {

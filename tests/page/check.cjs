@@ -71,7 +71,7 @@ async function check(browser, file, name, options) {
 
   const tokens = async () => +(await page.textContent("#sessions td:nth-child(6)")).replace(/\D/g, "");
   const most = await tokens();
-  await page.click("th >> text=Tokens");
+  await page.click("#headings >> text=Tokens");
   assert((await tokens()) < most);
   await page.fill("#search", "onerror");
   await page.focus("#sessions button");

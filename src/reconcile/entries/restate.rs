@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::entry::{Entry, EntryKind, Evidence, Observation};
-use crate::model::{About, Binding, Fact, Id, Origin, Reading, Request, Role, Turn};
+use crate::model::{About, Binding, Fact, Gap, Id, Origin, Reading, Request, Role, Turn, Until};
 use crate::runtimes::{Place, Scope, ThreadKey};
 
 impl Entry<'_> {
@@ -44,6 +44,10 @@ impl Entry<'_> {
                 let turn = Turn::new(self.turn.unwrap_or_default().into(), state);
                 let turn = Turn { step, level, started: true, recorded: true, stand_in, ..turn };
                 vec![Fact::Turn(turn), Fact::Levels(level.into_iter().collect())]
+            }
+            // A restated capture has other events than the real one, so their number closes nothing.
+            (_, Evidence::Gap(gap)) if matches!(gap.until, Until::Events(_)) => {
+                vec![Fact::Gap(Gap { until: Until::Never, ..gap.clone() })]
             }
             (_, Evidence::Gap(gap)) => vec![Fact::Gap(gap.clone())],
             (_, Evidence::Unrecorded(fact)) => vec![Fact::Unrecorded(fact.clone())],
