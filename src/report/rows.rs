@@ -47,8 +47,8 @@ pub(super) fn table(report: &Report, terminal: Terminal) -> (BarTable, bool) {
     let mut columns = Vec::new();
     for (index, key) in keys.iter().enumerate() {
         let is_short = is_by_session && (*key == Key::Session || terminal.width.is_some());
-        let role =
-            if is_short || key.pattern().is_some() { ColumnRole::Label } else { ColumnRole::Name };
+        let may_be_cut = key.pattern().is_some() && window.is_limited();
+        let role = if is_short || may_be_cut { ColumnRole::Label } else { ColumnRole::Name };
         columns.push(named(role, key.name(), index == 0, &|group| {
             let value = group.values[index].as_deref()?;
             if key.pattern().is_some_and(|pattern| window.cuts(pattern, value)) {

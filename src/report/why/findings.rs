@@ -68,6 +68,13 @@ const CAUSES: [(&str, &str, &str); 10] = [
 ];
 const SIDE_REMEDY: &str = "Turn off the agent's feature that sends these, if it is of no use.";
 
+impl Finding {
+    /// Whether the cause is the purpose of some side requests, such as `title`.
+    pub(super) fn is_side_request(&self) -> bool {
+        CAUSES.iter().all(|(known, ..)| *known != self.cause)
+    }
+}
+
 /// The description of `cause` that holds for any session.
 pub(super) fn general_text(cause: &str, tool: Option<&str>) -> String {
     match (tool, CAUSES.iter().find(|(known, ..)| *known == cause)) {

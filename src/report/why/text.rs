@@ -67,6 +67,10 @@ pub(super) fn write(out: &mut dyn Write, why: &Why, terminal: Terminal) -> io::R
             &format!("Retried or cut short: {requests}{size}, not in the total."),
         );
     }
+    for side in why.causes.iter().filter(|cause| cause.is_side_request()) {
+        let (tokens, share) = (count(side.tokens, "token"), percent(side.tokens, total));
+        screen.prose(Need::Low, &format!("{}, {tokens}, {share}.", side.text));
+    }
     for agent in why.sub_agents.iter().take(MAX_LISTED) {
         let (tokens, share) = (count(agent.tokens, "token"), percent(agent.tokens, total));
         screen.prose(Need::Low, &format!("Sub-agent {}: {tokens}, {share}.", name(&agent.thread)));
