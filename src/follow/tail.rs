@@ -18,7 +18,7 @@ use crate::read::driver::Driver;
 use crate::read::driver::feed::{self, FeedError};
 use crate::read::identity::{Edges, Proof};
 use crate::read::policy::skip_or_set_aside;
-use crate::read::{Cache, encoding, open};
+use crate::read::{Cache, encoding, names, open};
 use crate::{Capture, Error, Filter, Options, Origin, State};
 
 /// With a ledger, a long file is read in pieces of this size. Each piece's facts are encoded before
@@ -360,7 +360,13 @@ impl Tail {
         TextEnding { last_facts, journal, .. }: TextEnding,
         facts: &mut LiveFacts,
     ) -> Result<(), Error> {
-        journal.end(&self.origin, skip_or_set_aside(last_facts, &self.origin, self.walked)?, facts);
+        let last = skip_or_set_aside(last_facts, &self.origin, self.walked)?;
+        // A half-written `.json` file might have become a capture. If it did not, a reading of the
+        // folder would not list it at all.
+        let is_skipped = last.sources().any(|source| source.skipped);
+        if !is_skipped || names::is_worth_opening(Path::new(&self.origin.path)) {
+            journal.end(&self.origin, last, facts);
+        }
         Ok(())
     }
 }
