@@ -187,8 +187,8 @@ impl LiveFacts {
     }
 
     /// The supervised run's threads in a runtime, or `None` if every thread counts.
-    pub fn own_threads(&self, runtime: impl FnOnce() -> Runtime) -> Option<&BTreeSet<String>> {
-        self.own_run.as_ref().map(|run| run.threads(runtime()))
+    pub fn own_threads(&self, runtime: Runtime) -> Option<&BTreeSet<String>> {
+        self.own_run.as_ref().map(|run| run.threads(runtime))
     }
 
     /// Counts the held files that have turned out to belong to the run. One may link another, as a

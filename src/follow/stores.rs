@@ -37,6 +37,9 @@ pub struct Stores {
 
 struct Store {
     input: Input,
+    /// It is looked up once, since that may open the store. An agent that is opening its database
+    /// just then fails with "database is locked".
+    runtime: Runtime,
     cursor: Cursor,
     /// The store has not been read yet, so the next reading covers every row.
     is_unread: bool,
@@ -49,6 +52,8 @@ struct Store {
     failing_since: Option<Instant>,
     /// The store's stamps when it was last searched for candidates, and since when it has had them.
     searched: Option<(Option<Vec<Stamp>>, Instant)>,
+    /// The store's stamps before the agent started. Until they change, no search opens it.
+    stamps_at_start: Option<Vec<Stamp>>,
     /// The sessions that were given as candidates.
     offered: HashSet<String>,
 }
@@ -66,6 +71,8 @@ impl Stores {
         let cursor = Cursor::default();
         let store = Store {
             input,
+            runtime: store::format(&path).runtime(),
+            stamps_at_start: None,
             cursor,
             is_unread: true,
             seen: None,
@@ -82,6 +89,7 @@ impl Stores {
         if let Some(store) = self.stores.get_mut(path) {
             store.cursor = Cursor::at_end(path);
             store.is_unread = false;
+            store.stamps_at_start = Stamp::of_capture(path);
         }
     }
 
@@ -110,7 +118,7 @@ impl Stores {
         let now = Instant::now();
         let mut has_input = false;
         for (path, store) in &mut self.stores {
-            if store.seen.as_ref().and_then(|(_, threads)| *threads) != own_threads(path, facts) {
+            if store.seen.as_ref().and_then(|(_, threads)| *threads) != store.own_threads(facts) {
                 has_input |= store.read_changed(path, &self.options, facts)?;
             } else if let Some((_, nth)) = store.next_reread.filter(|(due, _)| *due <= now) {
                 store.next_reread = REREAD_DELAYS.get(nth + 1).map(|wait| (now + *wait, nth + 1));
@@ -136,7 +144,7 @@ impl Stores {
         let since = facts.since().map_or(i64::MIN, crate::Time::millis);
         let mut candidates = Vec::new();
         for (path, store) in &mut self.stores {
-            let runtime = store::format(path).runtime();
+            let runtime = store.runtime;
             if !wanted(runtime) || !store.is_worth_searching(path) {
                 continue;
             }
@@ -167,7 +175,7 @@ impl Stores {
         let mut threads = Vec::new();
         for (path, store) in &self.stores {
             let found = store::prompted(path, &store.input.origin, since, &matches)?;
-            threads.extend(found.into_iter().map(|thread| (store::format(path).runtime(), thread)));
+            threads.extend(found.into_iter().map(|thread| (store.runtime, thread)));
         }
         if let [(runtime, thread)] = threads.as_slice() {
             facts.claim_thread(*runtime, thread);
@@ -176,16 +184,19 @@ impl Stores {
     }
 }
 
-/// How many threads of the store's runtime belong to the supervised run, or `None` if every thread
-/// counts.
-fn own_threads(path: &Path, facts: &LiveFacts) -> Option<usize> {
-    facts.own_threads(|| store::format(path).runtime()).map(|threads| threads.len())
-}
-
 impl Store {
+    /// How many threads of the store's runtime belong to the supervised run, or `None` if every
+    /// thread counts.
+    fn own_threads(&self, facts: &LiveFacts) -> Option<usize> {
+        facts.own_threads(self.runtime).map(|threads| threads.len())
+    }
+
     /// Whether the store has changed so lately that a commit may not have been seen yet.
     fn is_worth_searching(&mut self, path: &Path) -> bool {
         let stamps = Stamp::of_capture(path);
+        if stamps == self.stamps_at_start {
+            return false;
+        }
         self.searched.take_if(|(known, _)| *known != stamps);
         let (_, changed) = self.searched.get_or_insert_with(|| (stamps, Instant::now()));
         changed.elapsed() <= REREAD_DELAYS[REREAD_DELAYS.len() - 1]
@@ -198,7 +209,7 @@ impl Store {
         options: &Options,
         facts: &mut LiveFacts,
     ) -> Result<bool, Error> {
-        let threads = own_threads(path, facts);
+        let threads = self.own_threads(facts);
         let stamps = (threads != Some(0)).then(|| Stamp::of_capture(path)).flatten();
         let seen = Some((stamps.unwrap_or_default(), threads));
         if self.seen == seen {
@@ -218,7 +229,7 @@ impl Store {
         facts: &mut LiveFacts,
         last: bool,
     ) -> Result<bool, Error> {
-        let choice = match facts.own_threads(|| store::format(path).runtime()) {
+        let choice = match facts.own_threads(self.runtime) {
             Some(threads) if threads.is_empty() => return Ok(false),
             Some(threads) => SessionChoice::Families(threads),
             None if last => SessionChoice::Known,

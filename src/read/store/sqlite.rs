@@ -25,14 +25,13 @@ fn databases() -> impl Iterator<Item = (Format, &'static Database)> {
     })
 }
 
-/// The format of the database at `path`, by its tables. If they cannot be read, its name decides,
-/// or else it is taken for the first such format.
+/// The format of the database at `path`, by its name or else by its tables. One that shows neither
+/// is taken for the first such format, whose reading then reports what is wrong.
 pub fn format(path: &Path) -> Format {
-    let by_tables = with_snapshot(path, Access::of(path), |_, layout| Ok(layout.format));
-    by_tables.unwrap_or_else(|_| {
-        let by_name = databases().find(|&(format, _)| Format::by_name(path) == Some(format));
-        by_name.or(databases().next()).expect("some format is a database").0
-    })
+    let formats = || databases().map(|(format, _)| format);
+    let by_tables = || with_snapshot(path, Access::of(path), |_, layout| Ok(layout.format)).ok();
+    let by_name = formats().find(|&format| Format::by_name(path) == Some(format));
+    by_name.or_else(by_tables).or(formats().next()).expect("some format is a database")
 }
 
 /// Why a database could not be read to its end.
