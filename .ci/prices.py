@@ -37,7 +37,7 @@ CONTEXTS = {
 }
 
 # The recordings were made against a mock provider, which made up these models. No list has them.
-MADE_UP_MODELS = {"demo-large", "demo-unpriced", "other-model"}
+MADE_UP_MODELS = {"demo-large", "demo-small", "demo-unpriced", "other-model"}
 # OpenCode was given these rates for one of them.
 MOCK_PRICES = {
     "demo-large": {

@@ -216,6 +216,14 @@ fn recorded_costs_survive_states_exports_and_ledgers() {
 }
 
 #[test]
+fn a_log_and_its_telemetry_together_have_the_cost_that_the_runtime_states() {
+    // The session's own total has $0.0579683, and lacks a probe of $0.01100745.
+    let recording = corpus("telemetry/claude-2.1.358/set_model");
+    let report = json(&run(&["sum", "--json", "--cost"], [&recording]));
+    assert_eq!(report["recordedCost"], json!({"usd": 0.068_975_75, "tokens": 47_704}));
+}
+
+#[test]
 fn the_gate_takes_a_recorded_cost_and_says_so() {
     let suite = tempfile::tempdir().unwrap();
     write_events(suite.path(), "task.jsonl", &session_of_a_new_model());

@@ -3,15 +3,18 @@
 //! Claude Code states only what each model has cost so far. Each request gets its share of what the
 //! figure gained in the request's stretch of time, so that a day, a window or an export has its part.
 //! A total's remainder then has what the requests leave over.
+//!
+//! Telemetry states a cost for each request, but a share comes first. The shares add up to the
+//! runtime's figure only if every request takes one, and an event's cost may include an advisor's
+//! request to another model.
 
 use std::sync::Arc;
 
 use super::context::{Context, CostedStretch};
 use super::inherited_totals;
 use super::usage_by_model::UsageByModel;
-use crate::model::{Covers, Total, Usage};
+use crate::model::{Covers, Purpose, Request, Total, Usage};
 use crate::reconcile::facts::{Placed, ThreadFacts};
-use crate::runtimes::Place;
 
 /// The stretches of one session that have a recorded cost, in order of time.
 pub(super) struct CostShares(Option<Arc<[CostedStretch]>>);
@@ -30,19 +33,28 @@ impl CostShares {
         Self(Some(context.costed_stretches.of(&session.key, || stretches(context, session).into())))
     }
 
-    /// The `usage` of the request at `place`, with its share if it has no cost of its own.
-    pub(super) fn apply(&self, usage: Usage, place: &Place) -> Usage {
-        let Some(stretches) = self.0.as_ref().filter(|_| usage.cost().is_none()) else {
+    /// The `usage` that counts for `request`, with its share if it takes one.
+    pub(super) fn apply(&self, request: &Placed<Request>, usage: Usage) -> Usage {
+        let Some(stretches) = self.0.as_ref().filter(|_| takes_share(request)) else {
             return usage;
         };
         let share = || {
-            let time = place.time;
+            let time = request.place.time;
             let at = stretches.partition_point(|it| it.until.is_some() && it.until < time);
             let stretch = stretches.get(at).filter(|it| time.is_none() || it.from <= time)?;
-            stretch.usage.of_any_spelling(place.scope.model.as_deref()?)?.cost_of_part(usage)
+            stretch
+                .usage
+                .of_any_spelling(request.place.scope.model.as_deref()?)?
+                .cost_of_part(usage)
         };
-        usage.with_cost(share())
+        usage.with_cost(share().or(usage.cost()))
     }
+}
+
+/// A request keeps a cost that its log states. So does a probe, which is in no total.
+fn takes_share(Placed { fact, place }: &Placed<Request>) -> bool {
+    fact.usage.cost().is_none()
+        || place.scope.is_telemetry() && place.scope.purpose != Some(Purpose::Probe)
 }
 
 fn has_cost(total: &Placed<Box<Total>>) -> bool {

@@ -45,17 +45,18 @@ pub(crate) fn derive(
 
     let shares = CostShares::of(context, thread);
     let has_ancestor_record = threads.ancestors(thread).next().is_some();
-    for Placed { fact: request, place } in thread.requests() {
+    for placed @ Placed { fact: request, place } in thread.requests() {
         if has_ancestor_record && request.role == Role::MaybeCopy {
             // The ancestor's record has settled whose request this is. The doubt must not return
             // when an export of the fork is read alone.
             let settled = Request { role: Role::ProbablyOwn, ..request.clone() };
             visit(&entries.request(&settled, settled.usage, place));
         } else if let Some(&alias) = draft.aliases.get(&*request.id) {
-            visit(&entries.request(&Request { alias, ..request.clone() }, request.usage, place));
+            let usage = shares.apply(placed, request.usage);
+            visit(&entries.request(&Request { alias, ..request.clone() }, usage, place));
         } else if request.role.has_usage() {
             let usage = final_counts::usage(context.store, thread, request);
-            visit(&entries.request(request, shares.apply(usage, place), place));
+            visit(&entries.request(request, shares.apply(placed, usage), place));
         }
     }
     for reading in &draft.readings {

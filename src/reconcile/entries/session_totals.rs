@@ -195,12 +195,12 @@ fn known_requests<'a>(
     });
     let shares = CostShares::of(context, draft.thread);
     let mut known: Vec<_> = covered
-        .map(|(thread, starter, Placed { fact, place })| KnownRequest {
+        .map(|(thread, starter, request @ Placed { fact, place })| KnownRequest {
             time: place.time,
             is_side_request: place.scope.purpose.is_some_and(Purpose::is_side_request),
             model: &place.scope.model,
             provider: &place.scope.provider,
-            usage: shares.apply(final_counts::usage(context.store, thread, fact), place),
+            usage: shares.apply(request, final_counts::usage(context.store, thread, fact)),
             stream: (Some(&place.scope).filter(|scope| scope.is_stream()))
                 .or(starter)
                 .or_else(|| draft.stream_of(place.scope.turn.as_deref(), place.time))
