@@ -28,7 +28,7 @@ mod json;
 mod key;
 #[cfg(feature = "report")]
 mod limits;
-#[cfg(feature = "follow")]
+#[cfg(any(feature = "cli", feature = "embed"))]
 mod live_groups;
 #[cfg(feature = "report")]
 mod losses;
@@ -78,7 +78,7 @@ mod window;
 
 #[cfg(feature = "follow")]
 pub(crate) use self::limits::{Limit, Limits};
-#[cfg(feature = "follow")]
+#[cfg(any(feature = "cli", feature = "embed"))]
 pub(crate) use self::live_groups::LiveGroups;
 #[cfg(feature = "read")]
 pub(crate) use self::projects::Projects;
