@@ -1,5 +1,6 @@
 //! The cursor through which a fold states its facts.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,9 @@ use crate::model::{
     About, BlindSpot, Code, Fact, Fingerprint, Gap, Id, Item, LOCAL, Note, Origin, Remark, Request,
     Role, Time, Unrecorded, Until, Usage, Verdict, Version, id,
 };
+
+/// How many scopes are kept to be shared. Telemetry takes turns between a few models and purposes.
+const SHARED_SCOPES: usize = 8;
 
 /// What a fold says.
 #[derive(Clone, Debug)]
@@ -46,8 +50,9 @@ pub(crate) struct Emitter {
     pub(crate) unnamed: u64,
     /// How many items and remarks were kept.
     pub(crate) items: u64,
-    /// The last scope that a fact was given, for the next to share.
-    shared: Arc<Scope>,
+    /// The last scopes that were made, the newest first, for later facts to share.
+    #[serde(skip)]
+    shared: VecDeque<Arc<Scope>>,
     keep_projects: bool,
     /// The attributes of telemetry's resources that become labels.
     pub(crate) resource_labels: Vec<String>,
@@ -56,14 +61,13 @@ pub(crate) struct Emitter {
 
 impl Emitter {
     pub(crate) fn new(origin: Arc<Origin>, audit: bool, keep_projects: bool) -> Self {
-        let scope = Scope::new(origin, None);
         Self {
             stated: Vec::new(),
             version: None,
             major: None,
             thread: ThreadKey { runtime: Runtime::Unknown, id: Id::default() },
-            shared: Arc::new(scope.clone()),
-            scope,
+            scope: Scope::new(origin, None),
+            shared: VecDeque::new(),
             line: 0,
             time: None,
             unnamed: 0,
@@ -78,7 +82,6 @@ impl Emitter {
     #[cfg(feature = "read")]
     pub(crate) fn set_origin(&mut self, origin: &Arc<Origin>) {
         self.scope.origin = origin.clone();
-        self.shared = Arc::new(self.scope.clone());
     }
 
     /// Forgets where a stray line of another format may have left the cursor.
@@ -125,10 +128,14 @@ impl Emitter {
     }
 
     fn place(&mut self) -> Place {
-        if *self.shared != self.scope {
-            self.shared = Arc::new(self.scope.clone());
-        }
-        Place { scope: self.shared.clone(), line: self.line, time: self.time }
+        let known = self.shared.iter().find(|shared| ***shared == self.scope).cloned();
+        let scope = known.unwrap_or_else(|| {
+            let scope = Arc::new(self.scope.clone());
+            self.shared.truncate(SHARED_SCOPES - 1);
+            self.shared.push_front(scope.clone());
+            scope
+        });
+        Place { scope, line: self.line, time: self.time }
     }
 
     pub(crate) fn fact(&mut self, fact: Fact) {

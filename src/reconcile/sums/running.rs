@@ -75,8 +75,11 @@ impl RunningSums {
 
     /// Merges the threads of `other` into `store`, reusing what they add up to where that still holds.
     pub(crate) fn merge(&mut self, store: &mut FactStore, other: FactStore, other_sums: Self) {
-        let threads = store.begin_merge(other);
         let is_same_filter = self.filter == other_sums.filter;
+        if is_same_filter && store.threads.len() == 0 && self.added_up.is_none() {
+            return self.take_over(store, other, other_sums.of_threads);
+        }
+        let threads = store.begin_merge(other);
         let mut sums = other_sums.of_threads.into_iter();
         for (thread, is_stale) in threads.into_threads() {
             let own_sum = sums.next().filter(|_| is_same_filter && !is_stale);
@@ -89,6 +92,17 @@ impl RunningSums {
                 store.threads.mark_up_to_date(index);
             }
         }
+    }
+
+    /// Puts `other` in the place of a `store` that has no threads. Moving them one by one would hold
+    /// each twice, and one file of telemetry may have tens of thousands.
+    fn take_over(&mut self, store: &mut FactStore, other: FactStore, sums: Vec<ThreadSum>) {
+        let empty = std::mem::replace(store, other);
+        store.begin_merge(empty);
+        for sum in &sums {
+            self.total.merge(&sum.tally);
+        }
+        self.of_threads = sums;
     }
 
     /// What the thread of `news` will add up to once they are merged, if its latest facts can tell.
