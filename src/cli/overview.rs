@@ -45,19 +45,18 @@ pub(super) fn overview(
     if !has_logs && !has_history {
         return Ok(None);
     }
-    let reader = new_reader(&request, request.cache())?;
-    let (state, reports) =
-        match request.answer_all(reader.clone(), Overview::queries(&request.query)) {
-            // The history has nothing from these folders either.
-            Err(_) if !has_logs => return Ok(None),
-            answer => answer?,
-        };
+    let mut answers = request.answers(new_reader(&request, request.cache())?);
+    let (state, reports) = match answers.to(Overview::queries(&request.query)) {
+        // The history has nothing from these folders either.
+        Err(_) if !has_logs => return Ok(None),
+        answer => answer?,
+    };
     let now = jiff::Timestamp::now();
     let mut overview = Overview::of_reports(reports, &state, &request.query, now);
     if !history.is_hurried {
-        overview.previous = request.previous(reader.clone());
+        overview.previous = answers.previous();
         overview.shown_limits = request.limits(overview.limits.clone(), Overview::MAX_LIMITS, now);
-        request.add_usage_to(&mut overview.shown_limits, &reader, now);
+        answers.add_usage_to(&mut overview.shown_limits, now);
     }
     Ok(Some(overview))
 }

@@ -48,6 +48,8 @@ pub use self::conflict::Conflict;
 pub use self::error::{Error, Problem};
 pub use self::file::Ledger;
 pub use self::forget::{Forget, Forgotten};
+#[cfg(any(feature = "cli", feature = "embed"))]
+pub(crate) use self::history::Inquiry;
 pub use self::history::{History, Notice};
 pub use self::receipt::Receipt;
 pub use self::runs::{RunRecord, RunStatus, Runs, Spent, StopReason};

@@ -84,7 +84,7 @@ impl LiveDashboard {
         // The follower has only what is new in the user's own folders, so the day comes from the
         // history, as for the status line. That fails while there is no log at all.
         let query = &self.request.query;
-        let day = is_local.then(|| self.request.answer_all(self.reader.clone(), [query.clone()]));
+        let day = is_local.then(|| self.request.answers(self.reader.clone()).to([query.clone()]));
         let report = match day {
             Some(Ok((state, [report]))) => {
                 limits.add(Limits::of(&state));

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Request;
-use crate::read::Reader;
+use super::answers::Answers;
 use crate::report::{Key, Limit, Limits, Query};
 
 impl Request {
@@ -12,20 +12,21 @@ impl Request {
         logged.add(self.history.iter().flat_map(|history| history.limits()));
         logged.fullest(count, &self.query.only, now)
     }
+}
 
+impl Answers<'_> {
     /// Looks up what each limit's runtime has used in the limit's present window. If that fails, the
     /// limit is shown without it.
-    pub(crate) fn add_usage_to(&self, limits: &mut [Limit], reader: &Reader, now: Timestamp) {
+    pub(crate) fn add_usage_to(&mut self, limits: &mut [Limit], now: Timestamp) {
+        let asked = &self.request.query;
         for limit in limits.iter_mut().filter(|limit| limit.is_in_force(now)) {
             // Nothing says which requests count towards an allowance other than the main one.
             let start = limit.start().filter(|_| limit.name == limit.runtime.name());
-            let Some(window) = start.map(|start| self.query.window.starting(start)) else {
+            let Some(window) = start.map(|start| asked.window.starting(start)) else {
                 continue;
             };
-            let query =
-                Query { by: vec![Key::Runtime], window, only: Vec::new(), ..self.query.clone() };
-            let request = Self { query: query.clone(), ..self.clone() };
-            let Ok((_, [report])) = request.answer_all(reader.clone(), [query]) else { continue };
+            let query = Query { by: vec![Key::Runtime], window, only: Vec::new(), ..asked.clone() };
+            let Ok((_, [report])) = self.to([query]) else { continue };
             let mut groups = report.groups.iter();
             let own = groups.find(|it| it.values[0].as_deref() == Some(limit.runtime.name()));
             limit.tokens = own.and_then(|group| group.tally.tokens().total_tokens);

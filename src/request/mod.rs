@@ -8,6 +8,7 @@
 //! To add an option, give it a field in the spec of its topic and a meaning in that spec's `check`.
 //! Then add the flag in `cli/` and the key in `embed/options.rs`.
 
+mod answers;
 mod config;
 #[cfg(feature = "cli")]
 mod dashboard;
@@ -156,12 +157,17 @@ impl Request {
     /// the query's time window.
     pub fn read(&self, mut reader: Reader) -> Result<State, Error> {
         reader.filter = self.query.window.filter();
+        self.read_with(&reader)
+    }
+
+    /// Like [`read`](Self::read), but with the window of the `reader`'s own filter.
+    fn read_with(&self, reader: &Reader) -> Result<State, Error> {
         let saved = saved::find(&self.search.paths);
         if !saved.is_empty() {
-            return self.read_with_saved(&reader, &saved);
+            return self.read_with_saved(reader, &saved);
         }
         match &self.history {
-            Some(history) => history.read(&reader, &self.search),
+            Some(history) => history.read(reader, &self.search),
             None => reader.read(&self.search),
         }
     }
@@ -170,43 +176,12 @@ impl Request {
     /// logs that changed. The state is returned for the caller to free, and may lack the facts.
     pub fn answer(&self, reader: Reader) -> Result<(State, Report), Error> {
         if self.named_paths.is_empty() {
-            let (state, [report]) = self.answer_all(reader, [self.query.clone()])?;
+            let (state, [report]) = self.answers(reader).to([self.query.clone()])?;
             return Ok((state, report));
         }
         let mut state = self.read(reader)?;
         let report = self.report(&mut state)?;
         Ok((state, report))
-    }
-
-    /// Like [`answer`](Self::answer), for `queries` that differ from the request's only in their
-    /// keys and order. The state has the rate limits.
-    pub fn answer_all<const N: usize>(
-        &self,
-        mut reader: Reader,
-        queries: [Query; N],
-    ) -> Result<(State, [Report; N]), Error> {
-        reader.filter = self.query.window.filter();
-        let (state, reports) = match self.history.as_ref().zip(self.prices_key) {
-            Some((history, prices)) => history.answer(&reader, &self.search, &queries, prices)?,
-            None => {
-                let mut state = self.read(reader)?;
-                let reports = queries.iter().map(|query| query.run(&mut state));
-                let reports = reports.collect::<Result<Vec<_>, _>>()?;
-                (state, reports)
-            }
-        };
-        Ok((state, reports.try_into().expect("each query has one report")))
-    }
-
-    /// The total of the same hours in an earlier week, and how many days earlier that is. There is
-    /// none if the window has no start, or if the reading fails.
-    #[cfg(feature = "cli")]
-    pub fn previous(&self, reader: Reader) -> Option<(Report, i32)> {
-        let (window, days) = self.query.window.previous()?;
-        let query = Query { window, by: Vec::new(), ..self.query.clone() };
-        let request = Self { query: query.clone(), ..self.clone() };
-        let (_, [report]) = request.answer_all(reader, [query]).ok()?;
-        Some((report, days))
     }
 
     /// Reads at least the session with a thread whose id starts with `prefix`, or else the latest.

@@ -16,7 +16,7 @@ use crate::read::cache::{Notes, hash};
 use crate::read::{self, Input, Reader, Search, policy};
 use crate::reconcile::Succession;
 use crate::report::{Part, Query, Questions, Report};
-use crate::{EntryKind, Error, Observation, Source, State, Time};
+use crate::{EntryKind, Error, Filter, Observation, Source, State, Time};
 
 /// The low bits of a tie give way to the index of its member, so that sorting plain numbers finds
 /// the members that share one.
@@ -149,80 +149,95 @@ impl FamilyFacts {
     }
 }
 
-/// Answers the queries from the members alone.
-pub fn answer(
-    mut survey: Survey<'_>,
-    search: &Search,
-    queries: &[Query],
-    prices: u64,
-) -> Result<(State, Vec<Report>), Error> {
-    let since = survey.filter.since;
-    let mut whole = with_projects(&survey);
-    whole.set_filter(survey.filter.clone());
-    let mut has_old = false;
-    for member in &survey.members {
-        if !member.is_recent(since) {
-            has_old = true;
-            continue;
-        }
-        if let Some(source) = member.sketch.source(member.origin()) {
-            whole.add_source(source);
-        }
-        for (runtime, time, limit) in &member.sketch.rate_limits {
-            whole.remarks.add_rate_limit(*runtime, *time, limit.clone());
-        }
-    }
-    if !has_old {
-        policy::require_capture(&mut whole, &search.template, &search.first_path());
-    }
-    let questions = Questions::new(queries, &whole);
-    let mut shape = DefaultHasher::new();
-    // Today and this week need other families, so their parts must not displace each other.
-    let now = jiff::Timestamp::now().as_millisecond();
-    let days = since.map(|since| (now - since.millis()).max(0) / 86_400_000);
-    (survey.name, prices, days.map(i64::leading_zeros)).hash(&mut shape);
-    questions.hash_shape(&mut shape);
-    let shape = shape.finish();
+/// The members of a survey in their families, which can be asked about any number of windows.
+pub struct Families<'a> {
+    survey: Survey<'a>,
+    families: Vec<Family>,
+    /// A state that knows only the projects of all members.
+    projects: State,
+}
 
-    let members = std::mem::take(&mut survey.members);
-    let cache = survey.reader.cache.as_ref();
-    let (families, mut known) = rayon::join(
-        || families(members, |member| member.is_recent(since)),
-        || Notes::<Box<Part>>::load(cache, shape),
-    );
-    let mut parts = Vec::with_capacity(families.len());
-    let mut changed = Vec::new();
-    for family in families {
-        let key = family.key(&questions);
-        match key.and_then(|key| known.take(key)) {
-            Some(part) => parts.push((key, part)),
-            None => changed.push((key, family)),
+impl<'a> Families<'a> {
+    pub fn of(mut survey: Survey<'a>) -> Self {
+        let projects = with_projects(&survey);
+        let families = families(std::mem::take(&mut survey.members), |_| true);
+        Self { survey, families, projects }
+    }
+
+    /// Answers the queries, whose window is that of `filter`, from the members alone.
+    pub fn answer(
+        &mut self,
+        search: &Search,
+        filter: &Filter,
+        queries: &[Query],
+        prices: u64,
+    ) -> Result<(State, Vec<Report>), Error> {
+        let Self { survey, families, projects } = self;
+        let since = filter.since;
+        let mut whole = projects.clone();
+        whole.set_filter(filter.clone());
+        let mut has_old = false;
+        for member in families.iter().flat_map(|family| &family.0) {
+            if !member.is_recent(since) {
+                has_old = true;
+                continue;
+            }
+            if let Some(source) = member.sketch.source(member.origin()) {
+                whole.add_source(source);
+            }
+            for (runtime, time, limit) in &member.sketch.rate_limits {
+                whole.remarks.add_rate_limit(*runtime, *time, limit.clone());
+            }
         }
+        if !has_old {
+            policy::require_capture(&mut whole, &search.template, &search.first_path());
+        }
+        let questions = Questions::new(queries, &whole);
+        let mut shape = DefaultHasher::new();
+        // Today and this week need other families, so their parts must not displace each other.
+        let now = jiff::Timestamp::now().as_millisecond();
+        let days = since.map(|since| (now - since.millis()).max(0) / 86_400_000);
+        (survey.name, prices, days.map(i64::leading_zeros)).hash(&mut shape);
+        questions.hash_shape(&mut shape);
+        let shape = shape.finish();
+
+        let cache = survey.reader.cache.as_ref();
+        let mut known = Notes::<Box<Part>>::load(cache, shape);
+        let mut parts = Vec::new();
+        let mut changed = Vec::new();
+        for family in families.iter_mut().filter(|family| family.is_recent(since)) {
+            let key = family.key(&questions);
+            match key.and_then(|key| known.take(key)) {
+                Some(part) => parts.push((key, part)),
+                None => changed.push((key, family)),
+            }
+        }
+        let add_up = |(key, family): (Option<u64>, &mut Family)| -> Result<(_, Box<Part>), Error> {
+            let facts = read(survey, family)?;
+            let key = key.filter(|_| facts.is_whole);
+            let mut state = State::new();
+            state.set_filter(filter.clone());
+            facts.merge_into(&mut state);
+            Ok((key, questions.part(&mut state)?.into()))
+        };
+        let unread =
+            changed.iter().flat_map(|(_, family)| &family.0).filter(|it| it.facts.is_none());
+        survey.reader.progress.begin(unread.count());
+        let new: Result<Vec<_>, _> = changed.into_par_iter().map(add_up).collect();
+        survey.reader.progress.end();
+        let new = new?;
+        for key in new.iter().filter_map(|(key, _)| *key) {
+            known.mark_new(key);
+        }
+        parts.extend(new);
+        if let Some(cache) = cache {
+            cache.flush();
+            known.save(cache, parts.iter().filter_map(|(key, part)| Some(((*key)?, part))));
+        }
+        whole.lacks_history = survey.has_failed();
+        let reports = questions.answers(&mut whole, parts.into_iter().map(|(_, part)| *part))?;
+        Ok((whole, reports))
     }
-    let add_up = |(key, family): (Option<u64>, Family)| -> Result<(Option<u64>, Box<Part>), Error> {
-        let facts = read(&survey, family)?;
-        let key = key.filter(|_| facts.is_whole);
-        let mut state = State::new();
-        state.set_filter(survey.filter.clone());
-        facts.merge_into(&mut state);
-        Ok((key, questions.part(&mut state)?.into()))
-    };
-    let unread = changed.iter().flat_map(|(_, family)| &family.0).filter(|it| it.facts.is_none());
-    survey.reader.progress.begin(unread.count());
-    let new: Result<Vec<_>, _> = changed.into_par_iter().map(add_up).collect();
-    survey.reader.progress.end();
-    let new = new?;
-    for key in new.iter().filter_map(|(key, _)| *key) {
-        known.mark_new(key);
-    }
-    parts.extend(new);
-    if let Some(cache) = cache {
-        cache.flush();
-        known.save(cache, parts.iter().filter_map(|(key, part)| Some(((*key)?, part))));
-    }
-    whole.lacks_history = survey.has_failed();
-    let reports = questions.answers(&mut whole, parts.into_iter().map(|(_, part)| *part))?;
-    Ok((whole, reports))
 }
 
 /// The families with a thread whose id starts with `prefix`, or else enough of the latest to hold
@@ -238,13 +253,13 @@ pub fn session(mut survey: Survey<'_>, prefix: Option<&str>) -> Result<(State, V
     families.sort_by_cached_key(|family| Reverse(last(family)));
     let mut inputs = Vec::new();
     let mut latest = None;
-    for family in families {
+    for mut family in families {
         if prefix.is_none() && last(&family) < latest {
             break;
         }
         inputs.extend(family.0.iter().filter_map(Member::input).cloned());
         let mut facts = State::new();
-        read(&survey, family)?.merge_into(&mut facts);
+        read(&survey, &mut family)?.merge_into(&mut facts);
         facts.entries(|entry| {
             if let EntryKind::Usage(Observation { counted: Some(_), .. }) = entry.kind {
                 latest = latest.max(entry.time);
@@ -281,7 +296,7 @@ pub fn add_to_logs(
         let since = survey.filter.since.filter(|_| search.paths.is_empty());
         let mut families = families(std::mem::take(&mut survey.members), is_row);
         families.retain(|family| family.is_recent(since));
-        let families: Vec<_> = families.into_par_iter().map(|it| read(&survey, it)).collect();
+        let families: Vec<_> = families.par_iter_mut().map(|it| read(&survey, it)).collect();
         for facts in families {
             let mut facts = facts?;
             facts.logs.retain(|(path, _)| !read_paths.contains(path));
@@ -322,21 +337,21 @@ fn with_projects(survey: &Survey<'_>) -> State {
 }
 
 /// Reads the logs of `family`, and those facts of its rows that outlive them.
-fn read(survey: &Survey<'_>, Family(members): Family) -> Result<FamilyFacts, Error> {
+fn read(survey: &Survey<'_>, Family(members): &mut Family) -> Result<FamilyFacts, Error> {
     let mut inputs = Vec::new();
     let mut row_ids = Vec::new();
     for Member { holder, facts, .. } in members {
         match holder {
-            Holder::Log { input, .. } => inputs.push((input, facts)),
-            Holder::Row { id, .. } => row_ids.push(id),
+            Holder::Log { input, .. } => inputs.push((&*input, facts.take())),
+            Holder::Row { id, .. } => row_ids.push(*id),
         }
     }
-    let read_log = |(input, facts): (Input, Option<Box<State>>)| {
+    let read_log = |(input, facts): (&Input, Option<Box<State>>)| {
         let (facts, is_read) = match facts {
             Some(facts) => (*facts, true),
-            None => survey.read_log(&input).inspect(|_| survey.reader.progress.add_file())?,
+            None => survey.read_log(input).inspect(|_| survey.reader.progress.add_file())?,
         };
-        Ok((input, facts, is_read))
+        Ok((input.clone(), facts, is_read))
     };
     let logs: Vec<_> = inputs.into_par_iter().map(read_log).collect::<Result<_, Error>>()?;
     let mut is_whole = logs.iter().all(|&(.., is_read)| is_read);

@@ -7,8 +7,10 @@
 //! - [`rows`] decides what a new reading replaces, and what outlives it.
 //! - A [`sketch`] in the cache says what each capture is tied to, so an unchanged one is not read.
 //! - [`families`] joins the captures that are tied, and adds up only the families that changed.
+//! - An [`inquiry`] answers any number of queries from one survey.
 
 mod families;
+mod inquiry;
 mod rows;
 mod sketch;
 mod survey;
@@ -19,11 +21,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
+pub(crate) use self::inquiry::Inquiry;
 use self::survey::Survey;
 use super::error::{Error, Failure};
 use super::file::Ledger;
 use crate::read::{Input, Reader, Search};
-use crate::report::{Query, Questions, Report};
 use crate::{Options, Origin, State};
 
 /// How long a reading waits for another process, which holds the lock for one batch of logs.
@@ -146,31 +148,6 @@ impl History {
     ) -> Result<State, crate::Error> {
         reader.install(|| {
             families::add_to_logs(Survey::of(self, reader, false)?, reader, search, is_final)
-        })
-    }
-
-    /// Answers `queries`, which share their window, prices and aliases, at the cost of the logs that
-    /// changed. `prices` identifies the file of prices. The state has the rate limits.
-    pub(crate) fn answer(
-        &self,
-        reader: &Reader,
-        search: &Search,
-        queries: &[Query],
-        prices: u64,
-    ) -> Result<(State, Vec<Report>), crate::Error> {
-        let run = |mut state: State| {
-            let reports = queries.iter().map(|query| query.run(&mut state));
-            let reports = reports.collect::<Result<_, _>>()?;
-            Ok((state, reports))
-        };
-        if !(is_plain(reader, search) && queries.iter().all(Questions::can_split)) {
-            return run(self.read(reader, search)?);
-        }
-        reader.install(|| match Survey::of(self, reader, true)? {
-            survey if survey.can_stand_for_logs() => {
-                families::answer(survey, search, queries, prices)
-            }
-            survey => run(families::add_to_logs(survey, reader, search, true)?),
         })
     }
 
