@@ -39,19 +39,12 @@ jobs:
           node-version: 24
       - run: rustup default 1.95.0
 
-      # Zig links against an older glibc than the runner's, and against musl for the static command.
       - name: Build for Linux
         if: runner.os == 'Linux'
         run: |
           pip install 'maturin[zig]' cargo-zigbuild
-          gnu=$(uname -m)-unknown-linux-gnu musl=$(uname -m)-unknown-linux-musl
-          rustup target add "$musl"
-          maturin build --locked --release --zig --compatibility manylinux2014 --out dist
-          cargo zigbuild --locked --release --target "$musl" --package truetally
-          "target/$musl/release/truetally" sum corpus/codex/0.177.3/resume
-          tar -czf "dist/truetally-$PLATFORM-command.tar.gz" LICENSE -C "target/$musl/release" "$COMMAND"
-          cargo zigbuild --locked --release --target "$gnu.2.17" --package truetally --package truetally-node
-          node bindings/node/pack.mjs dist "target/$gnu/release"
+          rustup target add "$(uname -m)-unknown-linux-musl"
+          .github/linux.sh dist
       - name: Build for macOS or Windows
         if: runner.os != 'Linux'
         run: |
