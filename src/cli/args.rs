@@ -49,7 +49,7 @@ pub struct Remembering {
 
 impl Remembering {
     pub fn spec(&self) -> HistorySpec {
-        let listener = |notice: &Notice| super::complain(&anyhow::anyhow!("{notice}"));
+        let listener = |notice: &Notice| super::output::tell(notice);
         HistorySpec { listener: Some(listener), ..HistorySpec::new(self.history, self.no_history) }
     }
 }

@@ -11,7 +11,7 @@ use super::report::one_of;
 use super::{output, status};
 use crate::gate::{GateError, GateOutcome, GateReport, Limits, Metric, Percent, Saved, Side};
 use crate::read::{self, DistinctFiles, OutputKind};
-use crate::report::text::{count, plain};
+use crate::report::text::count;
 use crate::request::{Environment, RequestSpec, load_prices};
 
 /// Fail when a suite of agent tasks uses more tokens than its baseline or its budget
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let judge = if args.save.is_some() { GateReport::for_saving } else { GateReport::new };
     let report = judge(baseline.as_ref(), &candidate, &limits);
     match &args.save {
-        Some(path) if report.objects_to_saving(path) && !args.accept => tell(&format!(
+        Some(path) if report.objects_to_saving(path) && !args.accept => output::tell(format!(
             "--save left {} as it was, since the gate has not passed. To accept the change, add --accept.",
             path.display()
         )),
@@ -266,12 +266,10 @@ fn announce(saved: &Saved, path: &Path) {
     {
         if !tasks.is_empty() {
             let (path, number) = (path.display(), count(tasks.len() as u64, "task"));
-            tell(&format!("--save {verb} {number} {place} {path}: {}.{hint}", tasks.join(", ")));
+            output::tell(format!(
+                "--save {verb} {number} {place} {path}: {}.{hint}",
+                tasks.join(", ")
+            ));
         }
     }
-}
-
-/// Writes a notice to stderr. A failure to write it changes no verdict, and so is no error.
-fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "truetally: {}", plain(line));
 }

@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::args::{self, Bindings, Inputs, Reading};
-use super::{complain, output, report, status};
+use super::output::{self, tell};
+use super::{report, status};
 use crate::ledger::{self, History, Ledger};
 use crate::report::text::{count, json_line};
 use crate::report::{TimeWindow, When};
@@ -216,7 +217,7 @@ pub fn run(args: &Args) -> Result<u8> {
         Command::Forget(what) => {
             let has_history = History::of_user().is_some_and(|history| history.exists());
             if has_history && !args.history && args.ledger.is_none() {
-                complain(&anyhow!("the history is a file of its own: `ledger forget --history`."));
+                tell("the history is a file of its own: `ledger forget --history`.");
             }
             forget(what, &path)
         }
@@ -301,7 +302,7 @@ fn show(args: &Show, path: &Path) -> Result<u8> {
     let mut ledger = Ledger::open_existing(path)?;
     let status = args.report.print(request, &mut ledger.state(filter)?)?;
     for reused in runs_of(&mut ledger, &args.task, &args.attempt)?.reused_attempts() {
-        complain(&anyhow!("{reused} `truetally ledger runs` shows each."));
+        tell(format!("{reused} `truetally ledger runs` shows each."));
     }
     Ok(status)
 }

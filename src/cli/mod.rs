@@ -25,12 +25,9 @@ mod steps;
 mod sum;
 mod why;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::report::text;
 
 /// Exact token totals from the streams and logs of coding agents, with what is missing
 #[derive(Debug, Parser)]
@@ -79,7 +76,7 @@ pub fn main() -> ExitCode {
     let result =
         command.map_or_else(|| overview::recent_days(&selection, &caching, &remembering), dispatch);
     ExitCode::from(result.unwrap_or_else(|error| {
-        complain(&error);
+        output::tell(&error);
         status::ERROR
     }))
 }
@@ -103,7 +100,7 @@ fn parse() -> Cli {
         let word = std::env::args_os().nth(1).unwrap_or_default();
         if let Some((word, key)) = OTHER_TOOLS_COMMANDS.iter().find(|(known, _)| word == *known) {
             let command = format!("truetally sum --local --by {key} --cost");
-            complain(&anyhow::anyhow!("there is no command `{word}`. Use: {command}"));
+            output::tell(format!("there is no command `{word}`. Use: {command}"));
             std::process::exit(status::ERROR.into());
         }
         let mut whole = Cli::command();
@@ -131,11 +128,4 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
     }
-}
-
-/// Prints `error` and its causes as one line on stderr.
-fn complain(error: &anyhow::Error) {
-    use io::Write;
-    // There is nowhere left to report a failure to write to stderr.
-    let _ = writeln!(io::stderr(), "truetally: {}", text::plain(&format!("{error:#}")));
 }

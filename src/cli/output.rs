@@ -1,10 +1,11 @@
-//! Writing results to stdout.
+//! Writing results to stdout, and messages to stderr.
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 
-use crate::report::Terminal;
+use crate::report::{Terminal, text, wrap};
 
 /// Runs `write` on stdout. It is no error if the reader closes the pipe early, as `head` does.
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -13,6 +14,16 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to stdout"),
     }
+}
+
+/// Writes `message` to stderr, with its causes if it is an error. That is one line, which a
+/// terminal gets wrapped at words.
+pub fn tell(message: impl Display) {
+    let line = format!("truetally: {}", text::plain(&format!("{message:#}")));
+    let width = console::Term::stderr().size_checked().map(|(_, width)| width.into());
+    let lines = wrap(&line, width.unwrap_or(usize::MAX));
+    // There is nowhere left to report a failure to write to stderr.
+    let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
 }
 
 /// The size and colours of stdout. The size is unknown unless stdout is a terminal.

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
+use super::args;
+use super::output::tell;
 use super::report::Selection;
-use super::{args, complain};
 use crate::State;
 use crate::read::Reader;
 use crate::report::{Outgoing, Redaction};
@@ -43,7 +44,7 @@ impl Sending {
         let redaction = Redaction { paths: self.no_paths, projects: self.no_projects };
         let outgoing = Outgoing::new(read(&reader)?, query, redaction)?;
         for caveat in &outgoing.caveats {
-            complain(&anyhow!(*caveat));
+            tell(caveat);
         }
         // There is nowhere left to report a failure to write to stderr.
         let _ = writeln!(io::stderr(), "truetally: {outgoing}");

@@ -82,6 +82,8 @@ pub(crate) use self::limits::{Limit, Limits};
 pub(crate) use self::live_groups::LiveGroups;
 #[cfg(feature = "read")]
 pub(crate) use self::projects::Projects;
+#[cfg(feature = "cli")]
+pub(crate) use self::screen::wrap;
 #[cfg(feature = "report")]
 pub use self::{
     answer::Report,

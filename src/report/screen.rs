@@ -88,7 +88,7 @@ pub(super) fn captured(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
 
 /// Breaks `line` at spaces. Later lines keep its indent, and a word that is too long, such as a path,
 /// stays whole so that it can be copied.
-fn wrap(line: &str, width: usize) -> Vec<String> {
+pub(crate) fn wrap(line: &str, width: usize) -> Vec<String> {
     if measure_text_width(line) <= width {
         return vec![line.to_owned()];
     }

@@ -154,3 +154,10 @@ class CodexUi(TerminalUi, test_codex.CodexRig):
         terminal.wait_for("default ·")
         time.sleep(1)
         return terminal
+
+
+class Messages(Rig):
+    def test_a_message_on_stderr_wraps_at_words(self) -> None:
+        terminal = Terminal(self, "one")
+        terminal.type(shlex.join([os.environ["TRUETALLY"], "daily"]))
+        terminal.wait_for("sum --local --by day\n--cost\n")

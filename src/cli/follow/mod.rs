@@ -10,13 +10,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
 use self::screen::Screen;
 use self::stop::{Reason, Stop};
 use super::args::{Bindings, Reading, Remembering};
+use super::output::{self, tell};
 use super::report::KeyParser;
-use super::{complain, ledger, output, status};
+use super::{ledger, status};
 use crate::follow::{Budget, Finished, Metric, Observer};
 use crate::metrics::{Address, Collector, Metrics, Outlets};
 use crate::read;
@@ -116,7 +117,7 @@ impl LiveFlags {
         }
         let metrics = Metrics::start(&Outlets { listen, push })?;
         if let Some(address) = metrics.address() {
-            complain(&anyhow!("serving http://{address}/metrics"));
+            tell(format!("serving http://{address}/metrics"));
         }
         Ok(Some(Arc::new(metrics)))
     }
@@ -177,7 +178,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut live = FollowLoop::start(request.clone(), observer)?;
     if let Some(address) = args.receive {
         let address = live.follower.receive(address)?;
-        complain(&anyhow!("receiving telemetry at http://{address}"));
+        tell(format!("receiving telemetry at http://{address}"));
     }
     let stop = Stop::new(live.follower.waker());
     signals.forward_to(stop.clone());
@@ -192,7 +193,7 @@ fn warn_if_no_logs() {
     if !paths.iter().any(|path| path.exists()) {
         let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         let paths = paths.join(", ");
-        complain(&anyhow!("nothing at {paths} yet. Does the agent keep its logs elsewhere?"));
+        tell(format!("nothing at {paths} yet. Does the agent keep its logs elsewhere?"));
     }
 }
 
@@ -208,7 +209,10 @@ fn show_changes(
     let timeout = if screen.is_some() { screen::FRAME_INTERVAL } else { Duration::MAX };
     live.run(|live| {
         if screen.is_none() {
-            live.follower.notices().into_iter().for_each(|notice| complain(&notice.into()));
+            live.follower
+                .notices()
+                .into_iter()
+                .for_each(|notice| tell(anyhow::Error::from(notice)));
         }
         let written = match (&mut screen, live.take_change()?) {
             (Some(screen), _) => screen.update(&mut live.follower, &request.live.budget),
@@ -244,7 +248,7 @@ fn print_change(change: &Change, json: bool) -> io::Result<()> {
 /// Prints the final summary, split into groups for `--by`, and returns the exit status.
 fn print_summary(args: &Args, request: &Request, mut finished: Finished) -> Result<u8> {
     for notice in finished.notices.drain(..) {
-        complain(&notice.into());
+        tell(anyhow::Error::from(notice));
     }
     let summary = finished.summary()?;
     let report = (!args.by.is_empty() || args.cost)
@@ -265,7 +269,7 @@ fn print_summary(args: &Args, request: &Request, mut finished: Finished) -> Resu
     })?;
     Ok(match request.live.budget.complaint(&summary.usage.tokens) {
         Some(complaint) => {
-            complain(&anyhow!(complaint));
+            tell(complaint);
             status::FAILED
         }
         None if !finished.is_recorded => status::ERROR,

@@ -12,7 +12,7 @@ use ratatui::crossterm::{execute, terminal};
 
 use super::stop::{self, Reason, Stop};
 use super::view::View;
-use crate::cli::complain;
+use crate::cli::output::tell;
 use crate::follow::{Budget, Error, Follower};
 use crate::request::{LiveDashboard, Request};
 
@@ -67,7 +67,7 @@ impl Drop for Screen {
         let _ = terminal::disable_raw_mode();
         let _ = execute!(io::stdout(), terminal::LeaveAlternateScreen);
         let _ = self.terminal.show_cursor();
-        self.notices.drain(..).for_each(|notice| complain(&notice.into()));
+        self.notices.drain(..).for_each(|notice| tell(anyhow::Error::from(notice)));
     }
 }
 

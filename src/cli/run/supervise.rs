@@ -1,7 +1,7 @@
 //! The work of `truetally run`: its files, its messages and its exit status.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::Args;
 use crate::Summary;
-use crate::cli::status;
+use crate::cli::{output, status};
 use crate::follow::{Budget, Dollars, Error, Exit, Run};
 use crate::read::{self, DistinctFiles, OutputKind};
-use crate::report::text::{count, json_line, location, name, plain};
+use crate::report::text::{count, json_line, location, name};
 use crate::report::{Estimate, headline};
 use crate::request::{
     Environment, HistorySpec, LiveOptions, ReadingSpec, RequestSpec, load_prices,
@@ -34,12 +34,11 @@ pub fn run(args: &Args) -> Result<u8> {
     // the budget nor the summary.
     let ((messages, inbox), (done, written)) = (mpsc::channel::<String>(), mpsc::channel());
     thread::spawn(move || {
-        let print = |text: String| writeln!(io::stderr(), "truetally: {}", plain(&text));
-        done.send(inbox.iter().try_for_each(print))
+        inbox.iter().for_each(output::tell);
+        done.send(())
     });
     let status = supervise(run, summary_file.as_deref(), &|text| drop(messages.send(text)));
     drop(messages);
-    // There is nowhere left to report a failure to write to stderr.
     let _ = written.recv_timeout(STDERR_TIMEOUT);
     status
 }
