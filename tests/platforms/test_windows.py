@@ -125,7 +125,7 @@ class Windows(unittest.TestCase):
         summary = json.loads(process.communicate(timeout=TIMEOUT_S)[0].splitlines()[-1])
         self.assertEqual((summary["ok"], summary["usage"]["totalTokens"]), (True, self.total))
 
-    def test_each_runtime_is_found_in_the_user_profile(self):
+    def test_each_runtime_is_found_in_the_user_profile_and_kept_in_the_history(self):
         places = {
             ".codex/sessions": "codex/0.177.3/resume/sessions",
             ".claude/projects": "claude/2.0.77/fork/projects",
@@ -135,6 +135,7 @@ class Windows(unittest.TestCase):
         }
         for place, recorded in places.items():
             with self.subTest(place):
+                shutil.rmtree(self.home / "AppData/Local/truetally", ignore_errors=True)
                 copy = shutil.copy if place.endswith(".db") else shutil.copytree
                 (self.home / place).parent.mkdir(parents=True, exist_ok=True)
                 copy(CORPUS / recorded, self.home / place)
@@ -142,3 +143,4 @@ class Windows(unittest.TestCase):
                 shutil.rmtree(self.home / place.split("/")[0])
                 self.assertGreater(found["usage"]["totalTokens"], 0)
                 self.assertEqual(found["digest"], self.sum(windows(CORPUS / recorded))["digest"])
+                self.assertEqual(self.sum("--local")["digest"], found["digest"])
