@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
+#[cfg(any(feature = "cli", feature = "embed"))]
 pub(crate) use self::inquiry::Inquiry;
 use self::survey::Survey;
 use super::error::{Error, Failure};
