@@ -16,8 +16,8 @@ pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
     }
 }
 
-/// Writes `message` to stderr, with its causes if it is an error. That is one line, which a
-/// terminal gets wrapped at words.
+/// Writes `message` to stderr, with its causes if it is an [`anyhow::Error`]. A pipe gets one
+/// line, and a terminal gets it wrapped at words.
 pub fn tell(message: impl Display) {
     let line = format!("truetally: {}", text::plain(&format!("{message:#}")));
     let width = console::Term::stderr().size_checked().map(|(_, width)| width.into());

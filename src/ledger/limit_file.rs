@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::History;
+use super::history::create_private_folder;
 use crate::read::new_temp_file;
 use crate::report::{Limit, Limits};
 
@@ -35,10 +36,7 @@ impl History {
     pub(crate) fn keep_limits(&self, readings: impl IntoIterator<Item = Limit>) -> io::Result<()> {
         let (mut limits, path) = (self.limits(), self.limit_file());
         let Some(folder) = path.parent().filter(|_| limits.add(readings)) else { return Ok(()) };
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder)?;
+        create_private_folder(folder)?;
         // A status line must not wait for the disk, so the file is not synced.
         let mut file = new_temp_file(folder)?;
         file.write_all(&serde_json::to_vec(&Content { version: VERSION, limits })?)?;

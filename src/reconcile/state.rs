@@ -88,6 +88,19 @@ impl State {
         record.add_to(&mut self.facts, origin);
     }
 
+    /// The same [records](Self::records) and sources, with each capture's origin changed.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn with_origins(&self, change: impl Fn(&Origin) -> Origin) -> Self {
+        let mut state = Self::new();
+        for (origin, record) in self.records() {
+            state.restore(&change(&origin).into(), record);
+        }
+        for source in self.sources() {
+            state.add_source(Source { origin: change(&source.origin).into(), ..source.clone() });
+        }
+        state
+    }
+
     /// The facts and remarks of a state that holds one capture, for the cache.
     #[cfg(feature = "read")]
     pub(crate) fn snapshot(&self) -> super::FactSnapshot {
@@ -194,8 +207,8 @@ impl State {
     /// Whether some fact names a git branch.
     #[cfg(feature = "report")]
     pub(crate) fn has_branches(&self) -> bool {
-        let mut facts = self.facts.threads.iter().flat_map(|thread| thread.facts());
-        facts.any(|(_, place)| place.scope.branch.is_some())
+        let mut places = self.facts.threads.iter().flat_map(|thread| thread.places());
+        places.any(|place| place.scope.branch.is_some())
     }
 
     /// The id of each thread that ran in a git checkout, with the folder and its remote.

@@ -107,6 +107,17 @@ impl Query {
         Ok(report)
     }
 
+    /// The answer to each of `queries`, with the `state` that they were asked of.
+    #[cfg(feature = "ledger")]
+    pub(crate) fn run_each(
+        queries: &[Self],
+        mut state: State,
+    ) -> Result<(State, Vec<Report>), Error> {
+        let reports = queries.iter().map(|query| query.run(&mut state));
+        let reports = reports.collect::<Result<_, _>>()?;
+        Ok((state, reports))
+    }
+
     /// The report on `state`, which has this `summary` and splits into these `groups`.
     pub(super) fn answer(
         &self,

@@ -6,8 +6,8 @@ use crate::read::Reader;
 use crate::report::{Query, Report};
 use crate::{Error, State};
 
-/// Answers queries that differ from the request's only in their keys, order and window. With the
-/// history, the logs are looked at once for them all.
+/// Answers queries that differ from the request's only in their keys, order, window and
+/// conditions. With the history, the logs are looked at once for them all.
 pub struct Answers<'a> {
     pub(super) request: &'a Request,
     reader: Reader,
@@ -29,13 +29,9 @@ impl Answers<'_> {
         queries: [Query; N],
     ) -> Result<(State, [Report; N]), Error> {
         self.reader.filter = queries[0].window.filter();
-        let (state, reports) = if let Some(inquiry) = &mut self.inquiry {
-            inquiry.answer(&self.reader, &queries)?
-        } else {
-            let mut state = self.request.read_with(&self.reader)?;
-            let reports = queries.iter().map(|query| query.run(&mut state));
-            let reports = reports.collect::<Result<Vec<_>, _>>()?;
-            (state, reports)
+        let (state, reports) = match &mut self.inquiry {
+            Some(inquiry) => inquiry.answer(&self.reader, &queries)?,
+            None => Query::run_each(&queries, self.request.read_with(&self.reader)?)?,
         };
         Ok((state, reports.try_into().expect("each query has one report")))
     }

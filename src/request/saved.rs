@@ -73,19 +73,10 @@ impl SavedFile {
         }
         // Records cannot express a conflict, so one must be reported here.
         state.tally()?;
-        let rebound = |origin: &Origin| {
-            let binding = Arc::new(origin.binding.overlaid_with(declared));
-            Arc::new(Origin { binding, ..origin.clone() })
-        };
-        let mut renamed = State::new();
-        for (origin, record) in state.records() {
-            renamed.restore(&rebound(&origin), record);
-        }
-        for mut source in state.sources().cloned() {
-            source.origin = rebound(&source.origin);
-            renamed.add_source(source);
-        }
-        Ok(renamed)
+        Ok(state.with_origins(|origin| Origin {
+            binding: Arc::new(origin.binding.overlaid_with(declared)),
+            ..origin.clone()
+        }))
     }
 }
 

@@ -209,10 +209,9 @@ fn show_changes(
     let timeout = if screen.is_some() { screen::FRAME_INTERVAL } else { Duration::MAX };
     live.run(|live| {
         if screen.is_none() {
-            live.follower
-                .notices()
-                .into_iter()
-                .for_each(|notice| tell(anyhow::Error::from(notice)));
+            for notice in live.follower.notices() {
+                tell(anyhow::Error::from(notice));
+            }
         }
         let written = match (&mut screen, live.take_change()?) {
             (Some(screen), _) => screen.update(&mut live.follower, &request.live.budget),

@@ -173,7 +173,9 @@ fn publish(
     cost: &mut Option<RunCost>,
     account: &mut Option<RunAccount>,
 ) -> Option<Error> {
-    cost.iter_mut().for_each(|cost| cost.update(state));
+    if let Some(cost) = cost {
+        cost.update(state);
+    }
     account.as_mut()?.publish(state, cost.as_ref().map(RunCost::dollars).unwrap_or_default())
 }
 
@@ -470,8 +472,10 @@ impl Run {
         let Progress { follower, account, cost, .. } = progress;
         if self.passed_cost(cost.as_ref()).is_some() {
             // A stream may report before the record that names its model, or shows what is old.
-            if follower.catch_up().is_ok() {
-                cost.iter_mut().for_each(|cost| cost.update(follower.state()));
+            if follower.catch_up().is_ok()
+                && let Some(cost) = cost
+            {
+                cost.update(follower.state());
             }
             if let Some(reason) = self.passed_cost(cost.as_ref()) {
                 return Some(reason);

@@ -16,7 +16,7 @@ use crate::read::cache::{Notes, hash};
 use crate::read::{self, Input, Reader, Search, policy};
 use crate::reconcile::Succession;
 use crate::report::{Part, Query, Questions, Report};
-use crate::{EntryKind, Error, Filter, Observation, Source, State, Time};
+use crate::{EntryKind, Error, Filter, Observation, State, Time};
 
 /// The low bits of a tie give way to the index of its member, so that sorting plain numbers finds
 /// the members that share one.
@@ -316,16 +316,7 @@ fn with_binding(facts: State, search: &Search) -> State {
     if **binding == crate::Binding::default() {
         return facts;
     }
-    let bound =
-        |origin: &crate::Origin| crate::Origin { binding: binding.clone(), ..origin.clone() };
-    let mut state = State::new();
-    for (origin, record) in facts.records() {
-        state.restore(&bound(&origin).into(), record);
-    }
-    for source in facts.sources() {
-        state.add_source(Source { origin: bound(&source.origin).into(), ..source.clone() });
-    }
-    state
+    facts.with_origins(|origin| crate::Origin { binding: binding.clone(), ..origin.clone() })
 }
 
 /// A state that knows only the projects of all members, so that they have their usual names.

@@ -29,13 +29,8 @@ impl<'a> Inquiry<'a> {
         queries: &[Query],
     ) -> Result<(State, Vec<Report>), Error> {
         let Self { history, search, prices, .. } = *self;
-        let run = |mut state: State| {
-            let reports = queries.iter().map(|query| query.run(&mut state));
-            let reports = reports.collect::<Result<_, _>>()?;
-            Ok((state, reports))
-        };
         if !(is_plain(reader, search) && queries.iter().all(Questions::can_split)) {
-            return run(history.read(reader, search)?);
+            return Query::run_each(queries, history.read(reader, search)?);
         }
         reader.install(|| {
             let families = match &mut self.families {
@@ -44,7 +39,10 @@ impl<'a> Inquiry<'a> {
                     survey if survey.can_stand_for_logs() => {
                         self.families.insert(Families::of(survey))
                     }
-                    survey => return run(families::add_to_logs(survey, reader, search, true)?),
+                    survey => {
+                        let state = families::add_to_logs(survey, reader, search, true)?;
+                        return Query::run_each(queries, state);
+                    }
                 },
             };
             families.answer(search, &reader.filter, queries, prices)

@@ -166,8 +166,8 @@ impl ThreadFacts {
     }
 
     /// The place of every fact.
-    #[cfg(feature = "ledger")]
-    pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
+    #[cfg(feature = "report")]
+    pub(crate) fn places(&self) -> impl Iterator<Item = &Place> {
         fn each<T>(items: &[Placed<T>]) -> impl Iterator<Item = &Place> {
             items.iter().map(|item| &item.place)
         }
