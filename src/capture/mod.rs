@@ -276,8 +276,9 @@ impl Capture {
     pub(crate) fn end_input(&mut self) -> Result<(), Error> {
         self.unless_failed(|capture| {
             capture.scanner.close();
+            capture.process_lines()?;
             capture.policy.is_at_end = true;
-            capture.process_lines()
+            Ok(())
         })
     }
 
@@ -347,6 +348,7 @@ impl Capture {
     /// Passes every line that the scanner has ready to the line policy.
     fn process_lines(&mut self) -> Result<(), Error> {
         while let Some(line) = self.scanner.next_line() {
+            self.policy.is_at_end = self.scanner.has_ended();
             if self.policy.writers.is_some() {
                 self.process_shared_line(line)?;
             } else {
@@ -410,6 +412,22 @@ mod tests {
         for chunk in 1..=5 {
             assert_eq!(summary(fed(&format!("\u{feff}{STEP}"), chunk, STEP.len())), expected);
         }
+    }
+
+    #[test]
+    fn a_cut_value_stays_a_gap_if_a_last_line_with_no_newline_follows_it() {
+        let step = STEP.replacen('{', r#"{"sessionID":"s","#, 1);
+        for last in [&*step, r#"stderr {"a":1}"#] {
+            let text = format!("{step}\n{{\n  \"type\": \"step_finish\",\n{last}");
+            let issues = summary(fed(&text, 100, 1000)).issues;
+            assert!(issues.iter().any(|issue| issue.code == Code::MalformedLine), "{last}");
+        }
+    }
+
+    #[test]
+    fn a_line_that_starts_by_closing_a_bracket_continues_its_value() {
+        let text = "{\n\"type\":\"step_finish\",\"a\":[\n],\"part\":{\"id\":\"a\",\"tokens\":{\"total\":7}}}";
+        assert_eq!(summary(fed(text, 100, 1000)).usage, summary(fed(STEP, 100, 1000)).usage);
     }
 
     #[cfg(feature = "follow")]

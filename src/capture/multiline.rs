@@ -87,7 +87,8 @@ impl MultilineValue {
             // A comment may stand between two `data:` lines.
             text.strip_prefix(DATA).or(line.starts_with(b":").then_some(b""))
         } else {
-            let is_member = text.len() < line.len() || text.starts_with(b"\"");
+            let is_member =
+                text.len() < line.len() || matches!(text.first(), Some(b'"' | b',' | b']' | b'}'));
             (is_member || object_start(text).is_none()).then_some(text)
         };
         if rest.is_none() {

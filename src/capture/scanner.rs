@@ -289,6 +289,13 @@ impl Scanner {
         self.is_closed = true;
     }
 
+    /// Whether the input has ended, and nothing follows what was last handed out. One last line may
+    /// give two results: the damage of the value that it ends, and then its own.
+    #[inline]
+    pub(super) fn has_ended(&self) -> bool {
+        self.is_closed && self.multiline.ready.is_empty()
+    }
+
     /// The next line that is not blank, or `None` if more input is needed.
     #[inline]
     pub(super) fn next_line(&mut self) -> Option<Line> {
