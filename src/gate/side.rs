@@ -246,7 +246,7 @@ fn read_trials(
             AttemptEntry::Text | AttemptEntry::Other => Attempt::unreadable(Code::EmptyCapture),
         };
         side.tasks.entry(trial.task.clone()).or_default().push(Attempt {
-            name: Some(trial.name.clone()),
+            name: Some(trial.name.to_string()),
             path: Some(trial.folder.display().to_string()),
             solved: reward::is_solved(&trial.rewards),
             task_checksum: trial.checksum.clone(),

@@ -70,6 +70,8 @@ blind_spots! {
         "Qwen Code's suggestions of the next prompt are in no chat. Its usage_record.jsonl has them once it exits.";
     Unstored = "unstored", false, "unstored request",
         "Copilot CLI's store lacks /ask, what older releases ran, and any sign of a lost request. The session's events.jsonl has those.";
+    Unconverted = "unconverted", false, "unconverted request",
+        "Harbor's trajectory and result can leave out sub-agents, compactions and some kinds of token. The agent's own logs have them.";
 }
 
 impl BlindSpot {

@@ -5,7 +5,7 @@
 //! Where two sightings of a fact give different variants of an enum here, the later variant wins, so
 //! the order of the variants matters too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,11 @@ pub(crate) struct About {
     /// [derives from](crate::runtimes::RuntimeSpec::derives_from) the one in the thread's key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) derivative: Option<Id>,
+    /// What ties the thread to a harness's other accounts of the same work: the names of the trials
+    /// that hold it, and the session of a trajectory that could not take its id. The thread of a
+    /// trial's result has the trial's name as its id too.
+    #[serde(rename = "harnessNames", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) harness_names: BTreeSet<Id>,
     /// How far the thread's captures were read.
     #[serde(rename = "reaches", skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lines_read: LinesRead,
@@ -88,6 +93,7 @@ impl About {
         self.project = self.project.take().max(other.project);
         self.checkout = self.checkout.take().max(other.checkout);
         self.ancestor = self.ancestor.take().max(other.ancestor);
+        self.harness_names.extend(other.harness_names);
         for (capture, lines) in other.lines_read {
             let known = self.lines_read.entry(capture).or_default();
             *known = lines.max(*known);

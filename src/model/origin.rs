@@ -123,6 +123,10 @@ pub struct Origin {
     /// No log has these facts any more, and they come from the history.
     #[serde(skip)]
     pub(crate) is_gone: bool,
+    /// The harness's trial in whose folder the capture lies. It is stored with each of the
+    /// capture's threads, in [`About::harness_names`](super::About::harness_names).
+    #[serde(skip)]
+    pub(crate) trial: Option<super::Id>,
 }
 
 impl Origin {

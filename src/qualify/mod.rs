@@ -16,7 +16,7 @@ use self::evidence::Evidence;
 use crate::read::{Input, Location, Reader, Search};
 use crate::report::text::count;
 use crate::runtimes::SourceRole;
-use crate::{Code, Error, State, Summary};
+use crate::{Code, Error, Format, State, Summary};
 
 /// What `truetally qualify --json` prints.
 #[derive(Debug, Serialize)]
@@ -79,15 +79,20 @@ fn can_be_replayed(input: &Input) -> bool {
 /// Reads the `inputs` that are evidence, and leaves only those in the list.
 fn read(reader: &Reader, inputs: &mut Vec<Input>) -> Result<State, Error> {
     let state = reader.read_all(inputs.clone())?;
-    // An export was written by truetally, so it is no evidence about the runtime.
-    let exports = state.sources().filter(|source| {
-        source.format.is_some_and(|format| format.spec().role == SourceRole::Export)
+    // An export was written by truetally, and a trajectory by a harness, so neither is evidence
+    // about an agent. Trajectories alone are evidence about the harness.
+    let is_export = |format: Format| format.spec().role == SourceRole::Export;
+    let is_copy = |format: Format| format.runtime().rules().copies_agents;
+    let is_of_agent = |format| !is_export(format) && !is_copy(format);
+    let has_agent = state.sources().filter_map(|source| source.format).any(is_of_agent);
+    let hearsay = state.sources().filter(|source| {
+        source.format.is_some_and(|format| is_export(format) || has_agent && is_copy(format))
     });
-    let exports: Vec<_> = exports.map(|source| &source.origin.path).collect();
-    if exports.is_empty() && state.conflict().is_none() {
+    let hearsay: Vec<_> = hearsay.map(|source| &source.origin.path).collect();
+    if hearsay.is_empty() && state.conflict().is_none() {
         return Ok(state);
     }
-    inputs.retain(|input| !exports.contains(&&input.origin.path));
+    inputs.retain(|input| !hearsay.contains(&&input.origin.path));
     // Sources that disagree must fail the check `agreement`, so their conflict is read as a gap and
     // not as an error.
     inputs.iter_mut().for_each(|input| input.origin.keep_going = true);

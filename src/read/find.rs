@@ -1,6 +1,6 @@
 //! Turns paths into a list of captures.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use walkdir::{DirEntry, WalkDir};
 
 use super::open::is_stdin;
-use super::trial::{self, Trial};
+use super::trial::{self, Trial, Trials};
 use super::{encoding, local, names, store};
 use crate::{Code, Error, Origin};
 
@@ -38,6 +38,8 @@ pub enum Location {
     Unreadable(String),
     /// The path must not be opened, like a pipe in a folder or a loop of links.
     Skipped,
+    /// The path is that of the result of a Harbor trial which has not ended.
+    Due,
 }
 
 /// Which captures to read.
@@ -75,12 +77,11 @@ impl Search {
     /// If only the user's own folders are searched, and none exists.
     pub fn inputs(&self, strict: bool) -> Result<Vec<Input>, Error> {
         let history = Origin { earlier: true, ..self.template.clone() };
-        let earlier = self.after.iter().flat_map(|path| find(path, &history, strict));
-        let named = self.paths.iter().flat_map(|path| find(path, &self.template, strict));
-        let named = named.filter(|input| {
-            self.set_apart.is_empty() || !self.set_apart.contains(Path::new(&input.origin.path))
-        });
-        let mut inputs: Vec<_> = earlier.chain(named).collect();
+        let mut inputs = find_all(&self.paths, &self.template, strict);
+        if !self.set_apart.is_empty() {
+            inputs.retain(|input| !self.set_apart.contains(Path::new(&input.origin.path)));
+        }
+        inputs.splice(..0, find_all(&self.after, &history, strict));
         if self.local {
             inputs.extend(self.local_inputs(strict)?);
         }
@@ -149,16 +150,31 @@ impl Input {
 ///
 /// Each link is followed once, however many ways lead to it.
 pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
-    if is_stdin(path) {
-        return vec![Input::new(path, Location::Stdin, template, false)];
+    find_all(&[path], template, strict)
+}
+
+/// Like [`find`], for several `paths`, which may name the parts of one Harbor job.
+fn find_all(paths: &[impl AsRef<Path>], template: &Origin, strict: bool) -> Vec<Input> {
+    let of_walked = Origin { keep_going: template.keep_going || !strict, ..template.clone() };
+    let mut trials = Trials::default();
+    for path in paths.iter().map(AsRef::as_ref) {
+        let named = |location| (vec![Input::new(path, location, template, false)], Vec::new());
+        let (found, clues) = if is_stdin(path) {
+            named(Location::Stdin)
+        } else if !path.is_dir() || store::is_store(path) {
+            named(Location::File(path.to_owned()))
+        } else {
+            walk(path, template, strict)
+        };
+        trials.add(path, found, &clues, &of_walked);
     }
-    if !path.is_dir() || store::is_store(path) {
-        return vec![Input::new(path, Location::File(path.to_owned()), template, false)];
-    }
-    let mut inputs = Vec::new();
+    trials.finish()
+}
+
+/// The captures under the folder `path`, and the files there that are [clues](trial::is_clue).
+fn walk(path: &Path, template: &Origin, strict: bool) -> (Vec<Input>, Vec<PathBuf>) {
+    let (mut inputs, mut clues) = (Vec::new(), Vec::new());
     let mut links = FollowedLinks::default();
-    let above = path.parent().filter(|_| path.ends_with("agent"));
-    let mut trials = BTreeSet::from_iter(above.map(Path::to_owned));
     // Entries of one folder differ only in their names, and comparing whole paths is faster than
     // extracting the names.
     let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
@@ -178,8 +194,8 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
                 (at, Some(error.io_error().map_or(Location::Skipped, |why| out_of_reach(at, why))))
             }
         };
-        if trial::is_sign(at) {
-            trials.extend(at.parent().map(Path::to_owned));
+        if trial::is_clue(at) {
+            clues.push(at.to_owned());
         }
         if let Some(location) = location {
             let mut input = Input::new(at, location, template, at != path);
@@ -187,9 +203,7 @@ pub fn find(path: &Path, template: &Origin, strict: bool) -> Vec<Input> {
             inputs.push(input);
         }
     }
-    let template = Origin { keep_going: template.keep_going || !strict, ..template.clone() };
-    trial::choose(trials, &mut inputs, &template);
-    inputs
+    (inputs, clues)
 }
 
 /// Decides what to do with an entry of a folder that is not a folder itself. `None` ignores it. A

@@ -15,7 +15,7 @@ use super::find::{Input, Location, Search};
 use super::merger::Merger;
 use super::open::{self, Opened};
 use super::progress::Progress;
-use super::{policy, since};
+use super::{policy, since, trial};
 use crate::{Code, Error, Filter, Options, State};
 
 /// Reads captures into states, on all cores.
@@ -112,7 +112,7 @@ impl Reader {
     pub fn read_all(&self, inputs: Vec<Input>) -> Result<State, Error> {
         let mut state = State::new();
         state.set_filter(self.filter.clone());
-        let (merger, trials) = (Merger::new(state), super::trial::Checks::of(&inputs));
+        let merger = Merger::new(state);
         let first_failure = AtomicU32::new(u32::MAX);
         let read = |input: Input| {
             let order = input.origin.order;
@@ -137,9 +137,7 @@ impl Reader {
             cache.flush();
         }
         self.progress.end();
-        let mut state = failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))?;
-        trials.apply(&mut state, &self.filter);
-        Ok(state)
+        failure.map_or_else(|| Ok(merger.finish()), |(_, error)| Err(error))
     }
 
     /// Runs `work` so that its parallel parts use this reader's threads.
@@ -166,6 +164,7 @@ impl Reader {
             Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
             Location::File(path) => open::file(path),
             Location::Unreadable(reason) => return Err(unreadable(origin, reason)),
+            Location::Due => return Ok(trial::awaited_result(origin)),
             Location::Skipped => {
                 return Err(Error::new(Code::UnrecognisedFormat, &origin.path, None));
             }

@@ -80,10 +80,14 @@ pub fn split(inputs: Vec<Input>, window: Window<'_>) -> (Vec<Input>, Vec<OldFile
         Stamp::of(path).is_some_and(|stamp| stamp.modified >= limit)
     };
     let may_be_reset = ages.contains(&Age::SaidToBeOld) && !inputs.iter().any(is_dated_recent);
+    let is_recent = |age| age == Age::Recent || age == Age::SaidToBeOld && may_be_reset;
+    // A trial is read whole. Its result is written last, and would count in full without its logs.
+    let of_recent = inputs.iter().zip(&ages).filter(|&(_, &age)| is_recent(age));
+    let trials: HashSet<_> = of_recent.filter_map(|(it, _)| it.origin.trial.clone()).collect();
     let mut recent = Vec::new();
     let mut old = Vec::new();
     for (input, age) in inputs.into_iter().zip(ages) {
-        if age == Age::Recent || age == Age::SaidToBeOld && may_be_reset {
+        if is_recent(age) || input.origin.trial.as_ref().is_some_and(|it| trials.contains(it)) {
             recent.push(input);
         } else {
             old.push(OldFile { input, age, head: OnceCell::new() });

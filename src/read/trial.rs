@@ -1,8 +1,10 @@
-//! The trials of a Harbor job. A trial may hold its usage three times, under different ids: in the
-//! agent's own logs, in a trajectory, and in its result. The first that it has is read, and the
-//! result then checks it.
+//! Finds the trials of a Harbor job, and marks each capture with its trial.
+//!
+//! A trial may hold its usage three times: in the agent's own logs, in a trajectory, and in its
+//! result. All three are read. The mark lets the reconciler count one, however they were named and
+//! whenever they were read.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -12,13 +14,22 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::find::{Input, Location};
-use super::{encoding, names};
-use crate::{Code, EntryKind, Error, Filter, Origin, Runtime, State};
+use super::{encoding, names, store};
+use crate::model::Id;
+use crate::runtimes::harbor;
+use crate::{Origin, Source, State};
 
 const RESULT: &str = "result.json";
 
 /// Harbor opens this file when a trial starts, and writes the result only at its end.
 const LOG: &str = "trial.log";
+
+/// The folder of an agent's logs, in a trial or in each of its [`STEPS`].
+const LOGS: &str = "agent";
+const STEPS: &str = "steps";
+
+/// Harbor keeps an agent's stream among its logs, in a file such as `codex.txt`.
+const STREAM_SUFFIX: &str = ".txt";
 
 const MAX_RESULT_BYTES: u64 = 256 << 20;
 
@@ -26,17 +37,14 @@ const MAX_RESULT_BYTES: u64 = 256 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Trial {
     pub folder: PathBuf,
-    pub name: String,
+    pub name: Id,
     /// The task's name, followed by the agent and model if the trials do not all have the same.
     pub task: String,
     pub checksum: Option<String>,
     pub rewards: Value,
     /// The agent and its model.
     agent: Option<String>,
-    /// Why the trial is partial, whatever its logs say.
-    gap: Option<Code>,
-    /// The tokens that the result states.
-    tokens: u64,
+    has_result: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,8 +56,6 @@ struct TrialResult {
     agent_info: Value,
     #[serde(default)]
     verifier_result: Value,
-    agent_result: Option<Counts>,
-    exception_info: Option<serde::de::IgnoredAny>,
     step_results: Option<Vec<StepResult>>,
 }
 
@@ -57,20 +63,6 @@ struct TrialResult {
 struct StepResult {
     #[serde(default)]
     verifier_result: Value,
-    agent_result: Option<Counts>,
-    exception_info: Option<serde::de::IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Counts {
-    n_input_tokens: Option<u64>,
-    n_output_tokens: Option<u64>,
-}
-
-/// Whether the folder of the file at `path` may be a trial.
-pub(super) fn is_sign(path: &Path) -> bool {
-    let path = path.as_os_str().as_encoded_bytes();
-    path.ends_with(RESULT.as_bytes()) || path.ends_with(LOG.as_bytes())
 }
 
 impl Trial {
@@ -78,154 +70,178 @@ impl Trial {
         let path = folder.join(RESULT);
         let file = path.is_file().then(|| File::open(&path).ok()).flatten();
         let text = file.map(|file| BufReader::new(encoding::settings(file, MAX_RESULT_BYTES)));
-        let Some(result) =
-            text.and_then(|text| serde_json::from_reader::<_, TrialResult>(text).ok())
-        else {
-            let name = folder.file_name()?.to_string_lossy().into_owned();
-            let task = name.rsplit_once("__")?.0.to_owned();
-            let (folder, gap) = (folder.to_owned(), Some(Code::UnfinishedTurn));
-            return folder.join(LOG).is_file().then(|| Self {
-                folder,
-                name,
-                task,
-                gap,
-                ..Self::default()
-            });
-        };
+        match text.and_then(|text| serde_json::from_reader(text).ok()) {
+            Some(result) => Some(Self::finished(folder, result)),
+            None if folder.join(LOG).is_file() => Self::unfinished(folder),
+            None => None,
+        }
+    }
+
+    fn finished(folder: &Path, result: TrialResult) -> Self {
         let steps = result.step_results.unwrap_or_default();
-        let has_failed =
-            result.exception_info.is_some() || steps.iter().any(|it| it.exception_info.is_some());
-        let of_steps = steps.iter().flat_map(|step| &step.agent_result).collect();
-        let counts = result.agent_result.as_ref().map_or(of_steps, |counts| vec![counts]);
-        let counts = counts.into_iter().flat_map(|it| [it.n_input_tokens, it.n_output_tokens]);
         let mut rewards = result.verifier_result["rewards"].clone();
         if rewards.is_null() && !steps.is_empty() {
-            let of_step = |step: &StepResult| step.verifier_result["rewards"].clone();
-            rewards = steps
-                .iter()
-                .map(of_step)
-                .enumerate()
-                .map(|(at, it)| (at.to_string(), it))
-                .collect();
+            let of_steps = steps.iter().map(|step| step.verifier_result["rewards"].clone());
+            rewards = of_steps.enumerate().map(|(nth, it)| (nth.to_string(), it)).collect();
         }
         let agent = [&result.agent_info["name"], &result.agent_info["model_info"]["name"]];
-        Some(Self {
+        Self {
             folder: folder.to_owned(),
-            name: result.trial_name,
+            name: result.trial_name.into(),
             task: result.task_name,
             checksum: Some(result.task_checksum),
             rewards,
             agent: Some(Vec::from_iter(agent.into_iter().filter_map(Value::as_str)).join(", ")),
-            gap: has_failed.then_some(Code::FailedTurn),
-            tokens: counts.flatten().fold(0, u64::saturating_add),
+            has_result: true,
+        }
+    }
+
+    /// A trial with no result is known only by its folder, which Harbor names `TASK__XXXXXXX`.
+    fn unfinished(folder: &Path) -> Option<Self> {
+        let real = folder.canonicalize().ok()?;
+        let name = real.file_name()?.to_string_lossy();
+        let task = name.rsplit_once("__")?.0.to_owned();
+        Some(Self { folder: folder.to_owned(), name: (*name).into(), task, ..Self::default() })
+    }
+
+    /// The input for the trial's result, which is a gap while there is none.
+    fn result(&self, template: &Origin) -> Input {
+        let path = self.folder.join(RESULT);
+        let location = if self.has_result { Location::File(path.clone()) } else { Location::Due };
+        Input::new(&path, location, template, true)
+    }
+
+    /// Whether `path` lies among the agent's logs. The trial's other files belong to its task.
+    fn has_among_logs(&self, path: &Path) -> bool {
+        let within = path.strip_prefix(&self.folder).unwrap_or(path);
+        within.starts_with(LOGS)
+            || within.starts_with(STEPS) && within.iter().nth(2) == Some(LOGS.as_ref())
+    }
+}
+
+/// The state of a result that is [due](Location::Due).
+pub(super) fn awaited_result(origin: &Origin) -> State {
+    let origin = Arc::new(origin.clone());
+    let (thread, place, gap) = harbor::awaited_result(origin.clone());
+    let mut state = State::new();
+    state.insert(&thread, place, gap);
+    state.add_source(Source::new(origin));
+    state
+}
+
+/// Whether a walk must pass the file at `path` to [`Trials::add`], even if it is no capture.
+pub(super) fn is_clue(path: &Path) -> bool {
+    [RESULT, LOG, STREAM_SUFFIX].iter().any(|suffix| has_suffix(path, suffix))
+}
+
+fn has_suffix(path: &Path, suffix: &str) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes())
+}
+
+/// Whether a file among an agent's logs is a capture. Most of Harbor's agents write formats of
+/// their own, which must not become gaps.
+fn is_capture(input: &Input) -> bool {
+    let Location::File(path) = &input.location else { return true };
+    names::is_named_by_runtime(path)
+        || store::is_store(path)
+        || path.is_file() && names::sniff_format(path).is_ok_and(|format| format.is_some())
+}
+
+/// Collects the inputs of one search, with the trial of each.
+#[derive(Default)]
+pub(super) struct Trials {
+    inputs: Vec<Input>,
+    list: Vec<Trial>,
+    /// For each folder that was looked at, its index in `list` if it is a trial.
+    indexes: HashMap<PathBuf, Option<usize>>,
+    /// The index of each input that is in a trial, and the index of that trial.
+    members: Vec<(usize, usize)>,
+    /// The folder of the last named path, and its real path. A long list names many files in each.
+    last_folder: Option<(PathBuf, PathBuf)>,
+}
+
+impl Trials {
+    /// Adds the inputs that were `found` at or under `named`, where a walk also met the `clues`.
+    pub fn add(&mut self, named: &Path, found: Vec<Input>, clues: &[PathBuf], template: &Origin) {
+        let real = self.real_path(named).unwrap_or_default();
+        let parts = real
+            .ancestors()
+            .filter(|it| [LOGS, STEPS, RESULT].iter().any(|part| it.ends_with(part)));
+        let around = parts.filter_map(|part| self.index_of(part.parent()?)).next();
+        let is_logs = |folder: &Path| if folder == named { &real } else { folder }.ends_with(LOGS);
+
+        let (streams, signs): (Vec<_>, Vec<_>) =
+            clues.iter().partition(|clue| has_suffix(clue, STREAM_SUFFIX));
+        let folders: BTreeSet<_> = signs.iter().filter_map(|sign| sign.parent()).collect();
+        let mut whole: Vec<_> = folders.into_iter().filter_map(|it| self.index_of(it)).collect();
+        if around.is_none() && whole.is_empty() {
+            return self.inputs.extend(found);
+        }
+        let within: HashMap<_, _> =
+            whole.iter().map(|&trial| (self.list[trial].folder.clone(), trial)).collect();
+        let streams = streams.into_iter().filter(|path| path.parent().is_some_and(is_logs));
+        let streams = streams.map(|it| Input::new(it, Location::File(it.clone()), template, true));
+        let found = found.into_iter().map(|input| (input, false));
+        for (input, needs_trial) in found.chain(streams.map(|stream| (stream, true))) {
+            let path = Path::new(&input.origin.path);
+            let inner = path.ancestors().find_map(|folder| within.get(folder)).copied();
+            if inner.is_some_and(|trial| !self.list[trial].has_among_logs(path)) {
+                continue;
+            }
+            match inner.or(around) {
+                Some(trial) if !input.walked || is_capture(&input) => self.add_member(input, trial),
+                None if !needs_trial => self.inputs.push(input),
+                _ => {}
+            }
+        }
+        // The folder of logs stands for its whole trial, so the result checks it too.
+        whole.extend(around.filter(|&trial| real == self.list[trial].folder.join(LOGS)));
+        for trial in whole {
+            self.add_member(self.list[trial].result(template), trial);
+        }
+    }
+
+    fn add_member(&mut self, input: Input, trial: usize) {
+        self.members.push((self.inputs.len(), trial));
+        self.inputs.push(input);
+    }
+
+    fn index_of(&mut self, folder: &Path) -> Option<usize> {
+        *self.indexes.entry(folder.to_owned()).or_insert_with(|| {
+            self.list.push(Trial::at(folder)?);
+            Some(self.list.len() - 1)
         })
     }
 
-    /// The inputs that count, of those that were `found` in the trial's folder.
-    fn sources(&self, found: Vec<Input>, template: &Origin) -> Vec<Input> {
-        let steps = self.folder.join("steps").read_dir().into_iter().flatten().flatten();
-        let mut steps: Vec<_> = steps.map(|step| step.path()).collect();
-        steps.sort();
-        let runtime = |path: &Path| Some(names::sniff_format(path).ok()??.runtime());
-        let is_own = |path: &Path| {
-            names::is_named_by_runtime(path)
-                || path.is_file() && runtime(path).is_some_and(|it| !it.is_harness())
-                || super::store::is_store(path)
+    /// Resolves the folders above `path`. Its last part stays, since that may link out of a trial.
+    fn real_path(&mut self, path: &Path) -> Option<PathBuf> {
+        let Some((folder, name)) = path.parent().zip(path.file_name()) else {
+            return path.canonicalize().ok();
         };
-        let file = |path: &Path| Input::new(path, Location::File(path.to_owned()), template, true);
-        let mut sources = Vec::new();
-        for logs in [self.folder.clone()].into_iter().chain(steps).map(|it| it.join("agent")) {
-            // Harbor keeps an agent's stream in a file such as `codex.txt`.
-            let files = logs.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-            let streams = files.filter(|path| path.extension().is_some_and(|it| it == "txt"));
-            let streams: BTreeSet<_> = streams.filter(|path| is_own(path)).collect();
-            let within = found.iter().filter(|it| Path::new(&it.origin.path).starts_with(&logs));
-            let (trajectories, others): (Vec<_>, Vec<_>) = within.cloned().partition(|input| {
-                let path = Path::new(&input.origin.path);
-                path.is_file() && runtime(path).is_some_and(Runtime::is_harness)
-            });
-            if streams.is_empty() && !others.iter().any(|it| is_own(it.origin.path.as_ref())) {
-                sources.extend(trajectories);
-            } else {
-                sources.extend(others.into_iter().chain(streams.iter().map(|path| file(path))));
+        if self.last_folder.as_ref().is_none_or(|(last, _)| last != folder) {
+            let real = Path::new(".").join(folder).canonicalize().ok()?;
+            self.last_folder = Some((folder.to_owned(), real));
+        }
+        self.last_folder.as_ref().map(|(_, real)| real.join(name))
+    }
+
+    /// All the inputs. Those in a trial are charged to its task and name, unless others were declared.
+    pub fn finish(mut self) -> Vec<Input> {
+        let agents: BTreeSet<_> = self.list.iter().flat_map(|trial| &trial.agent).collect();
+        if agents.len() > 1 {
+            for Trial { task, agent, .. } in &mut self.list {
+                task.extend(agent.as_ref().map(|agent| format!(" ({agent})")));
             }
         }
-        if sources.is_empty() {
-            sources.push(file(&self.folder.join(RESULT)));
-        }
-        sources
-    }
-}
-
-/// Keeps only the `inputs` that count in each of the `folders` that is a trial, and charges them to
-/// the trial's task.
-pub(super) fn choose(folders: BTreeSet<PathBuf>, inputs: &mut Vec<Input>, template: &Origin) {
-    let mut trials: Vec<_> = folders.iter().filter_map(|folder| Trial::at(folder)).collect();
-    if trials.is_empty() {
-        return;
-    }
-    if trials.iter().flat_map(|trial| &trial.agent).collect::<BTreeSet<_>>().len() > 1 {
-        for Trial { task, agent, .. } in &mut trials {
-            task.extend(agent.as_ref().map(|agent| format!(" ({agent})")));
-        }
-    }
-    let mut found: HashMap<_, _> =
-        trials.iter().map(|it| (it.folder.clone(), Vec::new())).collect();
-    for input in std::mem::take(inputs) {
-        let folder = Path::new(&input.origin.path).ancestors().find(|it| found.contains_key(*it));
-        folder.and_then(|folder| found.get_mut(folder)).unwrap_or(&mut *inputs).push(input);
-    }
-    for trial in trials.into_iter().map(Arc::new) {
-        let mut binding = (*template.binding).clone();
-        binding.task_id.get_or_insert_with(|| trial.task.clone());
-        binding.attempt_id.get_or_insert_with(|| trial.name.clone());
-        let binding = Arc::new(binding);
-        for mut input in trial.sources(found.remove(&trial.folder).unwrap_or_default(), template) {
-            input.origin.binding = binding.clone();
+        let trials: Vec<_> = self.list.into_iter().map(Arc::new).collect();
+        for (input, trial) in self.members {
+            let (input, trial) = (&mut self.inputs[input], &trials[trial]);
+            let binding = Arc::make_mut(&mut input.origin.binding);
+            binding.task_id.get_or_insert_with(|| trial.task.clone());
+            binding.attempt_id.get_or_insert_with(|| trial.name.to_string());
+            input.origin.trial = Some(trial.name.clone());
             input.trial = Some(trial.clone());
-            inputs.push(input);
         }
-    }
-}
-
-/// The trials among some inputs, by their attempt and name.
-pub(super) struct Checks(BTreeMap<(String, String), (Arc<Trial>, Origin)>);
-
-impl Checks {
-    pub fn of(inputs: &[Input]) -> Self {
-        let check = |input: &Input| {
-            let (trial, origin) = (input.trial.clone()?, &input.origin);
-            let path = trial.folder.join(RESULT).to_string_lossy().into_owned();
-            let key = (origin.binding.attempt_id.clone()?, trial.name.clone());
-            Some((key, (trial, Origin { path, ..origin.clone() })))
-        };
-        Self(inputs.iter().filter_map(check).collect())
-    }
-
-    /// Adds a gap for each trial that was cut short, or whose result states more than was counted.
-    pub fn apply(self, state: &mut State, filter: &Filter) {
-        if self.0.is_empty() {
-            return;
-        }
-        let mut counted = HashMap::<String, u64>::new();
-        let read = state.entries(|entry| {
-            if let (EntryKind::Usage(it), Some(attempt)) = (entry.kind, entry.attempt) {
-                let tokens = it.counted.map_or(0, |usage| usage.total());
-                *counted.entry(attempt.to_owned()).or_default() += tokens;
-            }
-        });
-        // A part of a trial cannot be checked against the whole.
-        let is_whole = read.is_ok()
-            && filter.since.or(filter.until).is_none()
-            && filter.thread.is_none()
-            && filter.left_out.is_empty()
-            && !state.sources().any(|source| source.origin.earlier);
-        for ((attempt, _), (trial, origin)) in self.0 {
-            let is_short = is_whole && counted.get(&attempt).copied().unwrap_or(0) < trial.tokens;
-            if let Some(code) = trial.gap.or(is_short.then_some(Code::SourceGap)) {
-                let error = Error::new(code, &origin.path, None);
-                state.merge(State::set_aside(origin, &error));
-            }
-        }
+        self.inputs
     }
 }

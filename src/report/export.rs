@@ -73,6 +73,8 @@ struct Source<'a> {
     attempt: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    harness_names: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,6 +113,9 @@ struct Source<'a> {
     #[serde(rename = "reaches", skip_serializing_if = "Option::is_none")]
     lines_read: Option<Vec<(Fingerprint, u64)>>,
 }
+
+/// A session is in several trials only if they resume it or grade it again.
+const MAX_HARNESS_NAMES: usize = 100;
 
 /// A record must stay far below the bound on one event.
 fn listed(lines_read: &LinesRead) -> Vec<(Fingerprint, u64)> {
@@ -184,6 +189,12 @@ impl<'a> Entry<'a> {
             format: self.format,
             attempt: self.attempt,
             parent: self.parent,
+            harness_names: self
+                .harness_names
+                .iter()
+                .take(MAX_HARNESS_NAMES)
+                .map(|name| &**name)
+                .collect(),
             lines_read: self.lines_read.filter(|lines_read| !lines_read.is_empty()).map(listed),
             ..Source::default()
         };

@@ -9,7 +9,7 @@ mod copilot;
 #[cfg(test)]
 mod demo;
 mod gemini;
-mod harbor;
+pub(crate) mod harbor;
 mod kilo;
 mod normalized;
 mod opencode;

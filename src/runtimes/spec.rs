@@ -158,6 +158,8 @@ pub(crate) struct Rules {
     pub(crate) usage_grows: bool,
     /// A session's total includes its sub-agents.
     pub(crate) totals_cover_children: bool,
+    /// The runtime is a harness, whose threads only copy what some agent used.
+    pub(crate) copies_agents: bool,
 }
 
 impl Rules {
@@ -169,6 +171,7 @@ impl Rules {
         reasoning_apart_since: None,
         usage_grows: false,
         totals_cover_children: false,
+        copies_agents: false,
     };
 }
 

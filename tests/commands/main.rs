@@ -25,6 +25,7 @@ mod files;
 #[cfg(unix)]
 mod follow;
 mod gate;
+mod harbor;
 mod help;
 #[cfg(unix)]
 mod history;

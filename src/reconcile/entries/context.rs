@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::{HashMap, HashSet};
 
+use super::harness_copies::{Comparison, Namesakes};
 use super::usage_by_model::UsageByModel;
 use crate::model::Time;
 use crate::reconcile::facts::{FactStore, Threads};
@@ -30,6 +31,12 @@ pub(crate) struct Context<'a> {
     pub(super) echo_times: PerThread<Arc<[Time]>>,
     /// The recorded costs of each session, which [its threads share](super::cost_shares).
     pub(super) costed_stretches: PerThread<Arc<[CostedStretch]>>,
+    /// The threads among which a [harness's copy](super::harness_copies) finds its better sources.
+    pub(super) namesakes: OnceLock<Namesakes>,
+    /// How each such copy compares with them, by its top thread.
+    pub(super) harness_comparisons: PerThread<Comparison>,
+    /// The tokens of each thread in those comparisons.
+    pub(super) own_tokens: PerThread<u64>,
 }
 
 /// An answer for each thread that was asked about.
@@ -81,6 +88,9 @@ impl<'a> Context<'a> {
             counter_histories: PerThread::new(),
             echo_times: PerThread::new(),
             costed_stretches: PerThread::new(),
+            namesakes: OnceLock::new(),
+            harness_comparisons: PerThread::new(),
+            own_tokens: PerThread::new(),
         }
     }
 }

@@ -10,7 +10,8 @@ use super::loss_size::LossSizes;
 use super::session_totals::Remainder;
 use super::{
     counter_epochs, doubtful_requests, echoes, exec_turns, final_counts, fork_copies, gap_closing,
-    message_turns, session_totals, stated_turns, telemetry_losses, thread_gaps, warm_up_agents,
+    harness_copies, message_turns, session_totals, stated_turns, telemetry_losses, thread_gaps,
+    warm_up_agents,
 };
 use crate::model::{LOCAL, Note, Request, Role, Usage, Verdict};
 use crate::reconcile::facts::{Placed, ThreadFacts};
@@ -22,8 +23,24 @@ pub(crate) fn derive(
     thread: &ThreadFacts,
     visit: &mut dyn FnMut(&Entry<'_>),
 ) {
-    let threads = context.threads;
-    let draft = apply_rules(context, thread);
+    let mut draft = apply_rules(context, thread);
+    harness_copies::leave_out(context, &mut draft);
+    list_entries(context, &draft, visit);
+}
+
+/// The tokens that `thread` would count if no harness's copy were left out.
+pub(super) fn tokens_before_harness_copies(context: &Context<'_>, thread: &ThreadFacts) -> u64 {
+    let mut tokens = 0_u64;
+    list_entries(context, &apply_rules(context, thread), &mut |entry| {
+        if let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind {
+            tokens = tokens.saturating_add(usage.total());
+        }
+    });
+    tokens
+}
+
+fn list_entries(context: &Context<'_>, draft: &Draft<'_>, visit: &mut dyn FnMut(&Entry<'_>)) {
+    let (threads, thread) = (context.threads, draft.thread);
     let run = threads.root(thread);
     let has_claims = context.store.has_claims;
     let root = threads.relative(thread, run).filter(|_| has_claims && *run != thread.key.id);
@@ -33,15 +50,8 @@ pub(crate) fn derive(
     let unnamed_session = unnamed_session.map(|session| apply_rules(context, session));
     let starter = root.as_ref().or(unnamed_session.as_ref()).and_then(|it| it.starter_of(thread));
     let runtime = thread.runtime();
-    let entries = EntryBuilder {
-        draft: &draft,
-        runtime,
-        run,
-        parent,
-        root: root.as_ref(),
-        starter,
-        has_claims,
-    };
+    let entries =
+        EntryBuilder { draft, runtime, run, parent, root: root.as_ref(), starter, has_claims };
 
     let shares = CostShares::of(context, thread);
     let has_ancestor_record = threads.ancestors(thread).next().is_some();
@@ -62,7 +72,7 @@ pub(crate) fn derive(
     for reading in &draft.readings {
         visit(&entries.reading(reading));
     }
-    for remainder in &session_totals::remainders(context, &draft) {
+    for remainder in &session_totals::remainders(context, draft) {
         visit(&entries.remainder(remainder));
     }
     for (nth, turn) in (1..).zip(&draft.turns) {
@@ -73,7 +83,7 @@ pub(crate) fn derive(
         let lines_read = (nth == draft.turns.len()).then_some(&thread.about.lines_read);
         visit(&Entry { lines_read, ..entry });
     }
-    let sizes = LossSizes::new(&draft);
+    let sizes = LossSizes::new(draft);
     for Placed { fact: gap, place } in draft.gaps.items() {
         if !gap_closing::is_closed(context, thread, &gap.until, place.time) {
             let kind = EntryKind::Gap { code: gap.code, count: gap.count };
@@ -83,7 +93,7 @@ pub(crate) fn derive(
     }
     for Placed { fact, place } in thread.unrecorded.items() {
         let is_copied = place.scope.turn.as_ref().is_some_and(|it| draft.copied_turns.contains(it));
-        if !is_copied
+        if !(is_copied || draft.is_superseded)
             && !gap_closing::is_closed(context, thread, &fact.until, place.time)
             && !echoes::has_telemetry(context, thread, place.time)
         {
@@ -213,6 +223,7 @@ impl<'a> EntryBuilder<'a> {
             region: place.scope.region.as_deref(),
             time: place.time,
             task: charged.task().or(place.scope.task()),
+            harness_names: &thread.about.harness_names,
             scopes: [charged, &place.scope],
             lines_read: None,
             attempt: charged.attempt(),

@@ -58,6 +58,8 @@ pub(super) struct Draft<'a> {
     pub(super) matched_stand_ins: HashSet<&'a Id>,
     /// The id of each request that stands for a whole message, by the message's key.
     pub(super) whole_messages: HashMap<Fingerprint, &'a str>,
+    /// Other threads count in place of this one, so its totals and blind spots do not apply.
+    pub(super) is_superseded: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -82,6 +84,7 @@ impl<'a> Draft<'a> {
             copied_turns: HashSet::new(),
             matched_stand_ins: HashSet::new(),
             whole_messages: HashMap::new(),
+            is_superseded: false,
         }
     }
 

@@ -1,9 +1,11 @@
 //! What the facts add up to, one row at a time. Totals, digests, reports and exports are all folds
 //! over these rows.
 
+use std::collections::BTreeSet;
+
 use crate::model::{
-    BlindSpot, Code, Gap, Item, LOCAL, LinesRead, Purpose, Reading, Request, Role, StandIn, Time,
-    Total, TurnState, Unrecorded, Until, Usage, Verdict,
+    BlindSpot, Code, Gap, Id, Item, LOCAL, LinesRead, Purpose, Reading, Request, Role, StandIn,
+    Time, Total, TurnState, Unrecorded, Until, Usage, Verdict,
 };
 use crate::runtimes::{Format, Reports, Runtime, Scope};
 
@@ -47,6 +49,8 @@ pub struct Entry<'a> {
     pub(crate) parent: Option<&'a str>,
     /// The thread whose history its thread may have copied.
     pub(crate) ancestor: Option<&'a str>,
+    /// Its thread's [`harness_names`](crate::model::About::harness_names).
+    pub(crate) harness_names: &'a BTreeSet<Id>,
     /// The capture that it is charged to, and the one in which it was seen.
     pub(crate) scopes: [&'a Scope; 2],
     /// Its thread's [`lines_read`](crate::model::About::lines_read), if it is the thread's last turn.

@@ -20,6 +20,7 @@
 //! | [`unnamed_sub_agents`] | A session ran a sub-agent, and neither names the other. |
 //! | [`cost_shares`] | The runtime records one cost for many requests. |
 //! | [`warm_up_agents`] | A total covers sub-agents that name another session. |
+//! | [`harness_copies`] | A harness states again what the agent's own logs have. |
 //! | [`gap_closing`] | Another capture has what a gap was waiting for. |
 //! | [`loss_size`] | A gap stays open, and the report says how much it is likely to hide. |
 
@@ -36,6 +37,7 @@ mod filter;
 mod final_counts;
 mod fork_copies;
 mod gap_closing;
+mod harness_copies;
 mod inherited_totals;
 mod listing;
 mod loss_size;

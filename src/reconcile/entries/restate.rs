@@ -18,6 +18,7 @@ impl Entry<'_> {
             parent: self.parent.map(Id::from),
             derivative: self.runtime.derivative_name(),
             project: self.project.map(Id::from),
+            harness_names: self.harness_names.clone(),
             lines_read: self.lines_read.cloned().unwrap_or_default(),
             ..About::default()
         };

@@ -60,7 +60,7 @@ struct Excess<'a> {
 /// The remainders of `draft`'s thread.
 pub(super) fn remainders(context: &Context<'_>, draft: &Draft<'_>) -> Vec<Remainder> {
     let thread = draft.thread;
-    if thread.totals.items().is_empty() {
+    if thread.totals.items().is_empty() || draft.is_superseded {
         return Vec::new();
     }
     let mut unlinked = warm_up_agents::of(context, thread);

@@ -25,8 +25,11 @@ pub(super) struct Links {
     /// The threads that do those reviews.
     pub(super) reviewers: HashSet<ThreadKey>,
     /// The threads whose sum a change to any other thread may alter: those with a gap that waits for
-    /// a thread which it cannot name, and sessions whose totals may cover warm-up agents.
+    /// a thread which it cannot name, sessions whose totals may cover warm-up agents, and a
+    /// harness's copies.
     pub(super) depend_on_all: BTreeSet<usize>,
+    /// Some thread is a harness's copy, which is compared with the whole of other threads.
+    pub(super) has_harness_copies: bool,
     /// For each thread, the threads that name it as their ancestor.
     pub(super) forks: HashMap<ThreadKey, BTreeSet<usize>>,
     /// For each thread, the threads that name it as their parent.

@@ -46,7 +46,8 @@ impl Outline {
         let messages = || tie((key.runtime, "messages"));
         let relatives = [&key.id].into_iter().chain(&about.parent);
         self.threads.extend(relatives.clone().filter(|id| !id.is_empty()).cloned());
-        self.ties.extend(relatives.chain(&about.ancestor).map(|id| tie(&**id)));
+        let names = relatives.chain(&about.ancestor).chain(&about.harness_names);
+        self.ties.extend(names.map(|id| tie(&**id)));
         self.ties.extend(thread.requests().map(|request| tie(&*request.fact.id)));
         // A Claude Code turn is named after a request, and a Codex review after its parent's turn.
         let turns = thread.turns.items().iter().map(|turn| &turn.fact);

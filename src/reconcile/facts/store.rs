@@ -43,6 +43,9 @@ impl FactStore {
         self.has_claims |= origin.earlier || origin.binding.is_claim();
         let threads = &mut self.threads;
         let index = threads.open(key);
+        if let Some(trial) = &origin.trial {
+            threads[index].add_trial(trial, &place);
+        }
         match fact {
             Fact::About(mut about) => {
                 // Release 0.1.0 stored some remotes with their credentials.

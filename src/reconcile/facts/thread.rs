@@ -3,7 +3,8 @@
 use super::joins::Placed;
 use super::set::Set;
 use crate::model::{
-    About, Fact, Gap, Message, Note, Reading, Request, Role, Total, Turn, TurnReport, Unrecorded,
+    About, Fact, Gap, Id, Message, Note, Reading, Request, Role, Total, Turn, TurnReport,
+    Unrecorded,
 };
 use crate::runtimes::{Place, Runtime, ThreadKey};
 
@@ -107,6 +108,15 @@ impl ThreadFacts {
         match &mut self.described {
             Some(described) => described.join(&place),
             None => self.described = Some(place),
+        }
+    }
+
+    /// Notes that the capture at `place` lies in the harness's `trial`. The thread with no id holds
+    /// the gaps of any captures, so it is in no trial.
+    pub(super) fn add_trial(&mut self, trial: &Id, place: &Place) {
+        if !self.key.id.is_empty() && !self.about.harness_names.contains(trial) {
+            self.about.harness_names.insert(trial.clone());
+            self.described.get_or_insert_with(|| place.clone());
         }
     }
 

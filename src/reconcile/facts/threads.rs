@@ -56,7 +56,12 @@ impl Threads {
             self.latest = *self.indexes.entry(key.clone()).or_insert_with(|| {
                 self.list.push(ThreadFacts::new(key.clone()));
                 self.is_stale.push(false);
-                self.list.len() - 1
+                let index = self.list.len() - 1;
+                if key.runtime.rules().copies_agents {
+                    self.links.depend_on_all.insert(index);
+                    self.links.has_harness_copies = true;
+                }
+                index
             });
         }
         self.mark_stale(self.latest);
@@ -140,6 +145,10 @@ impl Threads {
         stale.retain(|&index| std::mem::take(&mut self.is_stale[index]));
         for &index in &stale {
             self.list[index].sort();
+        }
+        // A live update leaves a thread unsorted, and a copy may need its entries.
+        if self.links.has_harness_copies && !stale.is_empty() {
+            self.list.iter_mut().for_each(ThreadFacts::sort);
         }
         stale
     }

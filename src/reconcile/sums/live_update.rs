@@ -43,12 +43,13 @@ fn size(thread: &ThreadFacts) -> usize {
     thread.requests_at_most().max(thread.turns.items().len()).max(thread.messages.items().len())
 }
 
-/// Counters, echoes and the totals of one thread are weighed against the whole of their thread.
+/// Counters, echoes, a harness's copies and the totals of one thread are weighed as a whole.
 fn needs_whole_thread(thread: &ThreadFacts) -> bool {
     !thread.readings.items().is_empty()
         || !thread.turn_reports.items().is_empty()
         || !thread.totals.items().is_empty() && !thread.key.runtime.rules().totals_cover_children
         || thread.has_second_source
+        || thread.key.runtime.rules().copies_agents
         || thread.gaps.items().iter().any(|gap| matches!(gap.fact.until, Until::Spent(_)))
 }
 

@@ -56,6 +56,7 @@ impl Translator for AtifLines {
                 (parent.id().filter(|_| is_sub_agent), agent.get("model").get("name").id());
             let mut updates = vec![Update::Thread { id, parent, model }];
             updates.extend(sum.map(Update::Sum));
+            updates.extend(super::converted_runtime(agent).map(|_| Update::Converted));
             updates.extend(status.str().filter(|&it| it != "completed").map(|_| Update::Stopped));
             return Some(Decoded::Event(updates));
         }
@@ -76,6 +77,7 @@ impl Translator for AtifLines {
             time: Step::time(time),
             model: model.get("name").id(),
             usage: usage.map(|usage| super::with_cost(usage, metrics.get("cost_usd"))),
+            unsummed: 0,
             calls: calls.count(),
             is_copy: original.id().is_some_and(|original| original != id),
         };

@@ -1,6 +1,6 @@
 //! What the Harbor harness writes about any agent that it runs: ATIF trajectories, and the result
-//! of each trial. They repeat the agent's own logs under other ids, so `read::trial` picks one of
-//! the three in each trial.
+//! of each trial. They repeat the agent's own logs under other ids, and count only without those
+//! (`reconcile/entries/harness_copies.rs`).
 
 mod fold;
 mod lines;
@@ -9,19 +9,22 @@ mod trajectory;
 
 pub(super) use self::lines::AtifLines;
 pub(super) use self::result::HarborResult;
+#[cfg(feature = "read")]
+pub(crate) use self::result::awaited_result;
 pub(super) use self::trajectory::AtifTrajectory;
-use super::{Files, RuntimeSpec, nested_counts};
+use super::{Files, Rules, Runtime, RuntimeSpec, nested_counts};
 use crate::json::Value;
 use crate::model::{Usage, Version};
 
-pub(super) const SPEC: RuntimeSpec = RuntimeSpec::new("harbor", Version(0, 26, 0), Files::NONE);
+pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
+    rules: Rules { copies_agents: true, ..Rules::PLAIN },
+    ..RuntimeSpec::new("harbor", Version(0, 26, 0), Files::NONE)
+};
 
-impl super::Runtime {
-    /// Whether its files only repeat what some agent reported.
-    #[cfg(feature = "read")]
-    pub(crate) fn is_harness(self) -> bool {
-        self == Self::Harbor
-    }
+/// The runtime whose own logs were converted, if `agent` has a name such as `claude-code`.
+fn converted_runtime(agent: Value<'_>) -> Option<Runtime> {
+    let runtime = Runtime::from_name(agent.get("name").str()?.split('-').next()?)?;
+    (!matches!(runtime, Runtime::Unknown | Runtime::Harbor)).then_some(runtime)
 }
 
 /// Reads the input, output, cached input and cost of a whole run, which are under these `keys`.

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fold::{Step, Trajectories, Update};
 use crate::json::Value;
-use crate::model::{Code, Id, Usage};
+use crate::model::{Code, Id, Tokens, Usage, Version};
 use crate::runtimes::{
-    Container, Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator, nested_counts,
+    Container, Decoded, Emitter, FormatSpec, Marker, Runtime, SourceRole, Translator, nested_counts,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,11 +15,14 @@ pub(crate) struct AtifTrajectory(Trajectories);
 const SUM: [&str; 4] =
     ["total_prompt_tokens", "total_completion_tokens", "total_cached_tokens", "total_cost_usd"];
 
+/// What Harbor writes in place of a session's id that it does not know.
+const PLACEHOLDERS: [&str; 2] = ["unknown", "copilot-cli"];
+
 impl Translator for AtifTrajectory {
     const SPEC: FormatSpec = FormatSpec {
         has_usage_after_payload: true,
         usage_markers: &[Marker("\"prompt_tokens", &["\""])],
-        container: Container::Document(&[&["steps"]]),
+        container: Container::Document(&[&["steps"], &["subagent_trajectories", "steps"]]),
         openings: &[],
         ..FormatSpec::lines("atif", SourceRole::Record)
     };
@@ -34,8 +37,9 @@ impl Translator for AtifTrajectory {
             return None;
         }
         let mut updates = Vec::new();
-        let [session, own] = event.pick(["session_id", "trajectory_id"]);
-        read(event, session.id().or(own.id()).unwrap_or_default(), None, &mut updates);
+        let mut ids = event.pick(["session_id", "trajectory_id"]).into_iter().filter_map(Value::id);
+        let id = ids.find(|id| !PLACEHOLDERS.contains(&&**id));
+        read(event, id.unwrap_or_default(), None, &mut updates);
         Some(Decoded::all_of(updates))
     }
 
@@ -58,15 +62,21 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
         "continued_trajectory_ref",
         "subagent_trajectories",
     ]);
+    // Copilot CLI names its session only at its end.
+    let session =
+        sum.get("extra").get("copilot_result").get("sessionId").id().filter(|it| *it != id);
     // The sum of a sub-agent is left out, since its parent's may include it.
     let sum = super::total(sum, SUM).filter(|_| parent.is_none());
     let model = agent.get("model_name").id();
+    let converted = super::converted_runtime(agent).filter(|_| parent.is_none());
     let mut updates = vec![Update::Thread { id: id.clone(), parent, model }];
+    updates.extend(session.map(Update::Session));
+    updates.extend(converted.map(|_| Update::Converted));
     updates.extend(sum.map(Update::Sum));
     updates.extend(next.str().map(|_| Update::Continued));
     out.extend(updates.into_iter().map(Decoded::Event));
     for step in steps.elements() {
-        out.push(read_step(step));
+        out.push(read_step(step, agent));
         let results = step.get("observation").get("results").elements();
         let references = results.flat_map(|it| it.get("subagent_trajectory_ref").elements());
         let files = references.filter(|it| it.get("trajectory_path").str().is_some());
@@ -82,7 +92,7 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
     }
 }
 
-fn read_step(step: Value<'_>) -> Decoded<Update> {
+fn read_step(step: Value<'_>, agent: Value<'_>) -> Decoded<Update> {
     let [number, time, model, metrics, calls, is_copy] = step.pick([
         "step_id",
         "timestamp",
@@ -91,7 +101,8 @@ fn read_step(step: Value<'_>) -> Decoded<Update> {
         "llm_call_count",
         "is_copied_context",
     ]);
-    let usage = usage(metrics);
+    let stated = usage(metrics);
+    let usage = stated.and_then(|usage| with_omitted_counts(usage, metrics.get("extra"), agent));
     if usage.is_none() && metrics.holds_nonzero_number() {
         return Decoded::BAD_USAGE;
     }
@@ -100,6 +111,7 @@ fn read_step(step: Value<'_>) -> Decoded<Update> {
         time: Step::time(time),
         model: model.id(),
         usage,
+        unsummed: usage.zip(stated).map_or(0, |(all, stated)| all.total() - stated.total()),
         calls: calls.count(),
         is_copy: is_copy.is_true(),
     }))
@@ -121,4 +133,26 @@ fn usage(metrics: Value<'_>) -> Option<Usage> {
         .or_else(|| nested_counts([input, output, cached, Value::ABSENT, Value::ABSENT]))?;
     let lifetimes = lifetimes.pick(["ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"]);
     Some(super::with_cost(usage.with_lifetimes(lifetimes.map(|it| it.count().unwrap_or(0))), usd))
+}
+
+/// Harbor leaves OpenCode's cache writes out of a step's input, and its reasoning out of the output.
+/// Both are in `extra`. The output of an older release may hold the reasoning already.
+fn with_omitted_counts(usage: Usage, extra: Value<'_>, agent: Value<'_>) -> Option<Usage> {
+    if super::converted_runtime(agent) != Some(Runtime::OpenCode) {
+        return Some(usage);
+    }
+    let version = agent.get("version").str().and_then(Version::parse);
+    let is_apart = version >= Runtime::OpenCode.rules().reasoning_apart_since;
+    let [written, reasoning] = extra.pick(["cache_write_tokens", "reasoning_tokens"]);
+    let (written, reasoning) = (written.count(), reasoning.count().filter(|_| is_apart));
+    let tokens = usage.tokens();
+    let whole = Usage::new(Tokens {
+        total_tokens: None,
+        input_tokens: tokens.input_tokens.map(|input| input + written.unwrap_or(0)),
+        output_tokens: tokens.output_tokens.map(|output| output + reasoning.unwrap_or(0)),
+        cache_write_input_tokens: written,
+        reasoning_output_tokens: reasoning,
+        ..tokens
+    })?;
+    Some(whole.with_cost(usage.cost()))
 }

@@ -1,5 +1,7 @@
 //! Decodes normalized records.
 
+use std::collections::BTreeSet;
+
 use crate::json::Value;
 use crate::model::{
     Basis, Binding, BlindSpot, Code, Cost, Covers, Fingerprint, Id, Label, LinesRead, MainLoop,
@@ -43,6 +45,7 @@ pub(crate) struct ExportSource {
     pub(crate) format: Option<Format>,
     pub(crate) attempt: Option<Id>,
     pub(crate) parent: Option<Id>,
+    pub(crate) harness_names: BTreeSet<Id>,
     /// The id of a request or of a reading.
     pub(crate) id: Option<Id>,
     /// A request's message, or a gap's key.
@@ -204,6 +207,7 @@ fn source(source: Value<'_>) -> Option<ExportSource> {
         format: source.get("format").str().and_then(Format::from_name),
         attempt: source.get("attempt").id(),
         parent: source.get("parent").id(),
+        harness_names: source.get("harnessNames").elements().filter_map(Value::id).collect(),
         id: derived_id(source.get("id")),
         key: fingerprint("key"),
         copy: fingerprint("copy"),

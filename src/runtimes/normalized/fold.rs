@@ -133,6 +133,7 @@ fn restore(
         derivative: source.runtime.derivative_name(),
         parent: source.parent,
         ancestor: source.ancestor,
+        harness_names: source.harness_names,
         project,
         lines_read: source.lines_read,
         ..About::default()

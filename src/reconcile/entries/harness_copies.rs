@@ -1,0 +1,118 @@
+//! A harness's copy of what an agent used.
+//!
+//! Harbor states a trial's usage up to three times, under ids that have nothing in common: in the
+//! agent's own logs, in a trajectory, and in a result. Its conversions change the counts too, so
+//! the requests cannot be paired. Instead a copy counts only where no better source of its trial or
+//! session has usage. Otherwise it checks that source, and raises `source-gap` if it states more.
+
+use hashbrown::{HashMap, HashSet};
+
+use super::context::Context;
+use super::derive::tokens_before_harness_copies;
+use super::draft::Draft;
+use crate::model::{Code, Fingerprint, Id, Verdict};
+use crate::reconcile::facts::{ThreadFacts, Threads};
+
+/// The kinds of thread, with the best source first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Rank {
+    Agent,
+    Trajectory,
+    Result,
+}
+
+impl Rank {
+    fn of(thread: &ThreadFacts) -> Self {
+        if !thread.key.runtime.rules().copies_agents {
+            Self::Agent
+        } else if thread.about.harness_names.contains(&thread.key.id) {
+            Self::Result
+        } else {
+            Self::Trajectory
+        }
+    }
+}
+
+/// The indexes of the threads of each rank, by every [name](names) that they have.
+pub(super) type Namesakes = HashMap<(Rank, Id), Vec<usize>>;
+
+/// How a copy compares with the better sources of its usage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Comparison {
+    NoBetterSource,
+    Covered,
+    StatesMore,
+}
+
+/// Leaves out the thread's usage if it is a copy, and a better source has usage.
+pub(super) fn leave_out(context: &Context<'_>, draft: &mut Draft<'_>) {
+    let (threads, thread) = (context.threads, draft.thread);
+    if Rank::of(thread) == Rank::Agent || thread.key.id.is_empty() {
+        return;
+    }
+    let top = threads.with_parents(thread).last().unwrap_or(thread);
+    let comparison = context.harness_comparisons.of(&top.key, || compare(context, top));
+    if comparison == Comparison::NoBetterSource {
+        return;
+    }
+    draft.is_superseded = true;
+    draft.uncounted.extend(thread.requests().map(|it| (&*it.fact.id, Verdict::Superseded)));
+    // What the copy lacks no longer matters, but only the harness knows that it stopped the agent.
+    draft.gaps.retain(|gap| matches!(gap.fact.code, Code::FailedTurn | Code::UnfinishedTurn));
+    if comparison == Comparison::StatesMore
+        && thread.key == top.key
+        && let Some(place) = &thread.described
+    {
+        draft.add_gap(Code::SourceGap, Fingerprint::default(), place);
+    }
+}
+
+/// Compares the copy `top` and its sub-agents with the best of their sources that has usage.
+fn compare(context: &Context<'_>, top: &ThreadFacts) -> Comparison {
+    let threads = context.threads;
+    let copies = threads.with_descendants(top);
+    let namesakes = context.namesakes.get_or_init(|| namesakes(threads));
+    let wanted: HashSet<_> = copies.iter().flat_map(|copy| names(threads, copy)).collect();
+    let sources_of_rank = |rank| {
+        let found = wanted.iter().filter_map(|&name| namesakes.get(&(rank, name.clone())));
+        let indexes: HashSet<_> = found.flatten().collect();
+        Vec::from_iter(indexes.into_iter().map(|&index| &threads[index]))
+    };
+    let better = [Rank::Agent, Rank::Trajectory].into_iter().filter(|&rank| rank < Rank::of(top));
+    let Some(sources) = better.map(sources_of_rank).find(|it| tokens(context, it) > 0) else {
+        return Comparison::NoBetterSource;
+    };
+    // Harbor counts again what a forked sub-agent of Codex copied from its parent.
+    let inherited: Vec<_> = sources.iter().flat_map(|source| threads.ancestors(source)).collect();
+    let most = tokens(context, &sources).saturating_add(tokens(context, &inherited));
+    let mut gaps = copies.iter().flat_map(|copy| copy.gaps.items());
+    let may_be_too_high = gaps.any(|gap| gap.fact.code == Code::AmbiguousDuplicate);
+    if tokens(context, &copies) > most && !may_be_too_high {
+        Comparison::StatesMore
+    } else {
+        Comparison::Covered
+    }
+}
+
+/// What ties a thread to its copies: its own id, that of its session, and those that a harness gave it.
+fn names<'a>(threads: &'a Threads, thread: &'a ThreadFacts) -> impl Iterator<Item = &'a Id> {
+    let ids = [&thread.key.id, threads.root(thread)].into_iter().filter(|id| !id.is_empty());
+    ids.chain(&thread.about.harness_names)
+}
+
+fn namesakes(threads: &Threads) -> Namesakes {
+    let mut namesakes = Namesakes::new();
+    for (index, thread) in threads.iter().enumerate() {
+        for name in names(threads, thread) {
+            namesakes.entry((Rank::of(thread), name.clone())).or_default().push(index);
+        }
+    }
+    namesakes
+}
+
+fn tokens(context: &Context<'_>, threads: &[&ThreadFacts]) -> u64 {
+    let of_thread = |thread: &&ThreadFacts| {
+        context.own_tokens.of(&thread.key, || tokens_before_harness_copies(context, thread))
+    };
+    threads.iter().map(of_thread).fold(0, u64::saturating_add)
+}
