@@ -4,14 +4,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::{HashMap, HashSet};
 
-use super::harness_copies::{Comparison, Namesakes};
 use super::usage_by_model::UsageByModel;
-use crate::model::Time;
+use crate::model::{Id, Time};
 use crate::reconcile::facts::{FactStore, Threads};
 use crate::runtimes::{Runtime, ThreadKey};
 
-/// The facts, with the answers that are too costly to work out for each thread anew. Each answer is worked out by the
-/// rule that needs it, the first time that it does.
+/// The facts, with the answers that are too costly to work out for each thread anew. Each
+/// answer is worked out by the rule that needs it, the first time that it does.
 pub(crate) struct Context<'a> {
     pub(super) store: &'a FactStore,
     pub(super) threads: &'a Threads,
@@ -73,6 +72,25 @@ pub(super) struct CounterHistory {
     pub(super) totals: Vec<(Time, UsageByModel)>,
     pub(super) request_times: Vec<Time>,
     pub(super) after_last_total: UsageByModel,
+}
+
+/// The kinds of thread that may show one trial, with the best source first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Rank {
+    Agent,
+    Trajectory,
+    Result,
+}
+
+/// The indexes of the threads of each rank, by every name that they have.
+pub(super) type Namesakes = HashMap<(Rank, Id), Vec<usize>>;
+
+/// How a harness's copy compares with the better sources of its usage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Comparison {
+    NoBetterSource,
+    Covered,
+    StatesMore,
 }
 
 impl<'a> Context<'a> {

@@ -24,12 +24,12 @@ pub(crate) fn derive(
     visit: &mut dyn FnMut(&Entry<'_>),
 ) {
     let mut draft = apply_rules(context, thread);
-    harness_copies::leave_out(context, &mut draft);
+    harness_copies::leave_out(context, &mut draft, tokens_before_harness_copies);
     list_entries(context, &draft, visit);
 }
 
 /// The tokens that `thread` would count if no harness's copy were left out.
-pub(super) fn tokens_before_harness_copies(context: &Context<'_>, thread: &ThreadFacts) -> u64 {
+fn tokens_before_harness_copies(context: &Context<'_>, thread: &ThreadFacts) -> u64 {
     let mut tokens = 0_u64;
     list_entries(context, &apply_rules(context, thread), &mut |entry| {
         if let EntryKind::Usage(Observation { counted: Some(usage), .. }) = entry.kind {
@@ -93,7 +93,8 @@ fn list_entries(context: &Context<'_>, draft: &Draft<'_>, visit: &mut dyn FnMut(
     }
     for Placed { fact, place } in thread.unrecorded.items() {
         let is_copied = place.scope.turn.as_ref().is_some_and(|it| draft.copied_turns.contains(it));
-        if !(is_copied || draft.is_superseded)
+        if !is_copied
+            && !draft.is_superseded
             && !gap_closing::is_closed(context, thread, &fact.until, place.time)
             && !echoes::has_telemetry(context, thread, place.time)
         {

@@ -5,21 +5,15 @@
 //! the requests cannot be paired. Instead a copy counts only where no better source of its trial or
 //! session has usage. Otherwise it checks that source, and raises `source-gap` if it states more.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 
-use super::context::Context;
-use super::derive::tokens_before_harness_copies;
+use super::context::{Comparison, Context, Namesakes, Rank};
 use super::draft::Draft;
 use crate::model::{Code, Fingerprint, Id, Verdict};
 use crate::reconcile::facts::{ThreadFacts, Threads};
 
-/// The kinds of thread, with the best source first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Rank {
-    Agent,
-    Trajectory,
-    Result,
-}
+/// Gives the tokens that a thread would count if no copy were left out.
+type OwnTokens = fn(&Context<'_>, &ThreadFacts) -> u64;
 
 impl Rank {
     fn of(thread: &ThreadFacts) -> Self {
@@ -33,25 +27,14 @@ impl Rank {
     }
 }
 
-/// The indexes of the threads of each rank, by every [name](names) that they have.
-pub(super) type Namesakes = HashMap<(Rank, Id), Vec<usize>>;
-
-/// How a copy compares with the better sources of its usage.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Comparison {
-    NoBetterSource,
-    Covered,
-    StatesMore,
-}
-
 /// Leaves out the thread's usage if it is a copy, and a better source has usage.
-pub(super) fn leave_out(context: &Context<'_>, draft: &mut Draft<'_>) {
+pub(super) fn leave_out(context: &Context<'_>, draft: &mut Draft<'_>, own_tokens: OwnTokens) {
     let (threads, thread) = (context.threads, draft.thread);
     if Rank::of(thread) == Rank::Agent || thread.key.id.is_empty() {
         return;
     }
     let top = threads.with_parents(thread).last().unwrap_or(thread);
-    let comparison = context.harness_comparisons.of(&top.key, || compare(context, top));
+    let comparison = context.harness_comparisons.of(&top.key, || compare(context, top, own_tokens));
     if comparison == Comparison::NoBetterSource {
         return;
     }
@@ -68,8 +51,13 @@ pub(super) fn leave_out(context: &Context<'_>, draft: &mut Draft<'_>) {
 }
 
 /// Compares the copy `top` and its sub-agents with the best of their sources that has usage.
-fn compare(context: &Context<'_>, top: &ThreadFacts) -> Comparison {
+fn compare(context: &Context<'_>, top: &ThreadFacts, own_tokens: OwnTokens) -> Comparison {
     let threads = context.threads;
+    let tokens = |threads: &[&ThreadFacts]| {
+        let each =
+            threads.iter().map(|it| context.own_tokens.of(&it.key, || own_tokens(context, it)));
+        each.fold(0, u64::saturating_add)
+    };
     let copies = threads.with_descendants(top);
     let namesakes = context.namesakes.get_or_init(|| namesakes(threads));
     let wanted: HashSet<_> = copies.iter().flat_map(|copy| names(threads, copy)).collect();
@@ -79,15 +67,15 @@ fn compare(context: &Context<'_>, top: &ThreadFacts) -> Comparison {
         Vec::from_iter(indexes.into_iter().map(|&index| &threads[index]))
     };
     let better = [Rank::Agent, Rank::Trajectory].into_iter().filter(|&rank| rank < Rank::of(top));
-    let Some(sources) = better.map(sources_of_rank).find(|it| tokens(context, it) > 0) else {
+    let Some(sources) = better.map(sources_of_rank).find(|it| tokens(it) > 0) else {
         return Comparison::NoBetterSource;
     };
     // Harbor counts again what a forked sub-agent of Codex copied from its parent.
     let inherited: Vec<_> = sources.iter().flat_map(|source| threads.ancestors(source)).collect();
-    let most = tokens(context, &sources).saturating_add(tokens(context, &inherited));
+    let most = tokens(&sources).saturating_add(tokens(&inherited));
     let mut gaps = copies.iter().flat_map(|copy| copy.gaps.items());
     let may_be_too_high = gaps.any(|gap| gap.fact.code == Code::AmbiguousDuplicate);
-    if tokens(context, &copies) > most && !may_be_too_high {
+    if tokens(&copies) > most && !may_be_too_high {
         Comparison::StatesMore
     } else {
         Comparison::Covered
@@ -108,11 +96,4 @@ fn namesakes(threads: &Threads) -> Namesakes {
         }
     }
     namesakes
-}
-
-fn tokens(context: &Context<'_>, threads: &[&ThreadFacts]) -> u64 {
-    let of_thread = |thread: &&ThreadFacts| {
-        context.own_tokens.of(&thread.key, || tokens_before_harness_copies(context, thread))
-    };
-    threads.iter().map(of_thread).fold(0, u64::saturating_add)
 }
