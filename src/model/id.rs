@@ -140,7 +140,7 @@ pub(crate) fn alias(request_id: &str) -> Fingerprint {
     Fingerprint(request_id.as_bytes().chunks(8).fold(1, mix))
 }
 
-/// The id of the event which says that the stand-in `turn` of `thread` was a local command.
+/// The id of the event which says that the stand-in `turn` of `thread` proved to be no turn.
 pub(crate) fn of_no_turn(thread: &str, turn: &str) -> Id {
     local(format_args!("no-turn-{}", Fingerprint::of(thread).and(turn)))
 }

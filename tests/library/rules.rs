@@ -405,3 +405,26 @@ fn the_names_of_captures_with_equal_readings_do_not_change_the_digest() {
     let digest = |captures: [String; 2]| try_summary(&captures, |_| {}).unwrap().digest;
     assert_eq!(digest([a.clone(), b.clone()]), digest([b, a]));
 }
+
+#[test]
+fn an_earlier_copy_of_a_transcript_leaves_no_gap_where_its_turn_went_on() {
+    let line = |second: u8, mut line: Value| {
+        line["sessionId"] = json!(PARENT);
+        line["timestamp"] = json!(format!("2026-12-26T21:08:0{second}Z"));
+        line
+    };
+    let reply = |request: &str, stop: &str| {
+        let usage = json!({"input_tokens": 10, "output_tokens": 5});
+        let message = json!({"id": format!("msg_{request}"), "stop_reason": stop, "usage": usage});
+        json!({"type": "assistant", "uuid": request, "requestRef": request, "message": message})
+    };
+    let lines = [
+        line(1, json!({"type": "user", "uuid": "u", "message": {"content": "Go."}})),
+        line(2, json!({"type": "api-request", "id": "a"})),
+        line(3, reply("a", "max_tokens")),
+        line(4, json!({"type": "api-request", "id": "b"})),
+        line(5, reply("b", "end_turn")),
+    ];
+    check(&[text(&lines[..4])], 15, &[Code::UnfinishedTurn]);
+    check(&[text(&lines[..4]), text(&lines)], 30, &[]);
+}

@@ -100,7 +100,12 @@ impl ClaudeTranscript {
                 line.reply.state(Role::Relayed, out);
             }
         } else {
+            let sequel = thread.request_after_turn().cloned();
             thread.row(kind, out);
+            if let Some(id) = sequel.filter(|id| thread.unanswered.as_ref() != Some(id)) {
+                // A shorter copy of this file has taken the request for the start of another turn.
+                out.identity(&id::of_no_turn(&out.thread.id, &id));
+            }
         }
     }
 
@@ -351,6 +356,13 @@ impl ThreadFold {
         if let Some(ancestor) = self.ancestor.take() {
             out.about(About { ancestor: Some(ancestor), ..About::default() });
         }
+    }
+
+    /// The unanswered request, if it was sent with no prompt after the turn seemed to be over.
+    /// Claude Code does that when a reply reaches the output limit, or a hook asks for more.
+    fn request_after_turn(&self) -> Option<&Id> {
+        let has_ended = |turn: &OpenTurn| turn.state != TurnState::Unfinished;
+        self.unanswered.as_ref().filter(|_| self.turn.as_ref().is_some_and(has_ended))
     }
 
     fn begin_turn(&mut self, id: Id, out: &mut Emitter) {
