@@ -420,7 +420,7 @@ mod tests {
         for last in [&*step, r#"stderr {"a":1}"#] {
             let text = format!("{step}\n{{\n  \"type\": \"step_finish\",\n{last}");
             let issues = summary(fed(&text, 100, 1000)).issues;
-            assert!(issues.iter().any(|issue| issue.code == Code::MalformedLine), "{last}");
+            assert!(issues.iter().any(|issue| issue.code == crate::Code::MalformedLine), "{last}");
         }
     }
 
