@@ -236,10 +236,10 @@ impl MetricReport {
                 }
                 _ => String::new(),
             };
-            findings.push(format!(
-                "New, and held to --max-tokens alone: {tasks}. That adds {}{size}.",
-                self.metric.amount(added.abs()),
-            ));
+            let adds =
+                (added > 0.0).then(|| format!(" That adds {}{size}.", self.metric.amount(added)));
+            let adds = adds.unwrap_or_default();
+            findings.push(format!("New, and held to --max-tokens alone: {tasks}.{adds}"));
         }
         findings
     }
@@ -318,6 +318,9 @@ impl SolveRates {
 
 impl SolveRate {
     fn per_solved(&self) -> String {
+        if self.solved == 0 {
+            return "unknown (none was solved)".into();
+        }
         let Some(tokens) = self.tokens_per_solved else { return "unknown".into() };
         let least = if self.is_lower_bound { "at least " } else { "" };
         let usd = self.usd_per_solved.map(|usd| format!(" ({})", Metric::Cost.amount(usd)));

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use walkdir::{DirEntry, WalkDir};
 
 use super::open::is_stdin;
-use super::trial::{self, Trial, Trials};
+use super::trial::Trial;
+use super::trial_inputs::{self, Trials};
 use super::{encoding, local, names, store};
 use crate::{Code, Error, Origin};
 
@@ -171,7 +172,7 @@ fn find_all(paths: &[impl AsRef<Path>], template: &Origin, strict: bool) -> Vec<
     trials.finish()
 }
 
-/// The captures under the folder `path`, and the files there that are [clues](trial::is_clue).
+/// The captures under the folder `path`, and the files there that are [clues](trial_inputs::is_clue).
 fn walk(path: &Path, template: &Origin, strict: bool) -> (Vec<Input>, Vec<PathBuf>) {
     let (mut inputs, mut clues) = (Vec::new(), Vec::new());
     let mut links = FollowedLinks::default();
@@ -194,7 +195,7 @@ fn walk(path: &Path, template: &Origin, strict: bool) -> (Vec<Input>, Vec<PathBu
                 (at, Some(error.io_error().map_or(Location::Skipped, |why| out_of_reach(at, why))))
             }
         };
-        if trial::is_clue(at) {
+        if trial_inputs::is_clue(at) {
             clues.push(at.to_owned());
         }
         if let Some(location) = location {

@@ -50,6 +50,7 @@ pub mod state_file;
 
 pub(crate) mod store;
 pub(crate) mod trial;
+mod trial_inputs;
 
 pub use self::cache::Cache;
 pub(crate) use self::encoding::{settings, text};

@@ -15,7 +15,7 @@ use super::find::{Input, Location, Search};
 use super::merger::Merger;
 use super::open::{self, Opened};
 use super::progress::Progress;
-use super::{policy, since, trial};
+use super::{policy, since, trial_inputs};
 use crate::{Code, Error, Filter, Options, State};
 
 /// Reads captures into states, on all cores.
@@ -164,7 +164,7 @@ impl Reader {
             Location::Stdin => open::bytes(io::stdin()).map(Opened::Text),
             Location::File(path) => open::file(path),
             Location::Unreadable(reason) => return Err(unreadable(origin, reason)),
-            Location::Due => return Ok(trial::awaited_result(origin)),
+            Location::Due => return Ok(trial_inputs::awaited_result(origin)),
             Location::Skipped => {
                 return Err(Error::new(Code::UnrecognisedFormat, &origin.path, None));
             }

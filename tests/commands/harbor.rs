@@ -190,6 +190,23 @@ fn what_harbor_counts_twice_in_a_fork_is_no_gap() {
 }
 
 #[test]
+fn a_sub_agent_excuses_no_more_than_it_copied() {
+    let jobs = Jobs::new();
+    let cases = [
+        ("job/search__a1b2c3d", "codex/0.177.3/subagent/sessions", 87_120),
+        ("lossy/fork__a1b2c3d", "codex/0.120.0/subagent_forked/sessions", 101_851),
+    ];
+    for (trial, logs, bill) in cases {
+        jobs.add(logs, &format!("{trial}/agent/sessions"));
+        jobs.edit(&format!("{trial}/result.json"), |result| {
+            let output = &mut result["agent_result"]["n_output_tokens"];
+            *output = json!(output.as_u64().unwrap() + 1);
+        });
+        assert_eq!(jobs.sum(trial), json!([bill, ["source-gap"]]), "{trial}");
+    }
+}
+
+#[test]
 fn a_trajectory_of_opencode_gets_back_its_reasoning_and_cache_writes() {
     let (jobs, trial) = (Jobs::new(), "lossy/opencode__a1b2c3d");
     let stream = common::sum([corpus("telemetry/opencode-1.19.5/multi_step/run-1.jsonl")]);
@@ -222,6 +239,7 @@ fn files_that_are_no_captures_of_the_agent_change_nothing() {
     jobs.put(&format!("{LOGIN}/agent/trajectory.json"), "");
     jobs.put(&format!("{LOGIN}/agent/other.jsonl"), "");
     jobs.put(&format!("{LOGIN}/agent/install.txt"), "Done.\n");
+    jobs.add("claude/2.1.358/subagent/stream-1.jsonl", &format!("{LOGIN}/agent/cursor-cli.txt"));
     for path in ["artifacts/run.jsonl", "agent/sessions/tool-output.txt"] {
         jobs.add("opencode/1.0.185/multi_step/run-1.jsonl", &format!("{LOGIN}/{path}"));
     }
@@ -268,12 +286,16 @@ fn the_steps_of_a_trial_add_up_unless_they_resume_one_session() {
     assert_eq!(jobs.sum(LOGIN), json!([LOGIN_BILL, []]));
     assert_eq!(jobs.sum(&result), json!([LOGIN_BILL, ["ambiguous-basis"]]));
 
+    set_steps(false, [0, LOGIN_BILL]);
+    assert_eq!(jobs.sum(LOGIN), json!([LOGIN_BILL, ["usage-not-reported"]]));
     set_steps(false, [87_120, LOGIN_BILL]);
     assert_eq!(jobs.sum(LOGIN), json!([LOGIN_BILL, ["source-gap"]]));
     jobs.add("codex/0.177.3/subagent/sessions", &format!("{LOGIN}/steps/one/agent/sessions"));
     for words in [LOGIN, &result, &format!("{result} {LOGIN}/steps")] {
         assert_eq!(jobs.sum(words), json!([87_120 + LOGIN_BILL, []]), "{words}");
     }
+    set_steps(false, [0, LOGIN_BILL]);
+    assert_eq!(jobs.sum(LOGIN), json!([87_120 + LOGIN_BILL, []]));
 }
 
 #[test]
@@ -365,4 +387,89 @@ fn sessions_with_no_name_are_not_one_session() {
     jobs.put("other.json", unnamed(2));
     jobs.put("copy.json", unnamed(2));
     assert_eq!(jobs.sum(&format!("{LOGIN} other.json copy.json")), json!([LOGIN_BILL + 100, []]));
+}
+
+#[test]
+fn any_missing_part_of_a_continued_trajectory_is_a_gap() {
+    let jobs = Jobs::new();
+    let mut copy = step(1, 100);
+    copy["is_copied_context"] = json!(true);
+    let goes_on = r#","continued_trajectory_ref":"next.json""#;
+    jobs.put("0", trajectory("s", &[step(1, 100)], goes_on));
+    jobs.put("1", trajectory("s-cont-1", &[copy.clone(), step(2, 20)], goes_on));
+    jobs.put("2", trajectory("s-cont-2", &[copy, step(3, 3)], ""));
+    assert_eq!(jobs.sum("2 0 1"), json!([123, []]));
+    for (parts, total) in [("0 1", 120), ("1 2", 23), ("2", 3)] {
+        assert_eq!(jobs.sum(parts), json!([total, ["source-gap"]]), "{parts}");
+    }
+    assert_eq!(jobs.sum("0 2")[1][0], "source-gap");
+}
+
+#[test]
+fn a_sub_agent_that_only_its_file_identifies_is_a_gap_until_that_is_read() {
+    let jobs = Jobs::new();
+    jobs.put("child.json", trajectory("s", &[step(2, 20)], ""));
+    for session in [Value::Null, json!("s")] {
+        let reference = json!({"session_id": session, "trajectory_path": "logs/child.json"});
+        let mut call = step(1, 100);
+        call["observation"] = json!({"results": [{"subagent_trajectory_ref": [reference]}]});
+        jobs.put("a.json", trajectory("s", &[call], ""));
+        assert_eq!(jobs.sum("a.json"), json!([100, ["child-not-captured"]]));
+        assert_eq!(jobs.sum("a.json child.json"), json!([120, []]));
+    }
+}
+
+#[test]
+fn a_sub_agent_is_checked_by_its_own_sum() {
+    let jobs = Jobs::new();
+    for (sum, gaps) in [(20, json!([])), (21, json!(["source-gap"]))] {
+        let sum = json!({"total_prompt_tokens": sum, "total_completion_tokens": 0});
+        let child = json!({"trajectory_id": "c", "steps": [step(1, 20)], "final_metrics": sum});
+        let more = format!(r#","subagent_trajectories":[{child}]"#);
+        jobs.put("a.json", trajectory("s", &[step(1, 100)], &more));
+        assert_eq!(jobs.sum("a.json"), json!([120, gaps]), "{sum}");
+    }
+}
+
+#[test]
+fn a_request_with_no_usage_is_a_gap_though_the_sum_leaves_it_out_too() {
+    let jobs = Jobs::new();
+    let sum = r#","final_metrics":{"total_prompt_tokens":100,"total_completion_tokens":0}"#;
+    let steps = [step(1, 100), json!({"step_id": 2, "llm_call_count": 1})];
+    jobs.put("a.json", trajectory("s", &steps, sum));
+    assert_eq!(jobs.sum("a.json"), json!([100, ["usage-not-reported"]]));
+}
+
+#[test]
+fn the_empty_folder_of_a_trial_is_a_partial_attempt_at_its_task() {
+    let jobs = Jobs::new();
+    fs::create_dir(jobs.path("job/notes__old")).unwrap();
+    assert_eq!(jobs.sum("job"), json!([JOB_BILL, []]));
+    fs::create_dir(jobs.path("job/login__zzzzzzz")).unwrap();
+    assert_eq!(jobs.sum("job"), json!([JOB_BILL, ["unfinished-turn"]]));
+    assert_eq!(jobs.sum(LOGIN), json!([LOGIN_BILL, []]));
+
+    let gate = jobs.run_in("", "gate --json --candidate job --max-tokens 200000");
+    let task = &common::json(&gate)["tasks"][0];
+    assert_eq!((&task["task"], gate.status.code()), (&json!("login (codex, gpt-5.5)"), Some(3)));
+}
+
+#[test]
+fn two_providers_or_releases_in_one_job_get_tasks_of_their_own() {
+    let jobs = Jobs::new();
+    jobs.edit(&format!("{LOGIN}/result.json"), |result| {
+        result["agent_info"]["model_info"]["provider"] = json!("azure");
+        result["config"]["agent"]["kwargs"]["version"] = json!("0.177.3");
+    });
+    let by_task = jobs.summary(&format!("--by task {LOGIN} job/search__a1b2c3d"));
+    let tasks = [0, 1].map(|nth| &by_task["groups"][nth]["key"]["task"]);
+    assert_eq!(tasks, ["login (codex, 0.177.3, gpt-5.5, azure)", "search (codex, gpt-5.5)"]);
+}
+
+#[test]
+fn a_reward_that_harbor_calls_invalid_is_no_outcome() {
+    let jobs = Jobs::new();
+    jobs.edit(&format!("{LOGIN}/result.json"), |result| result["reward_valid"] = json!(false));
+    let gate = jobs.run_in("", "gate --candidate job --max-tokens 200000");
+    assert!(String::from_utf8(gate.stdout).unwrap().contains("100% (2 of 2)"));
 }

@@ -89,7 +89,8 @@ pub(super) type Namesakes = HashMap<(Rank, Id), Vec<usize>>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Comparison {
     NoBetterSource,
-    Covered,
+    StatesLess,
+    StatesTheSame,
     StatesMore,
 }
 

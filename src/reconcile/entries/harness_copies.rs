@@ -9,7 +9,8 @@ use hashbrown::HashSet;
 
 use super::context::{Comparison, Context, Namesakes, Rank};
 use super::draft::Draft;
-use crate::model::{Code, Fingerprint, Id, Verdict};
+use super::fork_copies::possible_copies;
+use crate::model::{Code, Fingerprint, Id, Role, Verdict};
 use crate::reconcile::facts::{ThreadFacts, Threads};
 
 /// Gives the tokens that a thread would count if no copy were left out.
@@ -40,8 +41,15 @@ pub(super) fn leave_out(context: &Context<'_>, draft: &mut Draft<'_>, own_tokens
     }
     draft.is_superseded = true;
     draft.uncounted.extend(thread.requests().map(|it| (&*it.fact.id, Verdict::Superseded)));
-    // What the copy lacks no longer matters, but only the harness knows that it stopped the agent.
-    draft.gaps.retain(|gap| matches!(gap.fact.code, Code::FailedTurn | Code::UnfinishedTurn));
+    draft.gaps.retain(|gap| match gap.fact.code {
+        // Only the harness knows that it stopped the agent.
+        Code::FailedTurn | Code::UnfinishedTurn => true,
+        // A trial's step with no usage is covered only if the sources have more than the other steps.
+        Code::UsageNotReported => {
+            Rank::of(thread) == Rank::Result && comparison != Comparison::StatesLess
+        }
+        _ => false,
+    });
     if comparison == Comparison::StatesMore
         && thread.key == top.key
         && let Some(place) = &thread.described
@@ -70,15 +78,19 @@ fn compare(context: &Context<'_>, top: &ThreadFacts, own_tokens: OwnTokens) -> C
     let Some(sources) = better.map(sources_of_rank).find(|it| tokens(it) > 0) else {
         return Comparison::NoBetterSource;
     };
+    let (stated, counted) = (tokens(&copies), tokens(&sources));
     // Harbor counts again what a forked sub-agent of Codex copied from its parent.
-    let inherited: Vec<_> = sources.iter().flat_map(|source| threads.ancestors(source)).collect();
-    let most = tokens(&sources).saturating_add(tokens(&inherited));
+    let inherited = sources.iter().flat_map(|source| possible_copies(source));
+    let inherited = inherited.filter(|it| it.fact.role >= Role::ProbablyCopy);
+    let most = inherited.map(|it| it.fact.usage.total()).fold(counted, u64::saturating_add);
     let mut gaps = copies.iter().flat_map(|copy| copy.gaps.items());
     let may_be_too_high = gaps.any(|gap| gap.fact.code == Code::AmbiguousDuplicate);
-    if tokens(&copies) > most && !may_be_too_high {
+    if stated > most && !may_be_too_high {
         Comparison::StatesMore
+    } else if stated < counted {
+        Comparison::StatesLess
     } else {
-        Comparison::Covered
+        Comparison::StatesTheSame
     }
 }
 

@@ -1,6 +1,6 @@
 //! The facts of a trajectory, in either version of ATIF.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ pub(crate) enum Update {
     Sum(Usage),
     /// A step handed work to this thread, which is in another file.
     Delegated(Id),
+    /// A step handed work to the trajectory in the file with this [key](file_key).
+    DelegatedToFile(Fingerprint),
     /// The trajectory goes on in another file.
     Continued,
     /// The thread, which began with no name, is this session of its agent.
@@ -58,6 +60,8 @@ impl Step {
 pub(super) struct Trajectories {
     /// The model of each thread's steps that name none.
     models: BTreeMap<Id, Id>,
+    /// The parent of each sub-agent that is in the same file.
+    parents: BTreeMap<Id, Id>,
     sums: BTreeMap<Id, Usage>,
     /// The tokens of each thread's steps, with which the sums are checked.
     tokens: BTreeMap<Id, u64>,
@@ -82,6 +86,7 @@ impl Trajectories {
                     let id = named(id);
                     let parent = parent.map(named).filter(|parent| *parent != id);
                     out.enter(&id);
+                    self.parents.extend(parent.clone().map(|parent| (id.clone(), parent)));
                     self.models.extend(model.map(|model| (id, model)));
                     out.about(About { recorded: true, parent, ..About::default() });
                 }
@@ -91,11 +96,16 @@ impl Trajectories {
                     self.is_linked = true;
                     out.fact(Fact::Gap(Gap::sub_agent(thread)));
                 }
+                Update::DelegatedToFile(file) => {
+                    self.is_linked = true;
+                    let until = Until::Identity(file_id(file, out));
+                    out.gap_until(Code::ChildNotCaptured, file, until);
+                }
                 Update::Continued => {
                     self.is_linked = true;
-                    let until = Until::Identity(continuation(out).as_str().into());
-                    let gap = Gap::new(Code::SourceGap, Fingerprint::of("continued"));
-                    out.fact(Fact::Gap(Gap { until, ..gap }));
+                    let (session, part) = session_and_part(&out.thread.id);
+                    let until = Until::Identity(continuation(session, part.saturating_add(1)));
+                    out.gap_until(Code::SourceGap, Fingerprint::of("continued"), until);
                 }
                 Update::Session(id) => {
                     out.about(About { harness_names: [id].into(), ..About::default() });
@@ -110,9 +120,7 @@ impl Trajectories {
 
     fn step(&mut self, step: Step, out: &mut Emitter) {
         if step.is_copy {
-            self.is_linked = true;
-            out.identity(&continuation(out));
-            return;
+            return self.copied_step(out);
         }
         let Some(usage) = step.usage else {
             self.lacks_usage |= step.calls.is_some_and(|calls| calls > 0);
@@ -138,21 +146,51 @@ impl Trajectories {
         }
     }
 
+    /// A trajectory that has copied steps, and is no sub-agent's, goes on from an earlier one.
+    fn copied_step(&mut self, out: &mut Emitter) {
+        let thread = out.thread.id.clone();
+        if self.parents.contains_key(&thread) {
+            return;
+        }
+        self.is_linked = true;
+        let (session, part) = session_and_part(&thread);
+        out.identity(&continuation(session, part.max(1)));
+        let earlier = match part {
+            0 => return,
+            1 => Until::Record(session.into()),
+            _ => Until::Identity(continuation(session, part - 1)),
+        };
+        out.gap_until(Code::SourceGap, Fingerprint::of("continues"), earlier);
+    }
+
     /// The sums check the steps, and count in their place if no step has usage.
     pub(super) fn close(&mut self, out: &mut Emitter) {
-        let stated = self.sums.values().fold(0_u64, |all, sum| all.saturating_add(sum.total()));
+        if self.made_up_id.is_some() {
+            out.identity(&file_id(file_key(&out.scope.origin.path), out));
+        }
+        // The sum of a sub-agent never counts, since its parent's may include it.
+        let (of_sub_agents, of_tops): (Vec<_>, Vec<_>) =
+            self.sums.iter().partition(|(thread, _)| self.parents.contains_key(*thread));
+        let stated = of_tops.iter().fold(0_u64, |all, (_, sum)| all.saturating_add(sum.total()));
         let tokens = self.tokens.values().copied().fold(0, u64::saturating_add);
-        if stated == 0 && (self.lacks_usage || tokens == 0 && !self.is_linked) {
-            out.gap(Code::UsageNotReported, Fingerprint::default());
-        } else if tokens == 0 && !self.is_linked {
-            for (thread, &sum) in &self.sums {
+        let parents: BTreeSet<_> = self.parents.values().collect();
+        let is_sub_agent_short = of_sub_agents.iter().any(|(thread, sum)| {
+            let own = self.tokens.get(*thread).copied().unwrap_or(0);
+            !parents.contains(thread) && sum.total() > own
+        });
+        if tokens == 0 && stated > 0 && !self.is_linked {
+            for (thread, &sum) in of_tops {
                 out.enter(thread);
                 let spent = vec![(self.models.get(thread).cloned(), sum)];
                 let id = id::local(Fingerprint::of(thread).and_number(sum.total()));
                 out.fact(Fact::Total(Box::new(Total::new("sum", id, spent, Covers::From(None)))));
             }
-        } else if stated > tokens && (!self.is_linked || self.lacks_usage || tokens == 0) {
+        } else if is_sub_agent_short
+            || stated > tokens && (!self.is_linked || self.lacks_usage || tokens == 0)
+        {
             out.gap(Code::SourceGap, Fingerprint::default());
+        } else if self.lacks_usage || tokens == 0 && !self.is_linked {
+            out.gap(Code::UsageNotReported, Fingerprint::default());
         }
         // After a response with no usage, Harbor gives Codex's step the usage of the one before.
         for (thread, sum) in self.sums.iter().filter(|(_, sum)| sum.total() > 0) {
@@ -176,9 +214,25 @@ fn make_up_id(first_updates: &[Update], out: &Emitter) -> Id {
     id::local(began.map_or_else(trial, Fingerprint::from_number))
 }
 
-/// What a continuation of the present thread states. Harbor's own agent names the continuations of
-/// the session `S` as `S-cont-1`, `S-cont-2` and so on.
-fn continuation(out: &Emitter) -> String {
-    let session = out.thread.id.split("-cont-").next().unwrap_or_default();
-    id::local(Fingerprint::of(session)).to_string()
+/// Harbor's own agent names the continuations of the session `S` as `S-cont-1`, `S-cont-2` and so
+/// on. Any other thread is part 0 of its own session.
+fn session_and_part(thread: &str) -> (&str, u64) {
+    let split = thread.rsplit_once("-cont-");
+    split.and_then(|(session, part)| Some((session, part.parse().ok()?))).unwrap_or((thread, 0))
+}
+
+/// The identity that this `part` of `session` states.
+fn continuation(session: &str, part: u64) -> Id {
+    id::local(Fingerprint::of(session).and_number(part))
+}
+
+/// Stands for the name of the trajectory's file at `path`, whether or not it has been compressed.
+pub(super) fn file_key(path: &str) -> Fingerprint {
+    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
+    Fingerprint::of(name.split(".json").next().unwrap_or(name))
+}
+
+/// The identity that the `file` of the present trial states.
+fn file_id(file: Fingerprint, out: &Emitter) -> Id {
+    id::local(file.and(out.scope.origin.trial.as_deref().unwrap_or_default()))
 }

@@ -21,10 +21,15 @@ pub(super) const SPEC: RuntimeSpec = RuntimeSpec {
     ..RuntimeSpec::new("harbor", Version(0, 26, 0), Files::NONE)
 };
 
-/// The runtime whose own logs were converted, if `agent` has a name such as `claude-code`.
-fn converted_runtime(agent: Value<'_>) -> Option<Runtime> {
-    let runtime = Runtime::from_name(agent.get("name").str()?.split('-').next()?)?;
+/// The runtime that Harbor gives this `name`, such as `claude-code`, if its own logs can be read.
+pub(crate) fn runtime_named(name: &str) -> Option<Runtime> {
+    let runtime = Runtime::from_name(name.split('-').next()?)?;
     (!matches!(runtime, Runtime::Unknown | Runtime::Harbor)).then_some(runtime)
+}
+
+/// The runtime whose own logs were converted, if `agent` is one.
+fn converted_runtime(agent: Value<'_>) -> Option<Runtime> {
+    runtime_named(agent.get("name").str()?)
 }
 
 /// Reads the input, output, cached input and cost of a whole run, which are under these `keys`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Step, Trajectories, Update};
+use super::fold::{Step, Trajectories, Update, file_key};
 use crate::json::Value;
 use crate::model::{Code, Id, Tokens, Usage, Version};
 use crate::runtimes::{
@@ -65,8 +65,7 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
     // Copilot CLI names its session only at its end.
     let session =
         sum.get("extra").get("copilot_result").get("sessionId").id().filter(|it| *it != id);
-    // The sum of a sub-agent is left out, since its parent's may include it.
-    let sum = super::total(sum, SUM).filter(|_| parent.is_none());
+    let sum = super::total(sum, SUM);
     let model = agent.get("model_name").id();
     let converted = super::converted_runtime(agent).filter(|_| parent.is_none());
     let mut updates = vec![Update::Thread { id: id.clone(), parent, model }];
@@ -79,10 +78,7 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
         out.push(read_step(step, agent));
         let results = step.get("observation").get("results").elements();
         let references = results.flat_map(|it| it.get("subagent_trajectory_ref").elements());
-        let files = references.filter(|it| it.get("trajectory_path").str().is_some());
-        let threads =
-            files.filter_map(|it| it.get("session_id").id().or(it.get("trajectory_id").id()));
-        out.extend(threads.map(|thread| Decoded::Event(Update::Delegated(thread))));
+        out.extend(references.filter_map(|it| delegation(it, &id)).map(Decoded::Event));
     }
     for child in children.elements() {
         match child.get("trajectory_id").id().or(child.get("session_id").id()) {
@@ -90,6 +86,16 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
             None => out.push(Decoded::MALFORMED),
         }
     }
+}
+
+/// What a `reference` in a step of the thread `own` says of a sub-agent in another file.
+fn delegation(reference: Value<'_>, own: &Id) -> Option<Update> {
+    let [path, session, trajectory] =
+        reference.pick(["trajectory_path", "session_id", "trajectory_id"]);
+    let file = Update::DelegatedToFile(file_key(path.str()?));
+    // A sub-agent may share its parent's session. Then only the name of its file identifies it.
+    let thread = session.id().or(trajectory.id()).filter(|thread| thread != own);
+    Some(thread.map_or(file, Update::Delegated))
 }
 
 fn read_step(step: Value<'_>, agent: Value<'_>) -> Decoded<Update> {
