@@ -473,3 +473,14 @@ fn a_reward_that_harbor_calls_invalid_is_no_outcome() {
     let gate = jobs.run_in("", "gate --candidate job --max-tokens 200000");
     assert!(String::from_utf8(gate.stdout).unwrap().contains("100% (2 of 2)"));
 }
+
+#[test]
+fn a_trajectory_with_sorted_keys_gives_the_same_result() {
+    let (jobs, original) = (Jobs::new(), "job/search__a1b2c3d/agent/trajectory.json");
+    fs::copy(jobs.path(original), jobs.path("sorted.json")).unwrap();
+    jobs.edit("sorted.json", Value::sort_all_objects);
+    let expected = common::result(&jobs.summary(original));
+    for words in ["sorted.json", &format!("sorted.json {original}")] {
+        assert_eq!(common::result(&jobs.summary(words)), expected, "{words}");
+    }
+}

@@ -13,12 +13,11 @@ use crate::runtimes::Emitter;
 
 #[derive(Debug)]
 pub(crate) enum Update {
-    /// The updates that follow are about this thread. An empty id stands for a session with no name.
-    Thread {
-        id: Id,
-        parent: Option<Id>,
-        model: Option<Id>,
-    },
+    /// The updates that follow are about this thread.
+    Thread(Thread),
+    /// The steps that follow are those of a sub-agent whose id comes later, as it does in a
+    /// document with sorted keys. They belong to this thread if it never comes.
+    AwaitedThread(Thread),
     Step(Step),
     /// The thread's own sum, which may include its sub-agents.
     Sum(Usage),
@@ -36,7 +35,15 @@ pub(crate) enum Update {
     Stopped,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Thread {
+    /// An empty id stands for a session with no name.
+    pub(super) id: Id,
+    pub(super) parent: Option<Id>,
+    pub(super) model: Option<Id>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(super) number: u64,
     pub(super) time: Option<Time>,
@@ -68,6 +75,9 @@ pub(super) struct Trajectories {
     /// The last request of each thread. A long document comes in parts, and each part that holds a
     /// sub-agent's step repeats its parent's last.
     last_requests: BTreeMap<Id, Id>,
+    /// An [awaited](Update::AwaitedThread) sub-agent, and its steps so far.
+    awaited: Option<Thread>,
+    held_steps: Vec<Step>,
     /// The id that was made up for a session with no name.
     made_up_id: Option<Id>,
     /// The sums may cover work that is in other files.
@@ -78,18 +88,23 @@ pub(super) struct Trajectories {
 
 impl Trajectories {
     pub(super) fn fold(&mut self, updates: Vec<Update>, out: &mut Emitter) {
-        let made_up_id = self.made_up_id.get_or_insert_with(|| make_up_id(&updates, out)).clone();
-        let named = |id: Id| if id.is_empty() { made_up_id.clone() } else { id };
+        self.made_up_id.get_or_insert_with(|| make_up_id(&updates, out));
+        let mut is_holding = false;
         for update in updates {
             match update {
-                Update::Thread { id, parent, model } => {
-                    let id = named(id);
-                    let parent = parent.map(named).filter(|parent| *parent != id);
-                    out.enter(&id);
-                    self.parents.extend(parent.clone().map(|parent| (id.clone(), parent)));
-                    self.models.extend(model.map(|model| (id, model)));
-                    out.about(About { recorded: true, parent, ..About::default() });
+                Update::Thread(thread) => {
+                    is_holding = false;
+                    self.enter(thread, out);
                 }
+                Update::AwaitedThread(thread) => {
+                    is_holding = true;
+                    if let Some(earlier) = self.awaited.take_if(|earlier| *earlier != thread) {
+                        self.enter(earlier, out);
+                    }
+                    self.awaited = Some(thread);
+                }
+                Update::Step(step) if is_holding => self.held_steps.push(step),
+                Update::Sum(_) if is_holding => {}
                 Update::Step(step) => self.step(step, out),
                 Update::Sum(sum) => drop(self.sums.insert(out.thread.id.clone(), sum)),
                 Update::Delegated(thread) => {
@@ -115,6 +130,21 @@ impl Trajectories {
                 }
                 Update::Stopped => out.gap(Code::UnfinishedTurn, Fingerprint::default()),
             }
+        }
+    }
+
+    /// Enters a thread. If it is a sub-agent, it takes the steps that waited for its id.
+    fn enter(&mut self, Thread { id, parent, model }: Thread, out: &mut Emitter) {
+        let named = |id: Id| self.made_up_id.clone().filter(|_| id.is_empty()).unwrap_or(id);
+        let (id, is_sub_agent) = (named(id), parent.is_some());
+        let parent = parent.map(named).filter(|parent| *parent != id);
+        out.enter(&id);
+        self.parents.extend(parent.clone().map(|parent| (id.clone(), parent)));
+        self.models.extend(model.map(|model| (id, model)));
+        out.about(About { recorded: true, parent, ..About::default() });
+        if is_sub_agent {
+            self.awaited = None;
+            std::mem::take(&mut self.held_steps).into_iter().for_each(|it| self.step(it, out));
         }
     }
 
@@ -165,6 +195,9 @@ impl Trajectories {
 
     /// The sums check the steps, and count in their place if no step has usage.
     pub(super) fn close(&mut self, out: &mut Emitter) {
+        if let Some(thread) = self.awaited.take() {
+            self.enter(thread, out);
+        }
         if self.made_up_id.is_some() {
             out.identity(&file_id(file_key(&out.scope.origin.path), out));
         }

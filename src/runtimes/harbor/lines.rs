@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Step, Trajectories, Update};
+use super::fold::{Step, Thread, Trajectories, Update};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator, nested_usage};
@@ -54,7 +54,7 @@ impl Translator for AtifLines {
             let sum = super::total(sum, SUM).filter(|_| parent.is_nothing());
             let (parent, model) =
                 (parent.id().filter(|_| is_sub_agent), agent.get("model").get("name").id());
-            let mut updates = vec![Update::Thread { id, parent, model }];
+            let mut updates = vec![Update::Thread(Thread { id, parent, model })];
             updates.extend(sum.map(Update::Sum));
             updates.extend(super::converted_runtime(agent).map(|_| Update::Converted));
             updates.extend(status.str().filter(|&it| it != "completed").map(|_| Update::Stopped));
@@ -82,7 +82,7 @@ impl Translator for AtifLines {
             is_copy: original.id().is_some_and(|original| original != id),
         };
         Some(Decoded::Event(vec![
-            Update::Thread { id, parent: None, model: None },
+            Update::Thread(Thread { id, parent: None, model: None }),
             Update::Step(step),
         ]))
     }

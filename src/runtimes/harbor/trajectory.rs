@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Step, Trajectories, Update, file_key};
+use super::fold::{Step, Thread, Trajectories, Update, file_key};
 use crate::json::Value;
 use crate::model::{Code, Id, Tokens, Usage, Version};
 use crate::runtimes::{
@@ -68,7 +68,10 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
     let sum = super::total(sum, SUM);
     let model = agent.get("model_name").id();
     let converted = super::converted_runtime(agent).filter(|_| parent.is_none());
-    let mut updates = vec![Update::Thread { id: id.clone(), parent, model }];
+    let is_awaited = parent.is_some() && trajectory.get("trajectory_id").id().is_none();
+    let thread = Thread { id: id.clone(), parent, model };
+    let mut updates =
+        vec![if is_awaited { Update::AwaitedThread(thread) } else { Update::Thread(thread) }];
     updates.extend(session.map(Update::Session));
     updates.extend(converted.map(|_| Update::Converted));
     updates.extend(sum.map(Update::Sum));
@@ -81,10 +84,8 @@ fn read(trajectory: Value<'_>, id: Id, parent: Option<Id>, out: &mut Vec<Decoded
         out.extend(references.filter_map(|it| delegation(it, &id)).map(Decoded::Event));
     }
     for child in children.elements() {
-        match child.get("trajectory_id").id().or(child.get("session_id").id()) {
-            Some(own) => read(child, own, Some(id.clone()), out),
-            None => out.push(Decoded::MALFORMED),
-        }
+        let own = child.get("trajectory_id").id().or(child.get("session_id").id());
+        read(child, own.unwrap_or_else(|| id.clone()), Some(id.clone()), out);
     }
 }
 
