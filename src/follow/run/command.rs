@@ -114,3 +114,22 @@ fn help(program: &OsStr, command: Option<&str>) -> Option<String> {
     file.rewind().and_then(|()| file.read_to_string(&mut text)).ok()?;
     Some(text)
 }
+
+/// Whether the command is a client of a server, such as `opencode run --attach`. Such a client
+/// may print nothing at all for a quick reply, so its thread must be found by its prompt.
+pub(super) fn is_client(arguments: &[OsString]) -> bool {
+    Runtime::agents().flat_map(|runtime| runtime.client_flags).any(|flag| {
+        arguments.iter().any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()))
+    })
+}
+
+/// Whether `prompt` equals some consecutive `arguments`. A client quotes them and joins them with
+/// spaces, so quotes and backslashes are ignored.
+pub(super) fn is_among(prompt: &str, arguments: &[OsString]) -> bool {
+    let bare = |text: &str| text.replace(['"', '\\'], "").trim().to_owned();
+    let words: Vec<_> = arguments.iter().map(|word| bare(&word.to_string_lossy())).collect();
+    let prompt = bare(prompt);
+    !prompt.is_empty()
+        && (0..words.len())
+            .any(|start| (start..words.len()).any(|end| words[start..=end].join(" ") == prompt))
+}

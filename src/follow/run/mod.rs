@@ -8,11 +8,13 @@ mod command;
 mod cost;
 mod exit;
 mod launch;
+mod outcome;
 mod output;
 #[cfg_attr(unix, path = "unix/pipe.rs")]
 #[cfg_attr(windows, path = "windows/pipe.rs")]
 mod pipe;
 mod process;
+mod progress;
 mod search;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
@@ -20,28 +22,27 @@ mod system;
 #[cfg(feature = "receive")]
 mod telemetry;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use serde::Serialize;
 
 use self::account::RunAccount;
 use self::cost::RunCost;
 pub use self::exit::Exit;
 use self::exit::GRACE_PERIOD;
 use self::launch::Launch;
+use self::outcome::code_and_signal;
+pub use self::outcome::{RunOutcome, RunReport};
+use self::progress::{Progress, publish};
 use self::search::Search;
 use self::system::Agent;
 use super::follower::Scope;
 use super::{Budget, Dollars, Error, Follower, Settings, SharedBudget};
 use crate::ledger::{History, StopReason};
-use crate::report::{Estimate, Limit, Limits, Prices};
-use crate::{Code, Runtime, Summary, read};
+use crate::report::{Limit, Limits, Prices};
+use crate::{Code, Runtime, read};
 
 /// How often an interrupted agent's processes are checked. No event announces that a process group
 /// is empty.
@@ -97,112 +98,6 @@ pub struct Run {
     /// logs lack. The run is refused if the user has set an exporter.
     #[cfg(feature = "receive")]
     pub telemetry: bool,
-}
-
-/// How a run ended, and what it spent.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct RunOutcome {
-    /// How the agent ended.
-    pub exit: Exit,
-    /// The budget that interrupted the agent, if one did.
-    pub stopped_by: Option<StopReason>,
-    /// A budget was passed, before or after the agent's end.
-    pub is_over_budget: bool,
-    /// What the runs of the shared budget have spent, if that is more than it allows.
-    pub shared_excess: Option<u64>,
-    /// What the run cost, if it had a budget in dollars.
-    pub estimate: Option<Estimate>,
-    /// The sessions that are counted, though another agent in the same folder may have written them.
-    pub doubtful_threads: BTreeSet<String>,
-    /// How many earlier runs the ledger has under the same task and attempt.
-    pub earlier_runs: usize,
-    /// What the run spent, or the conflict or overflow that left it without a total.
-    pub summary: Result<Summary, crate::Error>,
-}
-
-/// A summary with the extra member `run`, ready to be serialized.
-#[derive(Debug, Serialize)]
-pub struct RunReport<'a> {
-    #[serde(flatten)]
-    summary: &'a Summary,
-    run: RunEnding<'a>,
-}
-
-/// The member `run` of a [`RunReport`].
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct RunEnding<'a> {
-    exit_code: Option<i32>,
-    signal: Option<String>,
-    stopped_by: Option<StopReason>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    earlier_runs: Option<NonZeroUsize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "listPriceEstimate")]
-    estimate: Option<&'a Estimate>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    doubtful_threads: &'a BTreeSet<String>,
-}
-
-/// What is kept up to date while the agent runs.
-struct Progress {
-    follower: Follower,
-    account: Option<RunAccount>,
-    search: Search,
-    /// This is `None` if no budget needs dollars.
-    cost: Option<RunCost>,
-}
-
-impl Progress {
-    /// Prices what has been counted, and tells the other runs.
-    fn publish(&mut self) -> Option<Error> {
-        let tally = self.follower.state().tally().ok()?;
-        let is_news = self.account.as_ref().is_some_and(|it| !it.has_published(&tally.tokens()));
-        if tally.may_include_earlier_usage() && is_news {
-            // A resumed `codex exec` reports the total of its whole thread. The rollout is read
-            // first, so that the old usage does not stop the other runs.
-            self.follower.catch_up().ok()?;
-        }
-        publish(self.follower.state(), &mut self.cost, &mut self.account)
-    }
-}
-
-fn publish(
-    state: &mut crate::State,
-    cost: &mut Option<RunCost>,
-    account: &mut Option<RunAccount>,
-) -> Option<Error> {
-    if let Some(cost) = cost {
-        cost.update(state);
-    }
-    account.as_mut()?.publish(state, cost.as_ref().map(RunCost::dollars).unwrap_or_default())
-}
-
-/// The exit code of a process, or the name of the signal that ended it.
-fn code_and_signal(exit: Exit) -> (Option<i32>, Option<String>) {
-    match exit {
-        Exit::Code(code) => (Some(code), None),
-        Exit::Signal(number) => (None, Some(system::signal_name(number))),
-        Exit::Unknown => (None, None),
-    }
-}
-
-impl RunOutcome {
-    /// The summary together with how the agent ended, if there is a summary.
-    pub fn report(&self) -> Option<RunReport<'_>> {
-        let (exit_code, signal) = code_and_signal(self.exit);
-        let earlier_runs = NonZeroUsize::new(self.earlier_runs);
-        let run = RunEnding {
-            exit_code,
-            signal,
-            stopped_by: self.stopped_by,
-            earlier_runs,
-            estimate: self.estimate.as_ref(),
-            doubtful_threads: &self.doubtful_threads,
-        };
-        Some(RunReport { summary: self.summary.as_ref().ok()?, run })
-    }
 }
 
 impl Run {
@@ -311,8 +206,11 @@ impl Run {
         // This tidies the terminal, so it comes before any notice.
         drop(agent);
         held.into_iter().for_each(&mut notice);
-        if exit == Exit::Code(0) && self.is_client() && !follower.facts.has_own_threads() {
-            let matches = |prompt: &str| is_among(prompt, &self.arguments);
+        if exit == Exit::Code(0)
+            && command::is_client(&self.arguments)
+            && !follower.facts.has_own_threads()
+        {
+            let matches = |prompt: &str| command::is_among(prompt, &self.arguments);
             let claimed = follower
                 .catch_up()
                 .and_then(|_| follower.files.stores.claim_by_prompt(matches, &mut follower.facts));
@@ -494,23 +392,4 @@ impl Run {
     fn runtime(&self) -> Option<Runtime> {
         command::runtime_of(&self.program)
     }
-
-    /// Whether the command is a client of a server, such as `opencode run --attach`. Such a client
-    /// may print nothing at all for a quick reply, so its thread must be found by its prompt.
-    fn is_client(&self) -> bool {
-        Runtime::agents().flat_map(|runtime| runtime.client_flags).any(|flag| {
-            self.arguments.iter().any(|word| word.as_encoded_bytes().starts_with(flag.as_bytes()))
-        })
-    }
-}
-
-/// Whether `prompt` equals some consecutive `arguments`. A client quotes them and joins them with
-/// spaces, so quotes and backslashes are ignored.
-fn is_among(prompt: &str, arguments: &[OsString]) -> bool {
-    let bare = |text: &str| text.replace(['"', '\\'], "").trim().to_owned();
-    let words: Vec<_> = arguments.iter().map(|word| bare(&word.to_string_lossy())).collect();
-    let prompt = bare(prompt);
-    !prompt.is_empty()
-        && (0..words.len())
-            .any(|start| (start..words.len()).any(|end| words[start..=end].join(" ") == prompt))
 }
