@@ -9,6 +9,8 @@ mod evidence;
 mod mapping;
 mod table;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 pub use self::check::{Check, CheckOutcome};
@@ -85,14 +87,14 @@ fn read(reader: &Reader, inputs: &mut Vec<Input>) -> Result<State, Error> {
     let is_copy = |format: Format| format.runtime().rules().copies_agents;
     let is_of_agent = |format| !is_export(format) && !is_copy(format);
     let has_agent = state.sources().filter_map(|source| source.format).any(is_of_agent);
-    let hearsay = state.sources().filter(|source| {
+    let second_hand = state.sources().filter(|source| {
         source.format.is_some_and(|format| is_export(format) || has_agent && is_copy(format))
     });
-    let hearsay: Vec<_> = hearsay.map(|source| &source.origin.path).collect();
-    if hearsay.is_empty() && state.conflict().is_none() {
+    let second_hand: HashSet<_> = second_hand.map(|source| &source.origin.path).collect();
+    if second_hand.is_empty() && state.conflict().is_none() {
         return Ok(state);
     }
-    inputs.retain(|input| !hearsay.contains(&&input.origin.path));
+    inputs.retain(|input| !second_hand.contains(&input.origin.path));
     // Sources that disagree must fail the check `agreement`, so their conflict is read as a gap and
     // not as an error.
     inputs.iter_mut().for_each(|input| input.origin.keep_going = true);
