@@ -99,6 +99,11 @@ impl Trial {
         let task = task_prefix(&name)?.to_owned();
         Some(Self { folder: folder.to_owned(), name: (*name).into(), task, ..Self::default() })
     }
+
+    /// Whether the trial's name ends in as many characters as Harbor's random suffix has.
+    pub(super) fn has_generated_name(&self) -> bool {
+        self.name.rsplit_once("__").is_some_and(|(_, suffix)| suffix.len() == 7)
+    }
 }
 
 /// Harbor names a trial `TASK__XXXXXXX`, where the task's name may be cut short.

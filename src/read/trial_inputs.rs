@@ -101,7 +101,7 @@ impl Trials {
         if around.is_none() && whole.is_empty() {
             return self.inputs.extend(found);
         }
-        whole.extend(self.trials_with_no_files(named, &whole));
+        whole.extend(self.add_trials_with_no_files(named, &whole));
         let within: HashMap<_, _> =
             whole.iter().map(|&trial| (self.list[trial].folder.clone(), trial)).collect();
         let streams = streams.into_iter().filter(|path| path.parent().is_some_and(is_logs));
@@ -126,9 +126,9 @@ impl Trials {
         }
     }
 
-    /// The folders under `named` that lie beside the trials `known` and are named as those are, but
-    /// have neither a log nor a result.
-    fn trials_with_no_files(&mut self, named: &Path, known: &[usize]) -> Range<usize> {
+    /// Adds the folders under `named` that lie beside the trials `known` and are named as those are,
+    /// but have neither a log nor a result. Returns their indexes.
+    fn add_trials_with_no_files(&mut self, named: &Path, known: &[usize]) -> Range<usize> {
         let jobs = known.iter().filter_map(|&trial| self.list[trial].folder.parent());
         let jobs: BTreeSet<_> = jobs.filter(|job| job.starts_with(named)).collect();
         let entries = jobs.into_iter().flat_map(Path::read_dir).flatten().flatten();
@@ -138,11 +138,10 @@ impl Trials {
         });
         folders.sort();
         let first = self.list.len();
-        for trial in folders.iter().filter_map(|folder| Trial::unfinished(folder)) {
-            if trial.name.len() == trial.task.len() + "__XXXXXXX".len() {
-                self.indexes.insert(trial.folder.clone(), Some(self.list.len()));
-                self.list.push(trial);
-            }
+        let trials = folders.iter().filter_map(|folder| Trial::unfinished(folder));
+        for trial in trials.filter(Trial::has_generated_name) {
+            self.indexes.insert(trial.folder.clone(), Some(self.list.len()));
+            self.list.push(trial);
         }
         first..self.list.len()
     }

@@ -90,7 +90,8 @@ pub(super) type Namesakes = HashMap<(Rank, Id), Vec<usize>>;
 pub(super) enum Comparison {
     NoBetterSource,
     StatesLess,
-    StatesTheSame,
+    /// The copy states the same, or more for a known fault of the harness's conversion.
+    Agrees,
     StatesMore,
 }
 

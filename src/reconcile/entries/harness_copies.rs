@@ -90,7 +90,7 @@ fn compare(context: &Context<'_>, top: &ThreadFacts, own_tokens: OwnTokens) -> C
     } else if stated < counted {
         Comparison::StatesLess
     } else {
-        Comparison::StatesTheSame
+        Comparison::Agrees
     }
 }
 

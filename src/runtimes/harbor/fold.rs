@@ -4,64 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::Value;
+use super::ids::{continuation, file_id, file_key, make_up_id, session_and_part};
+use super::update::{Step, Thread, Update};
 use crate::model::{
     About, BlindSpot, Code, Covers, Fact, Fingerprint, Gap, Id, Request, Time, Total, Until, Usage,
     id,
 };
 use crate::runtimes::Emitter;
-
-#[derive(Debug)]
-pub(crate) enum Update {
-    /// The updates that follow are about this thread.
-    Thread(Thread),
-    /// The steps that follow are those of a sub-agent whose id comes later, as it does in a
-    /// document with sorted keys. They belong to this thread if it never comes.
-    AwaitedThread(Thread),
-    Step(Step),
-    /// The thread's own sum, which may include its sub-agents.
-    Sum(Usage),
-    /// A step handed work to this thread, which is in another file.
-    Delegated(Id),
-    /// A step handed work to the trajectory in the file with this [key](file_key).
-    DelegatedToFile(Fingerprint),
-    /// The trajectory goes on in another file.
-    Continued,
-    /// The thread, which began with no name, is this session of its agent.
-    Session(Id),
-    /// The trajectory was made from the logs of an agent, which are known to hold more.
-    Converted,
-    /// The trajectory says that it did not run to its end.
-    Stopped,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Thread {
-    /// An empty id stands for a session with no name.
-    pub(super) id: Id,
-    pub(super) parent: Option<Id>,
-    pub(super) model: Option<Id>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Step {
-    pub(super) number: u64,
-    pub(super) time: Option<Time>,
-    pub(super) model: Option<Id>,
-    pub(super) usage: Option<Usage>,
-    /// How many of those tokens the trajectory's own sum leaves out.
-    pub(super) unsummed: u64,
-    /// How many requests the step stands for, if it says.
-    pub(super) calls: Option<u64>,
-    /// Another trajectory made the step, and this one only has it as context.
-    pub(super) is_copy: bool,
-}
-
-impl Step {
-    pub(super) fn time(text: Value<'_>) -> Option<Time> {
-        text.str().and_then(Time::parse)
-    }
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Trajectories {
@@ -193,7 +142,7 @@ impl Trajectories {
         out.gap_until(Code::SourceGap, Fingerprint::of("continues"), earlier);
     }
 
-    /// The sums check the steps, and count in their place if no step has usage.
+    /// States what only the end of the file shows.
     pub(super) fn close(&mut self, out: &mut Emitter) {
         if let Some(thread) = self.awaited.take() {
             self.enter(thread, out);
@@ -201,6 +150,12 @@ impl Trajectories {
         if self.made_up_id.is_some() {
             out.identity(&file_id(file_key(&out.scope.origin.path), out));
         }
+        self.apply_sums(out);
+        self.check_for_repeated_usage(out);
+    }
+
+    /// The sums check the steps, and count in their place if no step has usage.
+    fn apply_sums(&self, out: &mut Emitter) {
         // The sum of a sub-agent never counts, since its parent's may include it.
         let (of_sub_agents, of_tops): (Vec<_>, Vec<_>) =
             self.sums.iter().partition(|(thread, _)| self.parents.contains_key(*thread));
@@ -225,7 +180,11 @@ impl Trajectories {
         } else if self.lacks_usage || tokens == 0 && !self.is_linked {
             out.gap(Code::UsageNotReported, Fingerprint::default());
         }
-        // After a response with no usage, Harbor gives Codex's step the usage of the one before.
+    }
+
+    /// After a response with no usage, Harbor gives Codex's step the usage of the one before. The
+    /// steps then exceed their own sum.
+    fn check_for_repeated_usage(&self, out: &mut Emitter) {
         for (thread, sum) in self.sums.iter().filter(|(_, sum)| sum.total() > 0) {
             if self.tokens.get(thread) > Some(&sum.total()) {
                 out.enter(thread);
@@ -233,39 +192,4 @@ impl Trajectories {
             }
         }
     }
-}
-
-/// Tells one session with no name from another: by the time of its first step, which any copy of
-/// the file has too, or else by its trial.
-fn make_up_id(first_updates: &[Update], out: &Emitter) -> Id {
-    let first_step = first_updates.iter().find_map(|update| match update {
-        Update::Step(step) => Some(step),
-        _ => None,
-    });
-    let began = first_step.and_then(|step| step.time).map(|time| time.millis() as u64);
-    let trial = || Fingerprint::of(out.scope.origin.trial.as_deref().unwrap_or_default());
-    id::local(began.map_or_else(trial, Fingerprint::from_number))
-}
-
-/// Harbor's own agent names the continuations of the session `S` as `S-cont-1`, `S-cont-2` and so
-/// on. Any other thread is part 0 of its own session.
-fn session_and_part(thread: &str) -> (&str, u64) {
-    let split = thread.rsplit_once("-cont-");
-    split.and_then(|(session, part)| Some((session, part.parse().ok()?))).unwrap_or((thread, 0))
-}
-
-/// The identity that this `part` of `session` states.
-fn continuation(session: &str, part: u64) -> Id {
-    id::local(Fingerprint::of(session).and_number(part))
-}
-
-/// Stands for the name of the trajectory's file at `path`, whether or not it has been compressed.
-pub(super) fn file_key(path: &str) -> Fingerprint {
-    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    Fingerprint::of(name.split(".json").next().unwrap_or(name))
-}
-
-/// The identity that the `file` of the present trial states.
-fn file_id(file: Fingerprint, out: &Emitter) -> Id {
-    id::local(file.and(out.scope.origin.trial.as_deref().unwrap_or_default()))
 }

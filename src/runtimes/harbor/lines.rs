@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Step, Thread, Trajectories, Update};
+use super::fold::Trajectories;
+use super::update::{Step, Thread, Update};
 use crate::json::Value;
 use crate::model::Code;
 use crate::runtimes::{Decoded, Emitter, FormatSpec, Marker, SourceRole, Translator, nested_usage};

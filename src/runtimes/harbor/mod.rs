@@ -3,9 +3,11 @@
 //! (`reconcile/entries/harness_copies.rs`).
 
 mod fold;
+mod ids;
 mod lines;
 mod result;
 mod trajectory;
+mod update;
 
 pub(super) use self::lines::AtifLines;
 pub(super) use self::result::HarborResult;

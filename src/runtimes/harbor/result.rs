@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::Step;
+use super::update::Step;
 use crate::json::Value;
 use crate::model::{
     About, BlindSpot, ByModel, Code, Covers, Fact, Fingerprint, Id, Time, Total, Until, Usage, id,

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Step, Thread, Trajectories, Update, file_key};
+use super::fold::Trajectories;
+use super::ids::file_key;
+use super::update::{Step, Thread, Update};
 use crate::json::Value;
 use crate::model::{Code, Id, Tokens, Usage, Version};
 use crate::runtimes::{
